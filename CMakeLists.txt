@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.20)
+project(faltung VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Convolution and matrix multiplication on tuned SIMD kernels")
+
+option(FALTUNG_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
+option(FALTUNG_PYTHON "Build the Python extension (needs nanobind)" OFF)
+option(FALTUNG_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Threads REQUIRED)
+
+# The settings of everything that is built here.
+function(faltung_configure target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                               ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${FALTUNG_WERROR}>:-Werror>)
+endfunction()
+
+add_library(faltung)
+add_library(faltung::faltung ALIAS faltung)
+faltung_configure(faltung)
+target_compile_features(faltung PUBLIC cxx_std_20)
+target_compile_definitions(faltung PRIVATE FALTUNG_VERSION="${PROJECT_VERSION}")
+target_include_directories(faltung PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                          $<INSTALL_INTERFACE:include>)
+target_link_libraries(faltung PRIVATE Threads::Threads)
+
+foreach(layer core runtime kernels solvers planner api)
+  add_subdirectory(src/${layer})
+endforeach()
+
+if(FALTUNG_PYTHON)
+  add_subdirectory(python)
+else()
+  include(cmake/install.cmake)
+endif()
+
+if(FALTUNG_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

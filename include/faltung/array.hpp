@@ -1,0 +1,149 @@
+// Strided views of the caller's memory, and the arrays that calls return.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+
+namespace faltung {
+
+/// Sizes, strides and positions.
+using Index = std::int64_t;
+
+/// The most axes that an array can have.
+inline constexpr int max_rank = 12;
+
+enum class DType : std::uint8_t { float32, float64 };
+
+template <class T>
+concept Element = std::same_as<T, float> || std::same_as<T, double>;
+
+template <Element T>
+inline constexpr DType dtype_of = std::same_as<T, float> ? DType::float32 : DType::float64;
+
+constexpr Index size_of(DType dtype) { return dtype == DType::float32 ? 4 : 8; }
+constexpr std::string_view name_of(DType dtype) {
+  return dtype == DType::float32 ? "float32" : "float64";
+}
+
+/// Where the channel axis lies in memory. Shapes are always (batch, channels, spatial...).
+enum class Layout : std::uint8_t { channels_first, channels_last };
+
+/// A shape or its strides: up to max_rank numbers, held in place.
+class Dims {
+ public:
+  Dims() = default;
+  Dims(std::initializer_list<Index> values) : Dims(std::span(values.begin(), values.size())) {}
+  explicit Dims(std::span<const Index> values) {
+    for (const Index value : values) push_back(value);
+  }
+
+  /// Throws ValueError past max_rank.
+  void push_back(Index value) {
+    if (size_ == max_rank) refuse_rank();
+    values_[size_++] = value;
+  }
+
+  int size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  Index& operator[](int axis) { return values_[axis]; }
+  Index operator[](int axis) const { return values_[axis]; }
+  const Index* begin() const { return values_.data(); }
+  const Index* end() const { return values_.data() + size_; }
+
+  friend bool operator==(const Dims& a, const Dims& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+  }
+
+ private:
+  [[noreturn]] static void refuse_rank();
+
+  std::array<Index, max_rank> values_{};
+  int size_ = 0;
+};
+
+/// The strides of an array without gaps. channels_last puts axis 1 innermost.
+Dims dense_strides(const Dims& shape, Layout layout = Layout::channels_first);
+
+/// Memory that somebody else owns. Strides count elements, and may be zero or negative.
+/// `data` is the element at index (0, ..., 0), aligned for its type.
+template <class Void>
+struct BasicView {
+  Void* data = nullptr;
+  DType dtype = DType::float32;
+  Dims shape;
+  Dims strides;
+
+  BasicView() = default;
+  BasicView(Void* first, DType type, const Dims& sizes, const Dims& steps)
+      : data(first), dtype(type), shape(sizes), strides(steps) {}
+
+  template <class T>
+  BasicView(T* first, const Dims& sizes, const Dims& steps)
+      : BasicView(first, dtype_of<std::remove_const_t<T>>, sizes, steps) {}
+
+  template <class T>
+  BasicView(T* first, const Dims& sizes, Layout layout = Layout::channels_first)
+      : BasicView(first, sizes, dense_strides(sizes, layout)) {}
+
+  /// A view that may be written can also be read.
+  template <class Other, class = std::enable_if_t<std::is_convertible_v<Other*, Void*>>>
+  BasicView(const BasicView<Other>& other)
+      : BasicView(other.data, other.dtype, other.shape, other.strides) {}
+};
+
+using View = BasicView<const void>;
+using MutableView = BasicView<void>;
+
+/// An array that owns its memory. Copies share it; the last one hands it back to the library,
+/// which keeps a bounded amount for later results.
+class Array {
+ public:
+  Array() = default;
+
+  /// Uninitialised and aligned to 64 bytes. Throws ValueError or std::bad_alloc if it is too large.
+  Array(DType dtype, const Dims& shape, Layout layout = Layout::channels_first);
+
+  /// The same, with the strides of some dense order of the axes.
+  Array(DType dtype, const Dims& shape, const Dims& strides);
+
+  /// A dense copy of `source`.
+  static Array copy_of(const View& source, Layout layout = Layout::channels_first);
+
+  DType dtype() const { return view_.dtype; }
+  const Dims& shape() const { return view_.shape; }
+  const Dims& strides() const { return view_.strides; }
+  Index size() const;
+
+  /// The elements in the order of memory. Throws TypeError unless T is the array's type.
+  template <Element T>
+  std::span<T> values() const {
+    return {static_cast<T*>(data_as(dtype_of<T>)), static_cast<std::size_t>(size())};
+  }
+
+  /// One element. Throws ValueError if the index is out of range.
+  template <Element T>
+  T& at(const Dims& index) const {
+    return static_cast<T*>(data_as(dtype_of<T>))[offset_of(index)];
+  }
+
+  const MutableView& view() const { return view_; }
+  operator View() const { return view_; }
+  operator MutableView() const { return view_; }
+
+ private:
+  void* data_as(DType dtype) const;
+  Index offset_of(const Dims& index) const;
+
+  std::shared_ptr<void> memory_;
+  MutableView view_;
+};
+
+}  // namespace faltung

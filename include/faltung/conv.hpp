@@ -1,0 +1,69 @@
+// Convolution in one to three dimensions, with the meaning of torch.nn.functional.
+//
+//   Array y = conv(x, w, {.bias = b, .stride = 2, .padding = 3, .activation = Activation::relu});
+//
+// The weight's rank gives the number of spatial axes. It is (out, in / groups, kernel...), or
+// (in, out / groups, kernel...) when transposed. The input is (batch, channels, spatial...) or
+// (channels, spatial...). A new result is channels-last when the input is.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "faltung/array.hpp"
+#include "faltung/explain.hpp"
+#include "faltung/fused.hpp"
+#include "faltung/geometry.hpp"
+
+namespace faltung {
+
+/// Everything about a convolution but its input and weight.
+struct ConvParams {
+  Bias bias{};
+  PerAxis stride = 1;
+  Padding padding{};
+  PerAxis dilation = 1;
+  Index groups = 1;
+  PaddingMode padding_mode = PaddingMode::zeros;
+  bool transposed = false;
+  PerAxis output_padding = 0;  ///< Only when transposed.
+  Activation activation{};
+  std::optional<MaxPool> pool{};
+};
+
+/// The arrays of one call besides its input.
+struct ConvArrays {
+  /// Added before the activation; broadcasts to the result's shape before pooling.
+  std::optional<View> residual{};
+  /// Where the result goes. It is never read, and may overlap the other operands.
+  std::optional<MutableView> out{};
+};
+
+/// Returns the result, or an empty Array if it went to `arrays.out`.
+Array conv(const View& input, const View& weight, const ConvParams& params = {},
+           const ConvArrays& arrays = {});
+
+/// What conv() would do with these arguments. Reads no data and computes nothing.
+Explanation explain_conv(const View& input, const View& weight, const ConvParams& params = {},
+                         const ConvArrays& arrays = {});
+
+/// A convolution with its own copy of the weight and bias, packed once for the kernels. It takes
+/// any batch and spatial size, from any number of threads at once. Copies share their state.
+class Conv {
+ public:
+  explicit Conv(const View& weight, const ConvParams& params = {});
+
+  /// Returns the result, or an empty Array if it went to `arrays.out`.
+  Array operator()(const View& input, const ConvArrays& arrays = {}) const;
+  Explanation explain(const View& input, const ConvArrays& arrays = {}) const;
+
+  /// The layer's own copies: dense, and valid while it lives.
+  View weight() const;
+  const ConvParams& params() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace faltung

@@ -1,0 +1,26 @@
+// What a call can throw, besides std::bad_alloc. A call that is refused has written nothing.
+#pragma once
+
+#include <stdexcept>
+
+namespace faltung {
+
+/// An argument has a value that does not fit. The message names it, and what would fit.
+class ValueError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+/// The operands' element types differ.
+class TypeError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+/// The interrupt check (see set_interrupt_check) stopped a call. Its output is partly written.
+class Interrupted : public std::runtime_error {
+ public:
+  Interrupted() : std::runtime_error("the call was interrupted") {}
+};
+
+}  // namespace faltung

@@ -1,0 +1,54 @@
+// The matrix product, with the meaning of numpy.matmul: leading axes broadcast, and an operand
+// with one axis is a row on the left and a column on the right.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "faltung/array.hpp"
+#include "faltung/explain.hpp"
+#include "faltung/fused.hpp"
+
+namespace faltung {
+
+struct MatmulParams {
+  Bias bias{};  ///< An array holds one value for each column of the result.
+  Activation activation{};
+};
+
+/// The arrays of one call besides its factors.
+struct MatmulArrays {
+  /// Added before the activation; broadcasts to the result's shape.
+  std::optional<View> residual{};
+  /// Where the result goes. It is never read, and may overlap the other operands.
+  std::optional<MutableView> out{};
+};
+
+/// Returns the result, or an empty Array if it went to `arrays.out`.
+Array matmul(const View& a, const View& b, const MatmulParams& params = {},
+             const MatmulArrays& arrays = {});
+
+/// What matmul() would do with these arguments. Reads no data and computes nothing.
+Explanation explain_matmul(const View& a, const View& b, const MatmulParams& params = {},
+                           const MatmulArrays& arrays = {});
+
+/// input x weight^T, as torch.nn.Linear, with its own copy of the (out, in) weight and the bias,
+/// packed once for the kernels. Any number of threads may call it. Copies share their state.
+class Linear {
+ public:
+  explicit Linear(const View& weight, const MatmulParams& params = {});
+
+  /// Returns the result, or an empty Array if it went to `arrays.out`.
+  Array operator()(const View& input, const MatmulArrays& arrays = {}) const;
+  Explanation explain(const View& input, const MatmulArrays& arrays = {}) const;
+
+  /// The layer's own copies: dense, and valid while it lives.
+  View weight() const;
+  const MatmulParams& params() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace faltung

@@ -1,0 +1,58 @@
+// How calls run. Each call reads its options anew: ScopedOptions overrides configure(), which
+// overrides the FALTUNG_* environment variables, which override what is detected.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace faltung {
+
+enum class Accuracy : std::uint8_t {
+  strict,    ///< Plain sums of products; subnormal numbers are kept.
+  standard,  ///< Relative L2 error at most 1e-5 (float32) or 1e-12; subnormals are flushed.
+  fast,      ///< At most 1e-4.
+};
+
+/// A field that is not set leaves that option as it is.
+struct Options {
+  std::optional<int> threads{};  ///< At most this many; small calls use fewer.
+  std::optional<Accuracy> accuracy{};
+  std::optional<std::size_t> workspace_limit{};  ///< Bytes of scratch for one call, in all.
+  std::optional<std::string> algorithm{};        ///< A candidate's name, or "auto".
+  std::optional<std::string> isa{};              ///< One of Info::available_isas, or "auto".
+};
+
+/// Sets options for the process. Throws ValueError, and changes nothing, if one is invalid.
+void configure(const Options& options);
+
+/// The options of this thread's next call, with every field set.
+Options current_options();
+
+/// Sets options for this thread's calls while it lives. Scopes nest.
+class ScopedOptions {
+ public:
+  explicit ScopedOptions(const Options& options);
+  ~ScopedOptions();
+  ScopedOptions(const ScopedOptions&) = delete;
+  ScopedOptions& operator=(const ScopedOptions&) = delete;
+
+ private:
+  Options outer_;
+};
+
+void set_num_threads(int threads);
+int get_num_threads();
+
+/// The spellings that the environment variables take. Both throw ValueError on anything else.
+Accuracy parse_accuracy(std::string_view name);
+std::size_t parse_bytes(std::string_view text);  ///< "1048576", "64MiB", "1.5 GB".
+std::string_view name_of(Accuracy accuracy);
+
+/// A long call asks `check` on the calling thread about every 50 ms, and throws Interrupted once it
+/// returns true. Null, the default, turns that off.
+void set_interrupt_check(bool (*check)());
+
+}  // namespace faltung

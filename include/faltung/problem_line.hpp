@@ -1,0 +1,39 @@
+// Reads the line by which explanations, logs and benchmarks name a problem.
+//
+//   conv f32 batch=2 in=3 out=64 size=224x224 kernel=7x7 stride=2 padding=3 bias=vector
+//   matmul f32 batch=96 m=128 k=64 n=128 b=transposed
+#pragma once
+
+#include <string_view>
+#include <variant>
+
+#include "faltung/conv.hpp"
+#include "faltung/explain.hpp"
+#include "faltung/matmul.hpp"
+
+namespace faltung {
+
+/// The arguments of a call, without data: every view's pointer is null, and a scalar bias is 0.
+struct ConvCall {
+  View input;
+  View weight;
+  ConvParams params;
+  ConvArrays arrays;      ///< `out` is always set.
+  bool prepared = false;  ///< Whether it is a call of a Conv.
+};
+
+struct MatmulCall {
+  View a;
+  View b;
+  MatmulParams params;
+  MatmulArrays arrays;    ///< `out` is always set.
+  bool prepared = false;  ///< Whether it is a call of a Linear, whose weight is b transposed.
+};
+
+/// Throws a ValueError that names the word at fault.
+std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line);
+
+/// What a call with the line's arguments would do.
+Explanation explain(std::string_view line);
+
+}  // namespace faltung

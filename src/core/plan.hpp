@@ -1,0 +1,57 @@
+// A plan: one algorithm for one problem, with its blocking. Immutable, and shared between threads.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "core/context.hpp"
+
+namespace faltung {
+
+/// The memory of one call. Shapes and strides are the problem's.
+struct Operands {
+  const void* input = nullptr;   ///< Of a product, a.
+  const void* weight = nullptr;  ///< Of a product, b.
+  const void* packed = nullptr;  ///< What Plan::pack wrote, if the plan has a packing.
+  const void* bias = nullptr;
+  const void* residual = nullptr;
+  void* output = nullptr;  ///< Overlaps none of the others.
+};
+
+/// A form of prepared weights. Plans with equal packings of one weight share one packed copy.
+struct Packing {
+  std::string form;
+  std::size_t bytes = 0;  ///< 0 if the plan reads the weight as it is.
+
+  friend bool operator==(const Packing&, const Packing&) = default;
+};
+
+class Plan {
+ public:
+  struct Summary {
+    /// Estimated cycles on one core. It ranks the plans, so it must not depend on the threads.
+    double cost = 0;
+    int threads = 1;
+    std::size_t workspace_bytes = 0;  ///< For all threads together.
+    Packing packing;                  ///< Only for a prepared problem.
+    std::string details;
+  };
+
+  virtual ~Plan() = default;
+
+  const Summary& summary() const { return summary_; }
+
+  /// Writes summary().packing.bytes at `packed`, which is aligned to 64 bytes.
+  virtual void pack(const void* /*weight*/, void* /*packed*/) const {}
+
+  /// Allocates nothing and throws nothing. Returns early once the context is cancelled.
+  virtual void run(const Operands& operands, const Context& context) const = 0;
+
+ protected:
+  Summary summary_;
+};
+
+using PlanPtr = std::shared_ptr<const Plan>;
+
+}  // namespace faltung

@@ -1,0 +1,165 @@
+// Problems: everything about a call that its plan may depend on, as plain values.
+//
+// A solver sees only canonical problems, whose result is not empty. Strides count elements. In
+// canonical form the stride of an axis of size 1 is 0, so that it cannot tell two problems apart.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "faltung/array.hpp"
+#include "faltung/fused.hpp"
+#include "faltung/geometry.hpp"
+
+namespace faltung {
+
+enum class Device : std::uint8_t { cpu, cuda };
+
+/// Which of the three bilinear maps of a convolution is wanted. A transposed convolution is the
+/// input gradient of the convolution with the same weight.
+enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
+
+/// A vector bias is contiguous by the time that a plan sees it.
+enum class BiasKind : std::uint8_t { none, scalar, vector };
+
+/// The steps that follow the sums, pooling apart.
+struct Epilogue {
+  BiasKind bias = BiasKind::none;
+  bool residual = false;
+  Activation activation;
+
+  friend bool operator==(const Epilogue&, const Epilogue&) = default;
+};
+
+inline constexpr int spatial_axes = 3;
+
+/// One number for each spatial axis, the outermost first.
+using Extent = std::array<Index, spatial_axes>;
+
+/// The strides of an image or, with `outer` and `channel` for its first two axes, of a weight.
+struct ImageStrides {
+  Index outer = 0;
+  Index channel = 0;
+  Extent spatial{};
+
+  friend bool operator==(const ImageStrides&, const ImageStrides&) = default;
+};
+
+/// A window that slides along one axis: position o of the result covers the positions
+/// o * stride + tap * dilation - pad of its source. The padding at the far end is whatever
+/// `output` implies. The default is an axis that is not there.
+struct Window {
+  Index input = 1;
+  Index output = 1;
+  Index kernel = 1;
+  Index stride = 1;
+  Index dilation = 1;
+  Index pad = 0;  ///< Negative, which crops, only in the parts of a rewritten problem.
+
+  friend bool operator==(const Window&, const Window&) = default;
+};
+
+using Windows = std::array<Window, spatial_axes>;
+
+/// `input` always names the operand that is read and `output` the one that is written. So in
+/// Pass::input_gradient it is the input's position i that touches the output's positions
+/// i * stride + tap * dilation - pad, and the weight is (in, out / groups, kernel...).
+/// A flipped kernel is a weight with negative strides.
+struct ConvProblem {
+  Device device = Device::cpu;
+  Pass pass = Pass::forward;
+  DType dtype = DType::float32;
+  PaddingMode padding_mode = PaddingMode::zeros;
+  bool prepared = false;  ///< Whether the weights are packed once, or given anew at each call.
+  Epilogue epilogue;
+
+  Index batch = 1;
+  Index groups = 1;
+  Index in_channels = 1;   ///< Of one group. May be 0.
+  Index out_channels = 1;  ///< Of one group.
+  Windows axes;            ///< With fewer than three, the first ones are absent.
+
+  /// Max-pooling of the result: pool[i].input is axes[i].output. Without pooling, and on an axis
+  /// that it leaves alone, the kernel and stride are 1. Its padding never wins.
+  Windows pool;
+
+  ImageStrides input;
+  ImageStrides weight;
+  ImageStrides residual;  ///< Over the result before pooling.
+  ImageStrides output;    ///< Over the result after it.
+
+  bool pooled() const {
+    for (const Window& window : pool) {
+      if (window.kernel != 1 || window.stride != 1) return true;
+    }
+    return false;
+  }
+
+  friend bool operator==(const ConvProblem&, const ConvProblem&) = default;
+};
+
+struct MatrixStrides {
+  Index row = 0;
+  Index column = 0;
+
+  friend bool operator==(const MatrixStrides&, const MatrixStrides&) = default;
+};
+
+/// An axis along which products repeat, and how far each operand moves along it.
+struct BatchAxis {
+  Index size = 1;
+  Index a = 0;
+  Index b = 0;
+  Index bias = 0;
+  Index residual = 0;
+  Index c = 0;
+
+  friend bool operator==(const BatchAxis&, const BatchAxis&) = default;
+};
+
+/// Which factor holds prepared weights.
+enum class Factor : std::uint8_t { neither, a, b };
+
+/// c (m x n) = a (m x k) times b (k x n), for each position of the batch axes.
+struct MatmulProblem {
+  Device device = Device::cpu;
+  DType dtype = DType::float32;
+  Factor prepared = Factor::neither;
+  Epilogue epilogue;
+
+  Index m = 1;
+  Index k = 1;  ///< May be 0.
+  Index n = 1;
+  MatrixStrides a;
+  MatrixStrides b;
+  MatrixStrides bias;  ///< {0, 1} along columns, {1, 0} along rows, {0, 0} for a scalar or none.
+  MatrixStrides residual;
+  MatrixStrides c;
+
+  int batch_rank = 0;
+  std::array<BatchAxis, max_rank - 2> batch;  ///< The outermost first; unused ones are default.
+
+  Index batch_size() const {
+    Index size = 1;
+    for (int axis = 0; axis < batch_rank; ++axis) size *= batch[axis].size;
+    return size;
+  }
+
+  friend bool operator==(const MatmulProblem&, const MatmulProblem&) = default;
+};
+
+/// The same computation on the same pointers, spelled in the one way that solvers see: unit axes
+/// are dropped, axes that can be merged are, and what has no effect has its default value.
+ConvProblem canonical(ConvProblem problem);
+MatmulProblem canonical(MatmulProblem problem);
+
+std::size_t hash_of(const ConvProblem& problem);
+std::size_t hash_of(const MatmulProblem& problem);
+
+/// The problem as one line.
+std::string to_string(const ConvProblem& problem);
+std::string to_string(const MatmulProblem& problem);
+
+}  // namespace faltung

@@ -1,0 +1,30 @@
+// What this machine's processor has, and how much of it this process may use.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace faltung {
+
+struct Cpu {
+  std::string model;
+  bool avx2 = false;         ///< With FMA, and enabled by the operating system.
+  bool avx512 = false;       ///< F, VL, BW and DQ, likewise.
+  std::size_t l1_bytes = 0;  ///< Data caches: the first two of one core. Never 0.
+  std::size_t l2_bytes = 0;
+  std::size_t l3_bytes = 0;  ///< The last level, which is the second if there is no third.
+};
+
+/// Detected once.
+const Cpu& cpu();
+
+struct UsableCores {
+  int count = 1;
+  std::string limited_by;  ///< "cores", "affinity mask" or "cgroup quota".
+};
+
+/// Reads the affinity mask and the cgroup (v1 or v2) quota anew. `root` is put before the paths
+/// under /proc and /sys.
+UsableCores usable_cores(const std::string& root = "");
+
+}  // namespace faltung

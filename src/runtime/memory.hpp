@@ -1,0 +1,42 @@
+// Memory for results, packed weights and scratch. Touching fresh pages costs more than a thin
+// convolution does, so large blocks are backed by huge pages and a bounded amount is kept for
+// reuse.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+namespace faltung {
+
+/// Uninitialised, aligned to 64 bytes, and never null. Throws std::bad_alloc, at once if the
+/// request is larger than the machine's memory.
+std::shared_ptr<void> allocate(std::size_t bytes);
+
+/// Scratch for one call. Each thread keeps its last block, so that a call seldom allocates; a call
+/// from within a call (a signal handler's, say) gets another.
+class Workspace {
+ public:
+  explicit Workspace(std::size_t bytes);
+  ~Workspace();
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+
+  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(block_.get()), size_}; }
+
+ private:
+  std::shared_ptr<void> block_;
+  std::size_t size_ = 0;
+};
+
+struct PoolUsage {
+  std::size_t bytes = 0;
+  std::size_t limit = 0;
+};
+
+PoolUsage pool_usage();
+
+/// Gives the kept blocks, and this thread's scratch, back to the system.
+void drain_pool();
+
+}  // namespace faltung

@@ -1,0 +1,38 @@
+// The loop by which plans divide their work.
+#pragma once
+
+#include <cstddef>
+
+#include "core/context.hpp"
+#include "core/function_ref.hpp"
+#include "faltung/array.hpp"
+
+namespace faltung {
+
+/// One of the threads inside parallel_for.
+struct Worker {
+  std::byte* scratch;          ///< Its own part of the workspace.
+  Cancellation* cancellation;  ///< May be null.
+  bool is_caller;
+
+  /// A task that can last more than some milliseconds asks now and then, and returns if so.
+  bool cancelled() const {
+    if (cancellation == nullptr) return false;
+    if (is_caller) cancellation->poll();
+    return cancellation->requested();
+  }
+};
+
+struct Division {
+  Index tasks = 1;
+  int threads = 1;
+  std::size_t scratch_bytes = 0;  ///< For each thread; a multiple of 64.
+};
+
+/// Runs each task once, in the context's floating-point mode, unless it is cancelled first.
+/// Each thread starts on a run of neighbouring tasks, the same one in every call, so that its data
+/// is still in its cache; when that is done it takes over what the others have left.
+void parallel_for(const Context& context, const Division& division,
+                  FunctionRef<void(Index task, const Worker& worker)> body);
+
+}  // namespace faltung

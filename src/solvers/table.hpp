@@ -1,0 +1,13 @@
+// The CPU's solvers.
+#pragma once
+
+#include <span>
+
+#include "core/solver.hpp"
+
+namespace faltung {
+
+std::span<const Solver<ConvProblem>> cpu_conv_solvers();
+std::span<const Solver<MatmulProblem>> cpu_matmul_solvers();
+
+}  // namespace faltung
