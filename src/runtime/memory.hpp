@@ -26,6 +26,7 @@ class Workspace {
 
  private:
   std::shared_ptr<void> block_;
+  std::size_t capacity_ = 0;
   std::size_t size_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include "core/context.hpp"
 #include "core/function_ref.hpp"
 #include "faltung/array.hpp"
+#include "runtime/float_mode.hpp"
 
 namespace faltung {
 
@@ -14,13 +15,10 @@ struct Worker {
   std::byte* scratch;          ///< Its own part of the workspace.
   Cancellation* cancellation;  ///< May be null.
   bool is_caller;
+  FloatMode host_mode{};  ///< The caller's own, in which its interrupt check runs.
 
   /// A task that can last more than some milliseconds asks now and then, and returns if so.
-  bool cancelled() const {
-    if (cancellation == nullptr) return false;
-    if (is_caller) cancellation->poll();
-    return cancellation->requested();
-  }
+  bool cancelled() const;
 };
 
 struct Division {

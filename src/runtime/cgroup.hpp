@@ -1,0 +1,17 @@
+// The limits that Linux control groups (v1 or v2) put on this process: the tightest among its own
+// group's and its ancestors'. `root` is put before the paths under /proc and /sys.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace faltung {
+
+/// The CPU quota in cores, rounded up.
+std::optional<std::int64_t> cgroup_cores(const std::string& root = "");
+
+/// The memory limit in bytes.
+std::optional<std::int64_t> cgroup_memory(const std::string& root = "");
+
+}  // namespace faltung

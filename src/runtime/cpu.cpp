@@ -1,0 +1,59 @@
+#include "runtime/cpu.hpp"
+
+#include <algorithm>
+
+#include "runtime/cgroup.hpp"
+#include "runtime/system.hpp"
+
+namespace faltung {
+namespace {
+
+// For systems that do not tell. Blocks that are too small cost less than blocks that are too large.
+constexpr std::size_t assumed_l1_bytes = std::size_t{32} << 10;
+constexpr std::size_t assumed_l2_bytes = std::size_t{512} << 10;
+
+std::size_t cache_or(int level, std::size_t assumed) {
+  const std::size_t bytes = os::cache_bytes(level);
+  return bytes != 0 ? bytes : assumed;
+}
+
+Cpu detect() {
+  Cpu found;
+  found.model = os::cpu_model();
+  if (found.model.empty()) found.model = "unknown";
+#ifdef __x86_64__
+  // These also ask whether the operating system saves the registers.
+  __builtin_cpu_init();
+  found.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  found.avx512 = found.avx2 && __builtin_cpu_supports("avx512f") &&
+                 __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                 __builtin_cpu_supports("avx512dq");
+#endif
+  found.l1_bytes = cache_or(1, assumed_l1_bytes);
+  found.l2_bytes = cache_or(2, assumed_l2_bytes);
+  found.l3_bytes = std::max(os::cache_bytes(3), found.l2_bytes);
+  return found;
+}
+
+// A child that was forked in the middle of another thread's detection would wait for it forever.
+[[maybe_unused]] const Cpu& detected_on_load = cpu();
+
+}  // namespace
+
+const Cpu& cpu() {
+  static const Cpu& found = *new Cpu(detect());  // Other threads may outlive the destructors.
+  return found;
+}
+
+UsableCores usable_cores(const std::string& root) {
+  UsableCores cores{os::online_cores(), "cores"};
+  if (const int allowed = os::allowed_cores(); allowed < cores.count) {
+    cores = {allowed, "affinity mask"};
+  }
+  if (const auto quota = cgroup_cores(root); quota && *quota < cores.count) {
+    cores = {static_cast<int>(*quota), "cgroup quota"};
+  }
+  return cores;
+}
+
+}  // namespace faltung

@@ -1,0 +1,132 @@
+#include "runtime/memory.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <new>
+#include <utility>
+
+#include "runtime/block_pool.hpp"
+#include "runtime/cgroup.hpp"
+#include "runtime/system.hpp"
+
+namespace faltung {
+namespace {
+
+constexpr std::size_t alignment = 64;
+
+/// From about here malloc returns freed memory to the system, and its pages fault again.
+constexpr std::size_t pooled_from_bytes = std::size_t{128} << 10;
+
+/// The pool keeps at most this much, and at most this fraction of the memory.
+constexpr std::size_t max_pool_bytes = std::size_t{1} << 30;
+constexpr std::size_t pool_fraction = 16;
+
+/// Larger scratch goes back to the pool, whose bound does not grow with the number of threads.
+constexpr std::size_t max_kept_scratch_bytes = std::size_t{8} << 20;
+
+struct Heap {
+  static std::size_t usable_memory() {
+    const std::size_t physical = os::physical_memory();
+    return std::min<std::size_t>(physical, cgroup_memory().value_or(physical));
+  }
+
+  std::size_t memory = usable_memory();
+  BlockPool pool{std::min(max_pool_bytes, memory / pool_fraction)};
+};
+
+Heap& heap() {
+  static Heap& heap = *new Heap;  // Arrays may outlive the destructors.
+  return heap;
+}
+
+// A child that was forked in the middle of another thread's first call would wait for it forever.
+[[maybe_unused]] const Heap& created_on_load = heap();
+
+constexpr std::size_t header_bytes = 64;
+
+/// Puts a shared_ptr's counts at the head of the block from malloc that they count, and frees the
+/// block with them: one allocation in place of two.
+template <class T>
+struct HeaderAllocator {
+  using value_type = T;
+
+  explicit HeaderAllocator(void* start) : block(start) {}
+  template <class Other>
+  HeaderAllocator(const HeaderAllocator<Other>& other) : block(other.block) {}
+
+  T* allocate(std::size_t /*one*/) const {
+    static_assert(sizeof(T) <= header_bytes);
+    return static_cast<T*>(block);
+  }
+  void deallocate(T* header, std::size_t /*one*/) const { std::free(header); }
+
+  friend bool operator==(const HeaderAllocator&, const HeaderAllocator&) = default;
+
+  void* block;
+};
+
+/// Aligns by hand, since aligned_alloc bypasses malloc's per-thread cache.
+std::shared_ptr<void> allocate_small(std::size_t bytes) {
+  void* block = std::malloc(header_bytes + alignment + bytes);
+  if (block == nullptr) throw std::bad_alloc();
+  std::byte* data = static_cast<std::byte*>(block) + header_bytes;
+  data += -reinterpret_cast<std::uintptr_t>(data) % alignment;
+  return {data, [](void* /*data*/) {}, HeaderAllocator<std::byte>(block)};
+}
+
+/// A destructor that runs after that of the thread's scratch may still make a call.
+thread_local bool thread_is_ending = false;
+
+struct KeptScratch {
+  std::shared_ptr<void> block;
+  std::size_t capacity = 0;
+
+  ~KeptScratch() { thread_is_ending = true; }
+};
+
+KeptScratch* kept_scratch() {
+  if (thread_is_ending) return nullptr;
+  thread_local KeptScratch kept;
+  return &kept;
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(std::size_t bytes) {
+  if (bytes < pooled_from_bytes) return allocate_small(bytes);
+  if (bytes > heap().memory) throw std::bad_alloc();
+  return heap().pool.allocate(bytes);
+}
+
+Workspace::Workspace(std::size_t bytes) : size_(bytes) {
+  if (bytes == 0) return;
+  if (KeptScratch* kept = kept_scratch(); kept != nullptr && kept->capacity >= bytes) {
+    block_ = std::move(kept->block);
+    capacity_ = std::exchange(kept->capacity, 0);
+    return;
+  }
+  // A huge page is physically contiguous, so a block that fits the L2 cache has no conflicts in it.
+  capacity_ = bytes < pooled_from_bytes ? bytes : std::max(bytes, os::huge_page_bytes);
+  block_ = allocate(capacity_);
+}
+
+Workspace::~Workspace() {
+  if (capacity_ == 0 || capacity_ > max_kept_scratch_bytes) return;
+  if (KeptScratch* kept = kept_scratch(); kept != nullptr && kept->capacity < capacity_) {
+    kept->block = std::move(block_);
+    kept->capacity = capacity_;
+  }
+}
+
+PoolUsage pool_usage() { return heap().pool.usage(); }
+
+void drain_pool() {
+  if (KeptScratch* kept = kept_scratch()) {
+    kept->block.reset();
+    kept->capacity = 0;
+  }
+  heap().pool.drain();
+}
+
+}  // namespace faltung

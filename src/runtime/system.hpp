@@ -1,0 +1,53 @@
+// The calls that differ between Linux and macOS.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+
+#include <pthread.h>
+#include <sched.h>
+
+namespace faltung::os {
+
+inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+
+/// Fresh pages that start on a huge page, and are backed by huge pages if the system allows it.
+/// Null on failure. `bytes` is a multiple of the page size.
+void* map_huge(std::size_t bytes);
+void unmap(void* first, std::size_t bytes);
+
+std::size_t physical_memory();
+
+/// Empty if the system does not tell.
+std::string cpu_model();
+
+/// The data cache at level 1, 2 or 3, or 0 if the system does not tell.
+std::size_t cache_bytes(int level);
+
+int online_cores();
+
+/// The cores in this thread's affinity mask.
+int allowed_cores();
+
+/// Starts a detached thread that leaves signals to the program's own. False on failure.
+bool start_thread(std::function<void()> body);
+
+/// Keeps a thread off the core of the one that wakes it. Linux often queues it there although
+/// other cores are idle, above all in a virtual machine, and takes milliseconds to move it.
+class Detour {
+ public:
+  /// Called by the waker, while `sleeper` sleeps.
+  void begin(pthread_t sleeper);
+
+  /// Called by the sleeper once it runs.
+  void end();
+
+#ifdef __linux__
+ private:
+  cpu_set_t mask_{};
+  bool active_ = false;
+#endif
+};
+
+}  // namespace faltung::os
