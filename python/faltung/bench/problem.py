@@ -1,0 +1,196 @@
+"""A problem line as plain values, and random operands for it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung import _native
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """What convolutions and products share: random operands, and the steps fused after the sums."""
+
+    out_shape: Shape
+    bias: Array | None = None  # 0-d for a single number.
+    activation: str | None = None
+    slope: float = 0.0  # Of "leaky_relu".
+
+    @property
+    def dtype(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def flops(self) -> int:
+        """Of the direct method, whichever is used."""
+        raise NotImplementedError
+
+    def bias_vector(self, length: int) -> Array | None:
+        return None if self.bias is None else np.broadcast_to(self.bias, length).copy()
+
+
+@dataclass(frozen=True)
+class Pool:
+    kernel_size: Shape
+    stride: Shape
+    padding: Shape
+    ceil_mode: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Problem):
+    """Its arrays are channels-first and contiguous; each contender makes the layout it likes."""
+
+    input: Array
+    weight: Array
+    residual: Array | None
+    transposed: bool
+    stride: Shape
+    padding: tuple[tuple[int, int], ...]
+    dilation: Shape
+    output_padding: Shape
+    groups: int
+    padding_mode: str
+    pool: Pool | None
+
+    @property
+    def dtype(self) -> str:
+        return str(self.input.dtype)
+
+    @property
+    def kernel(self) -> Shape:
+        return tuple(self.weight.shape[2:])
+
+    @property
+    def rank(self) -> int:
+        return len(self.kernel)
+
+    @property
+    def out_channels(self) -> int:
+        return self.out_shape[1]
+
+    @property
+    def unpooled_size(self) -> Shape:
+        sizes = []
+        for axis, size in enumerate(self.input.shape[2:]):
+            reach = self.dilation[axis] * (self.kernel[axis] - 1) + 1
+            stride, padding = self.stride[axis], sum(self.padding[axis])
+            if self.transposed:
+                sizes.append((size - 1) * stride + reach - padding + self.output_padding[axis])
+            else:
+                sizes.append((size + padding - reach) // stride + 1)
+        return tuple(sizes)
+
+    @property
+    def flops(self) -> int:
+        places = self.input.shape[2:] if self.transposed else self.unpooled_size
+        return 2 * len(self.input) * math.prod(places) * self.weight.size
+
+    @property
+    def evenly_zero_padded(self) -> bool:
+        return self.padding_mode == "zeros" and all(low == high for low, high in self.padding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product(Problem):
+    """Its arrays have the strides that the line gives."""
+
+    a: Array
+    b: Array
+
+    @property
+    def dtype(self) -> str:
+        return str(self.a.dtype)
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.out_shape) * int(self.a.shape[-1])
+
+
+def channels_last(array: Array) -> Array:
+    """A copy with the same shape, and with the channels adjacent in memory."""
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+
+
+def parse(line: str) -> dict[str, Any]:
+    """The fields of a line that can be timed; a ValueError says what is wrong with any other."""
+    fields: dict[str, Any] = dict(_native.parse_problem(line))
+    for name, (shape, _) in fields["operands"].items():
+        if 0 in shape:
+            raise ValueError(f"nothing to time in '{line}': {name} has the empty shape {shape}")
+    return fields
+
+
+def make_problem(line: str) -> Convolution | Product:
+    """The line's problem on data of both signs, scaled to give sums of about 1."""
+    fields = parse(line)
+    noise = _Noise(fields["dtype"])
+    return _product(fields, noise) if fields["op"] == "matmul" else _convolution(fields, noise)
+
+
+class _Noise:
+    def __init__(self, dtype: str) -> None:
+        self._dtype: Any = np.dtype(dtype)
+        self._generator = np.random.default_rng(0)
+
+    def dense(self, shape: Shape, terms: float = 1) -> Array:
+        """Uniform about 0, with a variance of 1 / terms. Made in place: it may be gigabytes."""
+        array: Array = self._generator.random(shape, self._dtype)
+        array -= 0.5
+        array *= math.sqrt(12 / terms)
+        return array
+
+    def strided(self, shape: Shape, strides: Shape, terms: float = 1) -> Array:
+        spans = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        memory = self.dense((sum(map(abs, spans)) + 1,), terms)
+        first = -sum(span for span in spans if span < 0)
+        byte_strides = [stride * memory.itemsize for stride in strides]
+        return np.ndarray(shape, memory.dtype, memory.data, first * memory.itemsize, byte_strides)
+
+
+def _shared(fields: dict[str, Any], channel_axis: int, noise: _Noise) -> dict[str, Any]:
+    out_shape = tuple(fields["operands"]["out"][0])
+    bias_shape = (out_shape[channel_axis],) if fields["bias"] == "vector" else ()
+    activation = fields["activation"]
+    name, slope = activation if isinstance(activation, tuple) else (activation, 0.0)
+    bias = noise.dense(bias_shape) if fields["bias"] else None
+    return {"out_shape": out_shape, "bias": bias, "activation": name, "slope": slope}
+
+
+def _product(fields: dict[str, Any], noise: _Noise) -> Product:
+    (a_shape, a_strides), (b_shape, b_strides) = (fields["operands"][name] for name in "ab")
+    return Product(
+        a=noise.strided(a_shape, a_strides),
+        b=noise.strided(b_shape, b_strides, terms=a_shape[-1]),
+        **_shared(fields, -1, noise),
+    )
+
+
+def _convolution(fields: dict[str, Any], noise: _Noise) -> Convolution:
+    shapes = {name: tuple(shape) for name, (shape, _) in fields["operands"].items()}
+    transposed = fields["op"] == "conv_transpose"
+    terms = math.prod(shapes["weight"]) / shapes["out"][1]
+    if transposed:
+        terms = max(1, terms / math.prod(fields["stride"]))
+    return Convolution(
+        input=noise.dense(shapes["input"]),
+        weight=noise.dense(shapes["weight"], terms),
+        residual=noise.dense(shapes["residual"]) if "residual" in shapes else None,
+        transposed=transposed,
+        stride=tuple(fields["stride"]),
+        padding=tuple((low, high) for low, high in fields["padding"]),
+        dilation=tuple(fields["dilation"]),
+        output_padding=tuple(fields["output_padding"]),
+        groups=fields["groups"],
+        padding_mode=fields["padding_mode"],
+        pool=Pool(**fields["pool"]) if fields["pool"] else None,
+        **_shared(fields, 1, noise),
+    )

@@ -1,0 +1,109 @@
+"""What a run measured, as plain data that `dataclasses.asdict` turns into JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+FALTUNG = "faltung"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One contender's result on one row: a time, or the reason that there is none."""
+
+    library: str
+    variant: str
+    seconds: float | None = None  # The median of its best round.
+    rounds: tuple[float, ...] = ()  # The median of each; few if it was dropped.
+    algorithm: str | None = None
+    fault: str | None = None  # It raised an error or gave a wrong result.
+    unsupported: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.library} {self.variant}".strip()
+
+
+@dataclass(frozen=True)
+class RowResult:
+    suite: str
+    name: str
+    line: str
+    flops: int
+    peak_gflops: float
+    counted: tuple[str, ...]  # Faltung's variants of which the best is its figure.
+    entries: tuple[Entry, ...]
+
+    def fastest(self, admit: Callable[[Entry], bool]) -> Entry | None:
+        timed = [entry for entry in self.entries if entry.seconds and admit(entry)]
+        return min(timed, key=lambda entry: entry.seconds or 0, default=None)
+
+    def entry(self, library: str, variant: str) -> Entry | None:
+        return self.fastest(lambda entry: (entry.library, entry.variant) == (library, variant))
+
+    @property
+    def failed(self) -> bool:
+        return any(entry.fault for entry in self.entries if entry.library == FALTUNG)
+
+    @property
+    def ours(self) -> Entry | None:
+        """None if any of Faltung's variants failed: the speed of the others is beside the point."""
+        if self.failed:
+            return None
+        return self.fastest(lambda e: e.library == FALTUNG and e.variant in self.counted)
+
+    @property
+    def fastest_peer(self) -> Entry | None:
+        return self.fastest(lambda entry: entry.library != FALTUNG)
+
+    @property
+    def ratio(self) -> float | None:
+        return speedup(self.ours, self.fastest_peer)
+
+    @property
+    def function_ratio(self) -> float | None:
+        """Of the plain function to PyTorch's, on the same arrays."""
+        return speedup(self.entry(FALTUNG, "function"), self.entry("pytorch", ""))
+
+    @property
+    def gflops(self) -> float | None:
+        ours = self.ours
+        return self.flops / ours.seconds / 1e9 if ours and ours.seconds else None
+
+    @property
+    def share_of_peak(self) -> float | None:
+        return self.gflops / self.peak_gflops if self.gflops else None
+
+
+def speedup(ours: Entry | None, theirs: Entry | None) -> float | None:
+    return theirs.seconds / ours.seconds if ours and ours.seconds and theirs and theirs.seconds else None
+
+
+@dataclass(frozen=True)
+class Check:
+    """A measurement that is not a race against the peers."""
+
+    name: str
+    measured: str
+    target: str
+    met: bool | None  # None if it could not be measured.
+
+
+@dataclass(frozen=True)
+class Machine:
+    version: str
+    cpu: str
+    isa: str
+    threads: int
+    accuracy: str
+    peers: dict[str, str]  # Their versions.
+    missing: dict[str, str]  # Why each could not be imported.
+    blas: str | None  # NumPy's, with the kernel that it chose.
+
+
+@dataclass
+class Run:
+    machine: Machine
+    rows: list[RowResult] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
