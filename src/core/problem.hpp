@@ -58,6 +58,15 @@ struct Window {
   Index dilation = 1;
   Index pad = 0;  ///< Negative, which crops, only in the parts of a rewritten problem.
 
+  /// From the first tap to the last.
+  Index span() const { return (kernel - 1) * dilation + 1; }
+
+  /// How much of the source `count` neighbouring windows cover.
+  Index reach(Index count) const { return (count - 1) * stride + span(); }
+
+  /// Whether each position of the result takes just the same position of the source.
+  bool is_identity() const { return kernel == 1 && stride == 1 && pad == 0 && input == output; }
+
   friend bool operator==(const Window&, const Window&) = default;
 };
 
@@ -86,7 +95,8 @@ struct ConvProblem {
   Windows pool;
 
   ImageStrides input;
-  ImageStrides weight;
+  ImageStrides weight;     ///< Within a group.
+  Index weight_group = 0;  ///< From one group's weights to the next's.
   ImageStrides residual;  ///< Over the result before pooling.
   ImageStrides output;    ///< Over the result after it.
 
@@ -96,6 +106,11 @@ struct ConvProblem {
     }
     return false;
   }
+
+  Index taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
+
+  /// Of one image of the result, before pooling.
+  Index pixels() const { return axes[0].output * axes[1].output * axes[2].output; }
 
   friend bool operator==(const ConvProblem&, const ConvProblem&) = default;
 };
@@ -149,6 +164,9 @@ struct MatmulProblem {
 
   friend bool operator==(const MatmulProblem&, const MatmulProblem&) = default;
 };
+
+/// c^T = b^T a^T: the same computation, with the factors' pointers exchanged.
+MatmulProblem transposed(MatmulProblem problem);
 
 /// The same computation on the same pointers, spelled in the one way that solvers see: unit axes
 /// are dropped, axes that can be merged are, and what has no effect has its default value.

@@ -1,1 +1,25 @@
+# Compiles the kernels into the namespace `isa`, with the flags that follow it.
+function(faltung_add_kernels isa)
+  set(target faltung_kernels_${isa})
+  string(TOUPPER ${isa} macro)
+  add_library(${target} OBJECT kernel_set.cpp)
+  faltung_configure(${target})
+  target_compile_definitions(${target} PRIVATE FALTUNG_${macro} FALTUNG_ISA=${isa}
+                                               FALTUNG_ISA_NAME="${isa}")
+  # Only an explicit fma() fuses, so that a sum has the same bits in every tile. GCC would turn
+  # short copy loops into calls of memcpy, and on Arm its first scheduler makes a tile spill.
+  target_compile_options(${target} PRIVATE -O3 -ffp-contract=off ${ARGN}
+    $<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns -fno-schedule-insns>)
+  target_sources(faltung PRIVATE $<TARGET_OBJECTS:${target}>)
+  set_property(GLOBAL APPEND PROPERTY faltung_isas ${isa})
+endfunction()
 
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  faltung_add_kernels(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+  faltung_add_kernels(avx2 -mavx2 -mfma)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  faltung_add_kernels(neon)
+endif()
+faltung_add_kernels(baseline)
+
+target_sources(faltung PRIVATE select.cpp)

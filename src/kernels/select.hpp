@@ -2,21 +2,27 @@
 #pragma once
 
 #include <span>
-#include <string_view>
 
-#include "faltung/array.hpp"
+#include "kernels/kernel_set.hpp"
 
 namespace faltung {
-
-struct KernelSet;
 
 /// Those that this CPU can run, the best first.
 std::span<const KernelSet* const> available_kernels();
 
-/// "avx512", "avx2", "neon" or "baseline".
-std::string_view name_of(const KernelSet& kernels);
+template <Element T>
+const Kernels<T>& kernels_for(const KernelSet& set) {
+  if constexpr (std::same_as<T, float>) {
+    return set.f32;
+  } else {
+    return set.f64;
+  }
+}
 
-/// Runs `rounds` rounds of independent multiply-adds in registers; returns the operations done.
-double run_multiply_adds(const KernelSet& kernels, DType dtype, Index rounds);
+/// Returns visit(T{}) for the T that `dtype` names.
+template <class Visit>
+decltype(auto) with_element(DType dtype, const Visit& visit) {
+  return dtype == DType::float32 ? visit(float{}) : visit(double{});
+}
 
 }  // namespace faltung

@@ -1,1 +1,1 @@
-
+target_sources(faltung PRIVATE explanation.cpp planner.cpp)

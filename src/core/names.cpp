@@ -1,0 +1,30 @@
+#include "core/names.hpp"
+
+#include "faltung/fused.hpp"
+#include "faltung/options.hpp"
+
+namespace faltung {
+
+Activation Activation::named(std::string_view name) {
+  return find_name<Kind>("activation", name, activation_names);
+}
+
+std::string_view Activation::name() const { return activation_names.at(kind); }
+
+PaddingMode parse_padding_mode(std::string_view name) {
+  return find_name<PaddingMode>("padding_mode", name, padding_mode_names);
+}
+
+std::string_view name_of(PaddingMode mode) {
+  return padding_mode_names.at(static_cast<std::size_t>(mode));
+}
+
+Accuracy parse_accuracy(std::string_view name) {
+  return find_name<Accuracy>("accuracy", name, accuracy_names);
+}
+
+std::string_view name_of(Accuracy accuracy) {
+  return accuracy_names.at(static_cast<std::size_t>(accuracy));
+}
+
+}  // namespace faltung

@@ -1,0 +1,29 @@
+// The spellings of the enumerations, in the order of their values.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "core/text.hpp"
+
+namespace faltung {
+
+inline constexpr std::array<std::string_view, 4> padding_mode_names = {"zeros", "reflect",
+                                                                       "replicate", "circular"};
+inline constexpr std::array<std::string_view, 9> activation_names = {
+    "none", "relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid", "tanh"};
+inline constexpr std::array<std::string_view, 3> accuracy_names = {"strict", "standard", "fast"};
+
+/// Throws a ValueError about `argument` that lists the names.
+template <class Enum, std::size_t Count>
+Enum find_name(std::string_view argument, std::string_view name,
+               const std::array<std::string_view, Count>& names) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) {
+    fail(argument, " is '", name, "'; it must be one of ", join(names, ", "));
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace faltung

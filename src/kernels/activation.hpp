@@ -1,0 +1,141 @@
+// The activations that do not fit beside a tile in the registers.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/simd.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+template <class T>
+struct Constants;
+
+// `tail` is the polynomial, highest power first, that interpolates Q(x) exp(x^2 / 2) (x + 4) at
+// the Chebyshev nodes of u = (x - 4) / (x + 4), where Q is the normal distribution's upper tail.
+template <>
+struct Constants<float> {
+  using Bits [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
+  static constexpr int mantissa_bits = 23;
+  static constexpr int exp_terms = 7;
+  static constexpr float lowest_exponent = -87;
+  static constexpr float tail[] = {-0.000162616316F, 0.000129340123F, 0.00157575208F, -0.00347619646F, -0.00752125553F, 0.0603953134F, -0.186524184F, 0.387137559F, -0.607896596F, 0.755285127F};
+};
+
+template <>
+struct Constants<double> {
+  using Bits [[gnu::vector_size(vector_bytes)]] = std::uint64_t;
+  static constexpr int mantissa_bits = 52;
+  static constexpr int exp_terms = 13;
+  static constexpr double lowest_exponent = -708;
+  static constexpr double tail[] = {-1.773740504394911e-09, -1.2845818869925267e-09, 1.6536044775506406e-08, 1.9608339140939514e-08, -7.989850752562261e-08, -1.6231917680473563e-07, 2.662327898883562e-07, 1.0270948807114341e-06, -6.2620687669596e-07, -5.9229798276747605e-06, 7.152737509308815e-07, 3.514564458582385e-05, -1.9079074883936755e-06, -0.0002310951507876874, 0.00013334425890372837, 0.0016308184878823643, -0.0034796923628903557, -0.007540188969137313, 0.0603965748907624, -0.1865218579595672, 0.38713740074221653, -0.6078966419718931, 0.7552851304157515};
+};
+
+template <class T>
+struct Functions {
+  using V = Vector<T>;
+  using Bits = typename Constants<T>::Bits;
+
+  static V abs(V x) { return x < 0 ? -x : x; }
+
+  /// exp(x) as scale * (1 + excess), which also gives exp(x) - 1 without cancellation.
+  struct Exponential {
+    V scale;
+    V excess;
+
+    /// For x <= 0. A result below the normal numbers is 0.
+    FALTUNG_INLINE explicit Exponential(V x) {
+      constexpr T log2_e = 1.4426950408889634;
+      constexpr T ln2_high = 0.693359375;  // Short, so that its multiples are exact.
+      constexpr T ln2_low = -2.1219444005469058e-4;
+      // Adding this rounds to an integer, and leaves it in the lowest bits.
+      constexpr T rounder = T{3} * (std::uint64_t{1} << (Constants<T>::mantissa_bits - 1));
+
+      const V lowest = splat(Constants<T>::lowest_exponent);
+      const V bounded = at_least(x, lowest);
+      const V rounded = fma(bounded, splat(log2_e), splat(rounder));
+      const V n = rounded - rounder;
+      const V r = fma(n, splat(-ln2_low), fma(n, splat(-ln2_high), bounded));
+
+      T factorial = 1;
+      FALTUNG_UNROLL for (int k = 2; k <= Constants<T>::exp_terms; ++k) factorial *= k;
+      V series = splat(1 / factorial);
+      FALTUNG_UNROLL for (int k = Constants<T>::exp_terms; k > 1; --k) {
+        factorial /= k;
+        series = fma(series, r, splat(1 / factorial));
+      }
+      excess = series * r;
+      const Bits power = (__builtin_bit_cast(Bits, rounded) << Constants<T>::mantissa_bits) +
+                         __builtin_bit_cast(Bits, splat(T{1}));
+      scale = x < lowest ? V{} : __builtin_bit_cast(V, power);
+    }
+
+    V value() const { return fma(scale, excess, scale); }
+    V minus_one() const { return fma(scale, excess, scale - 1); }
+  };
+
+  FALTUNG_INLINE static V sigmoid(V x) {
+    const V small = Exponential(-abs(x)).value();
+    return (x < 0 ? small : splat(T{1})) / (1 + small);
+  }
+
+  FALTUNG_INLINE static V tanh(V x) {
+    const V e = Exponential(-2 * abs(x)).minus_one();
+    const V negative = e / (e + 2);
+    return x < 0 ? negative : 0 - negative;
+  }
+
+  FALTUNG_INLINE static V gelu(V x) {
+    const V distance = at_most(abs(x), splat(T{40}));  // The tail is 0 from here on.
+    const V inverse = 1 / (distance + 4);
+    const V u = (distance - 4) * inverse;
+    V series{};
+    FALTUNG_UNROLL for (const T term : Constants<T>::tail) series = fma(series, u, splat(term));
+    const V tail = Exponential(distance * distance * T{-0.5}).value() * series * inverse;
+    return x * (x < 0 ? tail : 1 - tail);
+  }
+
+  static V hardswish(V x) { return x * at_most(at_least(x + 3, V{}), splat(T{6})) * (T{1} / 6); }
+};
+
+/// Whether a tile applies the activation itself, before it is stored.
+inline bool fits_in_registers(const Activation& activation) {
+  return activation.kind == Activation::none || activation.kind == Activation::relu ||
+         activation.kind == Activation::relu6;
+}
+
+/// Applies one of the others to a block that was just stored.
+template <class T>
+[[gnu::noinline]] void activate(const Activation& activation, Rows<T> block, Index rows,
+                                Index columns) {
+  using F = Functions<T>;
+  using V = Vector<T>;
+  const auto apply = [&](const auto& function) {
+    for (Index row = 0; row < rows; ++row) {
+      T* values = block.data + row * block.stride;
+      for_each_vector<T>(columns, [&](Index at, auto part) {
+        part.store(values + at, function(part.load(values + at)));
+      });
+    }
+  };
+  const auto slope = static_cast<T>(activation.slope);
+  switch (activation.kind) {
+    case Activation::leaky_relu:
+      return apply([slope](V x) { return x < 0 ? x * slope : x; });
+    case Activation::gelu:
+      return apply([](V x) { return F::gelu(x); });
+    case Activation::silu:
+      return apply([](V x) { return x * F::sigmoid(x); });
+    case Activation::hardswish:
+      return apply([](V x) { return F::hardswish(x); });
+    case Activation::sigmoid:
+      return apply([](V x) { return F::sigmoid(x); });
+    case Activation::tanh:
+      return apply([](V x) { return F::tanh(x); });
+    case Activation::none:
+    case Activation::relu:
+    case Activation::relu6:
+      return;
+  }
+}
+
+}  // namespace faltung::FALTUNG_ISA

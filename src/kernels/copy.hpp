@@ -1,0 +1,195 @@
+// Strided copies: all packing, gathering, transposing and pooling is one of these.
+#pragma once
+
+#include "kernels/simd.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+// The two ways to put a value in its place.
+struct Assign {
+  template <class T, class Part>
+  FALTUNG_INLINE static void put(T* to, Vector<T> x, Part part) {
+    part.store(to, x);
+  }
+
+  template <class T>
+  FALTUNG_INLINE static void put(T* to, T x) {
+    *to = x;
+  }
+};
+
+struct KeepLarger {
+  template <class T, class Part>
+  FALTUNG_INLINE static void put(T* to, Vector<T> x, Part part) {
+    const Vector<T> old = part.load(to);
+    part.store(to, old != old ? old : at_least(x, old));  // NOLINT(misc-redundant-expression)
+  }
+
+  template <class T>
+  FALTUNG_INLINE static void put(T* to, T x) {
+    if (x > *to || __builtin_isnan(x)) *to = x;
+  }
+};
+
+constexpr int even_lanes(int lane, int /*count*/) { return 2 * lane; }
+
+/// Every `Step`-th of the `span` elements at `from`.
+template <class T, int Step>
+FALTUNG_INLINE Vector<T> load_every(const T* from, Index span) {
+  if constexpr (Step > 1) {
+    constexpr int half = Step / 2 * lanes<T>;
+    return shuffle<even_lanes>(load_every<T, Step / 2>(from, span),
+                               load_every<T, Step / 2>(from + half, span - half));
+  } else {
+    if (span >= lanes<T>) return AllLanes<T>{}.load(from);
+    return span > 0 ? FirstLanes<T>(static_cast<int>(span)).load(from) : Vector<T>{};
+  }
+}
+
+template <class T, int Block = lanes<T> / 2>
+FALTUNG_INLINE void transpose(Vector<T> (&square)[lanes<T>]) {
+  FALTUNG_UNROLL for (int i = 0; i < lanes<T>; ++i) {
+    if ((i & Block) != 0) continue;
+    const Vector<T> a = square[i];
+    const Vector<T> b = square[i + Block];
+    square[i] = shuffle<even_blocks<Block>>(a, b);
+    square[i + Block] = shuffle<odd_blocks<Block>>(a, b);
+  }
+  if constexpr (Block > 1) transpose<T, Block / 2>(square);
+}
+
+/// Copies of two axes, of which `inner` has the smaller stride in the destination.
+template <class T, class Put>
+struct Planes {
+  using Copy = void (*)(const T* from, T* to, CopyAxis outer, CopyAxis inner);
+
+  static void by_element(const T* from, T* to, CopyAxis outer, CopyAxis inner) {
+    for (Index o = 0; o < outer.size; ++o, from += outer.from, to += outer.to) {
+      for (Index i = 0; i < inner.size; ++i) Put::put(to + i * inner.to, from[i * inner.from]);
+    }
+  }
+
+  /// inner.from is Step, and inner.to is 1.
+  template <int Step>
+  [[gnu::flatten]] static void by_row(const T* from, T* to, CopyAxis outer, CopyAxis inner) {
+    const Index span = (inner.size - 1) * Step + 1;
+    for (Index o = 0; o < outer.size; ++o, from += outer.from, to += outer.to) {
+      for_each_vector<T>(inner.size, [&](Index at, auto part) {
+        if constexpr (Step == 0) {
+          Put::put(to + at, splat(*from), part);
+        } else if constexpr (Step == 1) {
+          Put::put(to + at, part.load(from + at), part);
+        } else {
+          Put::put(to + at, load_every<T, Step>(from + at * Step, span - at * Step), part);
+        }
+      });
+    }
+  }
+
+  /// outer.from and inner.to are 1.
+  [[gnu::flatten]] static void by_square(const T* from, T* to, CopyAxis outer, CopyAxis inner) {
+    for_each_vector<T>(inner.size, [&](Index i, auto written) {
+      for_each_vector<T>(outer.size, [&](Index o, auto read) {
+        constexpr bool all_read = std::is_same_v<decltype(written), AllLanes<T>>;
+        constexpr bool all_written = std::is_same_v<decltype(read), AllLanes<T>>;
+        Vector<T> square[lanes<T>];
+        const T* source = from + i * inner.from + o;
+        FALTUNG_UNROLL for (int n = 0; n < lanes<T>; ++n, source += inner.from) {
+          square[n] = all_read || i + n < inner.size ? read.load(source) : Vector<T>{};
+        }
+        transpose<T>(square);
+        T* target = to + o * outer.to + i;
+        FALTUNG_UNROLL for (int n = 0; n < lanes<T>; ++n, target += outer.to) {
+          if (all_written || o + n < outer.size) Put::put(target, square[n], written);
+        }
+      });
+    });
+  }
+};
+
+/// The axes of a copy, with the destination's innermost first, and merged where they can be.
+class Loops {
+ public:
+  Loops(const CopyAxis* axes, int rank) {
+    const auto magnitude = [](Index stride) { return stride < 0 ? -stride : stride; };
+    for (const CopyAxis* axis = axes; axis != axes + rank; ++axis) {
+      empty_ = empty_ || axis->size <= 0;
+      if (axis->size == 1) continue;
+      int at = rank_++;
+      for (; at > 0 && magnitude(axes_[at - 1].to) > magnitude(axis->to); --at) {
+        axes_[at] = axes_[at - 1];
+      }
+      axes_[at] = *axis;
+    }
+    merge();
+    while (rank_ < 2) axes_[rank_++] = {1, 0, 0};
+  }
+
+  template <class T, class Put>
+  void run(const T* from, T* to) {
+    if (!empty_) descend(choose<T, Put>(), from, to, rank_ - 1);
+  }
+
+ private:
+  void merge() {
+    int kept = 0;
+    for (int at = 1; at < rank_; ++at) {
+      CopyAxis& inner = axes_[kept];
+      if (axes_[at].from == inner.from * inner.size && axes_[at].to == inner.to * inner.size) {
+        inner.size *= axes_[at].size;
+      } else {
+        axes_[++kept] = axes_[at];
+      }
+    }
+    if (rank_ > 0) rank_ = kept + 1;
+  }
+
+  void swap(int first, int second) {
+    const CopyAxis held = axes_[first];
+    axes_[first] = axes_[second];
+    axes_[second] = held;
+  }
+
+  /// Picks the copy for the first two axes, and may bring a better second axis forward.
+  template <class T, class Put>
+  typename Planes<T, Put>::Copy choose() {
+    using P = Planes<T, Put>;
+    if (axes_[0].to == 1) {
+      if (axes_[0].from == 0) return P::template by_row<0>;
+      if (axes_[0].from == 1) return P::template by_row<1>;
+      if (axes_[0].from == 2) return P::template by_row<2>;
+      if (axes_[0].from == 4) return P::template by_row<4>;
+      for (int at = 1; at < rank_; ++at) {
+        // A square that is less than a quarter full is slower than single elements.
+        const Index used = min(axes_[at].size, lanes<T>) * min(axes_[0].size, lanes<T>);
+        if (axes_[at].from == 1 && 4 * used >= lanes<T> * lanes<T>) {
+          swap(1, at);
+          return P::by_square;
+        }
+      }
+    }
+    if (axes_[0].size < 8 && axes_[1].size > axes_[0].size) swap(0, 1);
+    return P::by_element;
+  }
+
+  template <class T, class Copy>
+  void descend(Copy plane, const T* from, T* to, int axis) const {
+    if (axis == 1) return plane(from, to, axes_[1], axes_[0]);
+    for (Index at = 0; at < axes_[axis].size; ++at) {
+      descend(plane, from + at * axes_[axis].from, to + at * axes_[axis].to, axis - 1);
+    }
+  }
+
+  union {  // Left uninitialised: clearing it would take as long as a small copy.
+    CopyAxis axes_[max_rank];
+  };
+  int rank_ = 0;
+  bool empty_ = false;
+};
+
+template <class T, class Put>
+void copy(const T* from, T* to, const CopyAxis* axes, int rank) {
+  Loops(axes, rank).run<T, Put>(from, to);
+}
+
+}  // namespace faltung::FALTUNG_ISA

@@ -1,0 +1,84 @@
+// Dot products with the vector lanes along the sum, for factors that are too little used to pack.
+#pragma once
+
+#include "kernels/simd.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+/// A tile is 4 or 2 rows of a by 4 rows of b.
+inline constexpr int dot_height = vector_registers / 8;
+inline constexpr int dot_width = 4;
+
+/// Adds the halves of `a` and of `b`, in blocks of `Block` lanes, into one vector.
+template <int Block, class V>
+FALTUNG_INLINE V fold(V a, V b) {
+  return shuffle<even_blocks<Block>>(a, b) + shuffle<odd_blocks<Block>>(a, b);
+}
+
+/// Lane i of totals is the sum of the lanes of sums[i]. Each is added up in the same order.
+template <class T>
+FALTUNG_INLINE void add_lanes(const Vector<T> (&sums)[dot_width], T (&totals)[dot_width]) {
+  const Vector<T> low = fold<1>(sums[0], sums[1]);
+  const Vector<T> high = fold<1>(sums[2], sums[3]);
+  if constexpr (lanes<T> == 2) {
+    AllLanes<T>{}.store(totals, low);
+    AllLanes<T>{}.store(totals + 2, high);
+  } else {
+    Vector<T> all = fold<2>(low, high);
+    if constexpr (lanes<T> > 4) all = fold<4>(all, all);
+    if constexpr (lanes<T> > 8) all = fold<8>(all, all);
+    __builtin_memcpy(totals, &all, sizeof totals);
+  }
+}
+
+/// At the right edge the tile repeats b's last row, and drops those sums.
+template <class T, int Height>
+[[gnu::flatten]] void add_dot_tile(const Dots<T>& d, Index row, Index column) {
+  const Index width = min(dot_width, d.columns - column);
+  const T* a[Height];
+  const T* b[dot_width];
+  FALTUNG_UNROLL for (int r = 0; r < Height; ++r) a[r] = d.a.data + (row + r) * d.a.stride;
+  FALTUNG_UNROLL for (int c = 0; c < dot_width; ++c) {
+    b[c] = d.b.data + (column + min(c, width - 1)) * d.b.stride;
+  }
+
+  Vector<T> sums[Height][dot_width];
+  FALTUNG_UNROLL for (auto& sums_of_row : sums) {
+    FALTUNG_UNROLL for (Vector<T>& sum : sums_of_row) sum = Vector<T>{};
+  }
+  for_each_vector<T>(d.depth, [&](Index at, auto part) {
+    Vector<T> left[Height];
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) left[r] = part.load(a[r] + at);
+    FALTUNG_UNROLL for (int c = 0; c < dot_width; ++c) {
+      const Vector<T> right = part.load(b[c] + at);
+      FALTUNG_UNROLL for (int r = 0; r < Height; ++r) sums[r][c] = fma(left[r], right, sums[r][c]);
+    }
+  });
+
+  FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
+    T totals[dot_width];
+    add_lanes<T>(sums[r], totals);
+    T* __restrict to = d.c.data + (row + r) * d.c.stride + column;
+    if (width == dot_width) {
+      FALTUNG_UNROLL for (int c = 0; c < dot_width; ++c) to[c] += totals[c];
+    } else {
+      for (int c = 0; c < width; ++c) to[c] += totals[c];
+    }
+  }
+}
+
+template <class T, int Height>
+void add_dot_rows(const Dots<T>& d, Index row, Index column) {
+  for (; row + Height <= d.rows; row += Height) add_dot_tile<T, Height>(d, row, column);
+  if constexpr (Height > 1) add_dot_rows<T, Height - 1>(d, row, column);
+}
+
+/// Reads b once, and a once for every four rows of b.
+template <class T>
+void add_dots(const Dots<T>& d) {
+  for (Index column = 0; column < d.columns; column += dot_width) {
+    add_dot_rows<T, dot_height>(d, 0, column);
+  }
+}
+
+}  // namespace faltung::FALTUNG_ISA

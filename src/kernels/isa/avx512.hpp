@@ -1,0 +1,41 @@
+// What the kernels need of AVX-512 beyond the compiler's vector operators.
+#pragma once
+
+#include <immintrin.h>
+
+namespace faltung::FALTUNG_ISA {
+
+inline constexpr int vector_bytes = 64;
+inline constexpr int vector_registers = 32;
+
+using Floats [[gnu::vector_size(vector_bytes)]] = float;
+using Doubles [[gnu::vector_size(vector_bytes)]] = double;
+
+inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+inline Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
+
+// The masked forms, because GCC 12 warns about the undefined operand of the plain ones.
+inline Floats at_least(Floats x, Floats low) { return _mm512_maskz_max_ps(0xffff, low, x); }
+inline Doubles at_least(Doubles x, Doubles low) { return _mm512_maskz_max_pd(0xff, low, x); }
+inline Floats at_most(Floats x, Floats high) { return _mm512_maskz_min_ps(0xffff, high, x); }
+inline Doubles at_most(Doubles x, Doubles high) { return _mm512_maskz_min_pd(0xff, high, x); }
+
+inline void stream(float* to, Floats x) { _mm512_stream_ps(to, x); }
+inline void stream(double* to, Doubles x) { _mm512_stream_pd(to, x); }
+inline void end_streaming() { _mm_sfence(); }
+
+template <class T>
+class FirstLanes {
+ public:
+  explicit FirstLanes(int count) : mask_((1U << count) - 1) {}
+
+  Floats load(const float* from) const { return _mm512_maskz_loadu_ps(mask_, from); }
+  Doubles load(const double* from) const { return _mm512_maskz_loadu_pd(mask_, from); }
+  void store(float* to, Floats x) const { _mm512_mask_storeu_ps(to, mask_, x); }
+  void store(double* to, Doubles x) const { _mm512_mask_storeu_pd(to, mask_, x); }
+
+ private:
+  __mmask16 mask_;
+};
+
+}  // namespace faltung::FALTUNG_ISA

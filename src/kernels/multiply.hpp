@@ -1,0 +1,162 @@
+// Covers a Product with tiles.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/activation.hpp"
+#include "kernels/tile.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+/// Three quarters of the registers hold sums: 6 rows of 4 vectors, or of 2. That leaves room for
+/// one row of the right factor and one element of the left.
+inline constexpr int accumulators = vector_registers * 3 / 4;
+inline constexpr int panel_vectors = vector_registers / 8;
+
+template <class T>
+inline constexpr int panel = panel_vectors * lanes<T>;
+
+constexpr int tallest(int width) {
+  return static_cast<int>(min(max_tile_rows, accumulators / width));
+}
+
+/// A rectangle of tiles of one shape.
+struct Region {
+  Index first_row;
+  Index end_row;
+  Index first_panel;
+  Index end_panel;
+  int last_lanes;  ///< Of a row's last vector.
+};
+
+/// The rows of the left factor stay in the first cache while the right factor's panels pass by.
+template <class T, Walk How, int Height, int Width, bool Ragged>
+[[gnu::flatten]] void fill(const Product<T>& p, const Region& region) {
+  const FirstLanes<T> last(region.last_lanes);
+  for (Index row = region.first_row; row < region.end_row; row += Height) {
+    const T* a[Height];
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
+      a[r] = p.a.data + (How == Walk::left_tables ? p.a.rows[row + r] : (row + r) * p.a.row);
+    }
+    for (Index index = region.first_panel; index < region.end_panel; ++index) {
+      const Index column = index * panel<T>;
+      T* c = p.c.data + row * p.c.stride + column;
+      Tile<T, Height, Width, Ragged> tile(last);
+      if (!p.stream && p.depth >= 32) tile.prefetch({c, p.c.stride});
+      tile.start(p.bias, p.bias_strides, row, column);
+      tile.template multiply<How>(p, a, p.b.data + index * p.b.panel);
+      if (p.addend.data != nullptr) {
+        tile.add({p.addend.data + row * p.addend.stride + column, p.addend.stride});
+      }
+      tile.clamp(p.activation.kind);
+      tile.store({c, p.c.stride}, p.stream);
+      if (!fits_in_registers(p.activation)) {
+        activate<T>(p.activation, {c, p.c.stride}, Height,
+                    (Width - 1) * lanes<T> + region.last_lanes);
+      }
+    }
+  }
+}
+
+template <class T>
+using Fill = void (*)(const Product<T>&, const Region&);
+
+template <class T, Walk How, bool Ragged, int... Shape>
+Fill<T> fill_for(int height, int width, std::integer_sequence<int, Shape...> /*shapes*/) {
+  constexpr auto width_of = [](int shape) { return shape / max_tile_rows + 1; };
+  static constexpr Fill<T> table[] = {
+      fill<T, How, min(Shape % max_tile_rows + 1, tallest(width_of(Shape))), width_of(Shape),
+           Ragged>...};
+  return table[(width - 1) * max_tile_rows + height - 1];
+}
+
+template <class T, bool Ragged>
+Fill<T> fill_for(const Product<T>& p, int height, int width) {
+  constexpr std::make_integer_sequence<int, panel_vectors * max_tile_rows> shapes;
+  if (p.a.rows != nullptr) return fill_for<T, Walk::left_tables, Ragged>(height, width, shapes);
+  if (p.b.depths != nullptr) return fill_for<T, Walk::right_table, Ragged>(height, width, shapes);
+  return fill_for<T, Walk::strides, Ragged>(height, width, shapes);
+}
+
+/// The regions of a product: whole panels and a narrower one, each with tiles of two heights.
+template <class T>
+class Cover {
+ public:
+  explicit Cover(const Product<T>& p) {
+    const Index whole = p.columns / panel<T>;
+    const auto rest = static_cast<int>(p.columns % panel<T>);
+    if (whole > 0) add(p, 0, whole, panel<T>);
+    if (rest > 0) add(p, whole, whole + 1, rest);
+  }
+
+  void run(const Product<T>& p) const {
+    for (int part = 0; part < parts_; ++part) fills_[part](p, regions_[part]);
+  }
+
+ private:
+  /// Shares the rows evenly: a tile of one or two rows would wait for its own sums.
+  void add(const Product<T>& p, Index first_panel, Index end_panel, int columns) {
+    const int width = (columns + lanes<T> - 1) / lanes<T>;
+    const int last_lanes = columns - (width - 1) * lanes<T>;
+    const auto add_rows = [&](Index first, Index end, Index rows_each) {
+      if (first == end) return;
+      const auto height = static_cast<int>(rows_each);
+      fills_[parts_] = last_lanes == lanes<T> ? fill_for<T, false>(p, height, width)
+                                              : fill_for<T, true>(p, height, width);
+      regions_[parts_++] = {first, end, first_panel, end_panel, last_lanes};
+    };
+    if (p.rows <= tallest(width)) return add_rows(0, p.rows, p.rows);
+    const Index tiles = (p.rows + tallest(width) - 1) / tallest(width);
+    const Index height = p.rows / tiles;
+    const Index boundary = p.rows % tiles * (height + 1);
+    add_rows(0, boundary, height + 1);
+    add_rows(boundary, p.rows, height);
+  }
+
+  int parts_ = 0;
+  Fill<T> fills_[4];
+  Region regions_[4];
+};
+
+/// Streaming pays only if it writes whole cache lines, and nothing reads them back.
+template <class T>
+bool can_stream(const Product<T>& p) {
+  const auto lengths = static_cast<std::uintptr_t>(p.c.stride | p.repeat.c | p.columns) * sizeof(T);
+  return (reinterpret_cast<std::uintptr_t>(p.c.data) | lengths) % cache_line == 0 &&
+         panel<T> * sizeof(T) >= cache_line && fits_in_registers(p.activation);
+}
+
+template <class T>
+void multiply(const Product<T>& product) {
+  Product<T> p = product;
+  p.stream = p.stream && can_stream(p);
+  const Cover<T> cover(p);
+  cover.run(p);
+  for (Index done = 1; done < p.repeat.size; ++done) {
+    p.a.data += p.repeat.a;
+    p.b.data += p.repeat.b;
+    p.c.data += p.repeat.c;
+    if (p.bias != nullptr) p.bias += p.repeat.bias;
+    if (p.addend.data != nullptr) p.addend.data += p.repeat.residual;
+    cover.run(p);
+  }
+  if (p.stream) end_streaming();
+}
+
+/// As many independent sums as a tile has, with nothing to load.
+template <class T>
+double multiply_adds(Index rounds) {
+  volatile T opaque = 0.5;
+  const Vector<T> factor = splat<T>(opaque);
+  Vector<T> sums[accumulators];
+  FALTUNG_UNROLL for (Vector<T>& sum : sums) sum = splat<T>(opaque);
+  for (Index round = 0; round < rounds; ++round) {
+    FALTUNG_UNROLL for (Vector<T>& sum : sums) sum = fma(sum, factor, factor);
+  }
+  Vector<T> total{};
+  FALTUNG_UNROLL for (const Vector<T>& sum : sums) total += sum;
+  for (int lane = 0; lane < lanes<T>; ++lane) opaque = total[lane];
+  return 2.0 * accumulators * lanes<T> * static_cast<double>(rounds);
+}
+
+}  // namespace faltung::FALTUNG_ISA

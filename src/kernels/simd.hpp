@@ -1,0 +1,86 @@
+// Vectors of the instruction set that this translation unit is compiled for.
+//
+// Everything in the kernels lives in the namespace FALTUNG_ISA, and they call no inline function
+// from outside it, not even std::min: the linker keeps one copy of such a function, and might keep
+// the one that this CPU cannot run.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "kernels/kernel_set.hpp"
+
+#if defined(FALTUNG_AVX512)
+#include "kernels/isa/avx512.hpp"
+#elif defined(FALTUNG_AVX2)
+#include "kernels/isa/avx2.hpp"
+#else
+#include "kernels/isa/portable.hpp"
+#endif
+
+/// For loops over registers, and the functions that hold them.
+#define FALTUNG_UNROLL _Pragma("GCC unroll 32")
+#define FALTUNG_INLINE [[gnu::always_inline]] inline
+
+namespace faltung::FALTUNG_ISA {
+
+inline constexpr int cache_line = 64;
+
+template <class T>
+using Vector = std::conditional_t<std::is_same_v<T, float>, Floats, Doubles>;
+
+template <class T>
+inline constexpr int lanes = vector_bytes / sizeof(T);
+
+constexpr Index min(Index a, Index b) { return a < b ? a : b; }
+
+template <class T>
+FALTUNG_INLINE Vector<T> splat(T value) {
+  return value - Vector<T>{};
+}
+
+/// The counterpart of FirstLanes.
+template <class T>
+struct AllLanes {
+  FALTUNG_INLINE Vector<T> load(const T* from) const {
+    Vector<T> x;
+    __builtin_memcpy(&x, from, sizeof x);
+    return x;
+  }
+
+  FALTUNG_INLINE void store(T* to, Vector<T> x) const {
+    using Unaligned [[gnu::vector_size(vector_bytes), gnu::aligned(sizeof(T))]] = T;
+    *reinterpret_cast<Unaligned*>(to) = x;
+  }
+};
+
+/// Calls step(position, AllLanes or FirstLanes) for each vector of a run of `count` elements.
+template <class T, class Step>
+FALTUNG_INLINE void for_each_vector(Index count, const Step& step) {
+  Index at = 0;
+  for (; at + lanes<T> <= count; at += lanes<T>) step(at, AllLanes<T>{});
+  if (at < count) step(at, FirstLanes<T>(static_cast<int>(count - at)));
+}
+
+/// Lane i of the result is lane Pick(i, lanes) of `a` followed by `b`.
+template <auto Pick, class V>
+FALTUNG_INLINE V shuffle(V a, V b) {
+  constexpr int count = sizeof a / sizeof a[0];
+  return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
+    return __builtin_shufflevector(a, b, Pick(Lane, count)...);
+  }(std::make_integer_sequence<int, count>{});
+}
+
+/// With both vectors cut into blocks of `Block` lanes: the even blocks of a and b in turn,
+template <int Block>
+constexpr int even_blocks(int lane, int count) {
+  return (lane & Block) == 0 ? lane : count + lane - Block;
+}
+
+/// and the odd ones.
+template <int Block>
+constexpr int odd_blocks(int lane, int count) {
+  return even_blocks<Block>(lane, count) + Block;
+}
+
+}  // namespace faltung::FALTUNG_ISA

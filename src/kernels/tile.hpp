@@ -1,0 +1,109 @@
+// The inner loop of every product and convolution: a tile of the result, held in registers.
+#pragma once
+
+#include "kernels/simd.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+/// How a product finds its factors' elements: see Product.
+enum class Walk : std::uint8_t { strides, left_tables, right_table };
+
+/// `Height` rows of `Width` vectors. If it is `Ragged`, the last vector of each row is partial.
+template <class T, int Height, int Width, bool Ragged>
+class Tile {
+ public:
+  using V = Vector<T>;
+
+  FALTUNG_INLINE explicit Tile(FirstLanes<T> last) : last_(last) {}
+
+  /// The sums start from the bias, which therefore costs nothing.
+  FALTUNG_INLINE void start(const T* bias, MatrixStrides strides, Index row, Index column) {
+    if (bias == nullptr) {
+      each([&](int, int, V& sum) { sum = V{}; });
+    } else if (strides.column != 0) {
+      each([&](int, int v, V& sum) { sum = load(bias + column, v); });
+    } else {
+      each([&](int r, int, V& sum) { sum = splat(bias[(row + r) * strides.row]); });
+    }
+  }
+
+  /// Adds the outer product of a[...][at] and the row at `b`.
+  FALTUNG_INLINE void step(const T* const (&a)[Height], Index at, const T* b) {
+    V right[Width];
+    FALTUNG_UNROLL for (int v = 0; v < Width; ++v) right[v] = load(b, v);
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
+      const V left = splat(a[r][at]);
+      FALTUNG_UNROLL for (int v = 0; v < Width; ++v) sums_[r][v] = fma(left, right[v], sums_[r][v]);
+    }
+  }
+
+  template <Walk How>
+  FALTUNG_INLINE void multiply(const Product<T>& p, const T* const (&a)[Height], const T* b) {
+    const Index depth = p.depth;
+    const Index a_step = p.a.depth;
+    const Index b_step = p.b.depth;
+    const Offset* table = How == Walk::left_tables ? p.a.depths : p.b.depths;
+    for (Index k = 0; k < depth; ++k) {
+      step(a, How == Walk::left_tables ? table[k] : k * a_step,
+           b + (How == Walk::right_table ? table[k] : k * b_step));
+    }
+  }
+
+  FALTUNG_INLINE void add(Rows<const T> from) {
+    each(from, [&](const T* row, int v, V& sum) { sum += load(row, v); });
+  }
+
+  FALTUNG_INLINE void clamp(Activation::Kind kind) {
+    if (kind != Activation::relu && kind != Activation::relu6) return;
+    each([&](int, int, V& sum) { sum = at_least(sum, V{}); });
+    if (kind == Activation::relu6) each([&](int, int, V& sum) { sum = at_most(sum, splat(T{6})); });
+  }
+
+  FALTUNG_INLINE void store(Rows<T> to, bool streaming) {
+    if (!Ragged && streaming) {
+      each(to, [&](T* row, int v, V& sum) { stream(row + v * lanes<T>, sum); });
+      return;
+    }
+    each(to, [&](T* row, int v, V& sum) {
+      if (Ragged && v == Width - 1) {
+        last_.store(row + v * lanes<T>, sum);
+      } else {
+        AllLanes<T>{}.store(row + v * lanes<T>, sum);
+      }
+    });
+  }
+
+  /// Asks for the tile's part of a matrix, so that it arrives while the sums are formed.
+  FALTUNG_INLINE void prefetch(Rows<const T> from) {
+    each(from, [&](const T* row, int v, V&) {
+      if (v * vector_bytes % cache_line == 0) __builtin_prefetch(row + v * lanes<T>);
+    });
+  }
+
+ private:
+  template <class Visit>
+  FALTUNG_INLINE void each(const Visit& visit) {
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
+      FALTUNG_UNROLL for (int v = 0; v < Width; ++v) visit(r, v, sums_[r][v]);
+    }
+  }
+
+  template <class Element, class Visit>
+  FALTUNG_INLINE void each(Rows<Element> matrix, const Visit& visit) {
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r, matrix.data += matrix.stride) {
+      // Hides the address, or GCC works out every vector's before the sums, and spills them all.
+      asm volatile("" : "+r"(matrix.data));
+      FALTUNG_UNROLL for (int v = 0; v < Width; ++v) visit(matrix.data, v, sums_[r][v]);
+    }
+  }
+
+  FALTUNG_INLINE V load(const T* row, int v) const {
+    const T* from = row + v * lanes<T>;
+    return Ragged && v == Width - 1 ? last_.load(from) : AllLanes<T>{}.load(from);
+  }
+
+  V sums_[Height][Width];
+  FirstLanes<T> last_;
+};
+
+}  // namespace faltung::FALTUNG_ISA

@@ -1,0 +1,277 @@
+// direct-channels and direct-pixels: a convolution as products of the weights with a patch of the
+// input, which the kernel reads through a table of offsets. They differ in which of the two factors
+// fills the vector lanes.
+#include <limits>
+
+#include "core/text.hpp"
+#include "runtime/parallel.hpp"
+#include "solvers/direct/tiling.hpp"
+#include "solvers/offers.hpp"
+
+namespace faltung {
+namespace {
+
+using Filters = Tiling::Filters;
+using Limits = Tiling::Limits;
+
+constexpr Index most_taps = Index{1} << 26;
+
+template <class T>
+class DirectPlan final : public Plan {
+ public:
+  DirectPlan(const ConvProblem& problem, const Tiling& alone, const Limits& limits,
+             const Machine& machine, const Resources& resources)
+      : p_(problem),
+        pool_(with_batch(problem.batch, problem.pool)),
+        kernels_(kernels_for<T>(*resources.kernels)),
+        tiling_(alone),
+        longest_sum_(2 * machine.depth()) {
+    summary_.cost = alone.cycles();
+    const std::size_t shared = machine.bytes(alone.shared());
+    const int threads =
+        useful_threads(resources, summary_.cost, machine.bytes(alone.scratch()), shared);
+    tiling_ = share_out(limits, {&Limits::groups, &Limits::pixels, &Limits::outs}, threads,
+                        [&](const Limits& most) {
+                          const Tiling smaller(p_, alone.lanes, machine, most);
+                          return smaller.scratch() <= alone.scratch() ? smaller : alone;
+                        });
+    division_ = {tiling_.tasks(), static_cast<int>(std::min<Index>(threads, tiling_.tasks())),
+                 machine.bytes(tiling_.scratch())};
+    summary_.threads = division_.threads;
+    summary_.workspace_bytes = shared + division_.threads * division_.scratch_bytes;
+    summary_.details = tiling_.describe();
+    if (tiling_.filters == Filters::prepared) {
+      const FilterLayout& layout = tiling_.filter_layout;
+      summary_.packing = {concat("direct ", layout.width, ' ', layout.out, ' ', layout.term),
+                          machine.bytes(tiling_.packed_size)};
+    }
+    windows_ = tiling_.patch.window_strides();
+    terms_ = tiling_.patch.terms(tiling_.channels.size);
+    if (tiling_.lanes == Lanes::channels) origins_ = tiling_.patch.origins();
+  }
+
+  void pack(const void* weight, void* packed) const override {
+    tiling_.filter_layout.pack(kernels_, p_, static_cast<const T*>(weight), FilterBlock::whole(p_),
+                               static_cast<T*>(packed));
+  }
+
+  void run(const Operands& given, const Context& context) const override {
+    Operands operands = given;
+    Context rest = context;
+    if (tiling_.filters == Filters::in_place) operands.packed = operands.weight;
+    if (tiling_.filters == Filters::packed_by_call) {
+      pack(operands.weight, context.workspace.data());
+      operands.packed = context.workspace.data();
+      rest.workspace = context.workspace.subspan(tiling_.shared() * sizeof(T));
+    }
+    parallel_for(rest, division_, [&](Index number, const Worker& worker) {
+      run_task(operands, find_task(number), worker);
+    });
+  }
+
+ private:
+  struct Task {
+    Range groups;
+    Range outs;
+    Box box;   ///< Of the output.
+    Box sums;  ///< The same before pooling.
+  };
+
+  Task find_task(Index number) const {
+    Task task;
+    const auto take_channels = [&] {
+      task.outs = tiling_.outs.take(number);
+      task.groups = tiling_.groups.take(number);
+    };
+    if (!tiling_.boxes_innermost) take_channels();
+    for (int axis = innermost; axis >= 0; --axis) {
+      task.box[axis] = tiling_.boxes[axis].take(number);
+      task.sums[axis] = covered(pool_[axis], task.box[axis]);
+    }
+    if (tiling_.boxes_innermost) take_channels();
+    return task;
+  }
+
+  /// The table of origins is for a whole box, so only its outermost axis can be cut short. The
+  /// others fall short only under pooling, and then the staging takes the surplus.
+  Box computed(Box box) const {
+    if (tiling_.lanes == Lanes::pixels) return box;
+    for (int axis = 1, whole = 0; axis < pixel_axes; ++axis) {
+      whole |= static_cast<int>(tiling_.sums[axis - 1] > 1);
+      if (whole != 0) box[axis].size = tiling_.sums[axis];
+    }
+    return box;
+  }
+
+  void run_task(const Operands& operands, const Task& task, const Worker& worker) const {
+    const Index first_out = task.groups.first * p_.out_channels + task.outs.first;
+    const Index outs = task.groups.size * task.outs.size;
+    const PixelStrides output_strides = p_.output;
+    const ImageBlock<T> output = {
+        static_cast<T*>(operands.output) + output_strides.offset(first_out, task.box),
+        output_strides};
+    T* const staging = reinterpret_cast<T*>(worker.scratch) + tiling_.patch_size + tiling_.filter_size;
+    T* const sums = tiling_.staged ? staging : output.data;
+
+    if (p_.epilogue.residual) {
+      const PixelStrides strides = p_.residual;
+      const T* residual = static_cast<const T*>(operands.residual);
+      transfer<T>(kernels_.copy, {residual + strides.offset(first_out, task.sums), strides},
+                  {sums, tiling_.result}, outs, task.sums);
+    }
+    form_sums(operands, task, sums, worker);
+    if (p_.pooled()) {
+      max_pool<T>(kernels_, pool_, {sums, tiling_.result}, output, outs, task.box);
+    } else if (tiling_.staged) {
+      transfer<T>(kernels_.copy, {sums, tiling_.result}, output, outs, task.box);
+    }
+  }
+
+  /// What one call of the kernel adds to a task's sums.
+  struct Step {
+    const T* patch;
+    const T* filters;
+    Range terms;  ///< Of the patch.
+    const T* bias;
+    bool adds;  ///< Whether the sums already hold something.
+    bool last;
+  };
+
+  void form_sums(const Operands& operands, const Task& task, T* sums, const Worker& worker) const {
+    T* const patch = reinterpret_cast<T*>(worker.scratch);
+    const Box box = computed(task.sums);
+    const T* bias = static_cast<const T*>(operands.bias);
+    if (p_.epilogue.bias == BiasKind::vector) {
+      bias += task.groups.first * p_.out_channels + task.outs.first;
+    }
+    Step step = {patch, nullptr, {}, bias, p_.epilogue.residual, false};
+    for (Index chunk = 0; chunk < tiling_.channels.count; ++chunk) {
+      if (chunk % 4 == 3 && worker.cancelled()) return;
+      const Range channels = tiling_.channels[chunk];
+      const Index first_in = task.groups.first * p_.in_channels + channels.first;
+      tiling_.patch.gather(kernels_,
+                           moved(static_cast<const T*>(operands.input), first_in * p_.input.channel),
+                           task.groups.size * channels.size, box, patch);
+      const T* filters =
+          find_filters(operands, {task.groups, task.outs, channels}, patch + tiling_.patch_size);
+
+      // A very large kernel is summed in parts too, which keeps the rounding error small.
+      const Index terms = channels.size * p_.taps();
+      step.terms = {};
+      do {
+        step.terms = {step.terms.end(), std::min(longest_sum_, terms - step.terms.end())};
+        step.filters = moved(filters, step.terms.first * tiling_.filter_layout.term);
+        step.last = channels.end() == p_.in_channels && step.terms.end() == terms;
+        multiply(step, task, box, sums);
+        step.bias = nullptr;
+        step.adds = true;
+      } while (step.terms.end() < terms);
+    }
+  }
+
+  const T* find_filters(const Operands& operands, const FilterBlock& block, T* scratch) const {
+    const FilterLayout& layout = tiling_.filter_layout;
+    if (tiling_.filters != Filters::packed_by_task) {
+      return moved(static_cast<const T*>(operands.packed), layout.offset(block, p_.taps()));
+    }
+    layout.pack(kernels_, p_, static_cast<const T*>(operands.weight), block, scratch);
+    return scratch;
+  }
+
+  void multiply(const Step& step, const Task& task, const Box& box, T* sums) const {
+    const FilterLayout& filters = tiling_.filter_layout;
+    const PixelStrides& result = tiling_.result;
+    const Index bias_step = p_.epilogue.bias == BiasKind::vector ? 1 : 0;
+    const Offset* terms = terms_.data() + step.terms.first;
+    const PerPixelAxis<Index> sizes = {box[0].size, box[1].size, box[2].size, box[3].size};
+
+    Product<T> product;
+    product.depth = step.terms.size;
+    product.bias = step.bias;
+    product.stream = tiling_.stream;
+    if (step.last) product.activation = p_.epilogue.activation;
+    const Index group_sums = p_.out_channels * result.channel;
+    std::array<BatchAxis, pixel_axes> loops;
+    int rank = 0;
+    loops[0] = {task.groups.size, p_.in_channels * windows_.channel, filters.group,
+                p_.out_channels * bias_step, group_sums, group_sums};
+
+    if (tiling_.lanes == Lanes::channels) {
+      product.rows = sizes[0] * sizes[1] * sizes[2] * sizes[3];
+      product.columns = task.outs.size;
+      product.a = {.data = step.patch, .rows = origins_.data(), .depths = terms};
+      product.b = {step.filters, filters.term, filters.panel};
+      product.bias_strides = {0, bias_step};
+      product.c = {sums, result.pixel[innermost]};
+    } else {
+      const PixelRun run(sizes, windows_, result);
+      product.rows = task.outs.size;
+      product.columns = run.length;
+      product.a = {step.filters, filters.out, filters.term};
+      product.b = {.data = step.patch, .panel = kernels_.panel, .depths = terms};
+      product.bias_strides = {bias_step, 0};
+      product.c = {sums, result.channel};
+      std::swap(loops[0].a, loops[0].b);
+      for (int axis = 0; axis < run.outermost; ++axis) {
+        if (sizes[axis] == 1) continue;
+        loops[++rank] = {sizes[axis], 0, windows_.pixel[axis], 0, result.pixel[axis],
+                         result.pixel[axis]};
+      }
+    }
+    if (step.adds) product.addend = {product.c.data, product.c.stride};
+    repeat(product, std::span(loops).first(rank + 1));
+  }
+
+  /// The kernel runs the innermost loop itself.
+  void repeat(Product<T>& product, std::span<const BatchAxis> loops) const {
+    const BatchAxis& loop = loops.front();
+    if (loops.size() == 1) {
+      product.repeat = loop;
+      return kernels_.multiply(product);
+    }
+    for (Index at = 0; at < loop.size; ++at) {
+      Product<T> one = product;
+      one.a.data = moved(one.a.data, at * loop.a);
+      one.b.data = moved(one.b.data, at * loop.b);
+      one.bias = moved(one.bias, at * loop.bias);
+      one.addend.data = moved(one.addend.data, at * loop.c);
+      one.c.data += at * loop.c;
+      repeat(one, loops.subspan(1));
+    }
+  }
+
+  ConvProblem p_;
+  PerPixelAxis<Window> pool_;
+  const Kernels<T>& kernels_;
+  Tiling tiling_;
+  Index longest_sum_;
+  Division division_;
+  PixelStrides windows_;
+  std::vector<Offset> terms_;
+  std::vector<Offset> origins_;
+};
+
+Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Resources& resources) {
+  if (problem.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
+  const Machine machine(resources, problem.dtype);
+  const Limits limits = Tiling::for_one_thread(problem, lanes, machine);
+  const Tiling alone(problem, lanes, machine, limits);
+  if (problem.taps() > most_taps || alone.patch_size > std::numeric_limits<Offset>::max()) {
+    return Refusal{"needs a smaller kernel: its table of offsets would be too large"};
+  }
+  return make_plan<DirectPlan>(problem.dtype, problem, alone, limits, machine, resources);
+}
+
+}  // namespace
+
+Offer offer_direct_channels(const ConvProblem& problem, const Resources& resources,
+                            const PartPlanner&) {
+  return offer_direct(problem, Lanes::channels, resources);
+}
+
+Offer offer_direct_pixels(const ConvProblem& problem, const Resources& resources,
+                          const PartPlanner&) {
+  return offer_direct(problem, Lanes::pixels, resources);
+}
+
+}  // namespace faltung

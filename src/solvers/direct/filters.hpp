@@ -1,0 +1,75 @@
+// The weights as one matrix for each group: outputs by terms, the terms by channel and then by tap.
+#pragma once
+
+#include <optional>
+
+#include "solvers/blocks.hpp"
+#include "solvers/operands.hpp"
+
+namespace faltung {
+
+/// A block of the weights.
+struct FilterBlock {
+  Range groups;
+  Range outs;
+  Range channels;
+
+  static FilterBlock whole(const ConvProblem& p) {
+    return {{0, p.groups}, {0, p.out_channels}, {0, p.in_channels}};
+  }
+};
+
+/// The outputs are cut into panels of `width`; without panels, that is all of them.
+struct FilterLayout {
+  Index width = 1;
+  Index out = 0;
+  Index term = 0;
+  Index panel = 0;
+  Index group = 0;
+
+  /// The weights as they lie, if their terms are evenly spaced.
+  static std::optional<FilterLayout> in_place(const ConvProblem& p) {
+    Index step = 0;
+    Index terms = 1;
+    for (int axis = spatial_axes - 1; axis >= -1; --axis) {
+      const Index size = axis < 0 ? p.in_channels : p.axes[axis].kernel;
+      const Index stride = axis < 0 ? p.weight.channel : p.weight.spatial[axis];
+      if (terms == 1) step = stride;
+      if (size > 1 && stride != step * terms) return std::nullopt;
+      terms *= std::max<Index>(size, 1);
+    }
+    return FilterLayout{p.out_channels, p.weight.outer, step, 0, p.weight_group};
+  }
+
+  static FilterLayout rows(Index outs, Index terms) { return {outs, terms, 1, 0, outs * terms}; }
+
+  static FilterLayout panels(Index outs, Index terms, Index width) {
+    return {width, 1, width, terms * width, terms * round_up(outs, width)};
+  }
+
+  Index offset(const FilterBlock& block, Index taps) const {
+    const Index first = block.outs.first;
+    return block.groups.first * group + first / width * panel + first % width * out +
+           block.channels.first * taps * term;
+  }
+
+  /// Writes `block` of the problem's weights, in this layout, from `to` on.
+  template <class T>
+  void pack(const Kernels<T>& kernels, const ConvProblem& p, const T* weight,
+            const FilterBlock& block, T* to) const {
+    if (block.channels.size == 0) return;
+    weight += block.groups.first * p.weight_group + block.channels.first * p.weight.channel;
+    const Index row = p.axes[2].kernel * term;
+    for (Index done = 0; done < block.outs.size; done += width, to += panel) {
+      copy(kernels, weight + (block.outs.first + done) * p.weight.outer, to,
+           {{block.groups.size, p.weight_group, group},
+            {std::min(width, block.outs.size - done), p.weight.outer, out},
+            {block.channels.size, p.weight.channel, p.taps() * term},
+            {p.axes[0].kernel, p.weight.spatial[0], p.axes[1].kernel * row},
+            {p.axes[1].kernel, p.weight.spatial[1], row},
+            {p.axes[2].kernel, p.weight.spatial[2], term}});
+    }
+  }
+};
+
+}  // namespace faltung

@@ -1,0 +1,188 @@
+#include "solvers/direct/patch.hpp"
+
+#include <numeric>
+
+namespace faltung {
+namespace {
+
+/// Every sum of one of `outer` and one of offset(0) ... offset(count - 1), the latter running fastest.
+template <class OffsetOf>
+std::vector<Offset> refine(const std::vector<Offset>& outer, Index count, const OffsetOf& offset) {
+  std::vector<Offset> all;
+  all.reserve(outer.size() * count);
+  for (const Offset base : outer) {
+    for (Index at = 0; at < count; ++at) all.push_back(static_cast<Offset>(base + offset(at)));
+  }
+  return all;
+}
+
+}  // namespace
+
+PatchAxis PatchAxis::plain(const Window& w) { return {1, 1, w.stride, w.dilation}; }
+
+PatchAxis PatchAxis::phased(const Window& w) {
+  const Index common = std::gcd(w.stride, w.dilation);
+  return {std::min(w.kernel, w.stride / common), w.stride, 1, w.dilation / common};
+}
+
+PatchAxis PatchAxis::unrolled(const Window& w) { return {w.kernel, w.stride, 1, 0}; }
+
+Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, Index channels, Style style,
+             Index alignment)
+    : windows_(with_batch(p.batch, p.axes)),
+      padding_mode_(p.padding_mode),
+      input_(p.input),
+      box_(box),
+      channels_(channels),
+      layout_(style.layout) {
+  PerPixelAxis<Index> lengths;
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    const Window& w = windows_[axis];
+    const auto extent = [&](const PatchAxis& form) { return form.runs * form.length(w, box[axis]); };
+    const bool adjacent = axis == innermost ? style.adjacent : style.flat;
+    PatchAxis& form = axes_[axis];
+    // The fewer runs, the fewer copies: another form has to save a good part of the patch.
+    const auto consider = [&](const PatchAxis& other) {
+      if (4 * extent(other) < 3 * extent(form)) form = other;
+    };
+    form = adjacent ? PatchAxis::phased(w) : PatchAxis::plain(w);
+    consider(PatchAxis::phased(w));
+    consider(PatchAxis::unrolled(w));
+    if (axis == innermost && style.flat) form = PatchAxis::unrolled(w);
+    lengths[axis] = form.length(w, box[axis]);
+  }
+
+  strides_ = PixelStrides(channels, lengths, layout_);
+  size_ = round_up(strides_.pixel[0] * lengths[0], alignment);
+  for (int axis = innermost; axis >= 0; --axis) {
+    run_strides_[axis] = size_;
+    size_ *= axes_[axis].runs;
+  }
+  if (layout_ == Layout::channels_first) {
+    // Planes that lie a power of two apart would compete for the same sets of the first cache.
+    if (size_ % (16 * alignment) == 0) size_ += alignment;
+    strides_.channel = size_;
+    size_ *= channels;
+  }
+}
+
+PixelStrides Patch::window_strides() const {
+  PixelStrides strides = strides_;
+  for (int axis = 0; axis < pixel_axes; ++axis) strides.pixel[axis] *= axes_[axis].advance;
+  return strides;
+}
+
+std::vector<Offset> Patch::terms(Index channels) const {
+  std::vector<Offset> all = refine({0}, channels, [&](Index at) { return at * strides_.channel; });
+  for (int axis = 1; axis < pixel_axes; ++axis) {
+    const PatchAxis& form = axes_[axis];
+    all = refine(all, windows_[axis].kernel, [&](Index tap) {
+      return tap % form.runs * run_strides_[axis] +
+             tap / form.runs * form.shift * strides_.pixel[axis];
+    });
+  }
+  return all;
+}
+
+std::vector<Offset> Patch::origins() const {
+  const PixelStrides strides = window_strides();
+  std::vector<Offset> all = {0};
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    all = refine(all, box_[axis], [&](Index at) { return at * strides.pixel[axis]; });
+  }
+  return all;
+}
+
+double Patch::gather_cycles(const Machine& machine) const {
+  const PatchAxis& form = axes_[innermost];
+  const Index width = form.length(windows_[innermost], box_[innermost]);
+  const Index along = input_.pixel[innermost] * form.step;
+  Index copies = 1;
+  for (const PatchAxis& axis : axes_) copies *= axis.runs;
+
+  Move move = move_for(along, input_.channel);
+  Index run = width;
+  if (layout_ == Layout::channels_last) {
+    move = Move::rows;
+    run = along == channels_ ? width * channels_ : channels_;
+  }
+  const Index runs = std::max<Index>(1, size_ / copies / std::max<Index>(run, 1));
+  if (move == Move::transposed) {
+    const Index planes = ceil_div(runs, channels_);
+    return real(copies * planes) * machine.copy_cycles(move, channels_, run);
+  }
+  return real(copies) * machine.copy_cycles(move, runs, run);
+}
+
+/// Walks the runs of each axis, and the parts of a run that lie before, in and after the input.
+/// Each combination is one strided copy.
+template <class T>
+class Patch::Gather {
+ public:
+  Gather(const Patch& patch, const Kernels<T>& kernels, Index channels, const Box& box)
+      : patch_(patch), kernels_(kernels), box_(box) {
+    copy_.back() = {channels, patch.input_.channel, patch.strides_.channel};
+  }
+
+  void descend(int axis, const T* from, T* to) {
+    if (axis == pixel_axes) return kernels_.copy(from, to, copy_.data(), pixel_axes + 1);
+    const Window& w = patch_.windows_[axis];
+    const PatchAxis& form = patch_.axes_[axis];
+    const Index end = w.reach(w.output) - w.pad;  // A box may reach past the last window.
+    for (Index run = 0; run < form.runs; ++run, to += patch_.run_strides_[axis]) {
+      const Index start = box_[axis].first * w.stride - w.pad + run * w.dilation;
+      const Index length = form.length(w, box_[axis].size, run);
+      // The positions p in [low, high) hold the input at origin + direction * p.
+      const auto part = [&](Index low, Index high, Index origin, Index direction) {
+        const Range steps = steps_within(start, form.step, length, low, high);
+        if (steps.size == 0) return;
+        const Index from_stride = patch_.input_.pixel[axis];
+        const Index to_stride = patch_.strides_.pixel[axis];
+        copy_[axis] = {steps.size, direction * form.step * from_stride, to_stride};
+        descend(axis + 1, from + (origin + direction * (start + steps.first * form.step)) * from_stride,
+                to + steps.first * to_stride);
+      };
+      part(0, w.input, 0, 1);
+      switch (patch_.padding_mode_) {
+        case PaddingMode::zeros:
+          break;
+        case PaddingMode::reflect:
+          part(-w.pad, 0, 0, -1);
+          part(w.input, end, 2 * (w.input - 1), -1);
+          break;
+        case PaddingMode::replicate:
+          part(-w.pad, 0, 0, 0);
+          part(w.input, end, w.input - 1, 0);
+          break;
+        case PaddingMode::circular:
+          part(-w.pad, 0, w.input, 1);
+          part(w.input, end, -w.input, 1);
+          break;
+      }
+    }
+  }
+
+ private:
+  const Patch& patch_;
+  const Kernels<T>& kernels_;
+  const Box& box_;
+  std::array<CopyAxis, pixel_axes + 1> copy_;
+};
+
+template <class T>
+void Patch::gather(const Kernels<T>& kernels, const T* input, Index channels, const Box& box,
+                   T* patch) const {
+  bool inside = true;
+  for (int axis = 1; axis < pixel_axes; ++axis) {
+    const Window& w = windows_[axis];
+    const Index start = box[axis].first * w.stride - w.pad;
+    inside = inside && start >= 0 && start + w.reach(box[axis].size) <= w.input;
+  }
+  if (!inside) fill(kernels, T{0}, patch, size_);
+  if (channels > 0) Gather<T>(*this, kernels, channels, box).descend(0, input, patch);
+}
+
+template void Patch::gather(const Kernels<float>&, const float*, Index, const Box&, float*) const;
+template void Patch::gather(const Kernels<double>&, const double*, Index, const Box&, double*) const;
+
+}  // namespace faltung

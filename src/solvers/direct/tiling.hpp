@@ -1,0 +1,76 @@
+// How a direct convolution is cut into tasks: a box of pixels, by some groups, by some outputs.
+#pragma once
+
+#include <string>
+
+#include "solvers/direct/filters.hpp"
+#include "solvers/direct/patch.hpp"
+
+namespace faltung {
+
+/// What the vector lanes run along.
+enum class Lanes : std::uint8_t { channels, pixels };
+
+/// The innermost axes of a box that are contiguous both in the patch and in the result.
+struct PixelRun {
+  Index length;
+  int outermost;
+
+  PixelRun(const PerPixelAxis<Index>& sizes, const PixelStrides& patch, const PixelStrides& result);
+};
+
+struct Tiling {
+  struct Limits {
+    Index pixels;  ///< After pooling.
+    Index groups;
+    Index outs;
+    Index channels;  ///< Of one group, in one patch.
+    bool flat;       ///< See Patch::Style.
+  };
+
+  enum class Filters : std::uint8_t { in_place, prepared, packed_by_call, packed_by_task };
+
+  Lanes lanes;
+  Blocks channels;
+  Blocks outs;
+  Blocks groups;               ///< More than one only with all of their channels and outputs.
+  PerPixelAxis<Blocks> boxes;  ///< After pooling. An axis is whole before an outer one grows.
+  PerPixelAxis<Index> sums{};  ///< The size of a box before pooling.
+  Patch patch;
+  Filters filters = Filters::in_place;
+  FilterLayout filter_layout;
+  bool staged = false;  ///< Whether a box is formed in scratch, and then pooled or copied out.
+  PixelStrides result;  ///< Of where it is formed.
+  bool stream = false;
+  bool boxes_innermost = false;  ///< Whether neighbouring tasks share weights, or else input.
+
+  // In elements: all weights when they are packed, and the parts of a thread's scratch.
+  Index packed_size = 0;
+  Index patch_size = 0;
+  Index filter_size = 0;
+  Index staging_size = 0;
+
+  Tiling(const ConvProblem& problem, Lanes along, const Machine& machine, const Limits& limits);
+
+  /// The largest tasks that suit the caches and the workspace.
+  static Limits for_one_thread(const ConvProblem& problem, Lanes along, const Machine& machine);
+
+  Index shared() const { return filters == Filters::packed_by_call ? packed_size : 0; }
+  Index scratch() const { return patch_size + filter_size + staging_size; }
+  Index pixels() const { return sums[0] * sums[1] * sums[2] * sums[3]; }
+  Index tasks() const;
+  double task_cycles() const { return task_cycles_; }
+  double cycles() const;
+  std::string describe() const;
+
+ private:
+  void cut_boxes(const ConvProblem& problem, const Machine& machine, Index pixels);
+  void place_result(const ConvProblem& problem, const Machine& machine);
+  void place_filters(const ConvProblem& problem, const Machine& machine);
+  void estimate(const ConvProblem& problem, const Machine& machine);
+
+  double task_cycles_ = 0;
+  double call_cycles_ = 0;
+};
+
+}  // namespace faltung

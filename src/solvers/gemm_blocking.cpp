@@ -1,0 +1,113 @@
+#include "solvers/gemm_blocking.hpp"
+
+#include <cstdlib>
+
+#include "core/text.hpp"
+#include "solvers/operands.hpp"
+
+namespace faltung {
+namespace {
+
+using Right = GemmBlocking::Right;
+
+/// Below this many rows, an element of b is not used often enough to pay for packing it.
+constexpr Index few_rows = 24;
+
+/// The rows that the hardware's prefetchers can follow at once.
+constexpr Index streams = 16;
+
+/// Enough rows to spread the cost of packing b, and few enough for a prompt interrupt.
+constexpr Index most_rows = 6144;
+
+Index inner_products(const MatmulProblem& p) {
+  return p.batch_rank == 0 ? 1 : p.batch[p.batch_rank - 1].size;
+}
+
+Right choose_right(const MatmulProblem& p, const Machine& machine) {
+  if (p.prepared == Factor::b && p.k > 0) return Right::prepared;
+  if (!is_contiguous(p.n, p.b.column)) return Right::packed;
+  const bool small = p.k * std::max(p.n, std::abs(p.b.row)) <= machine.l1 / 2;
+  const bool narrow = std::abs(p.b.row) <= machine.panel;
+  return p.m <= few_rows || small || narrow ? Right::in_place : Right::packed;
+}
+
+}  // namespace
+
+GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const Limits& limits)
+    : right(choose_right(p, machine)),
+      copies_left(!is_contiguous(p.k, p.a.column) && p.k * std::abs(p.a.column) > machine.l1 / 2 &&
+                  std::abs(p.a.column) > machine.whole_lines(1)),
+      staged(!is_contiguous(p.n, p.c.column)),
+      rows(p.m, limits.rows, 6),
+      columns(p.n, limits.columns, machine.panel),
+      depth(p.k, limits.depth, machine.whole_lines(1)),
+      products(inner_products(p), rows.count * columns.count == 1 ? limits.products : 1),
+      strip(std::min(rows.size, copies_left ? Index{48} : most_rows)),
+      width(std::min(machine.panel, round_up(p.n, machine.lanes))),
+      outer_products_(p.batch_size() / inner_products(p)) {
+  stream = !staged && depth.count == 1 && machine.should_stream(p.batch_size() * p.m * p.n);
+  const auto size_if = [&](bool used, Index size) { return used ? machine.whole_lines(size) : 0; };
+  right_size = size_if(right == Right::packed, depth.size * round_up(columns.size, width));
+  left_size = size_if(copies_left, strip * machine.whole_lines(depth.size));
+  staging_size = size_if(staged, rows.size * columns.size);
+  estimate(p, machine);
+}
+
+GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const Machine& machine) {
+  Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.depth(), .products = 1};
+  const bool wide = std::abs(p.b.row) > 2 * machine.panel && p.k * p.n > machine.l1;
+  if (choose_right(p, machine) == Right::in_place && wide) limits.depth = streams;
+
+  const Index depth = Blocks(p.k, limits.depth, machine.whole_lines(1)).size;
+  limits.columns = std::min(p.n, std::max(machine.panel, machine.l2 / 2 / depth));
+  if (limits.depth == streams) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
+  if (!is_contiguous(p.n, p.c.column)) {
+    limits.columns = std::min(limits.columns, 4 * machine.panel);
+    limits.rows = machine.l2 / 4 / limits.columns;
+  }
+  limits.rows = std::min(limits.rows, p.m);
+  limits.products =
+      std::clamp<Index>(machine.l2 / (p.m * p.n + p.k * (p.m + p.n)), 1, inner_products(p));
+
+  while (GemmBlocking(p, machine, limits).scratch() > machine.workspace) {
+    if (limits.columns > machine.panel) {
+      limits.columns /= 2;
+    } else if (limits.rows > limits.depth) {
+      limits.rows /= 2;
+    } else if (limits.depth > 1) {
+      limits.depth /= 2;
+    } else {
+      break;
+    }
+  }
+  return limits;
+}
+
+void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
+  double chunk = machine.multiply_cycles(rows.size, columns.size, std::min(p.k, depth.size));
+  if (right == Right::packed) {
+    chunk += machine.copy_cycles(move_for(p.b.column, p.b.row), depth.size, columns.size);
+  }
+  if (copies_left) {
+    chunk += machine.copy_cycles(move_for(p.a.column, p.a.row), rows.size, depth.size);
+  }
+  // Half of the time for fetching is hidden behind the arithmetic.
+  chunk += machine.fetch_cycles(depth.size * (rows.size + columns.size)) / 2;
+  double block = chunk * depth.share() + machine.fetch_cycles(rows.size * columns.size) / 2;
+  if (staged) block += machine.copy_cycles(move_for(columns.size, p.c.row), columns.size, rows.size);
+  task_cycles_ = block * real(products.size) + task_overhead;
+}
+
+double GemmBlocking::cycles() const {
+  return task_cycles_ * rows.share() * columns.share() * products.share() * real(outer_products_);
+}
+
+std::string GemmBlocking::describe() const {
+  constexpr std::array forms = {"read in place", "packed by each task", "packed ahead"};
+  return concat(tasks(), " tasks of ", rows.size, " rows by ", columns.size, " columns, ",
+                depth.size, " terms at a time; the right factor is ",
+                forms.at(static_cast<std::size_t>(right)), copies_left ? ", the left is copied" : "",
+                staged ? "; the result is staged" : "");
+}
+
+}  // namespace faltung

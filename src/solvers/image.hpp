@@ -1,0 +1,109 @@
+// Blocks of images, with the batch as a fourth axis of pixels, and max-pooling between them.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "solvers/blocks.hpp"
+#include "solvers/operands.hpp"
+
+namespace faltung {
+
+inline constexpr int pixel_axes = spatial_axes + 1;
+inline constexpr int innermost = pixel_axes - 1;
+
+/// One value for the batch and for each spatial axis.
+template <class Value>
+using PerPixelAxis = std::array<Value, pixel_axes>;
+
+using Box = PerPixelAxis<Range>;
+
+/// Along the batch, a window is the identity.
+inline PerPixelAxis<Window> with_batch(Index batch, const Windows& windows) {
+  return {Window{.input = batch, .output = batch}, windows[0], windows[1], windows[2]};
+}
+
+struct PixelStrides {
+  Index channel = 0;
+  PerPixelAxis<Index> pixel{};
+
+  PixelStrides() = default;
+  PixelStrides(const ImageStrides& s)
+      : channel(s.channel), pixel{s.outer, s.spatial[0], s.spatial[1], s.spatial[2]} {}
+
+  /// Without gaps.
+  PixelStrides(Index channels, const PerPixelAxis<Index>& sizes, Layout layout) {
+    Index stride = layout == Layout::channels_last ? channels : 1;
+    for (int axis = innermost; axis >= 0; --axis) {
+      pixel[axis] = stride;
+      stride *= sizes[axis];
+    }
+    channel = layout == Layout::channels_last ? 1 : stride;
+  }
+
+  Index offset(Index first_channel, const Box& box) const {
+    Index sum = first_channel * channel;
+    for (int axis = 0; axis < pixel_axes; ++axis) sum += box[axis].first * pixel[axis];
+    return sum;
+  }
+};
+
+/// `data` is the block's first element.
+template <class T>
+struct ImageBlock {
+  T* data;
+  PixelStrides strides;
+};
+
+/// `operation` is Kernels::copy or Kernels::maximize.
+template <class T, class Operation>
+void transfer(Operation operation, const ImageBlock<const T>& from, const ImageBlock<T>& to,
+              Index channels, const Box& box) {
+  std::array<CopyAxis, pixel_axes + 1> axes;
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    axes[axis] = {box[axis].size, from.strides.pixel[axis], to.strides.pixel[axis]};
+  }
+  axes.back() = {channels, from.strides.channel, to.strides.channel};
+  operation(from.data, to.data, axes.data(), pixel_axes + 1);
+}
+
+/// The part of the source that the windows at `results` cover.
+inline Range covered(const Window& window, Range results) {
+  const Index start = results.first * window.stride - window.pad;
+  return {std::max<Index>(start, 0),
+          std::min(start + window.reach(results.size), window.input) - std::max<Index>(start, 0)};
+}
+
+/// Fills `to`, the `box` of a pooled image, from the covered() block of the image before pooling.
+template <class T>
+void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool,
+              const ImageBlock<const T>& from, const ImageBlock<T>& to, Index channels,
+              const Box& box) {
+  Index taps = 1;
+  bool padded = false;
+  for (const Window& window : pool) {
+    taps *= window.kernel;
+    padded = padded || window.pad > 0;
+  }
+  static constexpr T lowest = -std::numeric_limits<T>::infinity();
+  if (padded) transfer<T>(kernels.copy, {&lowest, {}}, to, channels, box);
+
+  for (Index number = 0; number < taps; ++number) {
+    ImageBlock<const T> source = from;
+    Box part;  // The windows in which this tap is not padding.
+    Index digits = number;
+    for (int axis = innermost; axis >= 0; --axis) {
+      const Window& w = pool[axis];
+      const Index start = box[axis].first * w.stride - w.pad + digits % w.kernel;
+      digits /= w.kernel;
+      part[axis] = steps_within(start, w.stride, box[axis].size, 0, w.input);
+      source.data += (start + part[axis].first * w.stride - covered(w, box[axis]).first) *
+                     from.strides.pixel[axis];
+      source.strides.pixel[axis] *= w.stride;
+    }
+    transfer<T>(number == 0 && !padded ? kernels.copy : kernels.maximize, source,
+                {to.data + to.strides.offset(0, part), to.strides}, channels, part);
+  }
+}
+
+}  // namespace faltung

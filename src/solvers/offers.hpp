@@ -1,0 +1,28 @@
+// What each solver offers. table.cpp gives them their names.
+#pragma once
+
+#include <memory>
+
+#include "core/solver.hpp"
+
+namespace faltung {
+
+Offer offer_direct_channels(const ConvProblem&, const Resources&, const PartPlanner&);
+Offer offer_direct_pixels(const ConvProblem&, const Resources&, const PartPlanner&);
+Offer offer_pointwise(const ConvProblem&, const Resources&, const PartPlanner&);
+Offer offer_phases(const ConvProblem&, const Resources&, const PartPlanner&);
+Offer offer_reference(const ConvProblem&, const Resources&, const PartPlanner&);
+
+Offer offer_gemm(const MatmulProblem&, const Resources&, const PartPlanner&);
+Offer offer_dot(const MatmulProblem&, const Resources&, const PartPlanner&);
+Offer offer_split_k(const MatmulProblem&, const Resources&, const PartPlanner&);
+Offer offer_reference_product(const MatmulProblem&, const Resources&, const PartPlanner&);
+
+/// A TypedPlan<float> or TypedPlan<double>.
+template <template <class> class TypedPlan, class... Args>
+PlanPtr make_plan(DType dtype, const Args&... args) {
+  if (dtype == DType::float32) return std::make_shared<TypedPlan<float>>(args...);
+  return std::make_shared<TypedPlan<double>>(args...);
+}
+
+}  // namespace faltung

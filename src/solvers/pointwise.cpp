@@ -1,0 +1,48 @@
+// pointwise: a 1x1 convolution is the matrix product of its pixels and its weights, as they lie.
+#include <algorithm>
+
+#include "solvers/offers.hpp"
+
+namespace faltung {
+namespace {
+
+/// The innermost spatial axis gives the rows; the others, the images and the groups are the batch.
+MatmulProblem as_product(const ConvProblem& p) {
+  constexpr int x = spatial_axes - 1;
+  MatmulProblem product;
+  product.device = p.device;
+  product.dtype = p.dtype;
+  product.prepared = p.prepared ? Factor::b : Factor::neither;
+  product.epilogue = p.epilogue;
+  product.m = p.axes[x].output;
+  product.k = p.in_channels;
+  product.n = p.out_channels;
+  product.a = {p.input.spatial[x], p.input.channel};
+  product.b = {p.weight.channel, p.weight.outer};
+  product.bias = {0, 1};
+  product.residual = {p.residual.spatial[x], p.residual.channel};
+  product.c = {p.output.spatial[x], p.output.channel};
+
+  const auto add = [&](const BatchAxis& axis) { product.batch[product.batch_rank++] = axis; };
+  add({p.groups, p.in_channels * p.input.channel, p.weight_group, p.out_channels,
+       p.out_channels * p.residual.channel, p.out_channels * p.output.channel});
+  add({p.batch, p.input.outer, 0, 0, p.residual.outer, p.output.outer});
+  for (int at = 0; at < x; ++at) {
+    add({p.axes[at].output, p.input.spatial[at], 0, 0, p.residual.spatial[at],
+         p.output.spatial[at]});
+  }
+  return product;
+}
+
+}  // namespace
+
+Offer offer_pointwise(const ConvProblem& p, const Resources& resources, const PartPlanner& parts) {
+  if (p.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
+  if (!std::all_of(p.axes.begin(), p.axes.end(), [](const Window& w) { return w.is_identity(); })) {
+    return Refusal{"needs a kernel of size 1 and no padding"};
+  }
+  if (p.pooled()) return Refusal{"cannot pool"};
+  return parts.plan(as_product(p), resources);
+}
+
+}  // namespace faltung

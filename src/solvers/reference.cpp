@@ -1,0 +1,198 @@
+// reference and reference-product: the definitions, one element at a time, in double precision.
+// They need no scratch, so some algorithm runs under any limit.
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <optional>
+
+#include "runtime/parallel.hpp"
+#include "solvers/blocks.hpp"
+#include "solvers/offers.hpp"
+#include "solvers/operands.hpp"
+
+namespace faltung {
+namespace {
+
+/// Set high, so that they are the last resort even for the smallest problem.
+constexpr double cycles_per_term = 8;
+constexpr double cycles_per_call = 100'000;
+
+double activate(const Activation& activation, double x) {
+  const auto clamp = [](double y, double high) { return y < 0 ? 0 : y > high ? high : y; };
+  switch (activation.kind) {
+    case Activation::none:
+      break;
+    case Activation::relu:
+      return x < 0 ? 0 : x;
+    case Activation::relu6:
+      return clamp(x, 6);
+    case Activation::leaky_relu:
+      return x < 0 ? x * activation.slope : x;
+    case Activation::gelu:
+      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::silu:
+      return x / (1 + std::exp(-x));
+    case Activation::hardswish:
+      return x * clamp(x + 3, 6) / 6;
+    case Activation::sigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Activation::tanh:
+      return std::tanh(x);
+  }
+  return x;
+}
+
+/// Shares out the elements of a result, each of which is a sum of `terms`.
+class ElementPlan : public Plan {
+ protected:
+  ElementPlan(Index elements, double terms, const Resources& resources)
+      : elements_(elements, 1 + static_cast<Index>(1e5 / (terms + 1))) {
+    const double cycles = real(elements) * (terms + 1) * cycles_per_term;
+    summary_.cost = cycles + cycles_per_call;
+    summary_.threads =
+        static_cast<int>(std::min<Index>(useful_threads(resources, cycles), elements_.count));
+  }
+
+  template <class Compute>
+  void for_each_element(const Context& context, const Compute& compute) const {
+    parallel_for(context, {elements_.count, summary_.threads}, [&](Index task, const Worker&) {
+      const Range range = elements_[task];
+      for (Index element = range.first; element < range.end(); ++element) compute(element);
+    });
+  }
+
+ private:
+  Blocks elements_;
+};
+
+Index volume(const Windows& windows, Index Window::*size) {
+  return windows[0].*size * windows[1].*size * windows[2].*size;
+}
+
+/// The position with this number in a box of the windows' `size`.
+Extent unravel(Index number, const Windows& windows, Index Window::*size) {
+  const Index width = windows[2].*size;
+  const Index height = windows[1].*size;
+  return {number / width / height, number / width % height, number % width};
+}
+
+Index offset(const ImageStrides& strides, Index outer, Index channel, const Extent& at) {
+  return outer * strides.outer + channel * strides.channel + at[0] * strides.spatial[0] +
+         at[1] * strides.spatial[1] + at[2] * strides.spatial[2];
+}
+
+/// Where a tap of the window at `position` reads, unless it is a zero.
+std::optional<Extent> source_of(const Windows& windows, const Extent& position, const Extent& tap,
+                                Pass pass, PaddingMode mode) {
+  Extent source;
+  for (int axis = 0; axis < spatial_axes; ++axis) {
+    const Window& w = windows[axis];
+    Index at = position[axis] * w.stride + tap[axis] * w.dilation - w.pad;
+    if (pass == Pass::input_gradient) {
+      at = position[axis] + w.pad - tap[axis] * w.dilation;
+      if (at % w.stride != 0) return std::nullopt;
+      at /= w.stride;
+    }
+    if (at < 0 || at >= w.input) {
+      if (mode == PaddingMode::zeros) return std::nullopt;
+      if (mode == PaddingMode::reflect) at = at < 0 ? -at : 2 * (w.input - 1) - at;
+      if (mode == PaddingMode::replicate) at = at < 0 ? 0 : w.input - 1;
+      if (mode == PaddingMode::circular) at += at < 0 ? w.input : -w.input;
+    }
+    source[axis] = at;
+  }
+  return source;
+}
+
+template <class T>
+class ReferenceConv final : public ElementPlan {
+ public:
+  ReferenceConv(const ConvProblem& p, const Resources& resources)
+      : ElementPlan(p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
+                    real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel)),
+                    resources),
+        p_(p) {}
+
+  void run(const Operands& operands, const Context& context) const override {
+    const Index pixels = volume(p_.pool, &Window::output);
+    const Index channels = p_.groups * p_.out_channels;
+    for_each_element(context, [&](Index element) {
+      const Extent pixel = unravel(element % pixels, p_.pool, &Window::output);
+      const Index channel = element / pixels % channels;
+      const Index image = element / pixels / channels;
+      double largest = -std::numeric_limits<double>::infinity();
+      for (Index tap = 0; tap < volume(p_.pool, &Window::kernel); ++tap) {
+        const auto at = source_of(p_.pool, pixel, unravel(tap, p_.pool, &Window::kernel),
+                                  Pass::forward, PaddingMode::zeros);
+        if (!at) continue;
+        const double candidate = value(operands, image, channel, *at);
+        if (candidate > largest || std::isnan(candidate)) largest = candidate;
+      }
+      static_cast<T*>(operands.output)[offset(p_.output, image, channel, pixel)] =
+          static_cast<T>(largest);
+    });
+  }
+
+ private:
+  double value(const Operands& operands, Index image, Index out, const Extent& pixel) const {
+    const auto read = [](const void* data, Index at) -> double {
+      return static_cast<const T*>(data)[at];
+    };
+    const Index group = out / p_.out_channels;
+    const Index member = out % p_.out_channels;
+    double sum = 0;
+    for (Index number = 0; number < p_.taps(); ++number) {
+      const Extent tap = unravel(number, p_.axes, &Window::kernel);
+      const auto source = source_of(p_.axes, pixel, tap, p_.pass, p_.padding_mode);
+      for (Index in = 0; source && in < p_.in_channels; ++in) {
+        const Index weight = p_.pass == Pass::forward ? offset(p_.weight, member, in, tap)
+                                                      : offset(p_.weight, in, member, tap);
+        sum += read(operands.input, offset(p_.input, image, group * p_.in_channels + in, *source)) *
+               read(operands.weight, group * p_.weight_group + weight);
+      }
+    }
+    if (p_.epilogue.bias != BiasKind::none) {
+      sum += read(operands.bias, p_.epilogue.bias == BiasKind::vector ? out : 0);
+    }
+    if (p_.epilogue.residual) sum += read(operands.residual, offset(p_.residual, image, out, pixel));
+    return activate(p_.epilogue.activation, sum);
+  }
+
+  ConvProblem p_;
+};
+
+template <class T>
+class ReferenceProduct final : public ElementPlan {
+ public:
+  ReferenceProduct(const MatmulProblem& p, const Resources& resources)
+      : ElementPlan(p.batch_size() * p.m * p.n, real(p.k), resources), p_(p) {}
+
+  void run(const Operands& operands, const Context& context) const override {
+    for_each_element(context, [&](Index element) {
+      Matrices<T> at(operands);
+      at.advance(p_, element / p_.n / p_.m, p_.batch_rank);
+      at.advance_to(p_, element / p_.n % p_.m, element % p_.n);
+      double sum = 0;
+      for (Index k = 0; k < p_.k; ++k) sum += double{at.a[k * p_.a.column]} * at.b[k * p_.b.row];
+      if (at.bias != nullptr) sum += *at.bias;
+      if (at.residual != nullptr) sum += *at.residual;
+      *at.c = static_cast<T>(activate(p_.epilogue.activation, sum));
+    });
+  }
+
+ private:
+  MatmulProblem p_;
+};
+
+}  // namespace
+
+Offer offer_reference(const ConvProblem& problem, const Resources& resources, const PartPlanner&) {
+  return make_plan<ReferenceConv>(problem.dtype, problem, resources);
+}
+
+Offer offer_reference_product(const MatmulProblem& problem, const Resources& resources,
+                              const PartPlanner&) {
+  return make_plan<ReferenceProduct>(problem.dtype, problem, resources);
+}
+
+}  // namespace faltung

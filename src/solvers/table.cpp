@@ -1,0 +1,30 @@
+#include "solvers/table.hpp"
+
+#include <array>
+
+#include "solvers/offers.hpp"
+
+namespace faltung {
+
+std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
+  static constexpr auto solvers = std::to_array<Solver<ConvProblem>>({
+      {"pointwise", Device::cpu, offer_pointwise},
+      {"direct-channels", Device::cpu, offer_direct_channels},
+      {"direct-pixels", Device::cpu, offer_direct_pixels},
+      {"transposed-phases", Device::cpu, offer_phases},
+      {"reference", Device::cpu, offer_reference},
+  });
+  return solvers;
+}
+
+std::span<const Solver<MatmulProblem>> cpu_matmul_solvers() {
+  static constexpr auto solvers = std::to_array<Solver<MatmulProblem>>({
+      {"gemm", Device::cpu, offer_gemm},
+      {"dot", Device::cpu, offer_dot},
+      {"split-k", Device::cpu, offer_split_k},
+      {"reference-product", Device::cpu, offer_reference_product},
+  });
+  return solvers;
+}
+
+}  // namespace faltung
