@@ -1,1 +1,2 @@
-
+target_sources(faltung PRIVATE array.cpp call.cpp conv.cpp conv_problem.cpp info.cpp matmul.cpp
+                               matmul_problem.cpp options.cpp parse_problem.cpp prepared.cpp views.cpp)

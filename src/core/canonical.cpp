@@ -22,7 +22,7 @@ struct Axis {
 
   void simplify(Pass pass) {
     if (window.kernel == 1) {
-      window.dilation = 1;
+      if (pass == Pass::forward) window.dilation = 1;  // Or else it bounds the output padding.
       weight = 0;
       if (pass == Pass::forward && window.pad == 0 && !reads_padding()) {
         input *= std::exchange(window.stride, 1);  // A stride only selects from the input.

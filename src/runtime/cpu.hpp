@@ -20,7 +20,7 @@ const Cpu& cpu();
 
 struct UsableCores {
   int count = 1;
-  std::string limited_by;  ///< "cores", "affinity mask" or "cgroup quota".
+  const char* limited_by = "cores";  ///< "cores", "affinity mask" or "cgroup quota".
 };
 
 /// Reads the affinity mask and the cgroup (v1 or v2) quota anew. `root` is put before the paths

@@ -16,6 +16,9 @@ constexpr Index few_rows = 24;
 /// The rows that the hardware's prefetchers can follow at once.
 constexpr Index streams = 16;
 
+/// The sums of more short chunks than this would gather too much rounding error.
+constexpr Index most_chunks = 512;
+
 /// Enough rows to spread the cost of packing b, and few enough for a prompt interrupt.
 constexpr Index most_rows = 6144;
 
@@ -55,12 +58,13 @@ GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const
 
 GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const Machine& machine) {
   Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.depth(), .products = 1};
-  const bool wide = std::abs(p.b.row) > 2 * machine.panel && p.k * p.n > machine.l1;
-  if (choose_right(p, machine) == Right::in_place && wide) limits.depth = streams;
+  const bool wide = std::abs(p.b.row) > machine.whole_lines(1) * 8 && p.k * p.n > machine.l1;
+  const bool banded = choose_right(p, machine) == Right::in_place && wide;
+  if (banded) limits.depth = std::clamp(p.k / most_chunks, streams, limits.depth);
 
   const Index depth = Blocks(p.k, limits.depth, machine.whole_lines(1)).size;
   limits.columns = std::min(p.n, std::max(machine.panel, machine.l2 / 2 / depth));
-  if (limits.depth == streams) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
+  if (banded) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
   if (!is_contiguous(p.n, p.c.column)) {
     limits.columns = std::min(limits.columns, 4 * machine.panel);
     limits.rows = machine.l2 / 4 / limits.columns;

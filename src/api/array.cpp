@@ -1,0 +1,74 @@
+#include "faltung/array.hpp"
+
+#include "api/views.hpp"
+#include "core/text.hpp"
+#include "runtime/memory.hpp"
+
+namespace faltung {
+
+void Dims::refuse_rank() { fail("an array can have at most ", max_rank, " axes"); }
+
+Dims dense_strides(const Dims& shape, Layout layout) {
+  count_elements("the array", shape);
+  const bool interleaved = layout == Layout::channels_last && shape.size() > 2;
+  Dims strides = shape;
+  Index stride = interleaved ? std::max<Index>(shape[1], 1) : 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    if (interleaved && axis == 1) {
+      strides[axis] = 1;
+    } else {
+      strides[axis] = stride;
+      stride *= std::max<Index>(shape[axis], 1);
+    }
+  }
+  return strides;
+}
+
+Array::Array(DType dtype, const Dims& shape, Layout layout)
+    : Array(dtype, shape, dense_strides(shape, layout)) {}
+
+Array::Array(DType dtype, const Dims& shape, const Dims& strides)
+    : view_(nullptr, dtype, shape, strides) {
+  const Index count = count_elements("the array", shape);
+  bool dense = strides.size() == shape.size();
+  Index last = 0;
+  for (int axis = 0; dense && count > 0 && axis < shape.size(); ++axis) {
+    dense = shape[axis] == 1 || (strides[axis] > 0 && strides[axis] <= count / shape[axis]);
+    last += dense ? (shape[axis] - 1) * strides[axis] : 0;
+  }
+  if (!dense || (count > 0 && last != count - 1)) {
+    fail("the strides ", strides, " are not those of a dense array of the shape ", shape);
+  }
+  memory_ = allocate(static_cast<std::size_t>(count * size_of(dtype)));
+  view_.data = memory_.get();
+}
+
+Array Array::copy_of(const View& source, Layout layout) {
+  check_view("source", source, "source", source.dtype);
+  Array copy(source.dtype, source.shape, layout);
+  if (source.data == nullptr && copy.size() > 0) fail("the array to copy has a null pointer");
+  copy_elements(source, copy.view());
+  return copy;
+}
+
+Index Array::size() const { return memory_ ? count_elements("the array", shape()) : 0; }
+
+void* Array::data_as(DType wanted) const {
+  if (wanted != dtype()) {
+    fail<TypeError>("the array holds ", name_of(dtype()), ", not ", name_of(wanted));
+  }
+  return view_.data;
+}
+
+Index Array::offset_of(const Dims& index) const {
+  bool inside = memory_ && index.size() == shape().size();
+  Index offset = 0;
+  for (int axis = 0; inside && axis < index.size(); ++axis) {
+    inside = index[axis] >= 0 && index[axis] < shape()[axis];
+    offset += inside ? index[axis] * strides()[axis] : 0;
+  }
+  if (!inside) fail("the index ", index, " is outside the shape ", shape());
+  return offset;
+}
+
+}  // namespace faltung

@@ -1,0 +1,145 @@
+#include "api/call.hpp"
+
+#include <chrono>
+#include <cstdio>
+#include <iomanip>
+
+#include "api/conv_problem.hpp"
+#include "api/matmul_problem.hpp"
+#include "api/settings.hpp"
+#include "api/views.hpp"
+#include "core/text.hpp"
+#include "kernels/kernel_set.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace faltung {
+namespace {
+
+/// A bias as plans read it: contiguous, and of the call's type.
+class DenseBias {
+ public:
+  DenseBias(const Bias& bias, DType dtype) {
+    if (const double* number = std::get_if<double>(&bias)) {
+      single_ = static_cast<float>(*number);
+      data_ = dtype == DType::float32 ? static_cast<const void*>(&single_) : number;
+    } else if (const View* view = std::get_if<View>(&bias)) {
+      data_ = view->data;
+      if (!view->shape.empty() && view->strides[0] != 0 && view->strides[0] != 1) {
+        data_ = copy_.emplace(Array::copy_of(*view)).view().data;
+      }
+    }
+  }
+  DenseBias(const DenseBias&) = delete;
+  DenseBias& operator=(const DenseBias&) = delete;
+
+  const void* data() const { return data_; }
+
+ private:
+  const void* data_ = nullptr;
+  float single_ = 0;
+  std::optional<Array> copy_;
+};
+
+/// Whether the result can be formed in `out`. If not, it is formed apart and then copied.
+bool writes_directly(const Arguments& arguments) {
+  if (!arguments.out) return false;
+  const View out = *arguments.out;
+  if (out.data == nullptr) return true;  // Only an explanation gets this far.
+  const View* bias = std::get_if<View>(&arguments.bias);
+  return !may_overlap(out, arguments.input) && !may_overlap(out, arguments.weight) &&
+         !(bias != nullptr && may_overlap(out, *bias)) &&
+         !(arguments.residual && may_overlap(out, *arguments.residual));
+}
+
+void check_pointers(const Arguments& arguments) {
+  const auto check = [](std::string_view name, const auto& view) {
+    if (view.data == nullptr && count_elements(name, view.shape) > 0) {
+      fail(name, " has the shape ", view.shape, " but its pointer is null");
+    }
+  };
+  check("the first operand", arguments.input);
+  check("the second operand", arguments.weight);
+  if (const View* bias = std::get_if<View>(&arguments.bias)) check("bias", *bias);
+  if (arguments.residual) check("residual", *arguments.residual);
+  if (arguments.out) check("out", *arguments.out);
+}
+
+void run_plan(const Plan& plan, const Arguments& arguments, void* output,
+              const Settings& settings) {
+  const DenseBias bias(arguments.bias, arguments.input.dtype);
+  const auto packed = arguments.layer != nullptr ? arguments.layer->packed_for(plan) : nullptr;
+  const Workspace workspace(plan.summary().workspace_bytes);
+  Cancellation cancellation(settings.interrupt_check);
+  // A call of under a millisecond or so is spared the readings of the clock.
+  const bool interruptible = settings.interrupt_check != nullptr && plan.summary().cost > 2e6;
+  plan.run({arguments.input.data, arguments.weight.data, packed.get(), bias.data(),
+            arguments.residual ? arguments.residual->data : nullptr, output},
+           {.workspace = workspace.bytes(),
+            .executor = &thread_pool(),
+            .cancellation = interruptible ? &cancellation : nullptr,
+            .flush_subnormals = settings.request.resources.accuracy != Accuracy::strict});
+  if (cancellation.requested()) throw Interrupted();
+}
+
+template <class Problem>
+void solve(const Problem& problem, const Arguments& arguments, void* output) {
+  const Settings settings = current_settings();
+  const Decision decision = decide(problem, settings.request);
+  if (!settings.verbose) return run_plan(*decision.plan, arguments, output, settings);
+
+  const auto start = std::chrono::steady_clock::now();
+  run_plan(*decision.plan, arguments, output, settings);
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  const Plan::Summary& summary = decision.plan->summary();
+  const std::string line =
+      concat("faltung: ", to_string(problem), " | ", decision.algorithm, " | ",
+             settings.request.resources.kernels->name, " | threads=", summary.threads,
+             " workspace=", summary.workspace_bytes, " | ", std::setprecision(3), time.count(),
+             " ms\n");
+  (void)std::fputs(line.c_str(), stderr);
+}
+
+}  // namespace
+
+template <class Description>
+Array run_call(const Description& description, const Arguments& arguments) {
+  check_pointers(arguments);
+  const bool direct = writes_directly(arguments);
+  Array result = direct ? Array() : Array(arguments.input.dtype, description.shape, description.strides);
+  const MutableView& target = direct ? *arguments.out : result.view();
+  if (count_elements("the result", description.shape) > 0) {
+    solve(description.problem(target.strides), arguments, target.data);
+  }
+  if (arguments.out && !direct) {
+    copy_elements(result, *arguments.out);
+    result = Array();
+  }
+  return result;
+}
+
+template <class Description>
+Explanation explain_call(const Description& description, const Arguments& arguments) {
+  const Request request = current_settings().request;
+  const bool direct = writes_directly(arguments);
+  const auto problem = description.problem(direct ? arguments.out->strides : description.strides);
+  if (count_elements("the result", description.shape) == 0) {
+    return {.problem = to_string(problem),
+            .algorithm = "none",
+            .details = "the result is empty",
+            .isa = request.resources.kernels->name,
+            .candidates = {}};
+  }
+  Explanation explanation = explain_decision(problem, request);
+  if (arguments.out && !direct) {
+    explanation.details += "; out overlaps an operand, so the result is formed apart and copied";
+  }
+  return explanation;
+}
+
+template Array run_call(const ConvDescription&, const Arguments&);
+template Array run_call(const MatmulDescription&, const Arguments&);
+template Explanation explain_call(const ConvDescription&, const Arguments&);
+template Explanation explain_call(const MatmulDescription&, const Arguments&);
+
+}  // namespace faltung

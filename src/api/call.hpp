@@ -1,0 +1,30 @@
+// What every call does once its arguments are checked: find room for the result, plan, and run.
+#pragma once
+
+#include "api/prepared.hpp"
+#include "faltung/explain.hpp"
+#include "core/problem.hpp"
+
+namespace faltung {
+
+/// A call's arrays. The `weight` of a product is b.
+struct Arguments {
+  const View& input;
+  const View& weight;
+  const Bias& bias;
+  const std::optional<View>& residual;
+  const std::optional<MutableView>& out;
+  Prepared* layer;  ///< Null for a plain function.
+};
+
+// A Description is a ConvDescription or a MatmulDescription. It has the result's `shape`, the
+// `strides` of a new result, and the canonical problem(strides) for a result with any strides.
+
+/// Returns the result, or an empty Array if it went to `out`.
+template <class Description>
+Array run_call(const Description& description, const Arguments& arguments);
+
+template <class Description>
+Explanation explain_call(const Description& description, const Arguments& arguments);
+
+}  // namespace faltung

@@ -1,0 +1,51 @@
+#include "faltung/conv.hpp"
+
+#include "api/call.hpp"
+#include "api/conv_problem.hpp"
+
+namespace faltung {
+
+Array conv(const View& input, const View& weight, const ConvParams& params,
+           const ConvArrays& arrays) {
+  return run_call(ConvDescription(input, weight, params, arrays, false),
+                  {input, weight, params.bias, arrays.residual, arrays.out, nullptr});
+}
+
+Explanation explain_conv(const View& input, const View& weight, const ConvParams& params,
+                         const ConvArrays& arrays) {
+  return explain_call(ConvDescription(input, weight, params, arrays, false),
+                      {input, weight, params.bias, arrays.residual, arrays.out, nullptr});
+}
+
+struct Conv::State {
+  ConvParams params;
+  Prepared prepared;
+  View weight;
+
+  State(const View& given, const ConvParams& with)
+      : params(with), prepared(given, params.bias), weight(prepared.weight()) {}
+
+  Arguments arguments(const View& input, const ConvArrays& arrays) {
+    return {input, weight, params.bias, arrays.residual, arrays.out, &prepared};
+  }
+};
+
+Conv::Conv(const View& weight, const ConvParams& params) {
+  check_layer(weight, params);
+  state_ = std::make_shared<State>(weight, params);
+}
+
+Array Conv::operator()(const View& input, const ConvArrays& arrays) const {
+  return run_call(ConvDescription(input, state_->weight, state_->params, arrays, true),
+                  state_->arguments(input, arrays));
+}
+
+Explanation Conv::explain(const View& input, const ConvArrays& arrays) const {
+  return explain_call(ConvDescription(input, state_->weight, state_->params, arrays, true),
+                      state_->arguments(input, arrays));
+}
+
+View Conv::weight() const { return state_->weight; }
+const ConvParams& Conv::params() const { return state_->params; }
+
+}  // namespace faltung

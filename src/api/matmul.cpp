@@ -1,0 +1,57 @@
+#include "faltung/matmul.hpp"
+
+#include "api/call.hpp"
+#include "api/matmul_problem.hpp"
+#include "api/views.hpp"
+#include "core/text.hpp"
+
+namespace faltung {
+
+Array matmul(const View& a, const View& b, const MatmulParams& params, const MatmulArrays& arrays) {
+  return run_call(MatmulDescription(a, b, params, arrays, false),
+                  {a, b, params.bias, arrays.residual, arrays.out, nullptr});
+}
+
+Explanation explain_matmul(const View& a, const View& b, const MatmulParams& params,
+                           const MatmulArrays& arrays) {
+  return explain_call(MatmulDescription(a, b, params, arrays, false),
+                      {a, b, params.bias, arrays.residual, arrays.out, nullptr});
+}
+
+struct Linear::State {
+  MatmulParams params;
+  Prepared prepared;
+  View b;  ///< The weight, transposed.
+
+  State(const View& weight, const MatmulParams& with)
+      : params(with), prepared(weight, params.bias), b(prepared.weight()) {
+    std::swap(b.shape[0], b.shape[1]);
+    std::swap(b.strides[0], b.strides[1]);
+  }
+
+  Arguments arguments(const View& input, const MatmulArrays& arrays) {
+    return {input, b, params.bias, arrays.residual, arrays.out, &prepared};
+  }
+};
+
+Linear::Linear(const View& weight, const MatmulParams& params) {
+  check_view("weight", weight, "weight", weight.dtype);
+  if (weight.shape.size() != 2) fail("weight has the shape ", weight.shape, "; it must be (out, in)");
+  check_bias(params.bias, "weight", weight.dtype, weight.shape[0], "output");
+  state_ = std::make_shared<State>(weight, params);
+}
+
+Array Linear::operator()(const View& input, const MatmulArrays& arrays) const {
+  return run_call(MatmulDescription(input, state_->b, state_->params, arrays, true),
+                  state_->arguments(input, arrays));
+}
+
+Explanation Linear::explain(const View& input, const MatmulArrays& arrays) const {
+  return explain_call(MatmulDescription(input, state_->b, state_->params, arrays, true),
+                      state_->arguments(input, arrays));
+}
+
+View Linear::weight() const { return state_->prepared.weight(); }
+const MatmulParams& Linear::params() const { return state_->params; }
+
+}  // namespace faltung

@@ -1,0 +1,193 @@
+// Reads the line that core/problem_line.cpp writes.
+
+#include "api/call.hpp"
+#include "api/conv_problem.hpp"
+#include "api/matmul_problem.hpp"
+#include "api/words.hpp"
+#include "faltung/problem_line.hpp"
+
+namespace faltung {
+namespace {
+
+class Reader {
+ public:
+  Reader(Words words, DType dtype) : words_(std::move(words)), dtype_(dtype) {}
+
+  ConvCall conv(bool transposed) {
+    ConvCall call;
+    ConvParams& params = call.params;
+    const Index in = words_.number("in");
+    const Index out = words_.number("out");
+    const Dims size = words_.numbers("size");
+    const PerAxis kernel(words_.numbers("kernel"));
+    params.transposed = transposed;
+    params.groups = words_.number("groups", 1);
+    if (params.groups < 1 || in % params.groups != 0 || out % params.groups != 0) {
+      fail("the word 'groups=", params.groups, "' must divide in=", in, " and out=", out);
+    }
+    if (kernel.values.size() != 1 && kernel.values.size() != size.size()) {
+      fail("the word 'kernel=", join(kernel.values, "x"), "' must have as many axes as size");
+    }
+    Dims input = {words_.number("batch", 1), in};
+    Dims weight = transposed ? Dims{in, out / params.groups} : Dims{out, in / params.groups};
+    for (int axis = 0; axis < size.size(); ++axis) {
+      input.push_back(size[axis]);
+      weight.push_back(kernel[axis]);
+    }
+    call.input = view("input", input);
+    call.weight = view("weight", weight);
+    read_geometry(params);
+    read_steps(params, out);
+    call.prepared = words_.choice("weights", "given", "prepared");
+
+    const auto shape = [&] { return ConvDescription(call.input, call.weight, params, {}, false).shape; };
+    read_residual(call.arrays, shape());
+    params.pool = read_pool();
+    call.arrays.out = view("output", shape());
+    words_.finish();
+    return call;
+  }
+
+  MatmulCall matmul() {
+    MatmulCall call;
+    const Dims batch = words_.numbers("batch", Dims{});
+    const auto matrices = [&](Index rows, Index columns) {
+      Dims shape = batch;
+      shape.push_back(rows);
+      shape.push_back(columns);
+      return shape;
+    };
+    const Index m = words_.number("m");
+    const Index k = words_.number("k");
+    const Index n = words_.number("n");
+    by_columns_ = true;
+    call.a = view("a", matrices(m, k));
+    call.b = view("b", matrices(k, n));
+    read_steps(call.params, n);
+    read_residual(call.arrays, matrices(m, n));
+    call.arrays.out = view("output", matrices(m, n));
+    call.prepared = words_.choice("weights", "given", "prepared");
+    words_.finish();
+    return call;
+  }
+
+ private:
+  MutableView view(const std::string& key, const Dims& shape) {
+    return view(key, words_.text(key).value_or("dense"), shape);
+  }
+
+  MutableView view(const std::string& key, const std::string& layout, const Dims& shape) const {
+    const std::string_view other = by_columns_ ? "transposed" : "channels-last";
+    Dims strides = dense_strides(shape);
+    if (layout == other && by_columns_) {
+      strides[shape.size() - 2] = 1;
+      strides[shape.size() - 1] = shape[shape.size() - 2];
+    } else if (layout == other) {
+      strides = dense_strides(shape, Layout::channels_last);
+    } else if (layout != "dense") {
+      const bool numeric = layout.find(',') != std::string::npos;
+      strides = numeric ? Words::parse(key, layout, ',') : Dims{};
+      if (strides.size() != shape.size()) {
+        fail("the word '", key, '=', layout, "' takes dense, ", other, " or ", shape.size(),
+             " strides joined by ','");
+      }
+    }
+    return {nullptr, dtype_, shape, strides};
+  }
+
+  void read_geometry(ConvParams& params) {
+    params.stride = PerAxis(words_.numbers("stride", Dims{1}));
+    params.dilation = PerAxis(words_.numbers("dilation", Dims{1}));
+    params.output_padding = PerAxis(words_.numbers("output_padding", Dims{0}));
+    params.padding_mode = parse_padding_mode(words_.text("padding_mode").value_or("zeros"));
+    const std::string padding = words_.text("padding").value_or("0");
+    if (padding == "same") {
+      params.padding = Padding::same();
+      return;
+    }
+    Dims low;
+    Dims high;
+    for (const std::string_view axis : split(padding, 'x')) {
+      const Dims sides = Words::parse("padding", axis, ':');
+      if (sides.size() > 2) fail("the word 'padding=", padding, "' has more than two sides");
+      low.push_back(sides[0]);
+      high.push_back(sides[sides.size() - 1]);
+    }
+    params.padding = Padding::sides(PerAxis(low), PerAxis(high));
+  }
+
+  template <class Params>
+  void read_steps(Params& params, Index outputs) {
+    const std::string bias = words_.text("bias").value_or("none");
+    if (bias == "scalar") {
+      params.bias = 0.0;
+    } else if (bias == "vector") {
+      params.bias = View(nullptr, dtype_, {outputs}, {1});
+    } else if (bias != "none") {
+      fail("the word 'bias=", bias, "' takes none, scalar or vector");
+    }
+    params.activation = Activation::named(words_.text("activation").value_or("none"));
+    if (params.activation.kind != Activation::leaky_relu) return;
+    std::istringstream slope(words_.text("slope").value_or("0.01"));
+    slope.imbue(std::locale::classic());
+    if (!(slope >> params.activation.slope) || !slope.eof()) {
+      fail("the word 'slope=", slope.str(), "' must hold a number");
+    }
+  }
+
+  template <class Arrays>
+  void read_residual(Arrays& arrays, const Dims& shape) {
+    if (const auto layout = words_.text("residual")) {
+      arrays.residual = view("residual", *layout, shape);
+    }
+  }
+
+  std::optional<MaxPool> read_pool() {
+    const Dims kernel = words_.numbers("pool", Dims{});
+    if (kernel.empty()) return std::nullopt;
+    return MaxPool{PerAxis(kernel), PerAxis(words_.numbers("pool_stride", kernel)),
+                   PerAxis(words_.numbers("pool_padding", Dims{0})),
+                   words_.choice("pool_mode", "floor", "ceil")};
+  }
+
+  Words words_;
+  DType dtype_;
+  bool by_columns_ = false;  ///< Whether the other named layout is a matrix's, or an image's.
+};
+
+}  // namespace
+
+std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line) {
+  std::istringstream stream{std::string(line)};
+  std::string kind;
+  stream >> kind;
+  if (kind != "conv" && kind != "conv_transpose" && kind != "matmul") {
+    fail("the line starts with '", kind, "'; it must start with conv, conv_transpose or matmul");
+  }
+  DType dtype = DType::float32;
+  Words words;
+  for (std::string word; stream >> word;) {
+    if (word == "f32" || word == "f64") {
+      dtype = word == "f32" ? DType::float32 : DType::float64;
+    } else {
+      words.add(word);
+    }
+  }
+  Reader reader(std::move(words), dtype);
+  if (kind == "matmul") return reader.matmul();
+  return reader.conv(kind == "conv_transpose");
+}
+
+Explanation explain(std::string_view line) {
+  const auto parsed = parse_problem(line);
+  if (const auto* c = std::get_if<ConvCall>(&parsed)) {
+    return explain_call(
+        ConvDescription(c->input, c->weight, c->params, c->arrays, c->prepared),
+        {c->input, c->weight, c->params.bias, c->arrays.residual, c->arrays.out, nullptr});
+  }
+  const auto& c = std::get<MatmulCall>(parsed);
+  return explain_call(MatmulDescription(c.a, c.b, c.params, c.arrays, c.prepared),
+                      {c.a, c.b, c.params.bias, c.arrays.residual, c.arrays.out, nullptr});
+}
+
+}  // namespace faltung

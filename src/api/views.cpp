@@ -1,0 +1,118 @@
+#include "api/views.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/text.hpp"
+#include "kernels/select.hpp"
+
+namespace faltung {
+namespace {
+
+/// The addresses of the first byte and of the one past the last; equal if the view is empty.
+std::pair<std::uintptr_t, std::uintptr_t> bounds(const View& view) {
+  auto low = reinterpret_cast<std::uintptr_t>(view.data);
+  std::uintptr_t high = low + size_of(view.dtype);
+  for (int axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.shape[axis] == 0) return {};
+    const Index reach = (view.shape[axis] - 1) * view.strides[axis] * size_of(view.dtype);
+    (reach < 0 ? low : high) += reach;
+  }
+  return {low, high};
+}
+
+}  // namespace
+
+Index count_elements(std::string_view name, const Dims& shape) {
+  Index count = 1;
+  bool empty = false;
+  for (const Index size : shape) {
+    if (size < 0) fail(name, " has the shape ", shape, "; no size may be negative");
+    empty = empty || size == 0;
+    if (__builtin_mul_overflow(count, std::max<Index>(size, 1), &count) || count > most_elements) {
+      fail(name, " has the shape ", shape, ", which is too large: at most 2^56 elements fit");
+    }
+  }
+  return empty ? 0 : count;
+}
+
+void check_view(std::string_view name, const View& view, std::string_view leader, DType dtype) {
+  if (view.dtype != dtype) {
+    fail<TypeError>(leader, " is ", name_of(dtype), " but ", name, " is ", name_of(view.dtype),
+                    "; cast ", name, " to ", name_of(dtype), ", or ", leader, " to ",
+                    name_of(view.dtype));
+  }
+  if (view.strides.size() != view.shape.size()) {
+    fail(name, " has the shape ", view.shape, " and the strides ", view.strides,
+         "; it needs one stride for each axis");
+  }
+  count_elements(name, view.shape);
+  if ((reinterpret_cast<std::uintptr_t>(view.data) & (size_of(dtype) - 1)) != 0) {
+    fail(name, " is not aligned to its elements of ", size_of(dtype), " bytes");
+  }
+}
+
+void check_out(const MutableView& out, const Dims& shape) {
+  if (out.shape != shape) fail("out has the shape ", out.shape, "; the result has ", shape);
+  if (count_elements("out", shape) == 0) return;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const Index stride = std::abs(out.strides[axis]);
+    Index inner_reach = 0;
+    for (int other = 0; other < shape.size(); ++other) {
+      const Index step = std::abs(out.strides[other]);
+      if (other != axis && step <= stride) inner_reach += (shape[other] - 1) * step;
+    }
+    if (shape[axis] > 1 && stride <= inner_reach) {
+      fail("out has the shape ", shape, " and the strides ", out.strides,
+           ", so its elements may share memory; each needs its own");
+    }
+  }
+}
+
+Dims broadcast_strides(std::string_view name, const View& view, const Dims& shape) {
+  const int missing = shape.size() - view.shape.size();
+  bool fits = missing >= 0;
+  Dims strides;
+  for (int axis = 0; fits && axis < shape.size(); ++axis) {
+    const Index size = axis < missing ? 1 : view.shape[axis - missing];
+    fits = size == 1 || size == shape[axis];
+    strides.push_back(size == 1 ? 0 : view.strides[axis - missing]);
+  }
+  if (!fits) fail(name, " has the shape ", view.shape, ", which does not broadcast to ", shape);
+  return strides;
+}
+
+BiasKind check_bias(const Bias& bias, std::string_view leader, DType dtype, Index count,
+                    std::string_view outputs) {
+  const View* view = std::get_if<View>(&bias);
+  if (view == nullptr) {
+    return std::holds_alternative<double>(bias) ? BiasKind::scalar : BiasKind::none;
+  }
+  check_view("bias", *view, leader, dtype);
+  if (view->shape.empty() || view->shape == Dims{1}) return BiasKind::scalar;
+  if (view->shape != Dims{count}) {
+    fail("bias has the shape ", view->shape, "; it must be one number, or ", Dims{count},
+         " with one for each ", outputs);
+  }
+  return view->strides[0] == 0 ? BiasKind::scalar : BiasKind::vector;
+}
+
+bool may_overlap(const View& a, const View& b) {
+  const auto [a_low, a_high] = bounds(a);
+  const auto [b_low, b_high] = bounds(b);
+  return a_low < b_high && b_low < a_high;
+}
+
+void copy_elements(const View& from, const MutableView& to) {
+  std::array<CopyAxis, max_rank> axes;
+  for (int axis = 0; axis < from.shape.size(); ++axis) {
+    axes[axis] = {from.shape[axis], from.strides[axis], to.strides[axis]};
+  }
+  with_element(from.dtype, [&]<class T>(T) {
+    kernels_for<T>(*available_kernels().front())
+        .copy(static_cast<const T*>(from.data), static_cast<T*>(to.data), axes.data(),
+              from.shape.size());
+  });
+}
+
+}  // namespace faltung

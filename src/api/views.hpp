@@ -1,0 +1,36 @@
+// Questions about the caller's arrays. `name` is the argument's, for messages.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/problem.hpp"
+
+namespace faltung {
+
+/// No array has more elements, so sizes in bytes and sums of a few sizes cannot overflow.
+inline constexpr Index most_elements = Index{1} << 56;
+
+/// Throws ValueError if a size is negative or their product is above most_elements.
+Index count_elements(std::string_view name, const Dims& shape);
+
+/// Throws unless the view is well formed, and has the type of the argument called `leader`.
+void check_view(std::string_view name, const View& view, std::string_view leader, DType dtype);
+
+/// Throws ValueError unless `out` has this shape and no two of its elements share memory.
+void check_out(const MutableView& out, const Dims& shape);
+
+/// The strides that stretch the view to `shape`. Throws ValueError if there are none.
+Dims broadcast_strides(std::string_view name, const View& view, const Dims& shape);
+
+/// Throws unless the bias suits `count` outputs, which the message calls `outputs`.
+BiasKind check_bias(const Bias& bias, std::string_view leader, DType dtype, Index count,
+                    std::string_view outputs);
+
+/// Whether the ranges of memory in which the two lie meet.
+bool may_overlap(const View& a, const View& b);
+
+/// The two have one shape and type, and do not overlap.
+void copy_elements(const View& from, const MutableView& to);
+
+}  // namespace faltung

@@ -1,0 +1,214 @@
+// Every convolution solver against the definition.
+#include "trial.hpp"
+
+namespace faltung::test {
+namespace {
+
+struct Geometry {
+  Dims input;
+  Dims weight;
+  Dims result;  ///< Before pooling.
+  ConvParams params;
+
+  int rank() const { return input.size() - 2; }
+  Index terms() const {
+    return std::accumulate(weight.begin() + 2, weight.end(), input[1] / params.groups,
+                           std::multiplies());
+  }
+  Index outputs() const {
+    return std::accumulate(result.begin(), result.end(), Index{1}, std::multiplies());
+  }
+};
+
+/// Returns false if the axis that it drew is not valid.
+bool add_axis(Geometry& g, Index longest, bool pointwise, Random& random) {
+  ConvParams& p = g.params;
+  const Index size = random.size(longest);
+  const Index kernel = pointwise ? 1 : random.size(random.one_in(10) ? longest : 7);
+  const Index stride = random.one_in(3) ? random.between(2, 5) : 1;
+  const Index dilation = random.one_in(4) ? random.size(20) : 1;
+  const Index span = (kernel - 1) * dilation + 1;
+  const Index low = pointwise || random.one_in(3) ? 0 : random.between(0, span + 1);
+  const Index high = pointwise || random.one_in(2) ? low : random.between(0, span + 1);
+  const Index extra = p.transposed ? random.between(0, std::max(stride, dilation) - 1) : 0;
+  g.input.push_back(size);
+  g.weight.push_back(kernel);
+  p.stride.values.push_back(stride);
+  p.dilation.values.push_back(dilation);
+  p.padding.low.values.push_back(low);
+  p.padding.high.values.push_back(high);
+  p.output_padding.values.push_back(extra);
+  const Index result = p.transposed ? (size - 1) * stride + span + extra - low - high
+                                    : (size + low + high - span + stride) / stride;
+  g.result.push_back(result);
+  const bool wraps = p.padding_mode == PaddingMode::reflect || p.padding_mode == PaddingMode::circular;
+  return result >= 1 && (!wraps || std::max(low, high) < size);
+}
+
+Geometry random_geometry(Random& random, bool transposed) {
+  for (;;) {
+    Geometry g;
+    ConvParams& p = g.params;
+    p.stride = p.dilation = p.output_padding = p.padding.low = p.padding.high = PerAxis(Dims{});
+    p.transposed = transposed;
+    p.groups = random.one_in(3) ? random.size(40) : 1;
+    if (!transposed && random.one_in(2)) p.padding_mode = static_cast<PaddingMode>(random.between(1, 3));
+    const Index in = random.one_in(60) ? 0 : random.size(1200 / p.groups);
+    const Index out = random.size(400 / p.groups);
+    g.input = {random.size(9), p.groups * in};
+    g.weight = transposed ? Dims{p.groups * in, out} : Dims{p.groups * out, in};
+    g.result = {g.input[0], p.groups * out};
+    const Index rank = random.between(1, 3);
+    const bool pointwise = random.one_in(6);
+    bool valid = true;
+    for (int axis = 0; axis < rank; ++axis) {
+      valid = add_axis(g, rank == 1 ? 9000 : rank == 2 ? 150 : 24, pointwise, random) && valid;
+    }
+    const Index taps = std::accumulate(g.weight.begin() + 2, g.weight.end(), Index{1}, std::multiplies());
+    if (valid && g.outputs() < 300'000 && g.outputs() * (g.terms() + 4 * taps) < 12'000'000) return g;
+  }
+}
+
+MaxPool random_pool(const Dims& result, Random& random) {
+  Dims kernel;
+  Dims stride;
+  Dims padding;
+  for (int axis = 2; axis < result.size(); ++axis) {
+    kernel.push_back(random.between(1, std::min<Index>(result[axis], 3)));
+    stride.push_back(random.between(1, 4));
+    padding.push_back(random.between(0, kernel[axis - 2] / 2));
+  }
+  return {PerAxis(kernel), PerAxis(stride), PerAxis(padding), random.one_in(2)};
+}
+
+/// The input position that a tap meets at an output position, or -1 for a zero.
+Index source(const Geometry& g, int axis, Index position, Index tap) {
+  const ConvParams& p = g.params;
+  const Index size = g.input[axis + 2];
+  if (p.transposed) {
+    const Index spread = position + p.padding.low[axis] - tap * p.dilation[axis];
+    const bool hits = spread >= 0 && spread % p.stride[axis] == 0 && spread / p.stride[axis] < size;
+    return hits ? spread / p.stride[axis] : -1;
+  }
+  const Index at = position * p.stride[axis] + tap * p.dilation[axis] - p.padding.low[axis];
+  switch (p.padding_mode) {
+    case PaddingMode::zeros: return at >= 0 && at < size ? at : -1;
+    case PaddingMode::reflect: return size - 1 - std::abs(size - 1 - std::abs(at));
+    case PaddingMode::replicate: return std::clamp<Index>(at, 0, size - 1);
+    case PaddingMode::circular: return (at + size) % size;
+  }
+  return -1;
+}
+
+double sum_at(const Geometry& g, const Tensor& x, const Tensor& w, const Dims& at) {
+  const Index ins = g.input[1] / g.params.groups;
+  const Index outs = g.result[1] / g.params.groups;
+  Dims taps = g.weight;
+  taps[0] = taps[1] = 1;
+  double sum = 0;
+  for_each_index(taps, [&](Dims tap) {
+    Dims from = at;
+    for (int axis = 0; axis < g.rank(); ++axis) {
+      from[axis + 2] = source(g, axis, at[axis + 2], tap[axis + 2]);
+      if (from[axis + 2] < 0) return;
+    }
+    for (Index in = 0; in < ins; ++in) {
+      from[1] = at[1] / outs * ins + in;
+      tap[0] = g.params.transposed ? from[1] : at[1];
+      tap[1] = g.params.transposed ? at[1] % outs : in;
+      sum += x[from] * w[tap];
+    }
+  });
+  return sum;
+}
+
+Dims pooled_shape(Dims shape, const MaxPool& pool) {
+  for (int axis = 0; axis + 2 < shape.size(); ++axis) {
+    const Index size = shape[axis + 2];
+    const Index stride = (*pool.stride)[axis];
+    const Index last_start = size + pool.padding[axis] - pool.kernel_size[axis] +
+                             (pool.ceil_mode ? stride - 1 : 0);
+    shape[axis + 2] = (std::min(last_start, size - 1) + pool.padding[axis]) / stride + 1;
+  }
+  return shape;
+}
+
+double largest_at(const Tensor& sums, const MaxPool& pool, const Dims& at) {
+  double largest = -std::numeric_limits<double>::infinity();
+  for_each_index(pool.kernel_size.values, [&](const Dims& tap) {
+    Dims from = at;
+    for (int axis = 0; axis < tap.size(); ++axis) {
+      from[axis + 2] = at[axis + 2] * (*pool.stride)[axis] + tap[axis] - pool.padding[axis];
+      if (from[axis + 2] < 0 || from[axis + 2] >= sums.shape()[axis + 2]) return;
+    }
+    largest = std::max(largest, sums[from]);
+  });
+  return largest;
+}
+
+void try_geometry(Geometry g, Random& random, Tally& tally) {
+  const DType dtype = random.one_in(3) ? DType::float64 : DType::float32;
+  const Order order = random.one_in(2) ? Order::rows : Order::channels_last;
+  const Tensor x(dtype, g.input, random_order(random, order), random);
+  const Tensor w(dtype, g.weight, random_order(random, Order::rows), random);
+  const Steps steps(dtype, g.result, g.result[1], order, random);
+  ConvParams& params = g.params;
+  params.bias = steps.bias;
+  params.activation = steps.activation;
+  if (random.one_in(4)) params.pool = random_pool(g.result, random);
+
+  const Tensor sums(DType::float64, g.result, Order::rows, random);
+  for_each_index(g.result, [&](const Dims& at) {
+    sums.set(at, steps.finish(sum_at(g, x, w, at), at[1], at));
+  });
+  const Tensor out(dtype, params.pool ? pooled_shape(g.result, *params.pool) : g.result,
+                   random_order(random, order), random);
+  std::vector<double> expected;
+  for_each_index(out.shape(), [&](const Dims& at) {
+    expected.push_back(params.pool ? largest_at(sums, *params.pool, at) : sums[at]);
+  });
+
+  const ConvArrays arrays = {steps.residual_view(), out.view()};
+  const Conv layer(w.view(), params);
+  const bool prepared = random.one_in(2);
+  const auto explain = [&] {
+    return prepared ? layer.explain(x.view(), arrays) : explain_conv(x.view(), w.view(), params, arrays);
+  };
+  const auto run = [&] { prepared ? layer(x.view(), arrays) : conv(x.view(), w.view(), params, arrays); };
+  force_everything({explain, run, out, expected, g.terms()}, random, tally);
+}
+
+Tally try_random(bool transposed, unsigned count) {
+  Tally tally;
+  for (unsigned seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    try_geometry(random_geometry(random, transposed), random, tally);
+  }
+  return tally;
+}
+
+TEST(Conv, EverySolverMatchesTheDefinition) {
+  Tally tally = try_random(false, trials(700));
+  for (const char* name : {"direct-channels", "direct-pixels", "pointwise", "reference"}) {
+    EXPECT_GT(tally[name], 0) << name;
+  }
+}
+
+TEST(Conv, EveryTransposedSolverMatchesTheDefinition) {
+  Tally tally = try_random(true, trials(300));
+  for (const char* name : {"transposed-phases", "reference"}) EXPECT_GT(tally[name], 0) << name;
+}
+
+TEST(Conv, WeightsLargerThanTheCacheAreCutIntoBlocks) {
+  Tally tally;
+  for (unsigned seed = 0; seed < trials(700) / 100 + 1; ++seed) {
+    Random random(seed);
+    try_geometry({{1, 130, 5, 5}, {600, 130, 3, 3}, {1, 600, 3, 3}, {}}, random, tally);
+    try_geometry({{1, 2, 2500}, {3, 2, 2300}, {1, 3, 201}, {}}, random, tally);
+  }
+  EXPECT_GT(tally["direct-channels"], 0);
+}
+
+}  // namespace
+}  // namespace faltung::test

@@ -1,0 +1,91 @@
+// Canonical forms, the problem line, and the planner's choices.
+#include <gtest/gtest.h>
+
+#include "faltung/faltung.hpp"
+#include "planner/plan_cache.hpp"
+
+namespace faltung {
+namespace {
+
+std::string message_for(std::string_view line) {
+  try {
+    explain(line);
+  } catch (const ValueError& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+TEST(Planner, SpellingsOfOneProblemShareAForm) {
+  const std::string line = "conv f32 batch=64 in=1 out=8 size=4096 kernel=5";
+  for (const char* axes : {"size=4096 kernel=5", "size=1x4096 kernel=1x5", "size=4096x1 kernel=5x1",
+                           "size=1x4096x1 kernel=1x5x1 dilation=3x1x2 stride=2x1x1"}) {
+    EXPECT_EQ(explain(std::string("conv batch=64 in=1 out=8 ") + axes).problem, line);
+  }
+  EXPECT_EQ(explain("conv in=4 out=4 size=6x7 kernel=1 padding_mode=reflect").problem,
+            "conv f32 batch=1 in=4 out=4 size=42 kernel=1");
+  EXPECT_EQ(explain("matmul batch=10 m=3 k=4 n=5 b=0,5,1").problem, "matmul f32 m=30 k=4 n=5");
+}
+
+TEST(Planner, ALineNamesTheWordAtFault) {
+  for (const auto& [line, word] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"convolve in=1", "'convolve'"},
+           {"matmul m=2 k=2", "'n=...'"},
+           {"matmul m=2 k=2 n=two", "'n=two'"},
+           {"matmul m=2 k=2 n=2 m=3", "'m=3'"},
+           {"matmul m=2 k=2 n=2 f16", "'f16'"},
+           {"matmul m=2 k=2 n=2 stride=2", "'stride=2'"},
+           {"matmul m=2 k=2 n=2 b=sideways", "'b=sideways'"},
+           {"conv in=3 out=4 size=8 kernel=3 groups=2", "'groups=2'"},
+           {"conv in=3 out=4 size=8 kernel=3x3", "'kernel=3x3'"},
+           {"conv in=3 out=4 size=8 kernel=3 stride=0 weights=prepared", "stride is 0"}}) {
+    EXPECT_NE(message_for(line).find(word), std::string::npos) << message_for(line);
+  }
+}
+
+TEST(Planner, AFirstLayerNeedsLessThanAMebibyte) {
+  const ScopedOptions scope({.threads = 2});
+  for (const char* layout : {"", " input=channels-last output=channels-last"}) {
+    const auto found = explain(std::string("conv batch=2 in=3 out=64 size=224x224 kernel=7 stride=2 padding=3") + layout);
+    EXPECT_LT(found.workspace_bytes, 1U << 20);
+    EXPECT_EQ(found.threads, 2);
+  }
+}
+
+TEST(Planner, ScratchDoesNotGrowWithTheImage) {
+  const ScopedOptions scope({.threads = 1});
+  EXPECT_LT(explain("conv batch=8 in=64 out=64 size=4000x4000 kernel=3").workspace_bytes, 2U << 20);
+}
+
+TEST(Planner, SmallCallsStayOnTheCallersThread) {
+  const ScopedOptions scope({.threads = 8});
+  EXPECT_EQ(explain("conv in=1 out=8 size=32 kernel=5").threads, 1);
+  EXPECT_EQ(explain("matmul m=16 k=16 n=16").threads, 1);
+  EXPECT_EQ(explain("conv in=64 out=64 size=56x56 kernel=3").threads, 8);
+}
+
+TEST(Planner, SomethingRunsWithoutAnyWorkspace) {
+  const ScopedOptions scope({.workspace_limit = 0});
+  const Explanation found = explain("conv in=8 out=8 size=20x20 kernel=3");
+  EXPECT_EQ(found.algorithm, "reference");
+  const ScopedOptions forced({.algorithm = "direct-pixels"});
+  EXPECT_NE(message_for(found.problem).find("the limit is 0"), std::string::npos);
+}
+
+TEST(Planner, TheCacheKeepsWhatIsUsedAndDropsTheRest) {
+  PlanCache<MatmulProblem> cache;
+  const auto with_rows = [](Index rows) {
+    MatmulProblem problem;
+    problem.m = rows;
+    return problem;
+  };
+  for (Index rows = 1; rows < 5000; ++rows) {
+    cache.insert(with_rows(rows), {}, {});
+    ASSERT_TRUE(cache.find(with_rows(1), {}));
+  }
+  EXPECT_FALSE(cache.find(with_rows(2), {}));
+  EXPECT_FALSE(cache.find(with_rows(1), {{}, "gemm"}));
+}
+
+}  // namespace
+}  // namespace faltung

@@ -1,0 +1,140 @@
+// Random arrays in awkward layouts, pressed against pages that fault when touched.
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "faltung/faltung.hpp"
+
+namespace faltung::test {
+
+class Random {
+ public:
+  explicit Random(unsigned seed) : engine_(seed) {}
+
+  Index between(Index low, Index high) { return low + static_cast<Index>(engine_() % (high - low + 1)); }
+  bool one_in(Index chances) { return between(1, chances) == 1; }
+  double value() { return static_cast<double>(engine_()) / 0x1p31 - 1; }
+
+  /// From 1 to `high`, with each order of magnitude as likely as the others.
+  Index size(Index high) {
+    return std::llround(std::pow(static_cast<double>(high), (value() + 1) / 2));
+  }
+
+ private:
+  std::mt19937 engine_;
+};
+
+template <class Visit>
+void for_each_index(const Dims& shape, const Visit& visit) {
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return;
+  Dims index = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) index[axis] = 0;
+  for (int axis = 0; axis >= 0;) {
+    visit(index);
+    for (axis = shape.size() - 1; axis >= 0 && ++index[axis] == shape[axis]; --axis) index[axis] = 0;
+  }
+}
+
+enum class Order { rows, channels_last, columns, scrambled };
+
+/// The gaps between its elements hold NaN.
+class Tensor {
+ public:
+  Tensor(DType dtype, const Dims& shape, Order order, Random& random) {
+    std::vector<int> axes(shape.size());  // The innermost first.
+    std::iota(axes.rbegin(), axes.rend(), 0);
+    if (order == Order::channels_last && axes.size() > 2) {
+      std::rotate(axes.begin(), axes.end() - 2, axes.end() - 1);
+    }
+    if (order == Order::columns && axes.size() > 1) std::swap(axes[0], axes[1]);
+    const bool scrambled = order == Order::scrambled;
+    for (int at = 1; scrambled && at < shape.size(); ++at) {
+      if (random.one_in(3)) std::swap(axes[at], axes[random.between(0, at)]);
+    }
+
+    Dims strides = shape;
+    Index origin = 0;
+    for (const int axis : axes) {
+      strides[axis] = scrambled && random.one_in(4) ? 2 * span_ + random.between(0, 1) : span_;
+      const Index reach = std::max<Index>(shape[axis] - 1, 0) * strides[axis];
+      span_ += reach;
+      if (scrambled && random.one_in(5)) {
+        origin += reach;
+        strides[axis] = -strides[axis];
+      }
+    }
+    map(span_ * size_of(dtype), random.one_in(2));
+    view_ = {first_ + origin * size_of(dtype), dtype, shape, strides};
+    clear();
+    for_each_index(shape, [&](const Dims& index) { set(index, random.value()); });
+  }
+
+  const MutableView& view() const { return view_; }
+  const Dims& shape() const { return view_.shape; }
+
+  double operator[](const Dims& index) const {
+    if (view_.dtype == DType::float32) return static_cast<float*>(view_.data)[offset(index)];
+    return static_cast<double*>(view_.data)[offset(index)];
+  }
+
+  void set(const Dims& index, double value) const {
+    if (view_.dtype == DType::float32) {
+      static_cast<float*>(view_.data)[offset(index)] = static_cast<float>(value);
+    } else {
+      static_cast<double*>(view_.data)[offset(index)] = value;
+    }
+  }
+
+  /// All bits set is a NaN of either type.
+  void clear() const { std::memset(first_, 0xff, span_ * size_of(view_.dtype)); }
+
+  /// In the order of the indices.
+  std::vector<double> values() const {
+    std::vector<double> all;
+    for_each_index(shape(), [&](const Dims& index) { all.push_back((*this)[index]); });
+    return all;
+  }
+
+  /// How many numbers its memory holds, the gaps included.
+  Index count_numbers() const {
+    const auto count = [&]<class T>(const T* first) {
+      return std::count_if(first, first + span_, [](T x) { return !std::isnan(x); });
+    };
+    return view_.dtype == DType::float32 ? count(reinterpret_cast<float*>(first_))
+                                         : count(reinterpret_cast<double*>(first_));
+  }
+
+ private:
+  Index offset(const Dims& index) const {
+    return std::inner_product(index.begin(), index.end(), view_.strides.begin(), Index{0});
+  }
+
+  void map(Index bytes, bool against_the_end) {
+    const Index page = sysconf(_SC_PAGESIZE);
+    const Index usable = (bytes + page - 1) / page * page;
+    const Index all = usable + 2 * page;
+    void* pages = mmap(nullptr, all, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) throw std::bad_alloc();
+    mapping_.reset(pages, [all](void* start) { munmap(start, all); });
+    first_ = static_cast<std::byte*>(pages) + page;
+    if (mprotect(first_, usable, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+    if (against_the_end) first_ += usable - bytes;
+  }
+
+  std::shared_ptr<void> mapping_;
+  std::byte* first_ = nullptr;
+  Index span_ = 1;
+  MutableView view_;
+};
+
+}  // namespace faltung::test

@@ -1,0 +1,128 @@
+// What the random tests of convolutions and of products share.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "tensor.hpp"
+
+namespace faltung::test {
+
+/// FALTUNG_TEST_TRIALS changes the number of random problems: fewer under an emulator, say.
+inline unsigned trials(unsigned usual) {
+  const char* given = std::getenv("FALTUNG_TEST_TRIALS");  // NOLINT(concurrency-mt-unsafe)
+  return given != nullptr ? static_cast<unsigned>(std::stoul(given)) : usual;
+}
+
+inline double activate(const Activation& activation, double x) {
+  switch (activation.kind) {
+    case Activation::none: return x;
+    case Activation::relu: return std::max(x, 0.0);
+    case Activation::relu6: return std::clamp(x, 0.0, 6.0);
+    case Activation::leaky_relu: return x < 0 ? x * activation.slope : x;
+    case Activation::gelu: return x * (1 + std::erf(x / std::sqrt(2.0))) / 2;
+    case Activation::silu: return x / (1 + std::exp(-x));
+    case Activation::hardswish: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+    case Activation::sigmoid: return 1 / (1 + std::exp(-x));
+    case Activation::tanh: return std::tanh(x);
+  }
+  return x;
+}
+
+inline Order random_order(Random& random, Order usual) {
+  return random.one_in(4) ? static_cast<Order>(random.between(0, 3)) : usual;
+}
+
+/// A random bias, residual and activation.
+struct Steps {
+  Bias bias;
+  std::optional<Tensor> biases;
+  std::optional<Tensor> residual;
+  Activation activation;
+
+  Steps(DType dtype, const Dims& result, Index outputs, Order order, Random& random) {
+    if (random.one_in(2)) {
+      biases.emplace(dtype, Dims{outputs}, random_order(random, Order::rows), random);
+      bias = View(biases->view());
+    } else if (random.one_in(2)) {
+      bias = 0.375;
+    }
+    if (random.one_in(4)) {
+      Dims shape = result;
+      if (random.one_in(3)) shape[static_cast<int>(random.between(0, shape.size() - 1))] = 1;
+      residual.emplace(dtype, shape, random_order(random, order), random);
+    }
+    if (random.one_in(2)) activation = {static_cast<Activation::Kind>(random.between(1, 8)), -0.25};
+  }
+
+  std::optional<View> residual_view() const {
+    return residual ? std::optional<View>(residual->view()) : std::nullopt;
+  }
+
+  double finish(double sum, Index output, Dims index) const {
+    if (const double* number = std::get_if<double>(&bias)) sum += *number;
+    if (biases) sum += (*biases)[{output}];
+    if (residual) {
+      for (int axis = 0; axis < index.size(); ++axis) index[axis] %= residual->shape()[axis];
+      sum += (*residual)[index];
+    }
+    return activate(activation, sum);
+  }
+};
+
+/// One call, and its right result.
+struct Trial {
+  std::function<Explanation()> explain;
+  std::function<void()> run;
+  const Tensor& out;
+  std::vector<double> expected;
+  Index terms;  ///< In each sum. They lie in (-1, 1).
+};
+
+/// How often each algorithm ran.
+using Tally = std::map<std::string, int>;
+
+inline void expect_right_result(const Trial& trial) {
+  const std::vector<double> found = trial.out.values();
+  ASSERT_EQ(found.size(), trial.expected.size());
+  const double unit = trial.out.view().dtype == DType::float32 ? 2e-6 : 4e-14;
+  const double tolerance = unit * (1 + std::sqrt(static_cast<double>(trial.terms)));
+  for (std::size_t at = 0; at < found.size(); ++at) {
+    ASSERT_NEAR(found[at], trial.expected[at], tolerance) << "element " << at;
+  }
+  ASSERT_EQ(trial.out.count_numbers(), std::ssize(found)) << "a gap in out was written";
+}
+
+/// Runs every algorithm that takes the problem, on every instruction set, alone and on threads.
+inline void force_everything(const Trial& trial, Random& random, Tally& tally) {
+  const std::size_t limit = random.one_in(5) ? random.size(1 << 20) : std::size_t{1} << 28;
+  const int threads = static_cast<int>(random.between(2, 7));
+  for (const std::string& isa : info().available_isas) {
+    const ScopedOptions outer({.threads = 1, .workspace_limit = limit, .isa = isa});
+    const Explanation choice = trial.explain();
+    EXPECT_EQ(explain(choice.problem).problem, choice.problem);
+    for (const Candidate& candidate : choice.candidates) {
+      const bool has_no_kernels = candidate.algorithm.starts_with("reference");
+      if (candidate.refused || (has_no_kernels && isa != "baseline")) continue;
+      const ScopedOptions forced({.algorithm = candidate.algorithm});
+      SCOPED_TRACE(to_string(trial.explain()));
+      trial.out.clear();
+      trial.run();
+      ASSERT_NO_FATAL_FAILURE(expect_right_result(trial));
+
+      const std::vector<double> alone = trial.out.values();
+      const ScopedOptions shared({.threads = threads});
+      EXPECT_LE(trial.explain().workspace_bytes, limit);
+      trial.out.clear();
+      trial.run();
+      ASSERT_TRUE(trial.out.values() == alone) << "differs on " << threads << " threads";
+      ++tally[candidate.algorithm];
+    }
+  }
+}
+
+}  // namespace faltung::test
