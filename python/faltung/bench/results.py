@@ -77,7 +77,11 @@ class RowResult:
 
 
 def speedup(ours: Entry | None, theirs: Entry | None) -> float | None:
-    return theirs.seconds / ours.seconds if ours and ours.seconds and theirs and theirs.seconds else None
+    return (
+        theirs.seconds / ours.seconds
+        if ours and ours.seconds and theirs and theirs.seconds
+        else None
+    )
 
 
 @dataclass(frozen=True)

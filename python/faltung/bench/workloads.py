@@ -78,7 +78,11 @@ def _row(record: dict[str, str], words: list[str]) -> Row:
 def _convolution(record: dict[str, str]) -> Row:
     words = ["conv_transpose" if record["transposed"] == "1" else "conv", record["dtype"]]
     words += [f"batch={record['batch']}", f"in={record['in_channels']}"]
-    words += [f"out={record['out_channels']}", f"size={record['size']}", f"kernel={record['kernel']}"]
+    words += [
+        f"out={record['out_channels']}",
+        f"size={record['size']}",
+        f"kernel={record['kernel']}",
+    ]
     defaults = {"stride": "1", "padding": "0", "dilation": "1", "groups": "1"}
     words += [f"{key}={record[key]}" for key in defaults if record[key] != defaults[key]]
     return _row(record, [*words, "bias=vector"])

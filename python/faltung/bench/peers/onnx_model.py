@@ -115,7 +115,9 @@ class _Graph:
         y = self._transpose(y, self._to_memory)
         output = _aligned(tuple(shape[axis] for axis in self._to_memory))
         inputs = [_declare(name, array) for name, array in self._inputs.items()]
-        graph = helper.make_graph(self._nodes, "row", inputs, [_declare(y, output)], self._constants)
+        graph = helper.make_graph(
+            self._nodes, "row", inputs, [_declare(y, output)], self._constants
+        )
         opset = helper.make_opsetid("", _OPSET)
         model = helper.make_model(graph, opset_imports=[opset], ir_version=_IR_VERSION)
         result = output.transpose(self._from_memory)

@@ -1,0 +1,13 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS native/arrays.cpp native/calls.cpp
+                    native/module.cpp native/params.cpp native/reports.cpp native/threads.cpp)
+faltung_configure(_native)
+target_compile_definitions(_native PRIVATE FALTUNG_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_native PRIVATE faltung Python::NumPy)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # Another copy of the library in the process must not replace parts of this one.
+  target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+install(TARGETS _native LIBRARY DESTINATION faltung)

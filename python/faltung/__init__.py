@@ -1,0 +1,43 @@
+"""Convolution and matrix multiplication on tuned SIMD kernels, for NumPy and PyTorch arrays."""
+
+from faltung._explain import explain
+from faltung._functions import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    matmul,
+)
+from faltung._layers import Conv, Linear
+from faltung._native import __version__
+from faltung._options import configure, get_num_threads, options, set_num_threads
+from faltung._reports import Candidate, Explanation, Info, info, measure_peak, release_memory
+from faltung._steps import LeakyRelu, MaxPool
+
+__all__ = [
+    "Candidate",
+    "Conv",
+    "Explanation",
+    "Info",
+    "LeakyRelu",
+    "Linear",
+    "MaxPool",
+    "__version__",
+    "configure",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "explain",
+    "get_num_threads",
+    "info",
+    "matmul",
+    "measure_peak",
+    "options",
+    "release_memory",
+    "set_num_threads",
+]

@@ -1,0 +1,5 @@
+import sys
+
+from faltung.cli import main
+
+sys.exit(main())

@@ -1,0 +1,191 @@
+"""The plain functions. They keep nothing between calls, so they see every change of a weight."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from faltung import _native
+from faltung._calls import CONV, PRODUCT, run
+from faltung._steps import Activation, Padding, PerAxis
+
+Array = TypeVar("Array")  # A NumPy array or a PyTorch tensor: the result is of the input's kind.
+
+
+def conv1d(
+    input: Array,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    activation: Activation = None,
+    residual: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """As `torch.nn.functional.conv1d`; `conv2d` describes the arguments.
+
+    `input` is ([batch,] in, length) and `weight` is (out, in / groups, k).
+    """
+    settings = (stride, padding, dilation, groups, padding_mode, False, 0, activation, None, 1)
+    result: Array = run(_native.conv, CONV, (input, weight, bias, residual, out), settings)
+    return result
+
+
+def conv2d(
+    input: Array,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    activation: Activation = None,
+    residual: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """As `torch.nn.functional.conv2d`, and then `activation(result + residual)`.
+
+    Args:
+        input: ([batch,] in, height, width), float32 or float64, with any strides. The result is of
+            its kind, and channels-last if it is.
+        weight: (out, in / groups, kh, kw).
+        bias: A number, or one value for each output channel.
+        stride: A number, or one for each axis; so is `dilation`.
+        padding: That, or a (low, high) pair for each axis, or "same" or "valid".
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+        activation: "relu", "relu6", "gelu", "silu", "hardswish", "sigmoid", "tanh" or a LeakyRelu.
+        residual: An array that broadcasts to the result.
+        out: Receives the result and is returned. It is never read, and may overlap the others.
+    """
+    settings = (stride, padding, dilation, groups, padding_mode, False, 0, activation, None, 2)
+    result: Array = run(_native.conv, CONV, (input, weight, bias, residual, out), settings)
+    return result
+
+
+def conv3d(
+    input: Array,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+    activation: Activation = None,
+    residual: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """As `torch.nn.functional.conv3d`; `conv2d` describes the arguments.
+
+    `input` is ([batch,] in, depth, height, width) and `weight` is (out, in / groups, kd, kh, kw).
+    """
+    settings = (stride, padding, dilation, groups, padding_mode, False, 0, activation, None, 3)
+    result: Array = run(_native.conv, CONV, (input, weight, bias, residual, out), settings)
+    return result
+
+
+def conv_transpose1d(
+    input: Array,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    activation: Activation = None,
+    out: Array | None = None,
+) -> Array:
+    """As `torch.nn.functional.conv_transpose1d`; `weight` is (in, out / groups, k)."""
+    settings = (
+        stride,
+        padding,
+        dilation,
+        groups,
+        "zeros",
+        True,
+        output_padding,
+        activation,
+        None,
+        1,
+    )
+    result: Array = run(_native.conv, CONV, (input, weight, bias, None, out), settings)
+    return result
+
+
+def conv_transpose2d(
+    input: Array,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    activation: Activation = None,
+    out: Array | None = None,
+) -> Array:
+    """As `torch.nn.functional.conv_transpose2d`; `weight` is (in, out / groups, kh, kw)."""
+    settings = (
+        stride,
+        padding,
+        dilation,
+        groups,
+        "zeros",
+        True,
+        output_padding,
+        activation,
+        None,
+        2,
+    )
+    result: Array = run(_native.conv, CONV, (input, weight, bias, None, out), settings)
+    return result
+
+
+def conv_transpose3d(
+    input: Array,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    activation: Activation = None,
+    out: Array | None = None,
+) -> Array:
+    """As `torch.nn.functional.conv_transpose3d`; `weight` is (in, out / groups, kd, kh, kw)."""
+    settings = (
+        stride,
+        padding,
+        dilation,
+        groups,
+        "zeros",
+        True,
+        output_padding,
+        activation,
+        None,
+        3,
+    )
+    result: Array = run(_native.conv, CONV, (input, weight, bias, None, out), settings)
+    return result
+
+
+def matmul(
+    a: Array, b: Any, *, bias: Any = None, activation: Activation = None, out: Array | None = None
+) -> Array:
+    """As `numpy.matmul`, and then `activation(result + bias)`.
+
+    `bias` is a number, or has one value for each column of the result.
+    """
+    result: Array = run(_native.matmul, PRODUCT, (a, b, bias, None, out), activation)
+    return result

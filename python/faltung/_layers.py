@@ -1,0 +1,122 @@
+"""Layers, which copy their weights and pack them once."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung import _arrays, _calls, _native
+from faltung._functions import Array
+from faltung._reports import Explanation
+from faltung._steps import Activation, MaxPool, Padding, PerAxis
+
+
+class _Layer:
+    _kind: ClassVar[type[_native.Conv | _native.Linear]]
+
+    def _prepare(self, weight: Any, bias: Any, keywords: dict[str, Any]) -> None:
+        if _arrays.wants_gradient(weight) or _arrays.wants_gradient(bias):
+            warnings.warn(
+                f"{type(self).__name__} holds a copy of its weight and bias, so no gradient will "
+                "reach them; pass them through .detach() if that is meant",
+                stacklevel=3,
+            )
+        weight, bias = _arrays.usable({"weight": weight, "bias": bias})
+        self._native = self._kind(weight, bias, self._settings(keywords))
+        self._keywords = copy.deepcopy(keywords)
+        self._summary = f"weight={weight.dtype.name}{list(weight.shape)}"
+
+    @staticmethod
+    def _settings(keywords: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, input: Array, *, residual: Any = None, out: Array | None = None) -> Array:
+        """`residual` is added before the activation and any pooling. `out` is never read."""
+        arrays = (input, None, None, residual, out)
+        result: Array = _calls.run(self._native.run, _calls.LAYER, arrays, None)
+        return result
+
+    def explain(self, input: Any, *, residual: Any = None, out: Any = None) -> Explanation:
+        """What the call with these arguments would do, and why. Computes nothing."""
+        arrays = (input, None, None, residual, out)
+        return Explanation.from_native(
+            _calls.adapted(self._native.explain, _calls.LAYER, arrays, None)
+        )
+
+    @property
+    def weight(self) -> NDArray[np.floating]:
+        """A read-only copy: for other weights, make another layer."""
+        weight = self._native.weight()
+        weight.flags.writeable = False
+        return weight
+
+    @property
+    def bias(self) -> NDArray[np.floating] | float | None:
+        """A read-only copy, likewise."""
+        bias = self._native.bias()
+        if isinstance(bias, np.ndarray):
+            bias.flags.writeable = False
+        return bias
+
+    # Only the arguments are stored: the packed forms belong to one kind of CPU.
+    def __getstate__(self) -> dict[str, Any]:
+        return {"weight": self.weight, "bias": self.bias, "keywords": self._keywords}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._prepare(state["weight"], state["bias"], state["keywords"])
+
+    def __repr__(self) -> str:
+        keywords = "".join(f", {name}={value!r}" for name, value in self._keywords.items())
+        return f"{type(self).__name__}({self._summary}{keywords})"
+
+
+class Conv(_Layer):
+    """A convolution for any batch and image size, and any number of threads at once.
+
+    The weight's shape gives the number of dimensions. The arguments are those of `conv2d` or, if
+    it is `transposed`, of `conv_transpose2d`. A `pool` follows the activation.
+    """
+
+    _kind = _native.Conv
+
+    def __init__(
+        self,
+        weight: Any,
+        bias: Any = None,
+        *,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        padding_mode: str = "zeros",
+        transposed: bool = False,
+        output_padding: PerAxis = 0,
+        activation: Activation = None,
+        pool: MaxPool | None = None,
+    ) -> None:
+        geometry = (stride, padding, dilation, groups, padding_mode)
+        settings = _calls.ConvSettings(
+            *geometry, bool(transposed), output_padding, activation, pool
+        )
+        self._prepare(weight, bias, settings._asdict())
+
+    @staticmethod
+    def _settings(keywords: dict[str, Any]) -> Any:
+        return tuple(_calls.ConvSettings(**keywords))
+
+
+class Linear(_Layer):
+    """`activation(input @ weight.T + bias)`, with an (out, in) weight as in `torch.nn.Linear`."""
+
+    _kind = _native.Linear
+
+    def __init__(self, weight: Any, bias: Any = None, *, activation: Activation = None) -> None:
+        self._prepare(weight, bias, {"activation": activation})
+
+    @staticmethod
+    def _settings(keywords: dict[str, Any]) -> Any:
+        return keywords["activation"]

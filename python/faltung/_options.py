@@ -1,0 +1,98 @@
+"""How calls run. `options` overrides `configure`, which overrides the environment."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from faltung import _native
+
+_MOST_THREADS = 1024
+
+
+class _Scopes(threading.local):
+    """This thread's open `options` blocks. Generators and coroutines close them in any order."""
+
+    def __init__(self) -> None:
+        self.open: dict[object, dict[str, Any]] = {}
+
+    def apply(self) -> None:
+        merged = {name: value for scope in self.open.values() for name, value in scope.items()}
+        _native.set_thread_options(**merged)
+
+
+_scopes = _Scopes()
+
+
+def configure(
+    *,
+    threads: int | None = None,
+    accuracy: str | None = None,
+    workspace_limit: int | str | None = None,
+    algorithm: str | None = None,
+    isa: str | None = None,
+) -> None:
+    """Sets options for the whole process. None leaves one as it is.
+
+    Args:
+        threads: The most that a call uses. The result's bits do not depend on it.
+        accuracy: "strict", "standard" or "fast".
+        workspace_limit: The scratch of one call, in bytes or as in "64MiB".
+        algorithm: The name of a candidate in an explanation, or "auto".
+        isa: One of `info().available_isas`, or "auto".
+    """
+    _native.configure(**_checked(threads, accuracy, workspace_limit, algorithm, isa))
+
+
+@contextmanager
+def options(
+    *,
+    threads: int | None = None,
+    accuracy: str | None = None,
+    workspace_limit: int | str | None = None,
+    algorithm: str | None = None,
+    isa: str | None = None,
+) -> Iterator[None]:
+    """Sets the options of `configure` for this thread's calls within a `with` block."""
+    key, scopes = object(), _scopes.open
+    scopes[key] = _checked(threads, accuracy, workspace_limit, algorithm, isa)
+    try:
+        _scopes.apply()
+        yield
+    finally:
+        del scopes[key]
+        _scopes.apply()
+
+
+def set_num_threads(threads: int) -> None:
+    """The same as `configure(threads=threads)`."""
+    configure(threads=_whole("threads", threads))
+
+
+def get_num_threads() -> int:
+    """The most threads that this thread's next call uses."""
+    return _native.get_num_threads()
+
+
+def _whole(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}; it must be a whole number") from None
+
+
+def _checked(
+    threads: Any, accuracy: Any, workspace_limit: Any, algorithm: Any, isa: Any
+) -> dict[str, Any]:
+    if threads is not None and not 1 <= (threads := _whole("threads", threads)) <= _MOST_THREADS:
+        raise ValueError(f"threads is {threads}; it must be from 1 to {_MOST_THREADS}")
+    words = {"accuracy": accuracy, "algorithm": algorithm, "isa": isa}
+    for name, word in words.items():
+        if not isinstance(word, str | None):
+            raise TypeError(f"{name} is {word!r}; it must be a name")
+    limit = None if workspace_limit is None else str(workspace_limit)
+    given = {"threads": threads, "workspace_limit": limit, **words}
+    return {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,85 @@
+"""What the library tells about a call and about the machine."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from faltung import _native
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One algorithm's answer to a problem."""
+
+    algorithm: str
+    refused: str | None  # Why it cannot run; if so, the numbers are 0.
+    cost: float  # Estimated cycles on one core.
+    workspace_bytes: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a call does. `print` shows it with a table of the candidates."""
+
+    problem: str  # In canonical form, as the line that `faltung bench` takes.
+    algorithm: str
+    details: str
+    isa: str
+    threads: int
+    workspace_bytes: int  # Scratch, for all threads together.
+    candidates: tuple[Candidate, ...]  # The cheapest first, and refusals last.
+    text: str = field(repr=False)
+
+    @classmethod
+    def from_native(cls, fields: dict[str, Any]) -> Explanation:
+        candidates = tuple(Candidate(*answer) for answer in fields.pop("candidates"))
+        return cls(candidates=candidates, **fields)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Info:
+    """The machine, and the options of this thread's next call."""
+
+    version: str
+    cpu: str
+    isa: str
+    available_isas: tuple[str, ...]  # The best first.
+    l1_bytes: int
+    l2_bytes: int
+    l3_bytes: int
+    cores: int  # After the affinity mask and any cgroup quota.
+    threads: int
+    threads_source: str  # What decided that, such as "OMP_NUM_THREADS".
+    accuracy: str
+    workspace_limit: int
+    algorithm: str
+    pooled_bytes: int  # Memory of freed results that is kept for reuse,
+    pool_limit: int  # and its bound.
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name:16}{value}" for name, value in asdict(self).items())
+
+
+def info() -> Info:
+    """What the library found on this machine."""
+    return Info(**_native.info())
+
+
+def measure_peak(dtype: DTypeLike = np.float32, seconds: float = 0.05) -> float:
+    """The rate of bare multiply-adds under the present options, in GFLOP/s."""
+    name = np.dtype(dtype).name
+    if name not in ("float32", "float64"):
+        raise TypeError(f"dtype is {name}; it must be float32 or float64")
+    return _native.measure_peak(name, seconds)
+
+
+def release_memory() -> None:
+    """Returns the memory that is kept for later results to the system."""
+    _native.release_memory()

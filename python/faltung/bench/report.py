@@ -1,0 +1,111 @@
+"""A run as tables, and as data for JSON."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from faltung.bench import targets
+from faltung.bench.results import FALTUNG, Check, Entry, Machine, RowResult, Run
+from faltung.bench.workloads import CUSTOM
+
+_WIDTH_OF_A_FILE = 160
+
+
+def as_data(run: Run) -> dict[str, Any]:
+    def row_data(row: RowResult) -> dict[str, Any]:
+        peer = row.fastest_peer
+        return asdict(row) | {
+            "seconds": row.ours.seconds if row.ours else None,
+            "fastest_peer": peer.name if peer else None,
+            "ratio": row.ratio,
+            "function_ratio": row.function_ratio,
+            "share_of_peak": row.share_of_peak,
+        }
+
+    return {
+        "machine": asdict(run.machine),
+        "rows": [row_data(row) for row in run.rows],
+        "checks": [asdict(check) for check in _all_checks(run)],
+    }
+
+
+def show(run: Run, console: Console) -> None:
+    if not console.is_terminal:
+        console.width = _WIDTH_OF_A_FILE
+    console.print(Text(_heading(run.machine)))
+    if run.rows:
+        console.print(_rows_table(run.rows))
+    if checks := _all_checks(run):
+        console.print(_checks_table(checks))
+    for row in run.rows:
+        if row.suite == CUSTOM:
+            console.print(Text(f"{row.name}: {row.line}"))
+        for entry in row.entries:
+            if entry.fault:
+                style = "bold red" if entry.library == FALTUNG else "yellow"
+                console.print(Text(f"{row.name}, {entry.name}: {entry.fault}", style))
+
+
+def _all_checks(run: Run) -> list[Check]:
+    return [*targets.compare(run.rows), *run.checks]
+
+
+def _heading(machine: Machine) -> str:
+    lines = [
+        f"Faltung {machine.version} on {machine.cpu}: {machine.isa}, {machine.threads} threads"
+    ]
+    if machine.peers:
+        lines.append("Peers: " + ", ".join(" ".join(peer) for peer in machine.peers.items()))
+    if machine.blas:
+        lines.append(f"NumPy's BLAS: {machine.blas}")
+    lines += [f"Not raced: {name} ({why})" for name, why in machine.missing.items()]
+    if machine.missing:
+        lines.append("The extra faltung[bench] installs the peers.")
+    return "\n".join(lines)
+
+
+def _milliseconds(entry: Entry | None) -> str:
+    if entry is None or entry.seconds is None:
+        return ""
+    return f"{entry.seconds * 1e3:.0f}" if entry.seconds >= 0.1 else f"{entry.seconds * 1e3:#.3g}"
+
+
+def _ratio(ratio: float | None) -> Text:
+    return Text("") if ratio is None else Text(f"{ratio:.2f}x", "green" if ratio >= 1 else "red")
+
+
+def _rows_table(rows: list[RowResult]) -> Table:
+    table = Table("row", "algorithm", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in ("ms", "of peak"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("fastest peer")
+    for title in ("ms", "ahead", "function\nv. PyTorch"):
+        table.add_column(title, justify="right", no_wrap=True)
+    for row, following in zip(rows, [*rows[1:], rows[-1]], strict=True):
+        ours, peer = row.ours, row.fastest_peer
+        table.add_row(
+            row.name,
+            ours.algorithm if ours else Text("FAILED", "bold red"),
+            _milliseconds(ours),
+            f"{row.share_of_peak:.0%}" if row.share_of_peak else "",
+            peer.name if peer else "",
+            _milliseconds(peer),
+            _ratio(row.ratio),
+            _ratio(row.function_ratio),
+            end_section=following.suite != row.suite,
+        )
+    return table
+
+
+def _checks_table(checks: list[Check]) -> Table:
+    verdicts = {True: Text("met", "green"), False: Text("missed", "red"), None: Text("")}
+    table = Table("", "measured", "target", "", box=box.SIMPLE_HEAD, pad_edge=False)
+    for check in checks:
+        table.add_row(check.name, check.measured, check.target, verdicts[check.met])
+    return table

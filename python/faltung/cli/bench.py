@@ -1,0 +1,134 @@
+"""Race Faltung against the other libraries that are installed."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import faltung
+from faltung.bench import peers, workloads
+from faltung.cli import files
+
+if TYPE_CHECKING:
+    from faltung.bench.results import Machine, Run
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("what", nargs="*", metavar="SUITE", help="suites, rows, 'checks' or quoted problem lines")
+    add("--list", action="store_true", help="show the rows, and time nothing")
+    add("--peers", metavar="NAMES", help=f"none, or some of {','.join(peers.NAMES)}")
+    add("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
+    add(
+        "--json",
+        type=Path,
+        nargs="?",
+        const=Path("-"),
+        metavar="FILE",
+        help="or to standard output",
+    )
+    add(
+        "--plot", type=Path, nargs="?", const=Path("bench.png"), metavar="FILE", help=".png or .svg"
+    )
+
+
+def _select(words: list[str]) -> workloads.Selection:
+    unquoted = len(words) > 1 and words[0] in ("conv", "conv_transpose", "matmul")
+    return workloads.select([" ".join(words)] if unquoted else words)
+
+
+def _peer_names(text: str | None, rows: list[workloads.Row]) -> list[str]:
+    if text is None:
+        kinds = [row.line.startswith("matmul") for row in rows]
+        needed = peers.PRODUCT_PEERS * any(kinds) + peers.CONVOLUTION_PEERS * (not all(kinds))
+        return list(dict.fromkeys(needed))
+    names = [] if text == "none" else text.split(",")
+    for name in names:
+        if name not in peers.NAMES:
+            raise ValueError(f"'{name}' is no peer; the peers are {', '.join(peers.NAMES)}")
+    return names
+
+
+def _check_arguments(args: argparse.Namespace) -> None:
+    if args.rounds < 1:
+        raise ValueError(f"--rounds is {args.rounds}; it must be at least 1")
+    for path in (args.json, args.plot):
+        if path is not None:
+            files.check_destination(path)
+    if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot is {args.plot}; it must end in .png, .svg or .pdf")
+    if args.plot and importlib.util.find_spec("matplotlib") is None:
+        raise ImportError("--plot needs matplotlib; install the extra faltung[bench]")
+
+
+def _describe_machine(loaded: list[peers.Peer], missing: dict[str, str]) -> Machine:
+    from faltung.bench.results import Machine
+
+    found, versions, blas = faltung.info(), {peer.name: peer.version for peer in loaded}, None
+    if "numpy" in versions:
+        from faltung.bench.peers.numpy import describe_blas
+
+        blas = describe_blas()
+    return Machine(
+        found.version, found.cpu, found.isa, found.threads, found.accuracy, versions, missing, blas
+    )
+
+
+def _save(results: Run, args: argparse.Namespace) -> None:
+    from faltung.bench import report
+
+    if args.json:
+        text = json.dumps(report.as_data(results), indent=1)
+        if args.json == Path("-"):
+            print(text)
+        else:
+            with files.replacing(args.json) as file:
+                file.write(f"{text}\n".encode())
+    if args.plot and results.rows:
+        from faltung.bench import plot
+
+        with files.replacing(args.plot) as file:
+            plot.draw(results).savefig(file, format=args.plot.suffix[1:].lower())
+
+
+def run(args: argparse.Namespace) -> int:
+    # Imported here, so that the other commands start quickly.
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from faltung.bench import checks, race, report
+    from faltung.bench.results import Run
+
+    selection = _select(args.what)
+    if args.list:
+        for row in selection.rows if args.what else workloads.all_rows():
+            print(f"{row.suite:11}{row.name:20}{row.line}")
+        return 0
+    _check_arguments(args)
+    loaded, missing = peers.load(_peer_names(args.peers, selection.rows))
+    results = Run(_describe_machine(loaded, missing))
+    settings = race.Settings(results.machine.threads, args.rounds, results.machine.accuracy, loaded)
+    measurements = checks.ALL if selection.checks else ()
+
+    errors = Console(stderr=True)
+    # It is drawn between rows only: a thread that redrew it would disturb the timing.
+    progress = Progress(
+        console=errors, auto_refresh=False, transient=True, disable=not errors.is_terminal
+    )
+    try:
+        with progress:
+            bar = progress.add_task("", total=len(selection.rows) + len(measurements))
+            for done, row in enumerate(selection.rows):
+                progress.update(bar, description=f"{row.name:20}", completed=done, refresh=True)
+                results.rows.append(race.race(row, settings))
+            for done, measure in enumerate(measurements, len(selection.rows)):
+                progress.update(bar, description=f"{'checks':20}", completed=done, refresh=True)
+                results.checks += measure(args.rounds)
+    finally:  # What was measured before an interrupt is kept.
+        if results.rows or results.checks:
+            report.show(results, errors if args.json == Path("-") else Console())
+            _save(results, args)
+    return 1 if any(row.failed for row in results.rows) else 0

@@ -1,0 +1,21 @@
+// The parts of the module faltung._native, whose types are in _native.pyi.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "faltung/explain.hpp"
+
+namespace faltung::python {
+
+namespace nb = nanobind;
+
+/// The functions and the layers.
+void bind_calls(nb::module_& module);
+
+/// Options, and what the library tells about itself.
+void bind_reports(nb::module_& module);
+
+/// The fields of a faltung.Explanation.
+nb::dict to_dict(const Explanation& explanation);
+
+}  // namespace faltung::python

@@ -1,0 +1,29 @@
+#include "arrays.hpp"
+#include "bindings.hpp"
+#include "faltung/errors.hpp"
+#include "threads.hpp"
+
+namespace {
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const faltung::TypeError& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const faltung::Interrupted&) {
+    // The signal's handler has set its error.
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  using namespace faltung::python;
+  nb::set_leak_warnings(false);  // A daemon thread may hold a layer to the very end.
+  nb::register_exception_translator(translate);
+  module.attr("__version__") = FALTUNG_VERSION;
+  import_numpy();
+  watch_for_signals();
+  bind_calls(module);
+  bind_reports(module);
+}

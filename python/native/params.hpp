@@ -1,0 +1,21 @@
+// Python's spellings of the parameters. Each function throws TypeError or ValueError, with the
+// argument's name, for what it cannot read.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "faltung/conv.hpp"
+#include "faltung/matmul.hpp"
+
+namespace faltung::python {
+
+namespace nb = nanobind;
+
+/// Whether it is None, a Python number or a usable array with an axis.
+bool is_usable_bias(nb::handle bias);
+
+/// `settings` is faltung._calls.ConvSettings.
+ConvParams to_conv_params(nb::handle bias, const nb::tuple& settings);
+MatmulParams to_matmul_params(nb::handle bias, nb::handle activation);
+
+}  // namespace faltung::python

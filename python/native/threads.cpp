@@ -1,0 +1,40 @@
+#include "threads.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "faltung/options.hpp"
+
+namespace faltung::python {
+namespace {
+
+namespace nb = nanobind;
+
+unsigned long main_thread = 0;
+
+bool handler_raised() {
+  if (PyThread_get_thread_ident() != main_thread) return false;
+  const nb::gil_scoped_acquire lock;
+  return PyErr_CheckSignals() != 0;
+}
+
+}  // namespace
+
+Unlocked::~Unlocked() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Before 3.14, an interpreter that is shutting down unwinds its daemon threads from here, which
+    // would abort the process. Later ones park them, as this does.
+    for (;;) pause();
+  }
+}
+
+void watch_for_signals() {
+  main_thread =
+      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+  set_interrupt_check(handler_raised);
+}
+
+}  // namespace faltung::python
