@@ -1,7 +1,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS native/arrays.cpp native/calls.cpp
+nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS native/arrays.cpp native/calls.cpp
                     native/module.cpp native/params.cpp native/reports.cpp native/threads.cpp)
 faltung_configure(_native)
 target_compile_definitions(_native PRIVATE FALTUNG_VERSION="${PROJECT_VERSION}")

@@ -63,6 +63,9 @@ template <class T, class Put>
 struct Planes {
   using Copy = void (*)(const T* from, T* to, CopyAxis outer, CopyAxis inner);
 
+  /// Short rows end before the hardware's prefetchers have noticed them.
+  static constexpr Index rows_ahead = 8;
+
   static void by_element(const T* from, T* to, CopyAxis outer, CopyAxis inner) {
     for (Index o = 0; o < outer.size; ++o, from += outer.from, to += outer.to) {
       for (Index i = 0; i < inner.size; ++i) Put::put(to + i * inner.to, from[i * inner.from]);
@@ -78,6 +81,7 @@ struct Planes {
         if constexpr (Step == 0) {
           Put::put(to + at, splat(*from), part);
         } else if constexpr (Step == 1) {
+          __builtin_prefetch(from + rows_ahead * outer.from + at);
           Put::put(to + at, part.load(from + at), part);
         } else {
           Put::put(to + at, load_every<T, Step>(from + at * Step, span - at * Step), part);
@@ -95,6 +99,7 @@ struct Planes {
         Vector<T> square[lanes<T>];
         const T* source = from + i * inner.from + o;
         FALTUNG_UNROLL for (int n = 0; n < lanes<T>; ++n, source += inner.from) {
+          __builtin_prefetch(source + lanes<T> * inner.from);
           square[n] = all_read || i + n < inner.size ? read.load(source) : Vector<T>{};
         }
         transpose<T>(square);

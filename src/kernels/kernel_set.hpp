@@ -53,6 +53,10 @@ struct Product {
   Rows<T> c;
   bool stream = false;  ///< Whether c should bypass the caches, where its alignment allows.
   BatchAxis repeat;     ///< Its `residual` moves the addend.
+
+  /// Memory that the next product will read. It is fetched a little at a time during this one.
+  const T* upcoming = nullptr;
+  Index upcoming_size = 0;
 };
 
 /// c += a b^T, where a is rows x depth and b is columns x depth.

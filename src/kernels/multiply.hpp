@@ -31,7 +31,7 @@ struct Region {
 
 /// The rows of the left factor stay in the first cache while the right factor's panels pass by.
 template <class T, Walk How, int Height, int Width, bool Ragged>
-[[gnu::flatten]] void fill(const Product<T>& p, const Region& region) {
+[[gnu::flatten]] void fill(const Product<T>& p, const Region& region, Lookahead& lookahead) {
   const FirstLanes<T> last(region.last_lanes);
   for (Index row = region.first_row; row < region.end_row; row += Height) {
     const T* a[Height];
@@ -42,9 +42,10 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
       const Index column = index * panel<T>;
       T* c = p.c.data + row * p.c.stride + column;
       Tile<T, Height, Width, Ragged> tile(last);
-      if (!p.stream && p.depth >= 32) tile.prefetch({c, p.c.stride});
+      if (How != Walk::right_table && !p.stream && p.depth < 64) tile.prefetch({c + Height * p.c.stride, p.c.stride});
+      if (!p.stream && p.depth >= 64) tile.prefetch({c, p.c.stride});
       tile.start(p.bias, p.bias_strides, row, column);
-      tile.template multiply<How>(p, a, p.b.data + index * p.b.panel);
+      tile.template multiply<How>(p, a, p.b.data + index * p.b.panel, lookahead);
       if (p.addend.data != nullptr) {
         tile.add({p.addend.data + row * p.addend.stride + column, p.addend.stride});
       }
@@ -59,7 +60,7 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
 }
 
 template <class T>
-using Fill = void (*)(const Product<T>&, const Region&);
+using Fill = void (*)(const Product<T>&, const Region&, Lookahead&);
 
 template <class T, Walk How, bool Ragged, int... Shape>
 Fill<T> fill_for(int height, int width, std::integer_sequence<int, Shape...> /*shapes*/) {
@@ -89,8 +90,8 @@ class Cover {
     if (rest > 0) add(p, whole, whole + 1, rest);
   }
 
-  void run(const Product<T>& p) const {
-    for (int part = 0; part < parts_; ++part) fills_[part](p, regions_[part]);
+  void run(const Product<T>& p, Lookahead& lookahead) const {
+    for (int part = 0; part < parts_; ++part) fills_[part](p, regions_[part], lookahead);
   }
 
  private:
@@ -131,14 +132,15 @@ void multiply(const Product<T>& product) {
   Product<T> p = product;
   p.stream = p.stream && can_stream(p);
   const Cover<T> cover(p);
-  cover.run(p);
+  Lookahead lookahead = {reinterpret_cast<const char*>(p.upcoming), reinterpret_cast<const char*>(p.upcoming + p.upcoming_size)};
+  cover.run(p, lookahead);
   for (Index done = 1; done < p.repeat.size; ++done) {
     p.a.data += p.repeat.a;
     p.b.data += p.repeat.b;
     p.c.data += p.repeat.c;
     if (p.bias != nullptr) p.bias += p.repeat.bias;
     if (p.addend.data != nullptr) p.addend.data += p.repeat.residual;
-    cover.run(p);
+    cover.run(p, lookahead);
   }
   if (p.stream) end_streaming();
 }

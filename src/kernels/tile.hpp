@@ -8,11 +8,28 @@ namespace faltung::FALTUNG_ISA {
 /// How a product finds its factors' elements: see Product.
 enum class Walk : std::uint8_t { strides, left_tables, right_table };
 
+/// Into the second cache.
+FALTUNG_INLINE void fetch_far(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+/// Fetches Product::upcoming. A burst would fill the queue of misses, and stall the tile's loads.
+struct Lookahead {
+  const char* next;
+  const char* end;
+
+  /// Half a line for each term, which is about what the last cache can spare.
+  FALTUNG_INLINE void advance(Index terms) {
+    if (next >= end) return;
+    FALTUNG_UNROLL for (Index at = 0; at < terms / 2; ++at) fetch_far(next + at * cache_line);
+    next += terms / 2 * cache_line;
+  }
+};
+
 /// `Height` rows of `Width` vectors. If it is `Ragged`, the last vector of each row is partial.
 template <class T, int Height, int Width, bool Ragged>
 class Tile {
  public:
   using V = Vector<T>;
+  static constexpr Index line = cache_line / sizeof(T);
 
   FALTUNG_INLINE explicit Tile(FirstLanes<T> last) : last_(last) {}
 
@@ -38,14 +55,23 @@ class Tile {
   }
 
   template <Walk How>
-  FALTUNG_INLINE void multiply(const Product<T>& p, const T* const (&a)[Height], const T* b) {
+  FALTUNG_INLINE void multiply(const Product<T>& p, const T* const (&a)[Height], const T* b,
+                               Lookahead& lookahead) {
     const Index depth = p.depth;
     const Index a_step = p.a.depth;
     const Index b_step = p.b.depth;
     const Offset* table = How == Walk::left_tables ? p.a.depths : p.b.depths;
-    for (Index k = 0; k < depth; ++k) {
-      step(a, How == Walk::left_tables ? table[k] : k * a_step,
-           b + (How == Walk::right_table ? table[k] : k * b_step));
+    for (Index k = 0; k < depth;) {
+      if (depth > line) {
+        lookahead.advance(line);
+        if (How == Walk::strides) {  // The same terms of the next tile's rows.
+          FALTUNG_UNROLL for (const T* row : a) fetch_far(row + Height * p.a.row + k * a_step);
+        }
+      }
+      for (const Index end = min(depth, k + line); k < end; ++k) {
+        step(a, How == Walk::left_tables ? table[k] : k * a_step,
+             b + (How == Walk::right_table ? table[k] : k * b_step));
+      }
     }
   }
 

@@ -62,7 +62,7 @@ struct Blocks {
 };
 
 /// The cycles that it takes to claim a task and find its data.
-inline constexpr double task_overhead = 200;
+inline constexpr double task_overhead = 600;
 
 /// How many threads are worth waking for so much work, and have room for their scratch.
 inline int useful_threads(const Resources& resources, double cycles, std::size_t scratch_bytes = 0,
@@ -83,7 +83,7 @@ template <class Limits, class Build>
 auto share_out(Limits limits, std::initializer_list<Index Limits::*> knobs, int threads,
                const Build& build) {
   // Threads start and run unevenly, so they end some part of a task apart.
-  constexpr double straggle = 0.25;
+  constexpr double straggle = 0.2;
   const auto duration = [&](const auto& blocking) {
     return blocking.task_cycles() * (real(ceil_div(blocking.tasks(), threads)) + straggle);
   };

@@ -29,17 +29,21 @@ Index inner_products(const MatmulProblem& p) {
 Right choose_right(const MatmulProblem& p, const Machine& machine) {
   if (p.prepared == Factor::b && p.k > 0) return Right::prepared;
   if (!is_contiguous(p.n, p.b.column)) return Right::packed;
-  const bool small = p.k * std::max(p.n, std::abs(p.b.row)) <= machine.l1 / 2;
-  const bool narrow = std::abs(p.b.row) <= machine.panel;
-  return p.m <= few_rows || small || narrow ? Right::in_place : Right::packed;
+  const bool narrow = std::abs(p.b.row) <= machine.panel / 2;
+  return p.m <= few_rows || narrow ? Right::in_place : Right::packed;
+}
+
+/// Whether a tile's rows of a would be scattered over more cache lines than stay in the first cache.
+bool must_copy_left(const MatmulProblem& p, const Machine& machine) {
+  const Index stride = std::abs(p.a.column);
+  return stride > machine.whole_lines(1) && p.k * stride > machine.l1 / 2;
 }
 
 }  // namespace
 
 GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const Limits& limits)
     : right(choose_right(p, machine)),
-      copies_left(!is_contiguous(p.k, p.a.column) && p.k * std::abs(p.a.column) > machine.l1 / 2 &&
-                  std::abs(p.a.column) > machine.whole_lines(1)),
+      copies_left(must_copy_left(p, machine)),
       staged(!is_contiguous(p.n, p.c.column)),
       rows(p.m, limits.rows, 6),
       columns(p.n, limits.columns, machine.panel),
@@ -58,6 +62,8 @@ GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const
 
 GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const Machine& machine) {
   Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.depth(), .products = 1};
+  // Shorter chunks allow wider blocks, and each block copies a anew.
+  if (must_copy_left(p, machine) && p.n * limits.depth > machine.l2 / 2) limits.depth /= 2;
   const bool wide = std::abs(p.b.row) > machine.whole_lines(1) * 8 && p.k * p.n > machine.l1;
   const bool banded = choose_right(p, machine) == Right::in_place && wide;
   if (banded) limits.depth = std::clamp(p.k / most_chunks, streams, limits.depth);
@@ -95,10 +101,16 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   if (copies_left) {
     chunk += machine.copy_cycles(move_for(p.a.column, p.a.row), rows.size, depth.size);
   }
-  // Half of the time for fetching is hidden behind the arithmetic.
-  chunk += machine.fetch_cycles(depth.size * (rows.size + columns.size)) / 2;
+  // What a tile reads in place arrives mostly behind the arithmetic; what is copied does not.
+  const auto fetch = [&](Index lines, bool copied) {
+    return machine.fetch_cycles(depth.size * lines) * (copied ? 1.5 : 0.25);
+  };
+  chunk += fetch(rows.size, copies_left) + fetch(columns.size, right == Right::packed);
   double block = chunk * depth.share() + machine.fetch_cycles(rows.size * columns.size) / 2;
-  if (staged) block += machine.copy_cycles(move_for(columns.size, p.c.row), columns.size, rows.size);
+  if (staged) {
+    block += machine.copy_cycles(move_for(columns.size, p.c.row), columns.size, rows.size) +
+             machine.fetch_cycles(rows.size * columns.size);
+  }
   task_cycles_ = block * real(products.size) + task_overhead;
 }
 

@@ -151,7 +151,7 @@ class DirectPlan final : public Plan {
       const Index first_in = task.groups.first * p_.in_channels + channels.first;
       tiling_.patch.gather(kernels_,
                            moved(static_cast<const T*>(operands.input), first_in * p_.input.channel),
-                           task.groups.size * channels.size, box, patch);
+                           task.groups.size * channels.size, box, chunk > 0, patch);
       const T* filters =
           find_filters(operands, {task.groups, task.outs, channels}, patch + tiling_.patch_size);
 
@@ -202,6 +202,10 @@ class DirectPlan final : public Plan {
       product.a = {.data = step.patch, .rows = origins_.data(), .depths = terms};
       product.b = {step.filters, filters.term, filters.panel};
       product.bias_strides = {0, bias_step};
+      if (tiling_.filters == Filters::prepared && task.outs.size <= filters.width) {
+        product.upcoming = step.filters + step.terms.size * filters.term;
+        product.upcoming_size = step.terms.size * filters.term;
+      }
       product.c = {sums, result.pixel[innermost]};
     } else {
       const PixelRun run(sizes, windows_, result);

@@ -119,8 +119,8 @@ double Patch::gather_cycles(const Machine& machine) const {
 template <class T>
 class Patch::Gather {
  public:
-  Gather(const Patch& patch, const Kernels<T>& kernels, Index channels, const Box& box)
-      : patch_(patch), kernels_(kernels), box_(box) {
+  Gather(const Patch& patch, const Kernels<T>& kernels, Index channels, const Box& box, bool again)
+      : patch_(patch), kernels_(kernels), box_(box), again_(again) {
     copy_.back() = {channels, patch.input_.channel, patch.strides_.channel};
   }
 
@@ -145,6 +145,9 @@ class Patch::Gather {
       part(0, w.input, 0, 1);
       switch (patch_.padding_mode_) {
         case PaddingMode::zeros:
+          if (again_ || (start >= 0 && start + (length - 1) * form.step < w.input)) break;
+          clear(axis, steps_within(start, form.step, length, -w.pad, 0), to);
+          clear(axis, steps_within(start, form.step, length, w.input, end), to);
           break;
         case PaddingMode::reflect:
           part(-w.pad, 0, 0, -1);
@@ -163,26 +166,37 @@ class Patch::Gather {
   }
 
  private:
+  /// Writes zeros at these steps of a run, across all of the axes within it.
+  void clear(int axis, Range steps, T* to) const {
+    if (steps.size == 0) return;
+    std::array<CopyAxis, 2 * pixel_axes> axes;
+    int rank = 0;
+    axes[rank++] = {copy_.back().size, 0, copy_.back().to};
+    for (int at = 0; at < pixel_axes; ++at) {
+      const PatchAxis& form = patch_.axes_[at];
+      const Index whole = form.length(patch_.windows_[at], box_[at].size);
+      const Index size = at < axis ? copy_[at].size : at == axis ? steps.size : whole;
+      axes[rank++] = {size, 0, patch_.strides_.pixel[at]};
+      if (at > axis) axes[rank++] = {form.runs, 0, patch_.run_strides_[at]};
+    }
+    static constexpr T zero = 0;
+    kernels_.copy(&zero, to + steps.first * patch_.strides_.pixel[axis], axes.data(), rank);
+  }
+
   const Patch& patch_;
   const Kernels<T>& kernels_;
   const Box& box_;
+  bool again_;
   std::array<CopyAxis, pixel_axes + 1> copy_;
 };
 
 template <class T>
 void Patch::gather(const Kernels<T>& kernels, const T* input, Index channels, const Box& box,
-                   T* patch) const {
-  bool inside = true;
-  for (int axis = 1; axis < pixel_axes; ++axis) {
-    const Window& w = windows_[axis];
-    const Index start = box[axis].first * w.stride - w.pad;
-    inside = inside && start >= 0 && start + w.reach(box[axis].size) <= w.input;
-  }
-  if (!inside) fill(kernels, T{0}, patch, size_);
-  if (channels > 0) Gather<T>(*this, kernels, channels, box).descend(0, input, patch);
+                   bool again, T* patch) const {
+  if (channels > 0) Gather<T>(*this, kernels, channels, box, again).descend(0, input, patch);
 }
 
-template void Patch::gather(const Kernels<float>&, const float*, Index, const Box&, float*) const;
-template void Patch::gather(const Kernels<double>&, const double*, Index, const Box&, double*) const;
+template void Patch::gather(const Kernels<float>&, const float*, Index, const Box&, bool, float*) const;
+template void Patch::gather(const Kernels<double>&, const double*, Index, const Box&, bool, double*) const;
 
 }  // namespace faltung

@@ -57,10 +57,10 @@ class Patch {
   /// The origin of each window of a whole box.
   std::vector<Offset> origins() const;
 
-  /// Copies what the windows of `box` read. `input` is at the first of the `channels`.
+  /// Copies what the windows of `box` read. `input` is at the first of the `channels`. If it is
+  /// the same box `again`, with no more channels than before, the zeros are still in place.
   template <class T>
-  void gather(const Kernels<T>& kernels, const T* input, Index channels, const Box& box,
-              T* patch) const;
+  void gather(const Kernels<T>& kernels, const T* input, Index channels, const Box& box, bool again, T* patch) const;
 
   double gather_cycles(const Machine& machine) const;
 

@@ -161,7 +161,7 @@ void Tiling::estimate(const ConvProblem& p, const Machine& machine) {
     chunk = penalty * real(pixels()) / real(run) * machine.multiply_cycles(outs.size, run, terms);
   }
   chunk = chunk * real(groups.size) + patch.gather_cycles(machine) +
-          machine.fetch_cycles(groups.size * channels.size * pixels()) / 2;
+          machine.fetch_cycles(patch.size()) / 2;
   const Move packing = lanes == Lanes::channels && FilterLayout::in_place(p) ? Move::transposed
                                                                              : Move::elements;
   if (filters == Filters::packed_by_task) chunk += machine.copy_cycles(packing, terms, width);
@@ -185,7 +185,7 @@ Limits Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
   Limits limits = {.pixels = 1, .groups = 1, .outs = 1, .channels = 1, .flat = false};
   for (const Window& window : with_batch(p.batch, p.pool)) limits.pixels *= window.output;
   limits.pixels = std::min(limits.pixels, most_pixels);
-  limits.channels = std::clamp<Index>(p.in_channels, 1, std::max<Index>(1, machine.depth() / p.taps()));
+  limits.channels = std::clamp<Index>(p.in_channels, 1, std::max<Index>(1, machine.depth() * 5 / 4 / p.taps()));
   // The weights of a patch take half of the second cache.
   limits.outs = std::min(p.out_channels,
                          std::max(machine.panel, machine.l2 / 2 / (limits.channels * p.taps())));
