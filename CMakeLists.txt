@@ -5,6 +5,7 @@ project(faltung VERSION 0.1.0 LANGUAGES CXX
 option(FALTUNG_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(FALTUNG_PYTHON "Build the Python extension (needs nanobind)" OFF)
 option(FALTUNG_WERROR "Treat warnings as errors" OFF)
+set(FALTUNG_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -13,6 +14,10 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(FALTUNG_SANITIZE)
+  string(APPEND CMAKE_CXX_FLAGS " -fsanitize=${FALTUNG_SANITIZE} -fno-sanitize-recover=all")
+endif()
 
 find_package(Threads REQUIRED)
 

@@ -6,7 +6,9 @@
 namespace faltung::python {
 namespace {
 
-PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+PyArrayObject* as_array(nb::handle object) {
+  return reinterpret_cast<PyArrayObject*>(object.ptr());
+}
 
 }  // namespace
 
@@ -45,10 +47,10 @@ nb::object to_numpy(Array&& array) {
     shape[axis] = view.shape[axis];
     strides[axis] = view.strides[axis] * size_of(view.dtype);
   }
-  nb::object result = nb::steal(
-      PyArray_New(&PyArray_Type, view.shape.size(), shape.data(),
-                  view.dtype == DType::float32 ? NPY_FLOAT32 : NPY_FLOAT64, strides.data(),
-                  view.data, 0, NPY_ARRAY_WRITEABLE, nullptr));
+  nb::object result =
+      nb::steal(PyArray_New(&PyArray_Type, view.shape.size(), shape.data(),
+                            view.dtype == DType::float32 ? NPY_FLOAT32 : NPY_FLOAT64,
+                            strides.data(), view.data, 0, NPY_ARRAY_WRITEABLE, nullptr));
   if (!result || PyArray_SetBaseObject(as_array(result), owner.release().ptr()) < 0) {
     throw nb::python_error();
   }

@@ -51,12 +51,15 @@ nb::object call_conv(handle input, handle weight, handle bias, handle residual, 
   const View filters = view_of(weight);
   const auto rank = nb::cast<int>(settings[settings.size() - 1]);
   if (filters.shape.size() != rank + 2) {
-    fail("weight has the shape ", filters.shape, "; in ", rank, rank == 1 ? " dimension" : " dimensions",
-         " it must have ", rank + 2, " axes: two of channels, and then the kernel's");
+    fail("weight has the shape ", filters.shape, "; in ", rank,
+         rank == 1 ? " dimension" : " dimensions", " it must have ", rank + 2,
+         " axes: two of channels, and then the kernel's");
   }
   const ConvParams params = to_conv_params(bias, settings);
   return Operands{input, residual, out}.pass_to<ConvArrays>(
-      [&](const View& x, const ConvArrays& arrays) { return Function(x, filters, params, arrays); });
+      [&](const View& x, const ConvArrays& arrays) {
+        return Function(x, filters, params, arrays);
+      });
 }
 
 template <auto Function>
@@ -66,7 +69,9 @@ nb::object call_matmul(handle a, handle b, handle bias, handle residual, handle 
   const View right = view_of(b);
   const MatmulParams params = to_matmul_params(bias, activation);
   return Operands{a, residual, out}.pass_to<MatmulArrays>(
-      [&](const View& x, const MatmulArrays& arrays) { return Function(x, right, params, arrays); });
+      [&](const View& x, const MatmulArrays& arrays) {
+        return Function(x, right, params, arrays);
+      });
 }
 
 template <class Arrays, auto Method, class Layer>

@@ -80,7 +80,8 @@ Activation to_activation(nb::handle value) {
   if (value.is_none()) return {};
   if (nb::isinstance<nb::str>(value)) return Activation::named(nb::cast<std::string_view>(value));
   if (!is_a(value, "LeakyRelu")) {
-    Argument{"activation", value, "None, a name such as 'relu', or a LeakyRelu"}.refuse<TypeError>();
+    Argument{"activation", value, "None, a name such as 'relu', or a LeakyRelu"}
+        .refuse<TypeError>();
   }
   return {Activation::leaky_relu, nb::cast<double>(value.attr("slope"))};
 }
@@ -111,7 +112,8 @@ bool is_usable_bias(nb::handle bias) {
 }
 
 ConvParams to_conv_params(nb::handle bias, const nb::tuple& settings) {
-  const auto [stride, padding, dilation, groups, mode, transposed, output_padding, activation, pool] =
+  const auto [stride, padding, dilation, groups, mode, transposed, output_padding, activation,
+              pool] =
       std::array<nb::handle, 9>{settings[0], settings[1], settings[2], settings[3], settings[4],
                                 settings[5], settings[6], settings[7], settings[8]};
   ConvParams params;

@@ -92,11 +92,10 @@ void solve(const Problem& problem, const Arguments& arguments, void* output) {
   run_plan(*decision.plan, arguments, output, settings);
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
   const Plan::Summary& summary = decision.plan->summary();
-  const std::string line =
-      concat("faltung: ", to_string(problem), " | ", decision.algorithm, " | ",
-             settings.request.resources.kernels->name, " | threads=", summary.threads,
-             " workspace=", summary.workspace_bytes, " | ", std::setprecision(3), time.count(),
-             " ms\n");
+  const std::string line = concat(
+      "faltung: ", to_string(problem), " | ", decision.algorithm, " | ",
+      settings.request.resources.kernels->name, " | threads=", summary.threads,
+      " workspace=", summary.workspace_bytes, " | ", std::setprecision(3), time.count(), " ms\n");
   (void)std::fputs(line.c_str(), stderr);
 }
 
@@ -106,7 +105,8 @@ template <class Description>
 Array run_call(const Description& description, const Arguments& arguments) {
   check_pointers(arguments);
   const bool direct = writes_directly(arguments);
-  Array result = direct ? Array() : Array(arguments.input.dtype, description.shape, description.strides);
+  Array result =
+      direct ? Array() : Array(arguments.input.dtype, description.shape, description.strides);
   const MutableView& target = direct ? *arguments.out : result.view();
   if (count_elements("the result", description.shape) > 0) {
     solve(description.problem(target.strides), arguments, target.data);

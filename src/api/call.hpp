@@ -2,8 +2,8 @@
 #pragma once
 
 #include "api/prepared.hpp"
-#include "faltung/explain.hpp"
 #include "core/problem.hpp"
+#include "faltung/explain.hpp"
 
 namespace faltung {
 

@@ -53,7 +53,8 @@ void check_transposed(const ConvParams& params, int rank) {
       fail("output_padding is ", extra, "; it must be 0 unless the convolution is transposed");
     }
     if (extra >= bound) {
-      fail("output_padding is ", extra, "; it must be less than the stride or the dilation, ", bound);
+      fail("output_padding is ", extra, "; it must be less than the stride or the dilation, ",
+           bound);
     }
   }
   if (params.transposed && params.padding_mode != PaddingMode::zeros) {
@@ -75,7 +76,8 @@ void check_padding_mode(PaddingMode mode, Index padding, Index size, int axis) {
 }
 
 Window conv_window(Index size, Index kernel, const ConvParams& params, int axis) {
-  Window w = {size, 0, kernel, params.stride[axis], params.dilation[axis], params.padding.low[axis]};
+  Window w = {
+      size, 0, kernel, params.stride[axis], params.dilation[axis], params.padding.low[axis]};
   Index far = params.padding.high[axis];
   const Index span = stretch(kernel, w.dilation, "dilation");
   if (params.padding.keep_size) {
@@ -94,8 +96,9 @@ Window conv_window(Index size, Index kernel, const ConvParams& params, int axis)
   }
   check_padding_mode(params.padding_mode, std::max(w.pad, far), size, axis);
   if (span > size + w.pad + far) {
-    fail("weight's kernel spans ", span, " on spatial axis ", axis, ", but the padded input has only ",
-         size + w.pad + far, "; use a smaller kernel or dilation, or more padding");
+    fail("weight's kernel spans ", span, " on spatial axis ", axis,
+         ", but the padded input has only ", size + w.pad + far,
+         "; use a smaller kernel or dilation, or more padding");
   }
   w.output = (size + w.pad + far - span) / w.stride + 1;
   return w;
@@ -104,7 +107,8 @@ Window conv_window(Index size, Index kernel, const ConvParams& params, int axis)
 Window pool_window(Index size, const std::optional<MaxPool>& pool, int axis) {
   if (!pool) return {.input = size, .output = size};
   const Index kernel = pool->kernel_size[axis];
-  Window w = {size, 0, kernel, pool->stride ? (*pool->stride)[axis] : kernel, 1, pool->padding[axis]};
+  Window w = {
+      size, 0, kernel, pool->stride ? (*pool->stride)[axis] : kernel, 1, pool->padding[axis]};
   const Index room = size + 2 * w.pad - kernel + (pool->ceil_mode ? w.stride - 1 : 0);
   if (room < 0) {
     fail("the pool's kernel_size is ", kernel, " on spatial axis ", axis,

@@ -45,8 +45,8 @@ double measure_peak(DType dtype, double seconds) {
   const Clock::time_point start = Clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
   std::atomic<std::int64_t> operations = 0;
-  parallel_for({.workspace = {}, .executor = &thread_pool()}, {resources.threads, resources.threads},
-               [&](Index, const Worker&) {
+  parallel_for({.workspace = {}, .executor = &thread_pool()},
+               {resources.threads, resources.threads}, [&](Index, const Worker&) {
                  do {
                    operations += static_cast<Index>(multiply_adds(rounds_between_clock_readings));
                  } while (elapsed() < seconds);

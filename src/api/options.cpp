@@ -197,9 +197,17 @@ void set_interrupt_check(bool (*check)()) {
 }
 
 std::size_t parse_bytes(std::string_view text) {
-  constexpr auto units = std::to_array<std::pair<std::string_view, double>>(
-      {{"", 1}, {"b", 1}, {"kb", 1e3}, {"mb", 1e6}, {"gb", 1e9}, {"k", 0x1p10}, {"m", 0x1p20},
-       {"g", 0x1p30}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}});
+  constexpr auto units = std::to_array<std::pair<std::string_view, double>>({{"", 1},
+                                                                             {"b", 1},
+                                                                             {"kb", 1e3},
+                                                                             {"mb", 1e6},
+                                                                             {"gb", 1e9},
+                                                                             {"k", 0x1p10},
+                                                                             {"m", 0x1p20},
+                                                                             {"g", 0x1p30},
+                                                                             {"kib", 0x1p10},
+                                                                             {"mib", 0x1p20},
+                                                                             {"gib", 0x1p30}});
   std::istringstream words{std::string(text)};
   words.imbue(std::locale::classic());
   double amount = -1;

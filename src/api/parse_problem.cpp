@@ -40,7 +40,9 @@ class Reader {
     read_steps(params, out);
     call.prepared = words_.choice("weights", "given", "prepared");
 
-    const auto shape = [&] { return ConvDescription(call.input, call.weight, params, {}, false).shape; };
+    const auto shape = [&] {
+      return ConvDescription(call.input, call.weight, params, {}, false).shape;
+    };
     read_residual(call.arrays, shape());
     params.pool = read_pool();
     call.arrays.out = view("output", shape());

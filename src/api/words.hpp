@@ -42,7 +42,8 @@ class Words {
       Index number = 0;
       const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), number);
       if (error != std::errc{} || end != part.data() + part.size()) {
-        fail("the word '", key, '=', value, "' must hold whole numbers, joined by '", separator, "'");
+        fail("the word '", key, '=', value, "' must hold whole numbers, joined by '", separator,
+             "'");
       }
       numbers.push_back(number);
     }
@@ -65,14 +66,16 @@ class Words {
   /// Whether the word is there, with `yes` rather than `no` for its value.
   bool choice(const std::string& key, std::string_view no, std::string_view yes) {
     const std::string value = text(key).value_or(std::string(no));
-    if (value != no && value != yes) fail("the word '", key, '=', value, "' takes ", no, " or ", yes);
+    if (value != no && value != yes)
+      fail("the word '", key, '=', value, "' takes ", no, " or ", yes);
     return value == yes;
   }
 
   void finish() const {
     if (values_.empty()) return;
     const auto& [key, value] = *values_.begin();
-    fail("the word '", key, '=', value, "' does not belong here; the keys are ", join(known_, ", "));
+    fail("the word '", key, '=', value, "' does not belong here; the keys are ",
+         join(known_, ", "));
   }
 
  private:

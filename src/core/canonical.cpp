@@ -112,8 +112,12 @@ ConvProblem canonical(ConvProblem p) {
   int first = spatial_axes;
   bool reads_padding = false;
   for (int at = spatial_axes - 1; at >= 0; --at) {
-    Axis axis = {p.axes[at],           p.pool[at],             p.input.spatial[at],
-                 p.weight.spatial[at], p.residual.spatial[at], p.output.spatial[at]};
+    Axis axis = {p.axes[at],
+                 p.pool[at],
+                 p.input.spatial[at],
+                 p.weight.spatial[at],
+                 p.residual.spatial[at],
+                 p.output.spatial[at]};
     axis.simplify(p.pass);
     reads_padding = reads_padding || axis.reads_padding();
     if (axis.is_pointwise() && axis.window.input == 1) continue;

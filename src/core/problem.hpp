@@ -97,8 +97,8 @@ struct ConvProblem {
   ImageStrides input;
   ImageStrides weight;     ///< Within a group.
   Index weight_group = 0;  ///< From one group's weights to the next's.
-  ImageStrides residual;  ///< Over the result before pooling.
-  ImageStrides output;    ///< Over the result after it.
+  ImageStrides residual;   ///< Over the result before pooling.
+  ImageStrides output;     ///< Over the result after it.
 
   bool pooled() const {
     for (const Window& window : pool) {

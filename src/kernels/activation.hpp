@@ -18,7 +18,9 @@ struct Constants<float> {
   static constexpr int mantissa_bits = 23;
   static constexpr int exp_terms = 7;
   static constexpr float lowest_exponent = -87;
-  static constexpr float tail[] = {-0.000162616316F, 0.000129340123F, 0.00157575208F, -0.00347619646F, -0.00752125553F, 0.0603953134F, -0.186524184F, 0.387137559F, -0.607896596F, 0.755285127F};
+  static constexpr float tail[] = {
+      -0.000162616316F, 0.000129340123F, 0.00157575208F, -0.00347619646F, -0.00752125553F,
+      0.0603953134F,    -0.186524184F,   0.387137559F,   -0.607896596F,   0.755285127F};
 };
 
 template <>
@@ -27,7 +29,15 @@ struct Constants<double> {
   static constexpr int mantissa_bits = 52;
   static constexpr int exp_terms = 13;
   static constexpr double lowest_exponent = -708;
-  static constexpr double tail[] = {-1.773740504394911e-09, -1.2845818869925267e-09, 1.6536044775506406e-08, 1.9608339140939514e-08, -7.989850752562261e-08, -1.6231917680473563e-07, 2.662327898883562e-07, 1.0270948807114341e-06, -6.2620687669596e-07, -5.9229798276747605e-06, 7.152737509308815e-07, 3.514564458582385e-05, -1.9079074883936755e-06, -0.0002310951507876874, 0.00013334425890372837, 0.0016308184878823643, -0.0034796923628903557, -0.007540188969137313, 0.0603965748907624, -0.1865218579595672, 0.38713740074221653, -0.6078966419718931, 0.7552851304157515};
+  static constexpr double tail[] = {
+      -1.773740504394911e-09,  -1.2845818869925267e-09, 1.6536044775506406e-08,
+      1.9608339140939514e-08,  -7.989850752562261e-08,  -1.6231917680473563e-07,
+      2.662327898883562e-07,   1.0270948807114341e-06,  -6.2620687669596e-07,
+      -5.9229798276747605e-06, 7.152737509308815e-07,   3.514564458582385e-05,
+      -1.9079074883936755e-06, -0.0002310951507876874,  0.00013334425890372837,
+      0.0016308184878823643,   -0.0034796923628903557,  -0.007540188969137313,
+      0.0603965748907624,      -0.1865218579595672,     0.38713740074221653,
+      -0.6078966419718931,     0.7552851304157515};
 };
 
 template <class T>
@@ -119,22 +129,15 @@ template <class T>
   };
   const auto slope = static_cast<T>(activation.slope);
   switch (activation.kind) {
-    case Activation::leaky_relu:
-      return apply([slope](V x) { return x < 0 ? x * slope : x; });
-    case Activation::gelu:
-      return apply([](V x) { return F::gelu(x); });
-    case Activation::silu:
-      return apply([](V x) { return x * F::sigmoid(x); });
-    case Activation::hardswish:
-      return apply([](V x) { return F::hardswish(x); });
-    case Activation::sigmoid:
-      return apply([](V x) { return F::sigmoid(x); });
-    case Activation::tanh:
-      return apply([](V x) { return F::tanh(x); });
+    case Activation::leaky_relu: return apply([slope](V x) { return x < 0 ? x * slope : x; });
+    case Activation::gelu: return apply([](V x) { return F::gelu(x); });
+    case Activation::silu: return apply([](V x) { return x * F::sigmoid(x); });
+    case Activation::hardswish: return apply([](V x) { return F::hardswish(x); });
+    case Activation::sigmoid: return apply([](V x) { return F::sigmoid(x); });
+    case Activation::tanh: return apply([](V x) { return F::tanh(x); });
     case Activation::none:
     case Activation::relu:
-    case Activation::relu6:
-      return;
+    case Activation::relu6: return;
   }
 }
 

@@ -14,7 +14,7 @@ inline constexpr int accumulators = vector_registers * 3 / 4;
 inline constexpr int panel_vectors = vector_registers / 8;
 
 template <class T>
-inline constexpr int panel = panel_vectors * lanes<T>;
+inline constexpr int panel = panel_vectors* lanes<T>;
 
 constexpr int tallest(int width) {
   return static_cast<int>(min(max_tile_rows, accumulators / width));
@@ -42,7 +42,8 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
       const Index column = index * panel<T>;
       T* c = p.c.data + row * p.c.stride + column;
       Tile<T, Height, Width, Ragged> tile(last);
-      if (How != Walk::right_table && !p.stream && p.depth < 64) tile.prefetch({c + Height * p.c.stride, p.c.stride});
+      if (How != Walk::right_table && !p.stream && p.depth < 64)
+        tile.prefetch({c + Height * p.c.stride, p.c.stride});
       if (!p.stream && p.depth >= 64) tile.prefetch({c, p.c.stride});
       tile.start(p.bias, p.bias_strides, row, column);
       tile.template multiply<How>(p, a, p.b.data + index * p.b.panel, lookahead);
@@ -132,7 +133,8 @@ void multiply(const Product<T>& product) {
   Product<T> p = product;
   p.stream = p.stream && can_stream(p);
   const Cover<T> cover(p);
-  Lookahead lookahead = {reinterpret_cast<const char*>(p.upcoming), reinterpret_cast<const char*>(p.upcoming + p.upcoming_size)};
+  Lookahead lookahead = {reinterpret_cast<const char*>(p.upcoming),
+                         reinterpret_cast<const char*>(p.upcoming + p.upcoming_size)};
   cover.run(p, lookahead);
   for (Index done = 1; done < p.repeat.size; ++done) {
     p.a.data += p.repeat.a;

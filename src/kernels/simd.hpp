@@ -68,7 +68,8 @@ FALTUNG_INLINE V shuffle(V a, V b) {
   constexpr int count = sizeof a / sizeof a[0];
   return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
     return __builtin_shufflevector(a, b, Pick(Lane, count)...);
-  }(std::make_integer_sequence<int, count>{});
+  }
+  (std::make_integer_sequence<int, count>{});
 }
 
 /// With both vectors cut into blocks of `Block` lanes: the even blocks of a and b in turn,

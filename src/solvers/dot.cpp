@@ -34,8 +34,8 @@ struct DotBlocking {
     constexpr double cycles_per_vector = 0.7;
     constexpr double cycles_to_add_lanes = 3;
     const double sums = real(std::max<Index>(rows.size, 2) * round_up(columns.size, tile));
-    const double chunk =
-        sums * (real(ceil_div(depth.size, machine.lanes)) * cycles_per_vector + cycles_to_add_lanes);
+    const double chunk = sums * (real(ceil_div(depth.size, machine.lanes)) * cycles_per_vector +
+                                 cycles_to_add_lanes);
     cycles_each = chunk * depth.share() + machine.multiply_cycles(rows.size, columns.size, 0) +
                   machine.fetch_cycles(p.k * (rows.size + columns.size)) / 2 + task_overhead;
   }
@@ -95,8 +95,12 @@ class DotPlan final : public Plan {
     for (Index chunk = 0; chunk < blocks_.depth.count; ++chunk) {
       if (chunk % 8 == 7 && worker.cancelled()) return;
       const Range terms = blocks_.depth[chunk];
-      kernels_.add_dots({rows, columns, terms.size, {at.a + terms.first, p_.a.row},
-                         {at.b + terms.first, p_.b.column}, sums});
+      kernels_.add_dots({rows,
+                         columns,
+                         terms.size,
+                         {at.a + terms.first, p_.a.row},
+                         {at.b + terms.first, p_.b.column},
+                         sums});
     }
     if (at.bias != nullptr || p_.epilogue.activation.kind != Activation::none) {
       Product<T> steps;  // A product without terms is just its epilogue.

@@ -38,8 +38,9 @@ class GemmPlan final : public Plan {
         left_stride_(machine.whole_lines(blocks_.depth.size)) {
     summary_.cost = blocks_.cycles();
     const int threads = useful_threads(resources, summary_.cost, machine.bytes(blocks_.scratch()));
-    blocks_ = share_out(chosen.limits, {&Limits::products, &Limits::columns, &Limits::rows}, threads,
-                        [&](const Limits& limits) { return GemmBlocking(p_, machine, limits); });
+    blocks_ =
+        share_out(chosen.limits, {&Limits::products, &Limits::columns, &Limits::rows}, threads,
+                  [&](const Limits& limits) { return GemmBlocking(p_, machine, limits); });
     division_ = {blocks_.tasks(), static_cast<int>(std::min<Index>(threads, blocks_.tasks())),
                  machine.bytes(blocks_.scratch())};
     summary_.threads = division_.threads;
@@ -73,9 +74,9 @@ class GemmPlan final : public Plan {
       packed_matrices_ = p_.batch[axis].size;
       weight_step_ = std::exchange(p_.batch[axis].b, packed_size());
     }
-    summary_.packing = {concat("gemm ", p_.k, ' ', p_.n, ' ', p_.b.row, ' ', p_.b.column, ' ',
-                               blocks_.width),
-                        machine.bytes(packed_matrices_ * packed_size())};
+    summary_.packing = {
+        concat("gemm ", p_.k, ' ', p_.n, ' ', p_.b.row, ' ', p_.b.column, ' ', blocks_.width),
+        machine.bytes(packed_matrices_ * packed_size())};
   }
 
   void pack_right(const T* b, Index depth, Index columns, T* to) const {
@@ -133,7 +134,8 @@ class GemmPlan final : public Plan {
     T* const left = right + blocks_.right_size;
     Product<T> product;
     product.columns = columns;
-    product.c = blocks_.staged ? Rows<T>{left + blocks_.left_size, columns} : Rows<T>{at.c, p_.c.row};
+    product.c =
+        blocks_.staged ? Rows<T>{left + blocks_.left_size, columns} : Rows<T>{at.c, p_.c.row};
     product.bias = at.bias;
     product.bias_strides = p_.bias;
     product.addend = {at.residual, p_.residual.row};
@@ -163,7 +165,8 @@ class GemmPlan final : public Plan {
     }
   }
 
-  typename Product<T>::Right right_factor(const T* b, Range terms, Index columns, T* scratch) const {
+  typename Product<T>::Right right_factor(const T* b, Range terms, Index columns,
+                                          T* scratch) const {
     const Index width = blocks_.width;
     if (blocks_.right == Right::prepared) return {b + terms.first * width, width, p_.k * width};
     b = moved(b, terms.first * p_.b.row);

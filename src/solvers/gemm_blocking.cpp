@@ -33,7 +33,8 @@ Right choose_right(const MatmulProblem& p, const Machine& machine) {
   return p.m <= few_rows || narrow ? Right::in_place : Right::packed;
 }
 
-/// Whether a tile's rows of a would be scattered over more cache lines than stay in the first cache.
+/// Whether a tile's rows of a would be scattered over more cache lines than stay in the first
+/// cache.
 bool must_copy_left(const MatmulProblem& p, const Machine& machine) {
   const Index stride = std::abs(p.a.column);
   return stride > machine.whole_lines(1) && p.k * stride > machine.l1 / 2;
@@ -122,8 +123,8 @@ std::string GemmBlocking::describe() const {
   constexpr std::array forms = {"read in place", "packed by each task", "packed ahead"};
   return concat(tasks(), " tasks of ", rows.size, " rows by ", columns.size, " columns, ",
                 depth.size, " terms at a time; the right factor is ",
-                forms.at(static_cast<std::size_t>(right)), copies_left ? ", the left is copied" : "",
-                staged ? "; the result is staged" : "");
+                forms.at(static_cast<std::size_t>(right)),
+                copies_left ? ", the left is copied" : "", staged ? "; the result is staged" : "");
 }
 
 }  // namespace faltung

@@ -61,8 +61,7 @@ std::size_t Machine::bytes(Index elements) const {
 
 double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
   const auto one_panel = [&](Index vectors) {
-    const auto tiles =
-        real(ceil_div(rows, std::min<Index>(max_tile_rows, accumulators / vectors)));
+    const auto tiles = real(ceil_div(rows, std::min<Index>(max_tile_rows, accumulators / vectors)));
     const double height = real(rows) / tiles;
     const double sums = height * real(vectors);
     const double step = std::max(std::max(sums, height + real(vectors) + 1) / per_cycle, latency);
@@ -77,14 +76,12 @@ double Machine::copy_cycles(Move move, Index runs, Index run_length) const {
   const double vectors = real(runs) * real(ceil_div(run_length, lanes));
   const double singly = real(runs) * real(run_length);
   switch (move) {
-    case Move::rows:
-      return call_overhead + 2 * vectors + 2 * real(runs);
-    case Move::spaced_rows:
-      return call_overhead + 4 * vectors + 4 * real(runs);
+    case Move::rows: return call_overhead + 2 * vectors + 2 * real(runs);
+    case Move::spaced_rows: return call_overhead + 4 * vectors + 4 * real(runs);
     case Move::transposed:
-      return call_overhead + std::min(singly, 6 * vectors * real(round_up(runs, lanes)) / real(runs));
-    case Move::elements:
-      break;
+      return call_overhead +
+             std::min(singly, 6 * vectors * real(round_up(runs, lanes)) / real(runs));
+    case Move::elements: break;
   }
   return call_overhead + singly;
 }

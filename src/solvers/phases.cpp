@@ -18,7 +18,7 @@ constexpr Index most_phases = 1 << 16;
 
 /// The outputs `phase`, `phase` + stride, ... along one axis.
 struct AxisPhase {
-  Window window;      ///< Its kernel is 0 if no tap reaches them.
+  Window window;  ///< Its kernel is 0 if no tap reaches them.
   Index last_tap = 0;
   Index tap_step = 1;
 
@@ -71,8 +71,8 @@ class PhasesPlan final : public Plan {
       summary_.packing.bytes += added.packing.bytes;
       summary_.packing.form += concat(part.weight, ':', added.packing.form, ';');
     }
-    summary_.details = concat(parts_.size(), " phases; the first has ",
-                              parts_[0].plan->summary().details);
+    summary_.details =
+        concat(parts_.size(), " phases; the first has ", parts_[0].plan->summary().details);
   }
 
   void pack(const void* weight, void* packed) const override {
@@ -103,9 +103,9 @@ class PhasesPlan final : public Plan {
   /// A pooling window spans phases, so the whole result is formed before it is pooled.
   void hold_unpooled(const Machine& machine) {
     const Index channels = p_.groups * p_.out_channels;
-    const PixelStrides dense(channels,
-                             {p_.batch, p_.axes[0].output, p_.axes[1].output, p_.axes[2].output},
-                             p_.output.channel == 1 ? Layout::channels_last : Layout::channels_first);
+    const PixelStrides dense(
+        channels, {p_.batch, p_.axes[0].output, p_.axes[1].output, p_.axes[2].output},
+        p_.output.channel == 1 ? Layout::channels_last : Layout::channels_first);
     sums_ = {dense.pixel[0], dense.channel, {dense.pixel[1], dense.pixel[2], dense.pixel[3]}};
     unpooled_bytes_ = machine.bytes(p_.batch * channels * p_.pixels());
   }

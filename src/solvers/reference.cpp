@@ -20,24 +20,15 @@ constexpr double cycles_per_call = 100'000;
 double activate(const Activation& activation, double x) {
   const auto clamp = [](double y, double high) { return y < 0 ? 0 : y > high ? high : y; };
   switch (activation.kind) {
-    case Activation::none:
-      break;
-    case Activation::relu:
-      return x < 0 ? 0 : x;
-    case Activation::relu6:
-      return clamp(x, 6);
-    case Activation::leaky_relu:
-      return x < 0 ? x * activation.slope : x;
-    case Activation::gelu:
-      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
-    case Activation::silu:
-      return x / (1 + std::exp(-x));
-    case Activation::hardswish:
-      return x * clamp(x + 3, 6) / 6;
-    case Activation::sigmoid:
-      return 1 / (1 + std::exp(-x));
-    case Activation::tanh:
-      return std::tanh(x);
+    case Activation::none: break;
+    case Activation::relu: return x < 0 ? 0 : x;
+    case Activation::relu6: return clamp(x, 6);
+    case Activation::leaky_relu: return x < 0 ? x * activation.slope : x;
+    case Activation::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::silu: return x / (1 + std::exp(-x));
+    case Activation::hardswish: return x * clamp(x + 3, 6) / 6;
+    case Activation::sigmoid: return 1 / (1 + std::exp(-x));
+    case Activation::tanh: return std::tanh(x);
   }
   return x;
 }
@@ -108,9 +99,10 @@ template <class T>
 class ReferenceConv final : public ElementPlan {
  public:
   ReferenceConv(const ConvProblem& p, const Resources& resources)
-      : ElementPlan(p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
-                    real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel)),
-                    resources),
+      : ElementPlan(
+            p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
+            real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel)),
+            resources),
         p_(p) {}
 
   void run(const Operands& operands, const Context& context) const override {
@@ -154,7 +146,8 @@ class ReferenceConv final : public ElementPlan {
     if (p_.epilogue.bias != BiasKind::none) {
       sum += read(operands.bias, p_.epilogue.bias == BiasKind::vector ? out : 0);
     }
-    if (p_.epilogue.residual) sum += read(operands.residual, offset(p_.residual, image, out, pixel));
+    if (p_.epilogue.residual)
+      sum += read(operands.residual, offset(p_.residual, image, out, pixel));
     return activate(p_.epilogue.activation, sum);
   }
 

@@ -35,8 +35,8 @@ class SplitPlan final : public Plan {
       summary_.workspace_bytes =
           std::max(summary_.workspace_bytes, partials_bytes_ + part->summary().workspace_bytes);
     }
-    summary_.details = concat(pieces.count, " pieces of ", pieces.size, " terms; ",
-                              whole_->summary().details);
+    summary_.details =
+        concat(pieces.count, " pieces of ", pieces.size, " terms; ", whole_->summary().details);
   }
 
   void run(const Operands& operands, const Context& context) const override {

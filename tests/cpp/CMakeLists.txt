@@ -1,11 +1,25 @@
-find_package(GTest REQUIRED)
+# GoogleTest: the installed one, or else built from Debian's copy of its source, or else downloaded.
+if(NOT CMAKE_CROSSCOMPILING)
+  find_package(GTest CONFIG QUIET)
+endif()
+if(NOT GTest_FOUND)
+  include(FetchContent)
+  if(EXISTS /usr/src/googletest/CMakeLists.txt)
+    set(FETCHCONTENT_SOURCE_DIR_GOOGLETEST /usr/src/googletest)
+  endif()
+  set(BUILD_GMOCK OFF CACHE BOOL "")
+  set(INSTALL_GTEST OFF CACHE BOOL "")
+  FetchContent_Declare(googletest GIT_REPOSITORY https://github.com/google/googletest GIT_TAG v1.15.2
+                                  GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(googletest)
+endif()
 include(GoogleTest)
 
 add_executable(faltung_tests conv_test.cpp interface_test.cpp matmul_test.cpp planner_test.cpp
                              runtime_test.cpp)
 faltung_configure(faltung_tests)
 target_link_libraries(faltung_tests PRIVATE faltung GTest::gtest_main Threads::Threads)
-gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 # See src/kernels/simd.hpp: code for one instruction set must not be shared with the others.
 get_property(isas GLOBAL PROPERTY faltung_isas)

@@ -41,7 +41,8 @@ bool add_axis(Geometry& g, Index longest, bool pointwise, Random& random) {
   const Index result = p.transposed ? (size - 1) * stride + span + extra - low - high
                                     : (size + low + high - span + stride) / stride;
   g.result.push_back(result);
-  const bool wraps = p.padding_mode == PaddingMode::reflect || p.padding_mode == PaddingMode::circular;
+  const bool wraps =
+      p.padding_mode == PaddingMode::reflect || p.padding_mode == PaddingMode::circular;
   return result >= 1 && (!wraps || std::max(low, high) < size);
 }
 
@@ -52,7 +53,8 @@ Geometry random_geometry(Random& random, bool transposed) {
     p.stride = p.dilation = p.output_padding = p.padding.low = p.padding.high = PerAxis(Dims{});
     p.transposed = transposed;
     p.groups = random.one_in(3) ? random.size(40) : 1;
-    if (!transposed && random.one_in(2)) p.padding_mode = static_cast<PaddingMode>(random.between(1, 3));
+    if (!transposed && random.one_in(2))
+      p.padding_mode = static_cast<PaddingMode>(random.between(1, 3));
     const Index in = random.one_in(60) ? 0 : random.size(1200 / p.groups);
     const Index out = random.size(400 / p.groups);
     g.input = {random.size(9), p.groups * in};
@@ -64,8 +66,10 @@ Geometry random_geometry(Random& random, bool transposed) {
     for (int axis = 0; axis < rank; ++axis) {
       valid = add_axis(g, rank == 1 ? 9000 : rank == 2 ? 150 : 24, pointwise, random) && valid;
     }
-    const Index taps = std::accumulate(g.weight.begin() + 2, g.weight.end(), Index{1}, std::multiplies());
-    if (valid && g.outputs() < 300'000 && g.outputs() * (g.terms() + 4 * taps) < 12'000'000) return g;
+    const Index taps =
+        std::accumulate(g.weight.begin() + 2, g.weight.end(), Index{1}, std::multiplies());
+    if (valid && g.outputs() < 300'000 && g.outputs() * (g.terms() + 4 * taps) < 12'000'000)
+      return g;
   }
 }
 
@@ -126,8 +130,8 @@ Dims pooled_shape(Dims shape, const MaxPool& pool) {
   for (int axis = 0; axis + 2 < shape.size(); ++axis) {
     const Index size = shape[axis + 2];
     const Index stride = (*pool.stride)[axis];
-    const Index last_start = size + pool.padding[axis] - pool.kernel_size[axis] +
-                             (pool.ceil_mode ? stride - 1 : 0);
+    const Index last_start =
+        size + pool.padding[axis] - pool.kernel_size[axis] + (pool.ceil_mode ? stride - 1 : 0);
     shape[axis + 2] = (std::min(last_start, size - 1) + pool.padding[axis]) / stride + 1;
   }
   return shape;
@@ -172,9 +176,12 @@ void try_geometry(Geometry g, Random& random, Tally& tally) {
   const Conv layer(w.view(), params);
   const bool prepared = random.one_in(2);
   const auto explain = [&] {
-    return prepared ? layer.explain(x.view(), arrays) : explain_conv(x.view(), w.view(), params, arrays);
+    return prepared ? layer.explain(x.view(), arrays)
+                    : explain_conv(x.view(), w.view(), params, arrays);
   };
-  const auto run = [&] { prepared ? layer(x.view(), arrays) : conv(x.view(), w.view(), params, arrays); };
+  const auto run = [&] {
+    prepared ? layer(x.view(), arrays) : conv(x.view(), w.view(), params, arrays);
+  };
   force_everything({explain, run, out, expected, g.terms()}, random, tally);
 }
 

@@ -18,7 +18,8 @@ std::vector<float> values_of(const Array& array) {
 TEST(Interface, SamePaddingPutsTheOddUnitAtTheEnd) {
   const std::vector<float> x = {1, 2, 3, 4};
   const std::vector<float> w = {1, 10};
-  const Array y = conv(View(x.data(), {1, 4}), View(w.data(), {1, 1, 2}), {.padding = Padding::same()});
+  const Array y =
+      conv(View(x.data(), {1, 4}), View(w.data(), {1, 1, 2}), {.padding = Padding::same()});
   EXPECT_EQ(y.shape(), (Dims{1, 4}));
   EXPECT_EQ(values_of(y), (std::vector<float>{21, 32, 43, 4}));
 }

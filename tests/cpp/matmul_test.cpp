@@ -47,9 +47,12 @@ void try_product(const Dims& batch, Index m, Index k, Index n, Random& random, T
     layer.emplace(View(b.view().data, dtype, {n, k}, {strides[1], strides[0]}), params);
   }
   const auto explain = [&] {
-    return layer ? layer->explain(a.view(), arrays) : explain_matmul(a.view(), b.view(), params, arrays);
+    return layer ? layer->explain(a.view(), arrays)
+                 : explain_matmul(a.view(), b.view(), params, arrays);
   };
-  const auto run = [&] { layer ? (*layer)(a.view(), arrays) : matmul(a.view(), b.view(), params, arrays); };
+  const auto run = [&] {
+    layer ? (*layer)(a.view(), arrays) : matmul(a.view(), b.view(), params, arrays);
+  };
   force_everything({explain, run, out, expected, k}, random, tally);
 }
 
@@ -64,7 +67,8 @@ TEST(Matmul, EverySolverMatchesTheDefinition) {
       const Index m = random.size(8000);
       const Index k = random.one_in(50) ? 0 : random.size(6000);
       const Index n = random.size(5000);
-      const Index products = std::accumulate(batch.begin(), batch.end(), Index{1}, std::multiplies());
+      const Index products =
+          std::accumulate(batch.begin(), batch.end(), Index{1}, std::multiplies());
       if (products * m * n * (k + 60) > 20'000'000) continue;
       try_product(batch, m, k, n, random, tally);
       break;

@@ -46,7 +46,8 @@ TEST(Planner, ALineNamesTheWordAtFault) {
 TEST(Planner, AFirstLayerNeedsLessThanAMebibyte) {
   const ScopedOptions scope({.threads = 2});
   for (const char* layout : {"", " input=channels-last output=channels-last"}) {
-    const auto found = explain(std::string("conv batch=2 in=3 out=64 size=224x224 kernel=7 stride=2 padding=3") + layout);
+    const auto found = explain(
+        std::string("conv batch=2 in=3 out=64 size=224x224 kernel=7 stride=2 padding=3") + layout);
     EXPECT_LT(found.workspace_bytes, 1U << 20);
     EXPECT_EQ(found.threads, 2);
   }

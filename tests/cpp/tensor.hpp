@@ -21,7 +21,9 @@ class Random {
  public:
   explicit Random(unsigned seed) : engine_(seed) {}
 
-  Index between(Index low, Index high) { return low + static_cast<Index>(engine_() % (high - low + 1)); }
+  Index between(Index low, Index high) {
+    return low + static_cast<Index>(engine_() % (high - low + 1));
+  }
   bool one_in(Index chances) { return between(1, chances) == 1; }
   double value() { return static_cast<double>(engine_()) / 0x1p31 - 1; }
 
@@ -41,7 +43,8 @@ void for_each_index(const Dims& shape, const Visit& visit) {
   for (int axis = 0; axis < shape.size(); ++axis) index[axis] = 0;
   for (int axis = 0; axis >= 0;) {
     visit(index);
-    for (axis = shape.size() - 1; axis >= 0 && ++index[axis] == shape[axis]; --axis) index[axis] = 0;
+    for (axis = shape.size() - 1; axis >= 0 && ++index[axis] == shape[axis]; --axis)
+      index[axis] = 0;
   }
 }
 

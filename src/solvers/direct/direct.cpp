@@ -110,7 +110,8 @@ class DirectPlan final : public Plan {
     const ImageBlock<T> output = {
         static_cast<T*>(operands.output) + output_strides.offset(first_out, task.box),
         output_strides};
-    T* const staging = reinterpret_cast<T*>(worker.scratch) + tiling_.patch_size + tiling_.filter_size;
+    T* const staging =
+        reinterpret_cast<T*>(worker.scratch) + tiling_.patch_size + tiling_.filter_size;
     T* const sums = tiling_.staged ? staging : output.data;
 
     if (p_.epilogue.residual) {
@@ -149,9 +150,9 @@ class DirectPlan final : public Plan {
       if (chunk % 4 == 3 && worker.cancelled()) return;
       const Range channels = tiling_.channels[chunk];
       const Index first_in = task.groups.first * p_.in_channels + channels.first;
-      tiling_.patch.gather(kernels_,
-                           moved(static_cast<const T*>(operands.input), first_in * p_.input.channel),
-                           task.groups.size * channels.size, box, chunk > 0, patch);
+      tiling_.patch.gather(
+          kernels_, moved(static_cast<const T*>(operands.input), first_in * p_.input.channel),
+          task.groups.size * channels.size, box, chunk > 0, patch);
       const T* filters =
           find_filters(operands, {task.groups, task.outs, channels}, patch + tiling_.patch_size);
 
@@ -193,8 +194,9 @@ class DirectPlan final : public Plan {
     const Index group_sums = p_.out_channels * result.channel;
     std::array<BatchAxis, pixel_axes> loops;
     int rank = 0;
-    loops[0] = {task.groups.size, p_.in_channels * windows_.channel, filters.group,
-                p_.out_channels * bias_step, group_sums, group_sums};
+    loops[0] = {task.groups.size, p_.in_channels * windows_.channel,
+                filters.group,    p_.out_channels * bias_step,
+                group_sums,       group_sums};
 
     if (tiling_.lanes == Lanes::channels) {
       product.rows = sizes[0] * sizes[1] * sizes[2] * sizes[3];
@@ -218,7 +220,7 @@ class DirectPlan final : public Plan {
       std::swap(loops[0].a, loops[0].b);
       for (int axis = 0; axis < run.outermost; ++axis) {
         if (sizes[axis] == 1) continue;
-        loops[++rank] = {sizes[axis], 0, windows_.pixel[axis], 0, result.pixel[axis],
+        loops[++rank] = {sizes[axis],       0, windows_.pixel[axis], 0, result.pixel[axis],
                          result.pixel[axis]};
       }
     }

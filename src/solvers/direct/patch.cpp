@@ -5,7 +5,8 @@
 namespace faltung {
 namespace {
 
-/// Every sum of one of `outer` and one of offset(0) ... offset(count - 1), the latter running fastest.
+/// Every sum of one of `outer` and one of offset(0) ... offset(count - 1), the latter running
+/// fastest.
 template <class OffsetOf>
 std::vector<Offset> refine(const std::vector<Offset>& outer, Index count, const OffsetOf& offset) {
   std::vector<Offset> all;
@@ -38,7 +39,9 @@ Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, Index channel
   PerPixelAxis<Index> lengths;
   for (int axis = 0; axis < pixel_axes; ++axis) {
     const Window& w = windows_[axis];
-    const auto extent = [&](const PatchAxis& form) { return form.runs * form.length(w, box[axis]); };
+    const auto extent = [&](const PatchAxis& form) {
+      return form.runs * form.length(w, box[axis]);
+    };
     const bool adjacent = axis == innermost ? style.adjacent : style.flat;
     PatchAxis& form = axes_[axis];
     // The fewer runs, the fewer copies: another form has to save a good part of the patch.
@@ -139,7 +142,8 @@ class Patch::Gather {
         const Index from_stride = patch_.input_.pixel[axis];
         const Index to_stride = patch_.strides_.pixel[axis];
         copy_[axis] = {steps.size, direction * form.step * from_stride, to_stride};
-        descend(axis + 1, from + (origin + direction * (start + steps.first * form.step)) * from_stride,
+        descend(axis + 1,
+                from + (origin + direction * (start + steps.first * form.step)) * from_stride,
                 to + steps.first * to_stride);
       };
       part(0, w.input, 0, 1);
@@ -196,7 +200,9 @@ void Patch::gather(const Kernels<T>& kernels, const T* input, Index channels, co
   if (channels > 0) Gather<T>(*this, kernels, channels, box, again).descend(0, input, patch);
 }
 
-template void Patch::gather(const Kernels<float>&, const float*, Index, const Box&, bool, float*) const;
-template void Patch::gather(const Kernels<double>&, const double*, Index, const Box&, bool, double*) const;
+template void Patch::gather(const Kernels<float>&, const float*, Index, const Box&, bool,
+                            float*) const;
+template void Patch::gather(const Kernels<double>&, const double*, Index, const Box&, bool,
+                            double*) const;
 
 }  // namespace faltung

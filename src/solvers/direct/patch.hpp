@@ -60,7 +60,8 @@ class Patch {
   /// Copies what the windows of `box` read. `input` is at the first of the `channels`. If it is
   /// the same box `again`, with no more channels than before, the zeros are still in place.
   template <class T>
-  void gather(const Kernels<T>& kernels, const T* input, Index channels, const Box& box, bool again, T* patch) const;
+  void gather(const Kernels<T>& kernels, const T* input, Index channels, const Box& box, bool again,
+              T* patch) const;
 
   double gather_cycles(const Machine& machine) const;
 

@@ -37,11 +37,11 @@ Limits fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
   for (;;) {
     const Tiling t(p, lanes, machine, limits);
     if (t.shared() + t.scratch() <= std::min(machine.workspace, 2 * machine.l2)) break;
-    Index& largest = limits.groups > 1                      ? limits.groups
-                     : limits.channels > 1                  ? limits.channels
-                     : limits.outs > machine.panel          ? limits.outs
+    Index& largest = limits.groups > 1                              ? limits.groups
+                     : limits.channels > 1                          ? limits.channels
+                     : limits.outs > machine.panel                  ? limits.outs
                      : t.shared() + t.scratch() > machine.workspace ? limits.pixels
-                                                            : limits.channels;
+                                                                    : limits.channels;
     if (largest == 1) return limits;
     largest /= 2;
   }
@@ -77,11 +77,11 @@ Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const 
   groups = Blocks(p.groups, channels.count == 1 && outs.count == 1 ? limits.groups : 1);
   cut_boxes(p, machine, limits.pixels);
 
-  const Patch::Style style = {
-      .layout = lanes == Lanes::channels && interleaved ? Layout::channels_last
-                                                        : Layout::channels_first,
-      .adjacent = lanes == Lanes::pixels,
-      .flat = limits.flat};
+  const Patch::Style style = {.layout = lanes == Lanes::channels && interleaved
+                                            ? Layout::channels_last
+                                            : Layout::channels_first,
+                              .adjacent = lanes == Lanes::pixels,
+                              .flat = limits.flat};
   patch = Patch(p, sums, groups.size * channels.size, style, machine.lanes);
   patch_size = machine.whole_lines(patch.size());
   place_result(p, machine);
@@ -93,7 +93,8 @@ Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const 
 void Tiling::cut_boxes(const ConvProblem& p, const Machine& machine, Index pixels) {
   const PerPixelAxis<Window> pool = with_batch(p.batch, p.pool);
   for (int axis = innermost; axis >= 0; --axis) {
-    const bool whole_panels = lanes == Lanes::pixels && axis == innermost && pixels >= machine.panel;
+    const bool whole_panels =
+        lanes == Lanes::pixels && axis == innermost && pixels >= machine.panel;
     boxes[axis] = Blocks(pool[axis].output, pixels, whole_panels ? machine.panel : 1);
     pixels = boxes[axis].count == 1 ? pixels / boxes[axis].size : 1;
     sums[axis] = std::min(pool[axis].input, pool[axis].reach(boxes[axis].size));
@@ -115,8 +116,8 @@ void Tiling::place_result(const ConvProblem& p, const Machine& machine) {
   staged = staged || p.pooled();
   if (staged) {
     const Index width = groups.size * outs.size;
-    result = PixelStrides(width, sums,
-                          lanes == Lanes::channels ? Layout::channels_last : Layout::channels_first);
+    result = PixelStrides(
+        width, sums, lanes == Lanes::channels ? Layout::channels_last : Layout::channels_first);
     staging_size = machine.whole_lines(width * pixels());
   }
   stream = !staged && !p.epilogue.residual && p.in_channels * p.taps() <= machine.depth() &&
@@ -162,20 +163,22 @@ void Tiling::estimate(const ConvProblem& p, const Machine& machine) {
   }
   chunk = chunk * real(groups.size) + patch.gather_cycles(machine) +
           machine.fetch_cycles(patch.size()) / 2;
-  const Move packing = lanes == Lanes::channels && FilterLayout::in_place(p) ? Move::transposed
-                                                                             : Move::elements;
+  const Move packing =
+      lanes == Lanes::channels && FilterLayout::in_place(p) ? Move::transposed : Move::elements;
   if (filters == Filters::packed_by_task) chunk += machine.copy_cycles(packing, terms, width);
-  if (filters == Filters::packed_by_call) call_cycles_ = machine.copy_cycles(packing, 1, packed_size);
+  if (filters == Filters::packed_by_call)
+    call_cycles_ = machine.copy_cycles(packing, 1, packed_size);
   if (p.groups * p.out_channels * p.in_channels * p.taps() > machine.l2 / 2) {
     chunk += machine.fetch_cycles(width * terms) / 2;
   }
 
-  task_cycles_ = chunk * channels.share() + machine.fetch_cycles(width * pixels()) / 2 + task_overhead;
+  task_cycles_ =
+      chunk * channels.share() + machine.fetch_cycles(width * pixels()) / 2 + task_overhead;
   if (staged) {
     const bool by_pixel = channels_innermost(p.output);
     const Index along = by_pixel ? result.channel : result.pixel[innermost];
-    const Move move = !by_pixel && std::abs(p.output.spatial.back()) > 1 ? Move::elements
-                                                                         : move_for(along, 1);
+    const Move move =
+        !by_pixel && std::abs(p.output.spatial.back()) > 1 ? Move::elements : move_for(along, 1);
     task_cycles_ += by_pixel ? machine.copy_cycles(move, pixels(), width)
                              : machine.copy_cycles(move, width, pixels());
   }
@@ -185,7 +188,8 @@ Limits Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
   Limits limits = {.pixels = 1, .groups = 1, .outs = 1, .channels = 1, .flat = false};
   for (const Window& window : with_batch(p.batch, p.pool)) limits.pixels *= window.output;
   limits.pixels = std::min(limits.pixels, most_pixels);
-  limits.channels = std::clamp<Index>(p.in_channels, 1, std::max<Index>(1, machine.depth() * 5 / 4 / p.taps()));
+  limits.channels =
+      std::clamp<Index>(p.in_channels, 1, std::max<Index>(1, machine.depth() * 5 / 4 / p.taps()));
   // The weights of a patch take half of the second cache.
   limits.outs = std::min(p.out_channels,
                          std::max(machine.panel, machine.l2 / 2 / (limits.channels * p.taps())));
@@ -222,7 +226,8 @@ std::string Tiling::describe() const {
                                 "packed by each task"};
   return concat(tasks(), " tasks of ", pixels(), " pixels by ", groups.size * outs.size,
                 " outputs, ", channels.size, " input channels at a time; the weights are ",
-                forms.at(static_cast<std::size_t>(filters)), staged ? "; the result is staged" : "");
+                forms.at(static_cast<std::size_t>(filters)),
+                staged ? "; the result is staged" : "");
 }
 
 }  // namespace faltung

@@ -1,0 +1,53 @@
+"""What the tests share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import faltung
+
+
+def noise(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def channels_last(array):
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+
+
+def assert_close(found, expected, tolerance=None):
+    """To the relative L2 error that the default accuracy promises."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    assert found.shape == expected.shape
+    tolerance = tolerance or (1e-5 if found.dtype == np.float32 else 1e-12)
+    assert np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
+
+
+def by_every_algorithm(fn, *args, **kwargs):
+    """The result of each algorithm that takes the call, on each instruction set."""
+    results = []
+    for isa in faltung.info().available_isas:
+        with faltung.options(isa=isa):
+            for candidate in faltung.explain(fn, *args, **kwargs).candidates:
+                if not candidate.refused:
+                    with faltung.options(algorithm=candidate.algorithm):
+                        results.append(fn(*args, **kwargs))
+    assert len(results) > 1
+    return results
+
+
+def run_python(code, check=True, **environment):
+    """Runs the code in a new process that has only these of Faltung's variables."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FALTUNG_", "OMP_"))}
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=inherited | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert not check or done.returncode == 0, done.stderr
+    return done

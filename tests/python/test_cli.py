@@ -1,0 +1,122 @@
+"""The faltung command."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import faltung
+from faltung.bench import peers, race, targets, workloads
+from faltung.bench.results import Entry, RowResult
+from faltung.cli import main
+from support import assert_close, noise
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_arrays(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", noise(2, 3, 9, 9))
+    np.save("w.npy", noise(4, 3, 3, 3))
+    np.save("identity.npy", np.eye(3, dtype=np.float32)[..., None, None])
+
+
+def test_conv_takes_its_options():
+    np.save("b.npy", noise(4))
+    options = "--bias b.npy --stride 1x2 --padding 2:0x1 --padding-mode reflect --activation relu"
+    assert main(f"conv x.npy w.npy -o y.npy {options}".split()) == 0
+    arrays = map(np.load, ("x.npy", "w.npy", "b.npy"))
+    expected = faltung.conv2d(
+        *arrays, (1, 2), ((2, 0), 1), padding_mode="reflect", activation="relu"
+    )
+    assert_close(np.load("y.npy"), expected)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "I;16", "CMYK"])
+def test_conv_reads_any_kind_of_image(mode):
+    gray = np.arange(0, 240, 20, np.uint8).reshape(3, 4)
+    deep = Image.fromarray(gray.astype(np.uint16) * 257)
+    (deep if mode == "I;16" else Image.fromarray(gray).convert(mode)).save("photo.tiff")
+    assert main(["conv", "photo.tiff", "identity.npy", "-o", "y.npy"]) == 0
+    assert_close(np.load("y.npy"), np.stack([gray / 255] * 3))
+
+
+def test_conv_turns_a_photograph_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (8, 4)).save("photo.jpg", exif=exif)
+    assert main(["conv", "photo.jpg", "identity.npy", "-o", "maps.png"]) == 0
+    assert Image.open("maps.png").size == (2 * 4 + 1, 2 * 8 + 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("conv absent.npy w.npy -o y.npy", "absent.npy"),
+        ("conv cut.npy w.npy -o y.npy", "cut.npy cannot be read"),
+        ("conv y.npy w.npy -o y.npy", "neither a .npy file nor a readable image"),
+        ("conv x.npy y.npy -o y.npy", "y.npy is not a .npy file"),
+        ("conv x.npy w.npy -o y.npy --stride 0", "stride is 0"),
+        ("conv x.npy w.npy -o y.npy --algorithm pointwise", "needs a kernel of size 1"),
+        ("conv x.npy w.npy -o absent/y.npy", "no directory absent"),
+        ("conv x.npy w.npy -o y.jpg", "must be a .npy or a .png"),
+        ("explain conv in=3", "'out=...'"),
+        ("bench headlin", "did you mean 'headline'?"),
+        ("bench stem --peers cudnn", "'cudnn' is no peer"),
+        ("bench stem --json y.npy --rounds 0", "--rounds is 0"),
+    ],
+)
+def test_bad_input_is_named_and_loses_nothing(command, message, capsys, tmp_path):
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:200])
+    (tmp_path / "y.npy").write_text("precious")
+    assert main(command.split()) == 2
+    assert message in capsys.readouterr().err
+    assert (tmp_path / "y.npy").read_text() == "precious"
+
+
+def test_demo_checks_and_draws_the_maps(capsys):
+    assert main(["demo", "-o", "maps.png"]) == 0
+    assert "right:" in capsys.readouterr().out
+    assert Image.open("maps.png").size == (8 * 257 - 1,) * 2
+
+
+@pytest.mark.parametrize(
+    ("line", "libraries"),
+    [
+        (
+            "conv in=8 out=8 size=12x12 kernel=3 bias=vector",
+            set(peers.CONVOLUTION_PEERS) - {"scipy"},
+        ),
+        ("conv in=1 out=1 size=99 kernel=9", {"scipy"}),
+        ("conv_transpose in=4 out=4 size=6x6 kernel=4 stride=2 padding=1", {"pytorch"}),
+        ("matmul f64 batch=3 m=5 k=6 n=7 b=transposed", set(peers.PRODUCT_PEERS)),
+    ],
+)
+def test_bench_races_a_line_against_the_peers(line, libraries, capsys):
+    assert main(["bench", line, "--rounds", "1", "--json", "--plot", "chart.png"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert [entry for entry in row["entries"] if entry["fault"]] == []
+    assert {entry["library"] for entry in row["entries"] if entry["seconds"]} > libraries
+    assert row["ratio"] > 0
+    assert Image.open("chart.png").format == "PNG"
+
+
+def test_bench_does_not_time_a_wrong_result(monkeypatch):
+    monkeypatch.setattr(faltung.Linear, "__call__", lambda self, x: np.ones((5, 7), np.float32))
+    result = race.race(workloads.Row("", "", "matmul m=5 k=6 n=7"), race.Settings(1, 1))
+    assert result.failed
+    assert result.ours is None
+
+
+def test_every_workload_is_a_problem_with_kernels():
+    for row in workloads.all_rows():
+        assert not faltung.explain(row.line).algorithm.startswith("reference"), row.name
+
+
+def test_one_big_win_cannot_carry_a_suite():
+    def row(ratio):
+        entries = (Entry("faltung", "function", 1.0), Entry("numpy", "", ratio))
+        return RowResult("square", "", "", 1, 1.0, ("function",), entries)
+
+    (check,) = targets.compare([row(1000)] + [row(0.2)])
+    assert (check.measured, check.met) == ("mean 1.00x, worst 0.20x", None)
