@@ -118,5 +118,5 @@ def test_one_big_win_cannot_carry_a_suite():
         entries = (Entry("faltung", "function", 1.0), Entry("numpy", "", ratio))
         return RowResult("square", "", "", 1, 1.0, ("function",), entries)
 
-    (check,) = targets.compare([row(1000)] + [row(0.2)])
+    (check,) = targets.compare([row(1000), row(0.2)])
     assert (check.measured, check.met) == ("mean 1.00x, worst 0.20x", None)

@@ -24,7 +24,9 @@ def read_only(array):
 
 
 FORMS = {
-    "every second": lambda a: a.repeat(2, -1).repeat(2, 0)[::2, ..., ::2],
+    "every second": lambda a: np.kron(a, np.ones((2,) * a.ndim, f32))[
+        (slice(0, None, 2),) * a.ndim
+    ],
     "offset": lambda a: np.pad(a, 1)[(slice(1, -1),) * a.ndim],
     "reversed": lambda a: np.flip(np.flip(a).copy()),
     "fortran": np.asfortranarray,

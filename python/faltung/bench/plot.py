@@ -9,7 +9,7 @@ from faltung.bench.results import Run
 
 
 def draw(run: Run) -> Figure:
-    """A bar for each row: its lead over the fastest peer or, without peers, its share of the peak."""
+    """Each row's lead over the fastest peer or, without peers, its share of the peak."""
     raced = [(row.name, row.ratio) for row in run.rows if row.ratio]
     bars = raced or [(row.name, row.share_of_peak or 0) for row in run.rows]
     names, values = [name for name, _ in bars], [value for _, value in bars]

@@ -145,7 +145,8 @@ def time_in_turn(
 def _far_behind(
     seconds: Mapping[str, float], heats: Sequence[Collection[str]], margin: float
 ) -> set[str]:
-    behind, close = set(), set()
+    behind: set[str] = set()
+    close: set[str] = set()
     for heat in heats:
         times = {name: seconds[name] for name in heat if name in seconds}
         for name, own in times.items():

@@ -29,8 +29,7 @@ def _photograph(path: Path | None) -> files.Array:
         from skimage import data
     except ImportError as error:
         raise ImportError("name a photograph, or install the extra faltung[demo]") from error
-    pixels: files.Array = data.astronaut()  # Eileen Collins, by NASA; in the public domain.
-    return np.ascontiguousarray(pixels.transpose(2, 0, 1)) / 255
+    return files.as_planes(data.astronaut())  # Eileen Collins, by NASA; in the public domain.
 
 
 def _gabor_bank() -> files.Array:

@@ -47,7 +47,13 @@ def read_image(path: Path, channels: int) -> Array:
             pixels = np.asarray(image.convert("RGBA").convert(_MODES[channels]))
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"{path} is neither a .npy file nor a readable image: {error}") from error
-    return np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1)) / 255
+    return as_planes(pixels)
+
+
+def as_planes(pixels: Array) -> Array:
+    """(channels, height, width) in [0, 1], from an image's bytes."""
+    planes: Array = np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1)) / 255
+    return planes
 
 
 def check_destination(path: Path) -> None:

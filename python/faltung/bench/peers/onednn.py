@@ -51,7 +51,14 @@ def _channels_last(conv: Convolution) -> Contender:
         run = _OPERATORS._convolution_pointwise.default
     weight = pack(torch.from_numpy(conv.weight), *geometry, conv.input.shape)
     fused = conv.activation == "relu" and conv.residual is None
-    arguments = [weight, bias_tensor(conv), *geometry, "relu" if fused else "none", [], None]
+    arguments: tuple[Any, ...] = [
+        weight,
+        bias_tensor(conv),
+        *geometry,
+        "relu" if fused else "none",
+        [],
+        None,
+    ]
     rest = steps_after(replace(conv, activation=None) if fused else conv, channels_last_tensor)
     steps = [lambda x: run(x, *arguments), *rest]
     return Contender(chain(channels_last_tensor(conv.input), steps))
@@ -65,7 +72,7 @@ def _blocked(conv: Convolution) -> Contender:
     pack = getattr(torch._C._nn, f"mkldnn_reorder_conv{conv.rank}d_weight")
     weight = pack(torch.from_numpy(conv.weight).to_mkldnn(), *geometry, conv.input.shape)
     bias = bias_tensor(conv)
-    arguments = [weight, None if bias is None else bias.to_mkldnn(), *geometry]
+    arguments: tuple[Any, ...] = [weight, None if bias is None else bias.to_mkldnn(), *geometry]
     call = partial(torch.mkldnn_convolution, _as_layer_output(conv), *arguments)
     return Contender(call, to_numpy=lambda result: result.to_dense().numpy())
 
