@@ -51,7 +51,7 @@ def _channels_last(conv: Convolution) -> Contender:
         run = _OPERATORS._convolution_pointwise.default
     weight = pack(torch.from_numpy(conv.weight), *geometry, conv.input.shape)
     fused = conv.activation == "relu" and conv.residual is None
-    arguments: tuple[Any, ...] = [
+    arguments: list[Any] = [
         weight,
         bias_tensor(conv),
         *geometry,
@@ -72,7 +72,7 @@ def _blocked(conv: Convolution) -> Contender:
     pack = getattr(torch._C._nn, f"mkldnn_reorder_conv{conv.rank}d_weight")
     weight = pack(torch.from_numpy(conv.weight).to_mkldnn(), *geometry, conv.input.shape)
     bias = bias_tensor(conv)
-    arguments: tuple[Any, ...] = [weight, None if bias is None else bias.to_mkldnn(), *geometry]
+    arguments: list[Any] = [weight, None if bias is None else bias.to_mkldnn(), *geometry]
     call = partial(torch.mkldnn_convolution, _as_layer_output(conv), *arguments)
     return Contender(call, to_numpy=lambda result: result.to_dense().numpy())
 
