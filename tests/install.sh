@@ -17,7 +17,7 @@ assert (pathlib.Path(faltung.__file__).parent / "py.typed").exists()'
 }
 
 "${PYTHON:-python3}" -m venv env
-env/bin/pip install --quiet "faltung @ git+file://$checkout"
+env/bin/pip install --quiet "git+file://$checkout"
 check "from a git URL"
 
 env/bin/pip uninstall --quiet --yes faltung

@@ -20,18 +20,32 @@ using Index = std::int64_t;
 /// The most axes that an array can have.
 inline constexpr int max_rank = 12;
 
-enum class DType : std::uint8_t { float32, float64 };
+/// The two 16-bit types are computed in float32, and each result is rounded once.
+enum class DType : std::uint8_t { float32, float64, float16, bfloat16 };
+
+/// The bits of one element. Array::cast converts whole arrays.
+struct Float16 {
+  std::uint16_t bits;
+};
+struct BFloat16 {
+  std::uint16_t bits;
+};
 
 template <class T>
-concept Element = std::same_as<T, float> || std::same_as<T, double>;
+concept Element = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, Float16> ||
+    std::same_as<T, BFloat16>;
 
 template <Element T>
-inline constexpr DType dtype_of = std::same_as<T, float> ? DType::float32 : DType::float64;
+inline constexpr DType dtype_of = std::same_as<T, float>     ? DType::float32
+                                  : std::same_as<T, double>  ? DType::float64
+                                  : std::same_as<T, Float16> ? DType::float16
+                                                             : DType::bfloat16;
 
-constexpr Index size_of(DType dtype) { return dtype == DType::float32 ? 4 : 8; }
-constexpr std::string_view name_of(DType dtype) {
-  return dtype == DType::float32 ? "float32" : "float64";
+constexpr Index size_of(DType dtype) {
+  return dtype == DType::float32 ? 4 : dtype == DType::float64 ? 8 : 2;
 }
+
+std::string_view name_of(DType dtype);
 
 /// Where the channel axis lies in memory. Shapes are always (batch, channels, spatial...).
 enum class Layout : std::uint8_t { channels_first, channels_last };
@@ -116,6 +130,9 @@ class Array {
 
   /// A dense copy of `source`.
   static Array copy_of(const View& source, Layout layout = Layout::channels_first);
+
+  /// The same in another type: from float32 to a 16-bit one, or back. Throws TypeError otherwise.
+  static Array cast(const View& source, DType dtype, Layout layout = Layout::channels_first);
 
   DType dtype() const { return view_.dtype; }
   const Dims& shape() const { return view_.shape; }

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from faltung._native import BFLOAT16
+
 _DLPACK_CPU = 1
 
 
@@ -38,13 +40,31 @@ def usable(operands: dict[str, Any]) -> list[Any]:
 
 def deliver(result: NDArray[Any], input: Any, out: Any) -> Any:
     """The result in `out` if there is one, and otherwise as an array of the input's kind."""
+    bfloat16 = result.dtype is BFLOAT16
+    if out is None and is_tensor(input):
+        torch = sys.modules["torch"]
+        if bfloat16:
+            return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(result)
     if out is None:
-        return sys.modules["torch"].from_numpy(result) if is_tensor(input) else result
+        return result.view(input.dtype) if bfloat16 else result
     if is_tensor(out):
         sys.modules["torch"].autograd.graph.increment_version(out)
     elif not (out.flags.aligned and out.dtype.isnative):
-        out[...] = result
+        out[...] = result.view(out.dtype) if bfloat16 else result
     return out
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name
+
+
+def readable(array: NDArray[Any]) -> NDArray[Any]:
+    """Read-only, and in float32 if it holds bfloat16, which NumPy lacks."""
+    if array.dtype == BFLOAT16:
+        array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    array.flags.writeable = False
+    return array
 
 
 def _device(value: Any) -> str:
@@ -65,21 +85,30 @@ def _check_devices(operands: dict[str, Any]) -> None:
 
 def _as_array(name: str, value: Any) -> NDArray[Any]:
     if is_tensor(value):
-        try:
-            array: NDArray[Any] = value.numpy(force=value.requires_grad or value.is_neg())
-        except (TypeError, RuntimeError) as error:
-            raise TypeError(
-                f"{name} is a {value.layout} tensor of {value.dtype}; it must be a dense one of "
-                "float32 or float64: cast it with .float() or .to_dense()"
-            ) from error
-        return array
+        return _from_tensor(name, value)
     if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled()")
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
-        raise TypeError(f"{name} is {value!r:.60}; it must be an array of float32 or float64")
+        raise TypeError(f"{name} is {value!r:.60}; it must be an array of floating-point numbers")
+    # That of the package ml_dtypes, or this one's own after pickling.
+    return array.view(BFLOAT16) if type_name(array.dtype) == "bfloat16" else array
+
+
+def _from_tensor(name: str, tensor: Any) -> NDArray[Any]:
+    torch = sys.modules["torch"]
+    try:
+        if tensor.dtype is torch.bfloat16:
+            array: NDArray[Any] = tensor.resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
+        else:
+            array = tensor.numpy(force=tensor.requires_grad or tensor.is_neg())
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(
+            f"{name} is a {tensor.layout} tensor of {tensor.dtype}; it must be a dense one of "
+            "floating-point numbers: cast it with .float() or .to_dense()"
+        ) from error
     return array
 
 
@@ -96,22 +125,24 @@ def _as_bias(value: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> Any:
     """A number, or a list of them, has no type of its own."""
     if isinstance(value, Real) or (array.ndim == 0 and array.dtype.kind in "fiu"):
         return float(array)
-    return array.astype(dtype) if isinstance(value, list | tuple) else array
+    if array.ndim == 0 and array.dtype == BFLOAT16:
+        return float(readable(array.reshape(1))[0])
+    return array.astype(dtype) if isinstance(value, list | tuple) and dtype.kind == "f" else array
 
 
 def _check_types(dtypes: dict[str, np.dtype[Any]]) -> None:
-    supported = [dtype for dtype in dtypes.values() if dtype.char in "fd"]
-    for name, dtype in dtypes.items():
-        if dtype.char not in "fd":
-            wanted = supported[0].name if supported else "float32"
-            listing = ", ".join(f"{other} is {its.name}" for other, its in dtypes.items())
-            raise TypeError(
-                f"{listing}; all must be float32 or all float64: cast {name} to {wanted}, "
-                f"with {name}.astype(np.{wanted}) or {name}.to(torch.{wanted})"
-            )
+    unfit = [name for name, its in dtypes.items() if its.char not in "fde" and its is not BFLOAT16]
+    if unfit:
+        names = {name: type_name(dtype) for name, dtype in dtypes.items()}
+        wanted = next((names[name] for name in names if name not in unfit), "float32")
+        listing = ", ".join(f"{name} is {its}" for name, its in names.items())
+        raise TypeError(
+            f"{listing}; all must be one of float32, float64, float16 and bfloat16: cast it with "
+            f"{unfit[0]}.astype(np.{wanted}) or {unfit[0]}.to(torch.{wanted})"
+        )
 
 
 def _native_order(array: Any) -> Any:
     if not isinstance(array, np.ndarray) or (array.flags.aligned and array.dtype.isnative):
         return array
-    return array.astype(array.dtype.newbyteorder("="))
+    return array.copy() if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

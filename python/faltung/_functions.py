@@ -51,8 +51,8 @@ def conv2d(
     """As `torch.nn.functional.conv2d`, and then `activation(result + residual)`.
 
     Args:
-        input: ([batch,] in, height, width), float32 or float64, with any strides. The result is of
-            its kind, and channels-last if it is.
+        input: ([batch,] in, height, width), with any strides, in float32, float64, float16 or
+            bfloat16. The result is of its kind and type, and channels-last if it is.
         weight: (out, in / groups, kh, kw).
         bias: A number, or one value for each output channel.
         stride: A number, or one for each axis; so is `dilation`.

@@ -28,7 +28,7 @@ class _Layer:
         weight, bias = _arrays.usable({"weight": weight, "bias": bias})
         self._native = self._kind(weight, bias, self._settings(keywords))
         self._keywords = copy.deepcopy(keywords)
-        self._summary = f"weight={weight.dtype.name}{list(weight.shape)}"
+        self._summary = f"weight={_arrays.type_name(weight.dtype)}{list(weight.shape)}"
 
     @staticmethod
     def _settings(keywords: dict[str, Any]) -> Any:
@@ -50,21 +50,21 @@ class _Layer:
     @property
     def weight(self) -> NDArray[np.floating]:
         """A read-only copy: for other weights, make another layer."""
-        weight = self._native.weight()
-        weight.flags.writeable = False
-        return weight
+        return _arrays.readable(self._native.weight())
 
     @property
     def bias(self) -> NDArray[np.floating] | float | None:
         """A read-only copy, likewise."""
         bias = self._native.bias()
-        if isinstance(bias, np.ndarray):
-            bias.flags.writeable = False
-        return bias
+        return _arrays.readable(bias) if isinstance(bias, np.ndarray) else bias
 
     # Only the arguments are stored: the packed forms belong to one kind of CPU.
     def __getstate__(self) -> dict[str, Any]:
-        return {"weight": self.weight, "bias": self.bias, "keywords": self._keywords}
+        return {
+            "weight": self._native.weight(),
+            "bias": self._native.bias(),
+            "keywords": self._keywords,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._prepare(state["weight"], state["bias"], state["keywords"])

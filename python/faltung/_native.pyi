@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 __version__: str
+BFLOAT16: np.dtype[np.void]
 
 def conv(input: Any, weight: Any, bias: Any, residual: Any, out: Any, settings: Any, /) -> Any: ...
 def matmul(a: Any, b: Any, bias: Any, residual: Any, out: Any, activation: Any, /) -> Any: ...

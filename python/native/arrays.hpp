@@ -9,10 +9,12 @@ namespace faltung::python {
 
 namespace nb = nanobind;
 
-void import_numpy();
+/// Also gives the module its BFLOAT16.
+void import_numpy(nb::module_& module);
 
-/// Whether the kernels can use the object as it is: a plain ndarray of aligned, native float32 or
-/// float64, and writable if that is asked. faltung._arrays makes anything else so, or refuses it.
+/// Whether the kernels can use the object as it is: a plain ndarray of aligned, native
+/// floating-point numbers, and writable if that is asked. faltung._arrays makes anything else so,
+/// or refuses it.
 bool is_usable(nb::handle object, bool written = false);
 
 /// Of a usable array.

@@ -22,7 +22,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // A daemon thread may hold a layer to the very end.
   nb::register_exception_translator(translate);
   module.attr("__version__") = FALTUNG_VERSION;
-  import_numpy();
+  import_numpy(module);
   watch_for_signals();
   bind_calls(module);
   bind_reports(module);

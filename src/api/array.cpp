@@ -44,8 +44,17 @@ Array::Array(DType dtype, const Dims& shape, const Dims& strides)
 }
 
 Array Array::copy_of(const View& source, Layout layout) {
+  return cast(source, source.dtype, layout);
+}
+
+Array Array::cast(const View& source, DType dtype, Layout layout) {
+  if (dtype != source.dtype && dtype != working_type(source.dtype) &&
+      source.dtype != working_type(dtype)) {
+    fail<TypeError>("there is no cast from ", name_of(source.dtype), " to ", name_of(dtype),
+                    "; one of the two must be float32, and the other have 16 bits");
+  }
   check_view("source", source, "source", source.dtype);
-  Array copy(source.dtype, source.shape, layout);
+  Array copy(dtype, source.shape, layout);
   if (source.data == nullptr && copy.size() > 0) fail("the array to copy has a null pointer");
   copy_elements(source, copy.view());
   return copy;

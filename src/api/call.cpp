@@ -16,17 +16,18 @@
 namespace faltung {
 namespace {
 
-/// A bias as plans read it: contiguous, and of the call's type.
+/// A bias as plans read it: contiguous, and of the working type.
 class DenseBias {
  public:
   DenseBias(const Bias& bias, DType dtype) {
     if (const double* number = std::get_if<double>(&bias)) {
       single_ = static_cast<float>(*number);
-      data_ = dtype == DType::float32 ? static_cast<const void*>(&single_) : number;
+      data_ = dtype != DType::float64 ? static_cast<const void*>(&single_) : number;
     } else if (const View* view = std::get_if<View>(&bias)) {
       data_ = view->data;
-      if (!view->shape.empty() && view->strides[0] != 0 && view->strides[0] != 1) {
-        data_ = copy_.emplace(Array::copy_of(*view)).view().data;
+      const bool spaced = !view->shape.empty() && view->strides[0] != 0 && view->strides[0] != 1;
+      if (spaced || dtype != working_type(dtype)) {
+        data_ = copy_.emplace(Array::cast(*view, working_type(dtype))).view().data;
       }
     }
   }

@@ -38,8 +38,8 @@ double measure_peak(DType dtype, double seconds) {
   using Clock = std::chrono::steady_clock;
   if (!(seconds > 0 && seconds <= 60)) fail("seconds is ", seconds, "; it must be in (0, 60]");
   const Resources resources = current_settings().request.resources;
-  const auto multiply_adds = with_element(
-      dtype, [&]<class T>(T) { return kernels_for<T>(*resources.kernels).multiply_adds; });
+  const auto multiply_adds = with_kernels(
+      *resources.kernels, dtype, [](const auto& kernels) { return kernels.multiply_adds; });
 
   constexpr Index rounds_between_clock_readings = 20'000;
   const Clock::time_point start = Clock::now();

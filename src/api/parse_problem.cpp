@@ -4,6 +4,7 @@
 #include "api/conv_problem.hpp"
 #include "api/matmul_problem.hpp"
 #include "api/words.hpp"
+#include "core/names.hpp"
 #include "faltung/problem_line.hpp"
 
 namespace faltung {
@@ -169,8 +170,8 @@ std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line) {
   DType dtype = DType::float32;
   Words words;
   for (std::string word; stream >> word;) {
-    if (word == "f32" || word == "f64") {
-      dtype = word == "f32" ? DType::float32 : DType::float64;
+    if (std::find(dtype_words.begin(), dtype_words.end(), word) != dtype_words.end()) {
+      dtype = find_name<DType>("the type", word, dtype_words);
     } else {
       words.add(word);
     }

@@ -108,11 +108,14 @@ void copy_elements(const View& from, const MutableView& to) {
   for (int axis = 0; axis < from.shape.size(); ++axis) {
     axes[axis] = {from.shape[axis], from.strides[axis], to.strides[axis]};
   }
-  with_element(from.dtype, [&]<class T>(T) {
-    kernels_for<T>(*available_kernels().front())
-        .copy(static_cast<const T*>(from.data), static_cast<T*>(to.data), axes.data(),
-              from.shape.size());
-  });
+  const Copy copy =
+      with_kernels(*available_kernels().front(), size_of(from.dtype) == 2 ? from.dtype : to.dtype,
+                   [&](const auto& kernels) {
+                     return from.dtype == to.dtype     ? kernels.move
+                            : size_of(from.dtype) == 2 ? kernels.read
+                                                       : kernels.write;
+                   });
+  copy(from.data, to.data, axes.data(), from.shape.size());
 }
 
 }  // namespace faltung

@@ -30,7 +30,8 @@ BiasKind check_bias(const Bias& bias, std::string_view leader, DType dtype, Inde
 /// Whether the ranges of memory in which the two lie meet.
 bool may_overlap(const View& a, const View& b);
 
-/// The two have one shape and type, and do not overlap.
+/// The two have one shape, and do not overlap. If their types differ, one is the other's working
+/// type.
 void copy_elements(const View& from, const MutableView& to);
 
 }  // namespace faltung

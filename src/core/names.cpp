@@ -5,6 +5,8 @@
 
 namespace faltung {
 
+std::string_view name_of(DType dtype) { return dtype_names.at(static_cast<std::size_t>(dtype)); }
+
 Activation Activation::named(std::string_view name) {
   return find_name<Kind>("activation", name, activation_names);
 }

@@ -15,6 +15,10 @@ inline constexpr std::array<std::string_view, 9> activation_names = {
     "none", "relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid", "tanh"};
 inline constexpr std::array<std::string_view, 3> accuracy_names = {"strict", "standard", "fast"};
 
+inline constexpr std::array<std::string_view, 4> dtype_names = {"float32", "float64", "float16",
+                                                                "bfloat16"};
+inline constexpr std::array<std::string_view, 4> dtype_words = {"f32", "f64", "f16", "bf16"};
+
 /// Throws a ValueError about `argument` that lists the names.
 template <class Enum, std::size_t Count>
 Enum find_name(std::string_view argument, std::string_view name,

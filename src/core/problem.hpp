@@ -21,7 +21,12 @@ enum class Device : std::uint8_t { cpu, cuda };
 /// input gradient of the convolution with the same weight.
 enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
 
-/// A vector bias is contiguous by the time that a plan sees it.
+/// The type of the sums, of scratch and of packed weights.
+constexpr DType working_type(DType stored) {
+  return stored == DType::float64 ? stored : DType::float32;
+}
+
+/// A bias is contiguous, and of the working type, by the time that a plan sees it.
 enum class BiasKind : std::uint8_t { none, scalar, vector };
 
 /// The steps that follow the sums, pooling apart.

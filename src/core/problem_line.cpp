@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "core/names.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 class Line {
  public:
   Line(std::string_view kind, DType dtype)
-      : text_(concat(kind, dtype == DType::float32 ? " f32" : " f64")) {}
+      : text_(concat(kind, ' ', dtype_words.at(static_cast<std::size_t>(dtype)))) {}
 
   template <class... Parts>
   void add(const Parts&... parts) {

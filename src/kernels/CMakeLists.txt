@@ -16,7 +16,7 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   faltung_add_kernels(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
-  faltung_add_kernels(avx2 -mavx2 -mfma)
+  faltung_add_kernels(avx2 -mavx2 -mfma -mf16c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   faltung_add_kernels(neon)
 endif()

@@ -1,48 +1,54 @@
 // Strided copies: all packing, gathering, transposing and pooling is one of these.
 #pragma once
 
-#include "kernels/simd.hpp"
+#include "kernels/stored.hpp"
 
 namespace faltung::FALTUNG_ISA {
 
 // The two ways to put a value in its place.
 struct Assign {
-  template <class T, class Part>
-  FALTUNG_INLINE static void put(T* to, Vector<T> x, Part part) {
-    part.store(to, x);
+  template <class To, class Part>
+  FALTUNG_INLINE static void put(To* to, Vector<Working<To>> x, Part part) {
+    store(to, x, part);
   }
 
-  template <class T>
-  FALTUNG_INLINE static void put(T* to, T x) {
-    *to = x;
+  template <class To>
+  FALTUNG_INLINE static void put(To* to, Working<To> x) {
+    store_one(to, x);
   }
 };
 
 struct KeepLarger {
-  template <class T, class Part>
-  FALTUNG_INLINE static void put(T* to, Vector<T> x, Part part) {
-    const Vector<T> old = part.load(to);
-    part.store(to, old != old ? old : at_least(x, old));  // NOLINT(misc-redundant-expression)
+  template <class To, class Part>
+  FALTUNG_INLINE static void put(To* to, Vector<Working<To>> x, Part part) {
+    const auto old = load(to, part);
+    store(to, is_nan(old) ? old : at_least(x, old), part);
   }
 
-  template <class T>
-  FALTUNG_INLINE static void put(T* to, T x) {
-    if (x > *to || __builtin_isnan(x)) *to = x;
+  template <class To>
+  FALTUNG_INLINE static void put(To* to, Working<To> x) {
+    if (x > load_one(to) || is_nan(x)) store_one(to, x);
   }
 };
 
 constexpr int even_lanes(int lane, int /*count*/) { return 2 * lane; }
 
+/// The lanes of the first or the second halves of two vectors, in turn.
+template <int Half>
+constexpr int in_turn(int lane, int count) {
+  return lane % 2 * count + Half * count / 2 + lane / 2;
+}
+
 /// Every `Step`-th of the `span` elements at `from`.
-template <class T, int Step>
-FALTUNG_INLINE Vector<T> load_every(const T* from, Index span) {
+template <int Step, class From, class T = Working<From>>
+FALTUNG_INLINE Vector<T> load_every(const From* from, Index span) {
   if constexpr (Step > 1) {
     constexpr int half = Step / 2 * lanes<T>;
-    return shuffle<even_lanes>(load_every<T, Step / 2>(from, span),
-                               load_every<T, Step / 2>(from + half, span - half));
+    return shuffle<even_lanes>(load_every<Step / 2>(from, span),
+                               load_every<Step / 2>(from + half, span - half));
   } else {
-    if (span >= lanes<T>) return AllLanes<T>{}.load(from);
-    return span > 0 ? FirstLanes<T>(static_cast<int>(span)).load(from) : Vector<T>{};
+    if (span >= lanes<T>) return load(from, AllLanes<T>{});
+    return span > 0 ? load(from, FirstLanes<T>(static_cast<int>(span))) : Vector<T>{};
   }
 }
 
@@ -59,51 +65,65 @@ FALTUNG_INLINE void transpose(Vector<T> (&square)[lanes<T>]) {
 }
 
 /// Copies of two axes, of which `inner` has the smaller stride in the destination.
-template <class T, class Put>
+template <class From, class To, class Put>
 struct Planes {
-  using Copy = void (*)(const T* from, T* to, CopyAxis outer, CopyAxis inner);
+  using T = Working<To>;
+  using Copy = void (*)(const From* from, To* to, CopyAxis outer, CopyAxis inner);
 
   /// Short rows end before the hardware's prefetchers have noticed them.
   static constexpr Index rows_ahead = 8;
 
-  static void by_element(const T* from, T* to, CopyAxis outer, CopyAxis inner) {
+  static void by_element(const From* from, To* to, CopyAxis outer, CopyAxis inner) {
     for (Index o = 0; o < outer.size; ++o, from += outer.from, to += outer.to) {
-      for (Index i = 0; i < inner.size; ++i) Put::put(to + i * inner.to, from[i * inner.from]);
+      for (Index i = 0; i < inner.size; ++i)
+        Put::put(to + i * inner.to, load_one(from + i * inner.from));
     }
   }
 
   /// inner.from is Step, and inner.to is 1.
   template <int Step>
-  [[gnu::flatten]] static void by_row(const T* from, T* to, CopyAxis outer, CopyAxis inner) {
+  [[gnu::flatten]] static void by_row(const From* from, To* to, CopyAxis outer, CopyAxis inner) {
     const Index span = (inner.size - 1) * Step + 1;
     for (Index o = 0; o < outer.size; ++o, from += outer.from, to += outer.to) {
       for_each_vector<T>(inner.size, [&](Index at, auto part) {
         if constexpr (Step == 0) {
-          Put::put(to + at, splat(*from), part);
+          Put::put(to + at, splat(load_one(from)), part);
         } else if constexpr (Step == 1) {
           __builtin_prefetch(from + rows_ahead * outer.from + at);
-          Put::put(to + at, part.load(from + at), part);
+          Put::put(to + at, load(from + at, part), part);
         } else {
-          Put::put(to + at, load_every<T, Step>(from + at * Step, span - at * Step), part);
+          Put::put(to + at, load_every<Step>(from + at * Step, span - at * Step), part);
         }
       });
     }
   }
 
+  /// Interleaves two rows: inner.size and outer.to are 2, and outer.from and inner.to are 1.
+  [[gnu::flatten]] static void by_pair(const From* from, To* to, CopyAxis outer, CopyAxis inner) {
+    for_each_vector<T>(outer.size, [&](Index at, auto read) {
+      const Vector<T> a = load(from + at, read);
+      const Vector<T> b = load(from + inner.from + at, read);
+      for_each_vector<T>(2 * min(lanes<T>, outer.size - at), [&](Index half, auto written) {
+        Put::put(to + 2 * at + half,
+                 half == 0 ? shuffle<in_turn<0>>(a, b) : shuffle<in_turn<1>>(a, b), written);
+      });
+    });
+  }
+
   /// outer.from and inner.to are 1.
-  [[gnu::flatten]] static void by_square(const T* from, T* to, CopyAxis outer, CopyAxis inner) {
+  [[gnu::flatten]] static void by_square(const From* from, To* to, CopyAxis outer, CopyAxis inner) {
     for_each_vector<T>(inner.size, [&](Index i, auto written) {
       for_each_vector<T>(outer.size, [&](Index o, auto read) {
         constexpr bool all_read = std::is_same_v<decltype(written), AllLanes<T>>;
         constexpr bool all_written = std::is_same_v<decltype(read), AllLanes<T>>;
         Vector<T> square[lanes<T>];
-        const T* source = from + i * inner.from + o;
+        const From* source = from + i * inner.from + o;
         FALTUNG_UNROLL for (int n = 0; n < lanes<T>; ++n, source += inner.from) {
           __builtin_prefetch(source + lanes<T> * inner.from);
-          square[n] = all_read || i + n < inner.size ? read.load(source) : Vector<T>{};
+          square[n] = all_read || i + n < inner.size ? load(source, read) : Vector<T>{};
         }
         transpose<T>(square);
-        T* target = to + o * outer.to + i;
+        To* target = to + o * outer.to + i;
         FALTUNG_UNROLL for (int n = 0; n < lanes<T>; ++n, target += outer.to) {
           if (all_written || o + n < outer.size) Put::put(target, square[n], written);
         }
@@ -130,9 +150,9 @@ class Loops {
     while (rank_ < 2) axes_[rank_++] = {1, 0, 0};
   }
 
-  template <class T, class Put>
-  void run(const T* from, T* to) {
-    if (!empty_) descend(choose<T, Put>(), from, to, rank_ - 1);
+  template <class From, class To, class Put>
+  void run(const From* from, To* to) {
+    if (!empty_) descend(choose<From, To, Put>(), from, to, rank_ - 1);
   }
 
  private:
@@ -156,10 +176,12 @@ class Loops {
   }
 
   /// Picks the copy for the first two axes, and may bring a better second axis forward.
-  template <class T, class Put>
-  typename Planes<T, Put>::Copy choose() {
-    using P = Planes<T, Put>;
+  template <class From, class To, class Put>
+  typename Planes<From, To, Put>::Copy choose() {
+    using T = Working<To>;
+    using P = Planes<From, To, Put>;
     if (axes_[0].to == 1) {
+      if (axes_[0].size == 2 && axes_[1].to == 2 && axes_[1].from == 1) return P::by_pair;
       if (axes_[0].from == 0) return P::template by_row<0>;
       if (axes_[0].from == 1) return P::template by_row<1>;
       if (axes_[0].from == 2) return P::template by_row<2>;
@@ -177,8 +199,8 @@ class Loops {
     return P::by_element;
   }
 
-  template <class T, class Copy>
-  void descend(Copy plane, const T* from, T* to, int axis) const {
+  template <class Copy, class From, class To>
+  void descend(Copy plane, const From* from, To* to, int axis) const {
     if (axis == 1) return plane(from, to, axes_[1], axes_[0]);
     for (Index at = 0; at < axes_[axis].size; ++at) {
       descend(plane, from + at * axes_[axis].from, to + at * axes_[axis].to, axis - 1);
@@ -192,9 +214,9 @@ class Loops {
   bool empty_ = false;
 };
 
-template <class T, class Put>
-void copy(const T* from, T* to, const CopyAxis* axes, int rank) {
-  Loops(axes, rank).run<T, Put>(from, to);
+template <class From, class To, class Put>
+void copy(const void* from, void* to, const CopyAxis* axes, int rank) {
+  Loops(axes, rank).run<From, To, Put>(static_cast<const From*>(from), static_cast<To*>(to));
 }
 
 }  // namespace faltung::FALTUNG_ISA

@@ -1,7 +1,7 @@
 // Dot products with the vector lanes along the sum, for factors that are too little used to pack.
 #pragma once
 
-#include "kernels/simd.hpp"
+#include "kernels/stored.hpp"
 
 namespace faltung::FALTUNG_ISA {
 
@@ -32,14 +32,15 @@ FALTUNG_INLINE void add_lanes(const Vector<T> (&sums)[dot_width], T (&totals)[do
 }
 
 /// At the right edge the tile repeats b's last row, and drops those sums.
-template <class T, int Height>
+template <class Stored, int Height, class T>
 [[gnu::flatten]] void add_dot_tile(const Dots<T>& d, Index row, Index column) {
   const Index width = min(dot_width, d.columns - column);
-  const T* a[Height];
-  const T* b[dot_width];
-  FALTUNG_UNROLL for (int r = 0; r < Height; ++r) a[r] = d.a.data + (row + r) * d.a.stride;
+  const Stored* a[Height];
+  const Stored* b[dot_width];
+  FALTUNG_UNROLL for (int r = 0; r < Height; ++r) a[r] =
+      static_cast<const Stored*>(d.a.data) + (row + r) * d.a.stride;
   FALTUNG_UNROLL for (int c = 0; c < dot_width; ++c) {
-    b[c] = d.b.data + (column + min(c, width - 1)) * d.b.stride;
+    b[c] = static_cast<const Stored*>(d.b.data) + (column + min(c, width - 1)) * d.b.stride;
   }
 
   Vector<T> sums[Height][dot_width];
@@ -48,9 +49,9 @@ template <class T, int Height>
   }
   for_each_vector<T>(d.depth, [&](Index at, auto part) {
     Vector<T> left[Height];
-    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) left[r] = part.load(a[r] + at);
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) left[r] = load(a[r] + at, part);
     FALTUNG_UNROLL for (int c = 0; c < dot_width; ++c) {
-      const Vector<T> right = part.load(b[c] + at);
+      const Vector<T> right = load(b[c] + at, part);
       FALTUNG_UNROLL for (int r = 0; r < Height; ++r) sums[r][c] = fma(left[r], right, sums[r][c]);
     }
   });
@@ -67,17 +68,17 @@ template <class T, int Height>
   }
 }
 
-template <class T, int Height>
+template <class Stored, int Height, class T>
 void add_dot_rows(const Dots<T>& d, Index row, Index column) {
-  for (; row + Height <= d.rows; row += Height) add_dot_tile<T, Height>(d, row, column);
-  if constexpr (Height > 1) add_dot_rows<T, Height - 1>(d, row, column);
+  for (; row + Height <= d.rows; row += Height) add_dot_tile<Stored, Height>(d, row, column);
+  if constexpr (Height > 1) add_dot_rows<Stored, Height - 1>(d, row, column);
 }
 
 /// Reads b once, and a once for every four rows of b.
-template <class T>
-void add_dots(const Dots<T>& d) {
+template <class Stored>
+void add_dots(const Dots<Working<Stored>>& d) {
   for (Index column = 0; column < d.columns; column += dot_width) {
-    add_dot_rows<T, dot_height>(d, 0, column);
+    add_dot_rows<Stored, dot_height>(d, 0, column);
   }
 }
 

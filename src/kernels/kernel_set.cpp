@@ -1,21 +1,37 @@
 // Compiled once for each instruction set.
 #include "kernels/copy.hpp"
 #include "kernels/dots.hpp"
+#include "kernels/elementwise.hpp"
+#include "kernels/fourier.hpp"
 #include "kernels/multiply.hpp"
+#include "kernels/winograd.hpp"
 
 namespace faltung::FALTUNG_ISA {
 
-template <class T>
+template <class Stored, class T = Working<Stored>>
 constexpr Kernels<T> kernels = {.lanes = lanes<T>,
                                 .panel = panel<T>,
                                 .accumulators = accumulators,
+                                .stored_bytes = sizeof(Stored),
                                 .multiply = multiply<T>,
-                                .add_dots = add_dots<T>,
-                                .copy = copy<T, Assign>,
-                                .maximize = copy<T, KeepLarger>,
+                                .add_dots = add_dots<Stored>,
+                                .read = copy<Stored, T, Assign>,
+                                .write = copy<T, Stored, Assign>,
+                                .move = copy<Stored, Stored, Assign>,
+                                .copy = copy<T, T, Assign>,
+                                .write_larger = copy<T, Stored, KeepLarger>,
+                                .move_larger = copy<Stored, Stored, KeepLarger>,
+                                .transforms = {.to_points = to_points<T>,
+                                               .from_points = from_points<T>,
+                                               .finish = finish<T>,
+                                               .forward = fourier<T, true>,
+                                               .backward = fourier<T, false>,
+                                               .multiply_complex = multiply_complex<T>,
+                                               .combine = combine<T>},
                                 .multiply_adds = multiply_adds<T>};
 
 extern const KernelSet kernel_set;
-constexpr KernelSet kernel_set = {FALTUNG_ISA_NAME, kernels<float>, kernels<double>};
+constexpr KernelSet kernel_set = {FALTUNG_ISA_NAME, kernels<float>, kernels<double>,
+                                  kernels<Float16>, kernels<BFloat16>};
 
 }  // namespace faltung::FALTUNG_ISA

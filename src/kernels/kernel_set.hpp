@@ -31,6 +31,7 @@ struct Product {
     Index depth = 0;
     const Offset* rows = nullptr;  ///< Both tables or neither; they replace the strides.
     const Offset* depths = nullptr;
+    bool by_column = false;  ///< With tables: each column reads its own, neighbouring, element.
   };
 
   /// The factor that is read in vectors. The columns of a panel are contiguous.
@@ -52,7 +53,7 @@ struct Product {
   Activation activation;
   Rows<T> c;
   bool stream = false;  ///< Whether c should bypass the caches, where its alignment allows.
-  BatchAxis repeat;     ///< Its `residual` moves the addend.
+  BatchAxis repeat;     ///< Its `residual` moves the addend, and its `b` also `upcoming`.
 
   /// Memory that the next product will read. It is fetched a little at a time during this one.
   const T* upcoming = nullptr;
@@ -65,8 +66,8 @@ struct Dots {
   Index rows = 0;
   Index columns = 0;
   Index depth = 0;
-  Rows<const T> a;
-  Rows<const T> b;
+  Rows<const void> a;  ///< Both are of the stored type.
+  Rows<const void> b;
   Rows<T> c;
 };
 
@@ -77,21 +78,114 @@ struct CopyAxis {
   Index to = 0;
 };
 
+/// Lines of vectors, each of which a small matrix turns into another line. The line's elements lie
+/// `along` apart, and there is one for each position of `across` and each of `width` neighbours.
+template <class T>
+struct Lines {
+  const T* from;
+  T* to;
+  CopyAxis along;  ///< Its size is the matrix's business.
+  CopyAxis across;
+  Index width;
+};
+
+/// to = activation(from + bias + to if `adds`), for planes x rows x width values. A sum that is not
+/// finite becomes NaN.
+template <class T>
+struct Finish {
+  const T* from;
+  T* to;
+  CopyAxis planes;
+  CopyAxis rows;
+  Index width;
+  const T* bias;    ///< May be null.
+  Index bias_step;  ///< Along the width: 1 or 0.
+  bool adds;
+  Activation activation;
+};
+
+/// Complex numbers, with the real and the imaginary parts in arrays of their own.
+template <class T>
+struct Split {
+  T* re;
+  T* im;
+};
+
+/// Fourier transforms in place, down the columns of a matrix whose height is a power of two and
+/// whose width is a multiple of the lanes.
+template <class T>
+struct Columns {
+  Split<T> data;
+  Index height;
+  Index stride;
+  Index width;
+  Split<const T> roots;  ///< exp(-2 pi i j / height) for j below height / 2.
+};
+
+/// to = the sum of weights[i] * terms[i], for rows x width values. `to` may be one of the terms.
+template <class T>
+struct Combination {
+  static constexpr int most_terms = 4;
+
+  int count = 0;
+  Rows<const T> terms[most_terms];
+  T weights[most_terms]{};
+  Rows<T> to;
+  Index rows = 0;
+  Index width = 0;
+};
+
+/// The most points in one axis of a Winograd tile. Their number is even, and at least 4.
+inline constexpr int most_points = 8;
+
+/// For the algorithms that save multiplications.
+template <class T>
+struct TransformKernels {
+  /// Winograd's B^T, and the A^T that gives `outputs` values; see winograd_matrices.hpp.
+  void (*to_points)(const Lines<T>&, int points);
+  void (*from_points)(const Lines<T>&, int points, int outputs);
+
+  /// Returns whether all sums were finite.
+  bool (*finish)(const Finish<T>&);
+
+  /// `forward` leaves the frequencies in bit-reversed order, and `backward` takes them so. Neither
+  /// scales.
+  void (*forward)(const Columns<T>&);
+  void (*backward)(const Columns<T>&);
+
+  /// to = a * b, or to += a * b. The count is a multiple of the lanes.
+  void (*multiply_complex)(Split<const T> a, Split<const T> b, Split<T> to, Index count, bool adds);
+
+  void (*combine)(const Combination<T>&);
+};
+
 /// The most rows in a tile: each takes an address register.
 inline constexpr int max_tile_rows = 8;
 
+/// Takes up to max_rank axes in any order.
+using Copy = void (*)(const void* from, void* to, const CopyAxis* axes, int rank);
+
+/// For operands of one stored type, whose working type is T.
 template <class T>
 struct Kernels {
   Index lanes;         ///< Elements in a vector.
   Index panel;         ///< Columns in a whole tile.
   Index accumulators;  ///< Vectors in a whole tile.
+  Index stored_bytes;
 
   void (*multiply)(const Product<T>&);
   void (*add_dots)(const Dots<T>&);
 
-  /// Both take up to max_rank axes in any order. `maximize` keeps the larger value, or any NaN.
-  void (*copy)(const T* from, T* to, const CopyAxis* axes, int rank);
-  void (*maximize)(const T* from, T* to, const CopyAxis* axes, int rank);
+  Copy read;   ///< From the stored type to T,
+  Copy write;  ///< back,
+  Copy move;   ///< from stored to stored,
+  Copy copy;   ///< and from T to T.
+
+  /// As `write` and `move`, but they keep the larger value, or any NaN.
+  Copy write_larger;
+  Copy move_larger;
+
+  TransformKernels<T> transforms;
 
   /// Returns the number of operations that it did.
   double (*multiply_adds)(Index rounds);
@@ -101,6 +195,8 @@ struct KernelSet {
   const char* name;
   Kernels<float> f32;
   Kernels<double> f64;
+  Kernels<float> f16;
+  Kernels<float> bf16;
 };
 
 }  // namespace faltung

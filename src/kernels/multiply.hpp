@@ -36,17 +36,18 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
   for (Index row = region.first_row; row < region.end_row; row += Height) {
     const T* a[Height];
     FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
-      a[r] = p.a.data + (How == Walk::left_tables ? p.a.rows[row + r] : (row + r) * p.a.row);
+      a[r] = p.a.data + (has_left_tables(How) ? p.a.rows[row + r] : (row + r) * p.a.row);
     }
     for (Index index = region.first_panel; index < region.end_panel; ++index) {
       const Index column = index * panel<T>;
       T* c = p.c.data + row * p.c.stride + column;
       Tile<T, Height, Width, Ragged> tile(last);
-      if (How != Walk::right_table && !p.stream && p.depth < 64)
-        tile.prefetch({c + Height * p.c.stride, p.c.stride});
-      if (!p.stream && p.depth >= 64) tile.prefetch({c, p.c.stride});
+      // A long sum hides the wait for its own part of c. A short one asks for the next tile's.
+      const Index ahead = p.depth < 64 ? Height * p.c.stride : 0;
+      if (!p.stream && (ahead == 0 || How != Walk::right_table))
+        tile.prefetch({c + ahead, p.c.stride});
       tile.start(p.bias, p.bias_strides, row, column);
-      tile.template multiply<How>(p, a, p.b.data + index * p.b.panel, lookahead);
+      tile.template multiply<How>(p, a, column, p.b.data + index * p.b.panel, lookahead);
       if (p.addend.data != nullptr) {
         tile.add({p.addend.data + row * p.addend.stride + column, p.addend.stride});
       }
@@ -75,6 +76,7 @@ Fill<T> fill_for(int height, int width, std::integer_sequence<int, Shape...> /*s
 template <class T, bool Ragged>
 Fill<T> fill_for(const Product<T>& p, int height, int width) {
   constexpr std::make_integer_sequence<int, panel_vectors * max_tile_rows> shapes;
+  if (p.a.by_column) return fill_for<T, Walk::left_by_column, Ragged>(height, width, shapes);
   if (p.a.rows != nullptr) return fill_for<T, Walk::left_tables, Ragged>(height, width, shapes);
   if (p.b.depths != nullptr) return fill_for<T, Walk::right_table, Ragged>(height, width, shapes);
   return fill_for<T, Walk::strides, Ragged>(height, width, shapes);
@@ -91,7 +93,9 @@ class Cover {
     if (rest > 0) add(p, whole, whole + 1, rest);
   }
 
-  void run(const Product<T>& p, Lookahead& lookahead) const {
+  void run(const Product<T>& p) const {
+    Lookahead lookahead = {reinterpret_cast<const char*>(p.upcoming),
+                           reinterpret_cast<const char*>(p.upcoming + p.upcoming_size)};
     for (int part = 0; part < parts_; ++part) fills_[part](p, regions_[part], lookahead);
   }
 
@@ -133,16 +137,15 @@ void multiply(const Product<T>& product) {
   Product<T> p = product;
   p.stream = p.stream && can_stream(p);
   const Cover<T> cover(p);
-  Lookahead lookahead = {reinterpret_cast<const char*>(p.upcoming),
-                         reinterpret_cast<const char*>(p.upcoming + p.upcoming_size)};
-  cover.run(p, lookahead);
-  for (Index done = 1; done < p.repeat.size; ++done) {
+  for (Index left = p.repeat.size;;) {
+    cover.run(p);
+    if (--left == 0) break;
     p.a.data += p.repeat.a;
     p.b.data += p.repeat.b;
     p.c.data += p.repeat.c;
     if (p.bias != nullptr) p.bias += p.repeat.bias;
     if (p.addend.data != nullptr) p.addend.data += p.repeat.residual;
-    cover.run(p, lookahead);
+    if (p.upcoming != nullptr) p.upcoming += p.repeat.b;
   }
   if (p.stream) end_streaming();
 }

@@ -5,6 +5,7 @@
 // the one that this CPU cannot run.
 #pragma once
 
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
@@ -39,6 +40,11 @@ FALTUNG_INLINE Vector<T> splat(T value) {
   return value - Vector<T>{};
 }
 
+template <class V>
+FALTUNG_INLINE auto is_nan(V x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
 /// The counterpart of FirstLanes.
 template <class T>
 struct AllLanes {
@@ -52,6 +58,14 @@ struct AllLanes {
     using Unaligned [[gnu::vector_size(vector_bytes), gnu::aligned(sizeof(T))]] = T;
     *reinterpret_cast<Unaligned*>(to) = x;
   }
+
+  FALTUNG_INLINE Halves load_halves(const void* from) const {
+    Halves x;
+    __builtin_memcpy(&x, from, sizeof x);
+    return x;
+  }
+
+  FALTUNG_INLINE void store_halves(void* to, Halves x) const { __builtin_memcpy(to, &x, sizeof x); }
 };
 
 /// Calls step(position, AllLanes or FirstLanes) for each vector of a run of `count` elements.

@@ -6,7 +6,11 @@
 namespace faltung::FALTUNG_ISA {
 
 /// How a product finds its factors' elements: see Product.
-enum class Walk : std::uint8_t { strides, left_tables, right_table };
+enum class Walk : std::uint8_t { strides, left_tables, left_by_column, right_table };
+
+constexpr bool has_left_tables(Walk how) {
+  return how == Walk::left_tables || how == Walk::left_by_column;
+}
 
 /// Into the second cache.
 FALTUNG_INLINE void fetch_far(const void* address) { __builtin_prefetch(address, 0, 2); }
@@ -16,11 +20,11 @@ struct Lookahead {
   const char* next;
   const char* end;
 
-  /// Half a line for each term, which is about what the last cache can spare.
+  /// A line for each term, which is about what the last cache can spare.
   FALTUNG_INLINE void advance(Index terms) {
     if (next >= end) return;
-    FALTUNG_UNROLL for (Index at = 0; at < terms / 2; ++at) fetch_far(next + at * cache_line);
-    next += terms / 2 * cache_line;
+    FALTUNG_UNROLL for (Index at = 0; at < terms; ++at) fetch_far(next + at * cache_line);
+    next += terms * cache_line;
   }
 };
 
@@ -44,23 +48,24 @@ class Tile {
     }
   }
 
-  /// Adds the outer product of a[...][at] and the row at `b`.
+  /// Adds the products of the left factor at a[...] + at and the row at `b`.
+  template <Walk How>
   FALTUNG_INLINE void step(const T* const (&a)[Height], Index at, const T* b) {
     V right[Width];
     FALTUNG_UNROLL for (int v = 0; v < Width; ++v) right[v] = load(b, v);
-    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
-      const V left = splat(a[r][at]);
-      FALTUNG_UNROLL for (int v = 0; v < Width; ++v) sums_[r][v] = fma(left, right[v], sums_[r][v]);
-    }
+    each([&](int r, int v, V& sum) {
+      sum = fma(How == Walk::left_by_column ? load(a[r] + at, v) : splat(a[r][at]), right[v], sum);
+    });
   }
 
   template <Walk How>
-  FALTUNG_INLINE void multiply(const Product<T>& p, const T* const (&a)[Height], const T* b,
-                               Lookahead& lookahead) {
+  FALTUNG_INLINE void multiply(const Product<T>& p, const T* const (&a)[Height], Index column,
+                               const T* b, Lookahead& lookahead) {
+    const Index shift = How == Walk::left_by_column ? column : 0;
     const Index depth = p.depth;
     const Index a_step = p.a.depth;
     const Index b_step = p.b.depth;
-    const Offset* table = How == Walk::left_tables ? p.a.depths : p.b.depths;
+    const Offset* table = has_left_tables(How) ? p.a.depths : p.b.depths;
     for (Index k = 0; k < depth;) {
       if (depth > line) {
         lookahead.advance(line);
@@ -69,8 +74,8 @@ class Tile {
         }
       }
       for (const Index end = min(depth, k + line); k < end; ++k) {
-        step(a, How == Walk::left_tables ? table[k] : k * a_step,
-             b + (How == Walk::right_table ? table[k] : k * b_step));
+        step<How>(a, has_left_tables(How) ? table[k] + shift : k * a_step,
+                  b + (How == Walk::right_table ? table[k] : k * b_step));
       }
     }
   }

@@ -1,5 +1,11 @@
 #include "runtime/cpu.hpp"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include <array>
+
 #include <algorithm>
 
 #include "runtime/cgroup.hpp"
@@ -24,7 +30,10 @@ Cpu detect() {
 #ifdef __x86_64__
   // These also ask whether the operating system saves the registers.
   __builtin_cpu_init();
-  found.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  std::array<unsigned, 4> leaf{};
+  const bool f16c =
+      __get_cpuid(1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]) != 0 && (leaf[2] & bit_F16C) != 0;
+  found.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && f16c;
   found.avx512 = found.avx2 && __builtin_cpu_supports("avx512f") &&
                  __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
                  __builtin_cpu_supports("avx512dq");

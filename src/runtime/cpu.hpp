@@ -8,7 +8,7 @@ namespace faltung {
 
 struct Cpu {
   std::string model;
-  bool avx2 = false;         ///< With FMA, and enabled by the operating system.
+  bool avx2 = false;         ///< With FMA and F16C, and enabled by the operating system.
   bool avx512 = false;       ///< F, VL, BW and DQ, likewise.
   std::size_t l1_bytes = 0;  ///< Data caches: the first two of one core. Never 0.
   std::size_t l2_bytes = 0;

@@ -1,3 +1,7 @@
-target_sources(faltung PRIVATE direct/direct.cpp direct/patch.cpp direct/tiling.cpp dot.cpp gemm.cpp
-                               gemm_blocking.cpp machine.cpp phases.cpp pointwise.cpp reference.cpp
-                               split_k.cpp table.cpp)
+target_sources(faltung PRIVATE
+  machine.cpp patch.cpp table.cpp
+  direct/direct.cpp direct/tiling.cpp
+  product/dot.cpp product/gemm.cpp product/gemm_blocking.cpp product/split_k.cpp product/strassen.cpp
+  transform/fft.cpp transform/fft_tiling.cpp transform/winograd.cpp transform/winograd_tiling.cpp
+  transposed/phases.cpp transposed/shuffle.cpp
+  pointwise.cpp reference.cpp)

@@ -49,16 +49,14 @@ struct PixelStrides {
 };
 
 /// `data` is the block's first element.
-template <class T>
+template <class Void>
 struct ImageBlock {
-  T* data;
+  Void* data;
   PixelStrides strides;
 };
 
-/// `operation` is Kernels::copy or Kernels::maximize.
-template <class T, class Operation>
-void transfer(Operation operation, const ImageBlock<const T>& from, const ImageBlock<T>& to,
-              Index channels, const Box& box) {
+inline void transfer(Copy operation, const ImageBlock<const void>& from, const ImageBlock<void>& to,
+                     Index channels, const Box& box) {
   std::array<CopyAxis, pixel_axes + 1> axes;
   for (int axis = 0; axis < pixel_axes; ++axis) {
     axes[axis] = {box[axis].size, from.strides.pixel[axis], to.strides.pixel[axis]};
@@ -75,10 +73,14 @@ inline Range covered(const Window& window, Range results) {
 }
 
 /// Fills `to`, the `box` of a pooled image, from the covered() block of the image before pooling.
+/// That has the stored type or the working type, as the size of its elements tells.
 template <class T>
-void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool,
-              const ImageBlock<const T>& from, const ImageBlock<T>& to, Index channels,
+void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool, Source from,
+              const PixelStrides& from_strides, const ImageBlock<void>& to, Index channels,
               const Box& box) {
+  const bool stored = from.element_bytes != sizeof(T);
+  const Copy assign = stored ? kernels.move : kernels.write;
+  const Copy keep_larger = stored ? kernels.move_larger : kernels.write_larger;
   Index taps = 1;
   bool padded = false;
   for (const Window& window : pool) {
@@ -86,10 +88,11 @@ void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool,
     padded = padded || window.pad > 0;
   }
   static constexpr T lowest = -std::numeric_limits<T>::infinity();
-  if (padded) transfer<T>(kernels.copy, {&lowest, {}}, to, channels, box);
+  if (padded) transfer(kernels.write, {&lowest, {}}, to, channels, box);
 
   for (Index number = 0; number < taps; ++number) {
-    ImageBlock<const T> source = from;
+    Index offset = 0;
+    PixelStrides strides = from_strides;
     Box part;  // The windows in which this tap is not padding.
     Index digits = number;
     for (int axis = innermost; axis >= 0; --axis) {
@@ -97,12 +100,13 @@ void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool,
       const Index start = box[axis].first * w.stride - w.pad + digits % w.kernel;
       digits /= w.kernel;
       part[axis] = steps_within(start, w.stride, box[axis].size, 0, w.input);
-      source.data += (start + part[axis].first * w.stride - covered(w, box[axis]).first) *
-                     from.strides.pixel[axis];
-      source.strides.pixel[axis] *= w.stride;
+      offset +=
+          (start + part[axis].first * w.stride - covered(w, box[axis]).first) * strides.pixel[axis];
+      strides.pixel[axis] *= w.stride;
     }
-    transfer<T>(number == 0 && !padded ? kernels.copy : kernels.maximize, source,
-                {to.data + to.strides.offset(0, part), to.strides}, channels, part);
+    const Target target = Target(to.data, kernels.stored_bytes) + to.strides.offset(0, part);
+    transfer(number == 0 && !padded ? assign : keep_larger, {(from + offset).data, strides},
+             {target.data, to.strides}, channels, part);
   }
 }
 

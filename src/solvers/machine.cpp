@@ -19,6 +19,7 @@ constexpr double latency = 4;
 constexpr double tile_overhead = 20;
 constexpr double call_overhead = 60;
 constexpr double far_bytes_per_cycle = 24;
+constexpr double memory_bytes_per_cycle = 5;
 
 }  // namespace
 
@@ -29,13 +30,14 @@ Move move_for(Index along, Index other) {
 }
 
 Machine::Machine(const Resources& resources, DType dtype)
-    : element_bytes(size_of(dtype)),
+    : element_bytes(size_of(working_type(dtype))),
       l1(static_cast<Index>(cpu().l1_bytes) / element_bytes),
       // A larger second cache is shared between cores, as on Apple's.
       l2(std::min<Index>(static_cast<Index>(cpu().l2_bytes), 2 << 20) / element_bytes),
+      // A server's last cache is reported whole, but shared with many others.
+      l3(std::min<Index>(static_cast<Index>(cpu().l3_bytes), 32 << 20) / element_bytes),
       workspace(static_cast<Index>(resources.workspace_limit / element_bytes)) {
-  with_element(dtype, [&]<class T>(T) {
-    const Kernels<T>& kernels = kernels_for<T>(*resources.kernels);
+  with_kernels(*resources.kernels, dtype, [&](const auto& kernels) {
     lanes = kernels.lanes;
     panel = kernels.panel;
     accumulators = kernels.accumulators;
@@ -45,11 +47,7 @@ Machine::Machine(const Resources& resources, DType dtype)
 // Long enough to hide a tile's loads and stores, while its rows take a third of the first cache.
 Index Machine::depth() const { return std::clamp<Index>(l1 / 24 / 64 * 64, 128, 512); }
 
-bool Machine::should_stream(Index elements) const {
-  // A server's last cache is reported whole, but shared with many others.
-  constexpr std::size_t usable_cache = std::size_t{32} << 20;
-  return bytes(elements) > std::min(cpu().l3_bytes, usable_cache) * 3 / 4;
-}
+bool Machine::should_stream(Index elements) const { return elements > l3 / 4 * 3; }
 
 Index Machine::whole_lines(Index elements) const {
   return round_up(elements, line_bytes / element_bytes);
@@ -84,6 +82,14 @@ double Machine::copy_cycles(Move move, Index runs, Index run_length) const {
     case Move::elements: break;
   }
   return call_overhead + singly;
+}
+
+double Machine::while_streaming(double cycles, Index elements, Index total) const {
+  if (total <= l2 / 2) return cycles;
+  const double cached = std::min(1.0, 0.6 * real(l3) / real(total));
+  const double waiting = real(elements) * real(element_bytes) *
+                         (cached / far_bytes_per_cycle + (1 - cached) / memory_bytes_per_cycle);
+  return std::max(cycles, waiting) + std::min(cycles, waiting) / 4;
 }
 
 double Machine::fetch_cycles(Index elements) const {

@@ -12,7 +12,7 @@ enum class Move : std::uint8_t { rows, spaced_rows, transposed, elements };
 /// `other` is the source's stride along the block's other axis.
 Move move_for(Index along, Index other);
 
-/// All sizes count elements of the problem's type.
+/// All sizes count elements of the problem's working type.
 struct Machine {
   Index element_bytes;
   Index lanes;
@@ -20,6 +20,7 @@ struct Machine {
   Index accumulators;
   Index l1;
   Index l2;
+  Index l3;
   Index workspace;  ///< The limit on a call's scratch.
 
   Machine(const Resources& resources, DType dtype);
@@ -39,6 +40,9 @@ struct Machine {
 
   /// For data that comes from beyond the second cache, or goes there.
   double fetch_cycles(Index elements) const;
+
+  /// For work of so many `cycles` that reads, as it goes, `elements` of weights of size `total`.
+  double while_streaming(double cycles, Index elements, Index total) const;
 };
 
 }  // namespace faltung

@@ -14,17 +14,52 @@ T* moved(T* pointer, Index offset) {
   return pointer == nullptr ? nullptr : pointer + offset;
 }
 
-/// The same for a pointer without a type.
-inline const void* moved(const void* pointer, Index offset, DType dtype) {
-  return moved(static_cast<const std::byte*>(pointer), offset * size_of(dtype));
+/// A pointer into one of the caller's arrays, whose type only the kernels know.
+template <class Byte>
+struct StoredPointer {
+  using Void = std::conditional_t<std::is_const_v<Byte>, const void, void>;
+
+  Byte* data;
+  Index element_bytes;
+
+  StoredPointer(Void* first, Index bytes) : data(static_cast<Byte*>(first)), element_bytes(bytes) {}
+  StoredPointer(Void* first, DType dtype) : StoredPointer(first, size_of(dtype)) {}
+
+  StoredPointer operator+(Index offset) const {
+    return {moved(data, offset * element_bytes), element_bytes};
+  }
+
+  /// For a problem whose stored type is its working type.
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data);
+  }
+};
+
+using Source = StoredPointer<const std::byte>;
+using Target = StoredPointer<std::byte>;
+
+/// Whether the operands must pass through scratch to be converted.
+template <class Problem>
+bool converts(const Problem& problem) {
+  return problem.dtype != working_type(problem.dtype);
 }
-inline void* moved(void* pointer, Index offset, DType dtype) {
-  return moved(static_cast<std::byte*>(pointer), offset * size_of(dtype));
+
+using CopyAxes = std::initializer_list<CopyAxis>;
+
+template <class T>
+void copy(const Kernels<T>& kernels, const T* from, T* to, CopyAxes axes) {
+  kernels.copy(from, to, axes.begin(), static_cast<int>(axes.size()));
 }
 
 template <class T>
-void copy(const Kernels<T>& kernels, const T* from, T* to, std::initializer_list<CopyAxis> axes) {
-  kernels.copy(from, to, axes.begin(), static_cast<int>(axes.size()));
+void copy(const Kernels<T>& kernels, Source from, T* to, CopyAxes axes) {
+  kernels.read(from.data, to, axes.begin(), static_cast<int>(axes.size()));
+}
+
+template <class T>
+void copy(const Kernels<T>& kernels, const T* from, Target to, CopyAxes axes) {
+  kernels.write(from, to.data, axes.begin(), static_cast<int>(axes.size()));
 }
 
 template <class T>
@@ -35,26 +70,26 @@ void fill(const Kernels<T>& kernels, T value, T* to, Index count) {
 /// The operands of one of a MatmulProblem's products.
 template <class T>
 struct Matrices {
-  const T* a;
-  const T* b;
+  Source a;
+  Source b;
   const T* bias;
-  const T* residual;
-  T* c;
+  Source residual;
+  Target c;
 
   /// `exchanged` is for the transposed() problem.
-  explicit Matrices(const Operands& operands, bool exchanged = false)
-      : a(static_cast<const T*>(exchanged ? operands.weight : operands.input)),
-        b(static_cast<const T*>(exchanged ? operands.input : operands.weight)),
+  Matrices(const Operands& operands, DType dtype, bool exchanged = false)
+      : a(exchanged ? operands.weight : operands.input, dtype),
+        b(exchanged ? operands.input : operands.weight, dtype),
         bias(static_cast<const T*>(operands.bias)),
-        residual(static_cast<const T*>(operands.residual)),
-        c(static_cast<T*>(operands.output)) {}
+        residual(operands.residual, dtype),
+        c(operands.output, dtype) {}
 
   void advance(const BatchAxis& axis, Index steps) {
-    a = moved(a, steps * axis.a);
-    b = moved(b, steps * axis.b);
+    a = a + steps * axis.a;
+    b = b + steps * axis.b;
     bias = moved(bias, steps * axis.bias);
-    residual = moved(residual, steps * axis.residual);
-    c += steps * axis.c;
+    residual = residual + steps * axis.residual;
+    c = c + steps * axis.c;
   }
 
   /// To the product with this number among those of the first `rank` batch axes.

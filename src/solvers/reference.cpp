@@ -34,10 +34,12 @@ double activate(const Activation& activation, double x) {
 }
 
 /// Shares out the elements of a result, each of which is a sum of `terms`.
+template <class T>
 class ElementPlan : public Plan {
  protected:
-  ElementPlan(Index elements, double terms, const Resources& resources)
-      : elements_(elements, 1 + static_cast<Index>(1e5 / (terms + 1))) {
+  ElementPlan(DType dtype, Index elements, double terms, const Resources& resources)
+      : kernels_(kernels_for<T>(*resources.kernels, dtype)),
+        elements_(elements, 1 + static_cast<Index>(1e5 / (terms + 1))) {
     const double cycles = real(elements) * (terms + 1) * cycles_per_term;
     summary_.cost = cycles + cycles_per_call;
     summary_.threads =
@@ -52,7 +54,20 @@ class ElementPlan : public Plan {
     });
   }
 
+  double read(const void* data, Index at) const {
+    if (kernels_.stored_bytes == sizeof(T)) return static_cast<const T*>(data)[at];
+    T value;
+    copy(kernels_, Source(data, kernels_.stored_bytes) + at, &value, {});
+    return value;
+  }
+
+  void write(void* data, Index at, double value) const {
+    const auto rounded = static_cast<T>(value);
+    copy(kernels_, &rounded, Target(data, kernels_.stored_bytes) + at, {});
+  }
+
  private:
+  const Kernels<T>& kernels_;
   Blocks elements_;
 };
 
@@ -96,11 +111,11 @@ std::optional<Extent> source_of(const Windows& windows, const Extent& position, 
 }
 
 template <class T>
-class ReferenceConv final : public ElementPlan {
+class ReferenceConv final : public ElementPlan<T> {
  public:
   ReferenceConv(const ConvProblem& p, const Resources& resources)
-      : ElementPlan(
-            p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
+      : ElementPlan<T>(
+            p.dtype, p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
             real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel)),
             resources),
         p_(p) {}
@@ -108,7 +123,7 @@ class ReferenceConv final : public ElementPlan {
   void run(const Operands& operands, const Context& context) const override {
     const Index pixels = volume(p_.pool, &Window::output);
     const Index channels = p_.groups * p_.out_channels;
-    for_each_element(context, [&](Index element) {
+    this->for_each_element(context, [&](Index element) {
       const Extent pixel = unravel(element % pixels, p_.pool, &Window::output);
       const Index channel = element / pixels % channels;
       const Index image = element / pixels / channels;
@@ -120,16 +135,12 @@ class ReferenceConv final : public ElementPlan {
         const double candidate = value(operands, image, channel, *at);
         if (candidate > largest || std::isnan(candidate)) largest = candidate;
       }
-      static_cast<T*>(operands.output)[offset(p_.output, image, channel, pixel)] =
-          static_cast<T>(largest);
+      this->write(operands.output, offset(p_.output, image, channel, pixel), largest);
     });
   }
 
  private:
   double value(const Operands& operands, Index image, Index out, const Extent& pixel) const {
-    const auto read = [](const void* data, Index at) -> double {
-      return static_cast<const T*>(data)[at];
-    };
     const Index group = out / p_.out_channels;
     const Index member = out % p_.out_channels;
     double sum = 0;
@@ -139,15 +150,16 @@ class ReferenceConv final : public ElementPlan {
       for (Index in = 0; source && in < p_.in_channels; ++in) {
         const Index weight = p_.pass == Pass::forward ? offset(p_.weight, member, in, tap)
                                                       : offset(p_.weight, in, member, tap);
-        sum += read(operands.input, offset(p_.input, image, group * p_.in_channels + in, *source)) *
-               read(operands.weight, group * p_.weight_group + weight);
+        sum += this->read(operands.input,
+                          offset(p_.input, image, group * p_.in_channels + in, *source)) *
+               this->read(operands.weight, group * p_.weight_group + weight);
       }
     }
     if (p_.epilogue.bias != BiasKind::none) {
-      sum += read(operands.bias, p_.epilogue.bias == BiasKind::vector ? out : 0);
+      sum += static_cast<const T*>(operands.bias)[p_.epilogue.bias == BiasKind::vector ? out : 0];
     }
     if (p_.epilogue.residual)
-      sum += read(operands.residual, offset(p_.residual, image, out, pixel));
+      sum += this->read(operands.residual, offset(p_.residual, image, out, pixel));
     return activate(p_.epilogue.activation, sum);
   }
 
@@ -155,21 +167,22 @@ class ReferenceConv final : public ElementPlan {
 };
 
 template <class T>
-class ReferenceProduct final : public ElementPlan {
+class ReferenceProduct final : public ElementPlan<T> {
  public:
   ReferenceProduct(const MatmulProblem& p, const Resources& resources)
-      : ElementPlan(p.batch_size() * p.m * p.n, real(p.k), resources), p_(p) {}
+      : ElementPlan<T>(p.dtype, p.batch_size() * p.m * p.n, real(p.k), resources), p_(p) {}
 
   void run(const Operands& operands, const Context& context) const override {
-    for_each_element(context, [&](Index element) {
-      Matrices<T> at(operands);
+    this->for_each_element(context, [&](Index element) {
+      Matrices<T> at(operands, p_.dtype);
       at.advance(p_, element / p_.n / p_.m, p_.batch_rank);
       at.advance_to(p_, element / p_.n % p_.m, element % p_.n);
       double sum = 0;
-      for (Index k = 0; k < p_.k; ++k) sum += double{at.a[k * p_.a.column]} * at.b[k * p_.b.row];
+      for (Index k = 0; k < p_.k; ++k)
+        sum += this->read(at.a.data, k * p_.a.column) * this->read(at.b.data, k * p_.b.row);
       if (at.bias != nullptr) sum += *at.bias;
-      if (at.residual != nullptr) sum += *at.residual;
-      *at.c = static_cast<T>(activate(p_.epilogue.activation, sum));
+      if (p_.epilogue.residual) sum += this->read(at.residual.data, 0);
+      this->write(at.c.data, 0, activate(p_.epilogue.activation, sum));
     });
   }
 

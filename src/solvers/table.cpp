@@ -11,6 +11,10 @@ std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
       {"pointwise", Device::cpu, offer_pointwise},
       {"direct-channels", Device::cpu, offer_direct_channels},
       {"direct-pixels", Device::cpu, offer_direct_pixels},
+      {"direct-groups", Device::cpu, offer_direct_groups},
+      {"winograd", Device::cpu, offer_winograd},
+      {"fft", Device::cpu, offer_fft},
+      {"transposed-shuffle", Device::cpu, offer_shuffle},
       {"transposed-phases", Device::cpu, offer_phases},
       {"reference", Device::cpu, offer_reference},
   });
@@ -22,6 +26,7 @@ std::span<const Solver<MatmulProblem>> cpu_matmul_solvers() {
       {"gemm", Device::cpu, offer_gemm},
       {"dot", Device::cpu, offer_dot},
       {"split-k", Device::cpu, offer_split_k},
+      {"strassen", Device::cpu, offer_strassen},
       {"reference-product", Device::cpu, offer_reference_product},
   });
   return solvers;

@@ -24,8 +24,12 @@ struct Geometry {
 bool add_axis(Geometry& g, Index longest, bool pointwise, Random& random) {
   ConvParams& p = g.params;
   const Index size = random.size(longest);
-  const Index kernel = pointwise ? 1 : random.size(random.one_in(10) ? longest : 7);
-  const Index stride = random.one_in(3) ? random.between(2, 5) : 1;
+  const Index stride =
+      random.one_in(p.transposed ? 2 : 3) ? random.between(2, longest > 1000 ? 20 : 5) : 1;
+  const Index kernel = pointwise ? 1
+                       : p.transposed && random.one_in(2)
+                           ? stride * random.between(1, 3)
+                           : random.size(random.one_in(10) ? longest : 7);
   const Index dilation = random.one_in(4) ? random.size(20) : 1;
   const Index span = (kernel - 1) * dilation + 1;
   const Index low = pointwise || random.one_in(3) ? 0 : random.between(0, span + 1);
@@ -151,7 +155,7 @@ double largest_at(const Tensor& sums, const MaxPool& pool, const Dims& at) {
 }
 
 void try_geometry(Geometry g, Random& random, Tally& tally) {
-  const DType dtype = random.one_in(3) ? DType::float64 : DType::float32;
+  const DType dtype = random_dtype(random);
   const Order order = random.one_in(2) ? Order::rows : Order::channels_last;
   const Tensor x(dtype, g.input, random_order(random, order), random);
   const Tensor w(dtype, g.weight, random_order(random, Order::rows), random);
@@ -197,14 +201,16 @@ Tally try_random(bool transposed, unsigned count) {
 
 TEST(Conv, EverySolverMatchesTheDefinition) {
   Tally tally = try_random(false, trials(700));
-  for (const char* name : {"direct-channels", "direct-pixels", "pointwise", "reference"}) {
+  for (const char* name : {"direct-channels", "direct-pixels", "direct-groups", "winograd", "fft",
+                           "pointwise", "reference"}) {
     EXPECT_GT(tally[name], 0) << name;
   }
 }
 
 TEST(Conv, EveryTransposedSolverMatchesTheDefinition) {
   Tally tally = try_random(true, trials(300));
-  for (const char* name : {"transposed-phases", "reference"}) EXPECT_GT(tally[name], 0) << name;
+  for (const char* name : {"transposed-phases", "transposed-shuffle", "reference"})
+    EXPECT_GT(tally[name], 0) << name;
 }
 
 TEST(Conv, WeightsLargerThanTheCacheAreCutIntoBlocks) {

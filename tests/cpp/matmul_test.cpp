@@ -11,7 +11,7 @@ Dims stacked(Dims batch, Index rows, Index columns) {
 }
 
 void try_product(const Dims& batch, Index m, Index k, Index n, Random& random, Tally& tally) {
-  const DType dtype = random.one_in(3) ? DType::float64 : DType::float32;
+  const DType dtype = random_dtype(random);
   const bool prepared = random.one_in(4);
   Dims batch_of_a = batch;
   Dims batch_of_b = prepared ? Dims{} : batch;
@@ -88,6 +88,19 @@ TEST(Matmul, LongSumsAreSplit) {
     try_product(batch, m, random.between(16'384, 150'000), n, random, tally);
   }
   EXPECT_GT(tally["split-k"], 0);
+}
+
+TEST(Matmul, StrassenTakesAnySizeAndStep) {
+  const ScopedOptions scope({.accuracy = Accuracy::fast});
+  Tally tally;
+  for (unsigned seed = 0; seed < trials(700) / 20 + 5 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Random random(seed);
+    const Index m = random.between(64, 200);
+    const Index n = random.between(64, 200);
+    try_product({}, m, random.between(64, 400), n, random, tally);
+  }
+  EXPECT_GT(tally["strassen"], 0);
 }
 
 TEST(Matmul, ResultsLargerThanTheCachesAreStreamed) {

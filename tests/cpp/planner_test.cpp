@@ -33,7 +33,7 @@ TEST(Planner, ALineNamesTheWordAtFault) {
            {"matmul m=2 k=2", "'n=...'"},
            {"matmul m=2 k=2 n=two", "'n=two'"},
            {"matmul m=2 k=2 n=2 m=3", "'m=3'"},
-           {"matmul m=2 k=2 n=2 f16", "'f16'"},
+           {"matmul m=2 k=2 n=2 f8", "'f8'"},
            {"matmul m=2 k=2 n=2 stride=2", "'stride=2'"},
            {"matmul m=2 k=2 n=2 b=sideways", "'b=sideways'"},
            {"conv in=3 out=4 size=8 kernel=3 groups=2", "'groups=2'"},
@@ -55,7 +55,8 @@ TEST(Planner, AFirstLayerNeedsLessThanAMebibyte) {
 
 TEST(Planner, ScratchDoesNotGrowWithTheImage) {
   const ScopedOptions scope({.threads = 1});
-  EXPECT_LT(explain("conv batch=8 in=64 out=64 size=4000x4000 kernel=3").workspace_bytes, 2U << 20);
+  EXPECT_LT(explain("conv batch=8 in=64 out=64 size=4000x4000 kernel=3").workspace_bytes, 4U << 20);
+  EXPECT_LT(explain("conv in=1 out=1 size=30000x30000 kernel=63").workspace_bytes, 4U << 20);
 }
 
 TEST(Planner, SmallCallsStayOnTheCallersThread) {

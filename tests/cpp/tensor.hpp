@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -85,20 +86,28 @@ class Tensor {
   const MutableView& view() const { return view_; }
   const Dims& shape() const { return view_.shape; }
 
-  double operator[](const Dims& index) const {
-    if (view_.dtype == DType::float32) return static_cast<float*>(view_.data)[offset(index)];
-    return static_cast<double*>(view_.data)[offset(index)];
-  }
+  double operator[](const Dims& index) const { return read(view_.data, offset(index)); }
 
+  /// A 16-bit type takes the value cut short, and needs it to be at least 2^-14 in size.
   void set(const Dims& index, double value) const {
-    if (view_.dtype == DType::float32) {
-      static_cast<float*>(view_.data)[offset(index)] = static_cast<float>(value);
-    } else {
-      static_cast<double*>(view_.data)[offset(index)] = value;
+    const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+    auto* halves = static_cast<std::uint16_t*>(view_.data);
+    switch (view_.dtype) {
+      case DType::float32:
+        static_cast<float*>(view_.data)[offset(index)] = static_cast<float>(value);
+        break;
+      case DType::float64: static_cast<double*>(view_.data)[offset(index)] = value; break;
+      case DType::bfloat16: halves[offset(index)] = bits >> 16; break;
+      case DType::float16:
+        halves[offset(index)] =
+            std::abs(value) < 0x1p-14
+                ? 0
+                : (bits >> 16 & 0x8000) | ((bits >> 13 & 0x3ffff) - (112 << 10));
+        break;
     }
   }
 
-  /// All bits set is a NaN of either type.
+  /// All bits set is a NaN of every type.
   void clear() const { std::memset(first_, 0xff, span_ * size_of(view_.dtype)); }
 
   /// In the order of the indices.
@@ -110,14 +119,21 @@ class Tensor {
 
   /// How many numbers its memory holds, the gaps included.
   Index count_numbers() const {
-    const auto count = [&]<class T>(const T* first) {
-      return std::count_if(first, first + span_, [](T x) { return !std::isnan(x); });
-    };
-    return view_.dtype == DType::float32 ? count(reinterpret_cast<float*>(first_))
-                                         : count(reinterpret_cast<double*>(first_));
+    Index count = 0;
+    for (Index at = 0; at < span_; ++at) count += std::isnan(read(first_, at)) ? 0 : 1;
+    return count;
   }
 
  private:
+  double read(const void* data, Index at) const {
+    if (view_.dtype == DType::float32) return static_cast<const float*>(data)[at];
+    if (view_.dtype == DType::float64) return static_cast<const double*>(data)[at];
+    const std::uint32_t bits = static_cast<const std::uint16_t*>(data)[at];
+    if (view_.dtype == DType::bfloat16) return std::bit_cast<float>(bits << 16);
+    if ((bits & 0x7c00) == 0x7c00) return std::numeric_limits<double>::quiet_NaN();
+    return std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112;
+  }
+
   Index offset(const Dims& index) const {
     return std::inner_product(index.begin(), index.end(), view_.strides.begin(), Index{0});
   }

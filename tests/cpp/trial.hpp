@@ -33,6 +33,10 @@ inline double activate(const Activation& activation, double x) {
   return x;
 }
 
+inline DType random_dtype(Random& random) {
+  return random.one_in(2) ? DType::float32 : static_cast<DType>(random.between(1, 3));
+}
+
 inline Order random_order(Random& random, Order usual) {
   return random.one_in(4) ? static_cast<Order>(random.between(0, 3)) : usual;
 }
@@ -86,13 +90,19 @@ struct Trial {
 /// How often each algorithm ran.
 using Tally = std::map<std::string, int>;
 
-inline void expect_right_result(const Trial& trial) {
+/// The bound is on each element, so it is wider than the promise, which is on their mean square.
+inline void expect_right_result(const Trial& trial, const std::string& algorithm) {
   const std::vector<double> found = trial.out.values();
   ASSERT_EQ(found.size(), trial.expected.size());
-  const double unit = trial.out.view().dtype == DType::float32 ? 2e-6 : 4e-14;
+  const DType dtype = trial.out.view().dtype;
+  const bool transforms =
+      algorithm == "winograd" || algorithm == "strassen" || algorithm.starts_with("transposed");
+  const double unit = (dtype == DType::float64 ? 4e-14 : 2e-6) * (transforms ? 25 : 1);
   const double tolerance = unit * (1 + std::sqrt(static_cast<double>(trial.terms)));
+  const double rounding = dtype == DType::float16 ? 0x1p-11 : dtype == DType::bfloat16 ? 0x1p-8 : 0;
   for (std::size_t at = 0; at < found.size(); ++at) {
-    ASSERT_NEAR(found[at], trial.expected[at], tolerance) << "element " << at;
+    ASSERT_NEAR(found[at], trial.expected[at], tolerance + rounding * std::abs(trial.expected[at]))
+        << "element " << at;
   }
   ASSERT_EQ(trial.out.count_numbers(), std::ssize(found)) << "a gap in out was written";
 }
@@ -112,7 +122,7 @@ inline void force_everything(const Trial& trial, Random& random, Tally& tally) {
       SCOPED_TRACE(to_string(trial.explain()));
       trial.out.clear();
       trial.run();
-      ASSERT_NO_FATAL_FAILURE(expect_right_result(trial));
+      ASSERT_NO_FATAL_FAILURE(expect_right_result(trial, candidate.algorithm));
 
       const std::vector<double> alone = trial.out.values();
       const ScopedOptions shared({.threads = threads});

@@ -1,4 +1,4 @@
-// What the kernels need of AVX2 and FMA beyond the compiler's vector operators.
+// What the kernels need of AVX2, FMA and F16C beyond the compiler's vector operators.
 #pragma once
 
 #include <immintrin.h>
@@ -22,6 +22,17 @@ inline Doubles at_most(Doubles x, Doubles high) { return _mm256_min_pd(high, x);
 inline void stream(float* to, Floats x) { _mm256_stream_ps(to, x); }
 inline void stream(double* to, Doubles x) { _mm256_stream_pd(to, x); }
 inline void end_streaming() { _mm_sfence(); }
+
+using Halves [[gnu::vector_size(vector_bytes / 2)]] = std::uint16_t;
+using Words [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
+
+inline Words extend(Halves x) {
+  return __builtin_bit_cast(Words, _mm256_cvtepu16_epi32(__builtin_bit_cast(__m128i, x)));
+}
+inline Floats from_float16(Halves x) { return _mm256_cvtph_ps(__builtin_bit_cast(__m128i, x)); }
+inline Halves to_float16(Floats x) {
+  return __builtin_bit_cast(Halves, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
 
 template <class T>
 class FirstLanes {
@@ -53,6 +64,17 @@ class FirstLanes {
 
   void store(double* to, Doubles x) const {
     store(reinterpret_cast<float*>(to), _mm256_castpd_ps(x));
+  }
+
+  Halves load_halves(const void* from) const {
+    Halves x{};
+    for (int lane = 0; lane < words_; ++lane)
+      x[lane] = static_cast<const std::uint16_t*>(from)[lane];
+    return x;
+  }
+
+  void store_halves(void* to, Halves x) const {
+    for (int lane = 0; lane < words_; ++lane) static_cast<std::uint16_t*>(to)[lane] = x[lane];
   }
 
  private:

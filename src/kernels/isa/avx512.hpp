@@ -24,6 +24,20 @@ inline void stream(float* to, Floats x) { _mm512_stream_ps(to, x); }
 inline void stream(double* to, Doubles x) { _mm512_stream_pd(to, x); }
 inline void end_streaming() { _mm_sfence(); }
 
+using Halves [[gnu::vector_size(vector_bytes / 2)]] = std::uint16_t;
+using Words [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
+
+inline Words extend(Halves x) {
+  return __builtin_bit_cast(Words,
+                            _mm512_maskz_cvtepu16_epi32(0xffff, __builtin_bit_cast(__m256i, x)));
+}
+inline Floats from_float16(Halves x) {
+  return _mm512_maskz_cvtph_ps(0xffff, __builtin_bit_cast(__m256i, x));
+}
+inline Halves to_float16(Floats x) {
+  return __builtin_bit_cast(Halves, _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
+}
+
 template <class T>
 class FirstLanes {
  public:
@@ -33,6 +47,13 @@ class FirstLanes {
   Doubles load(const double* from) const { return _mm512_maskz_loadu_pd(mask_, from); }
   void store(float* to, Floats x) const { _mm512_mask_storeu_ps(to, mask_, x); }
   void store(double* to, Doubles x) const { _mm512_mask_storeu_pd(to, mask_, x); }
+
+  Halves load_halves(const void* from) const {
+    return __builtin_bit_cast(Halves, _mm256_maskz_loadu_epi16(mask_, from));
+  }
+  void store_halves(void* to, Halves x) const {
+    _mm256_mask_storeu_epi16(to, mask_, __builtin_bit_cast(__m256i, x));
+  }
 
  private:
   __mmask16 mask_;

@@ -13,6 +13,11 @@ inline constexpr int vector_bytes = 16;
 using Floats [[gnu::vector_size(vector_bytes)]] = float;
 using Doubles [[gnu::vector_size(vector_bytes)]] = double;
 
+using Halves [[gnu::vector_size(vector_bytes / 2)]] = std::uint16_t;
+using Words [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
+
+inline Words extend(Halves x) { return __builtin_convertvector(x, Words); }
+
 // fma(a, b, c) is a * b + c. at_least and at_most pass a NaN in `x` on.
 #ifdef FALTUNG_NEON
 
@@ -21,6 +26,9 @@ inline constexpr int vector_registers = 32;
 inline Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 inline Doubles fma(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
 
+inline Floats from_float16(Halves x) { return vcvt_f32_f16(vreinterpret_f16_u16(x)); }
+inline Halves to_float16(Floats x) { return vreinterpret_u16_f16(vcvt_f16_f32(x)); }
+
 #else
 
 inline constexpr int vector_registers = 16;
@@ -28,6 +36,29 @@ inline constexpr int vector_registers = 16;
 template <class V>
 V fma(V a, V b, V c) {
   return a * b + c;
+}
+
+// The exponents' biases differ by 112. A subnormal float16 is a multiple of 2^-24, which is the
+// last place of a float between 0.5 and 1.
+inline Floats from_float16(Halves x) {
+  const Words size = extend(x) & 0x7fff;
+  const Words normal = (size << 13) + (112 << 23);
+  const Floats subnormal = __builtin_bit_cast(Floats, size | 0x3f000000) - 0.5F;
+  const Words finite = size < 0x400 ? __builtin_bit_cast(Words, subnormal) : normal;
+  const Words all = size < 0x7c00 ? finite : normal | 0x7f800000;
+  return __builtin_bit_cast(Floats, all | (extend(x) & 0x8000) << 16);
+}
+
+inline Halves to_float16(Floats x) {
+  const auto bits = __builtin_bit_cast(Words, x);
+  const Words size = bits & 0x7fffffff;
+  const Words normal = (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+  const Words subnormal =
+      __builtin_bit_cast(Words, __builtin_bit_cast(Floats, size) + 0.5F) & 0x7ff;
+  const Words finite = size < 113 << 23 ? subnormal : normal;
+  const Words beyond = size > 0x7f800000 ? Words{} + 0x7e00 : Words{} + 0x7c00;
+  return __builtin_convertvector((size < 143 << 23 ? finite : beyond) | (bits >> 16 & 0x8000),
+                                 Halves);
 }
 
 #endif
@@ -72,6 +103,17 @@ class FirstLanes {
     for (int lane = 0; lane < lanes; ++lane) {
       if (lane < count_) to[lane] = x[lane];
     }
+  }
+
+  Halves load_halves(const void* from) const {
+    Halves x{};
+    for (int lane = 0; lane < count_; ++lane)
+      x[lane] = static_cast<const std::uint16_t*>(from)[lane];
+    return x;
+  }
+
+  void store_halves(void* to, Halves x) const {
+    for (int lane = 0; lane < count_; ++lane) static_cast<std::uint16_t*>(to)[lane] = x[lane];
   }
 
  private:

@@ -1,10 +1,14 @@
-// direct-channels and direct-pixels: a convolution as products of the weights with a patch of the
-// input, which the kernel reads through a table of offsets. They differ in which of the two factors
-// fills the vector lanes.
+// direct-channels, direct-pixels and direct-groups: a convolution as products of the weights with a
+// patch of the input, which the kernel reads through a table of offsets. They differ in what fills
+// the vector lanes.
+#include "solvers/direct/direct.hpp"
+
 #include <limits>
+#include <utility>
 
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
+#include "solvers/box_result.hpp"
 #include "solvers/direct/tiling.hpp"
 #include "solvers/offers.hpp"
 
@@ -20,18 +24,20 @@ template <class T>
 class DirectPlan final : public Plan {
  public:
   DirectPlan(const ConvProblem& problem, const Tiling& alone, const Limits& limits,
-             const Machine& machine, const Resources& resources)
+             const Machine& machine, const Resources& resources, bool repairs)
       : p_(problem),
-        pool_(with_batch(problem.batch, problem.pool)),
-        kernels_(kernels_for<T>(*resources.kernels)),
+        weights_(alone.lanes == Lanes::groups ? groups_as_outputs(problem) : problem),
+        repairs_(repairs),
+        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
         tiling_(alone),
         longest_sum_(2 * machine.depth()) {
     summary_.cost = alone.cycles();
     const std::size_t shared = machine.bytes(alone.shared());
     const int threads =
         useful_threads(resources, summary_.cost, machine.bytes(alone.scratch()), shared);
-    tiling_ = share_out(limits, {&Limits::groups, &Limits::pixels, &Limits::outs}, threads,
-                        [&](const Limits& most) {
+    // What is repaired must not depend on the threads.
+    tiling_ = share_out(limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
+                        repairs ? 1 : threads, [&](const Limits& most) {
                           const Tiling smaller(p_, alone.lanes, machine, most);
                           return smaller.scratch() <= alone.scratch() ? smaller : alone;
                         });
@@ -42,16 +48,17 @@ class DirectPlan final : public Plan {
     summary_.details = tiling_.describe();
     if (tiling_.filters == Filters::prepared) {
       const FilterLayout& layout = tiling_.filter_layout;
-      summary_.packing = {concat("direct ", layout.width, ' ', layout.out, ' ', layout.term),
+      summary_.packing = {concat("direct ", static_cast<int>(tiling_.lanes), ' ', layout.width, ' ',
+                                 layout.out, ' ', layout.term),
                           machine.bytes(tiling_.packed_size)};
     }
     windows_ = tiling_.patch.window_strides();
     terms_ = tiling_.patch.terms(tiling_.channels.size);
-    if (tiling_.lanes == Lanes::channels) origins_ = tiling_.patch.origins();
+    if (tiling_.lanes != Lanes::pixels) origins_ = tiling_.patch.origins();
   }
 
   void pack(const void* weight, void* packed) const override {
-    tiling_.filter_layout.pack(kernels_, p_, static_cast<const T*>(weight), FilterBlock::whole(p_),
+    tiling_.filter_layout.pack(kernels_, weights_, {weight, p_.dtype}, FilterBlock::whole(weights_),
                                static_cast<T*>(packed));
   }
 
@@ -73,8 +80,7 @@ class DirectPlan final : public Plan {
   struct Task {
     Range groups;
     Range outs;
-    Box box;   ///< Of the output.
-    Box sums;  ///< The same before pooling.
+    Box box;  ///< Of the output.
   };
 
   Task find_task(Index number) const {
@@ -86,7 +92,6 @@ class DirectPlan final : public Plan {
     if (!tiling_.boxes_innermost) take_channels();
     for (int axis = innermost; axis >= 0; --axis) {
       task.box[axis] = tiling_.boxes[axis].take(number);
-      task.sums[axis] = covered(pool_[axis], task.box[axis]);
     }
     if (tiling_.boxes_innermost) take_channels();
     return task;
@@ -104,28 +109,24 @@ class DirectPlan final : public Plan {
   }
 
   void run_task(const Operands& operands, const Task& task, const Worker& worker) const {
-    const Index first_out = task.groups.first * p_.out_channels + task.outs.first;
-    const Index outs = task.groups.size * task.outs.size;
-    const PixelStrides output_strides = p_.output;
-    const ImageBlock<T> output = {
-        static_cast<T*>(operands.output) + output_strides.offset(first_out, task.box),
-        output_strides};
+    const Channels outs = {task.groups.first * p_.out_channels + task.outs.first,
+                           task.groups.size * task.outs.size,
+                           tiling_.lanes == Lanes::groups ? p_.out_channels : 1};
     T* const staging =
         reinterpret_cast<T*>(worker.scratch) + tiling_.patch_size + tiling_.filter_size;
-    T* const sums = tiling_.staged ? staging : output.data;
+    const BoxResult<T> result(p_, kernels_, operands, outs, task.box,
+                              {tiling_.staged ? staging : nullptr, tiling_.result});
+    if (repairs_ && !result.output_has_nan()) return;
 
-    if (p_.epilogue.residual) {
-      const PixelStrides strides = p_.residual;
-      const T* residual = static_cast<const T*>(operands.residual);
-      transfer<T>(kernels_.copy, {residual + strides.offset(first_out, task.sums), strides},
-                  {sums, tiling_.result}, outs, task.sums);
+    const T* bias = result.bias();
+    if (p_.epilogue.bias == BiasKind::vector && outs.step > 1) {
+      T* const gathered = staging + tiling_.staging_size;
+      copy(kernels_, bias, gathered, {{outs.count, outs.step, 1}});
+      bias = gathered;
     }
-    form_sums(operands, task, sums, worker);
-    if (p_.pooled()) {
-      max_pool<T>(kernels_, pool_, {sums, tiling_.result}, output, outs, task.box);
-    } else if (tiling_.staged) {
-      transfer<T>(kernels_.copy, {sums, tiling_.result}, output, outs, task.box);
-    }
+    result.start();
+    form_sums(operands, task, computed(result.box()), bias, result.data(), worker);
+    result.deliver();
   }
 
   /// What one call of the kernel adds to a task's sums.
@@ -138,21 +139,16 @@ class DirectPlan final : public Plan {
     bool last;
   };
 
-  void form_sums(const Operands& operands, const Task& task, T* sums, const Worker& worker) const {
+  void form_sums(const Operands& operands, const Task& task, const Box& box, const T* bias, T* sums,
+                 const Worker& worker) const {
     T* const patch = reinterpret_cast<T*>(worker.scratch);
-    const Box box = computed(task.sums);
-    const T* bias = static_cast<const T*>(operands.bias);
-    if (p_.epilogue.bias == BiasKind::vector) {
-      bias += task.groups.first * p_.out_channels + task.outs.first;
-    }
     Step step = {patch, nullptr, {}, bias, p_.epilogue.residual, false};
     for (Index chunk = 0; chunk < tiling_.channels.count; ++chunk) {
       if (chunk % 4 == 3 && worker.cancelled()) return;
       const Range channels = tiling_.channels[chunk];
       const Index first_in = task.groups.first * p_.in_channels + channels.first;
-      tiling_.patch.gather(
-          kernels_, moved(static_cast<const T*>(operands.input), first_in * p_.input.channel),
-          task.groups.size * channels.size, box, chunk > 0, patch);
+      tiling_.patch.gather(kernels_, Source(operands.input, p_.dtype) + first_in * p_.input.channel,
+                           task.groups.size * channels.size, box, chunk > 0, patch);
       const T* filters =
           find_filters(operands, {task.groups, task.outs, channels}, patch + tiling_.patch_size);
 
@@ -170,12 +166,13 @@ class DirectPlan final : public Plan {
     }
   }
 
-  const T* find_filters(const Operands& operands, const FilterBlock& block, T* scratch) const {
+  const T* find_filters(const Operands& operands, FilterBlock block, T* scratch) const {
+    if (tiling_.lanes == Lanes::groups) std::swap(block.groups, block.outs);
     const FilterLayout& layout = tiling_.filter_layout;
     if (tiling_.filters != Filters::packed_by_task) {
       return moved(static_cast<const T*>(operands.packed), layout.offset(block, p_.taps()));
     }
-    layout.pack(kernels_, p_, static_cast<const T*>(operands.weight), block, scratch);
+    layout.pack(kernels_, weights_, {operands.weight, p_.dtype}, block, scratch);
     return scratch;
   }
 
@@ -198,17 +195,23 @@ class DirectPlan final : public Plan {
                 filters.group,    p_.out_channels * bias_step,
                 group_sums,       group_sums};
 
-    if (tiling_.lanes == Lanes::channels) {
+    if (tiling_.lanes != Lanes::pixels) {
       product.rows = sizes[0] * sizes[1] * sizes[2] * sizes[3];
       product.columns = task.outs.size;
       product.a = {.data = step.patch, .rows = origins_.data(), .depths = terms};
       product.b = {step.filters, filters.term, filters.panel};
       product.bias_strides = {0, bias_step};
-      if (tiling_.filters == Filters::prepared && task.outs.size <= filters.width) {
+      if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels &&
+          tiling_.channels.count > 1 && task.outs.size <= filters.width) {
         product.upcoming = step.filters + step.terms.size * filters.term;
         product.upcoming_size = step.terms.size * filters.term;
       }
       product.c = {sums, result.pixel[innermost]};
+      if (tiling_.lanes == Lanes::groups) {
+        product.columns = std::exchange(loops[0].size, 1);
+        product.a.by_column = true;
+        product.b.panel = kernels_.panel;
+      }
     } else {
       const PixelRun run(sizes, windows_, result);
       product.rows = task.outs.size;
@@ -247,7 +250,8 @@ class DirectPlan final : public Plan {
   }
 
   ConvProblem p_;
-  PerPixelAxis<Window> pool_;
+  ConvProblem weights_;  ///< The problem as the filters' layout sees it.
+  bool repairs_;
   const Kernels<T>& kernels_;
   Tiling tiling_;
   Index longest_sum_;
@@ -257,15 +261,17 @@ class DirectPlan final : public Plan {
   std::vector<Offset> origins_;
 };
 
-Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Resources& resources) {
+Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Resources& resources,
+                   bool repairs = false) {
   if (problem.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
+  if (lanes == Lanes::groups && problem.groups == 1) return Refusal{"needs more than one group"};
   const Machine machine(resources, problem.dtype);
   const Limits limits = Tiling::for_one_thread(problem, lanes, machine);
   const Tiling alone(problem, lanes, machine, limits);
   if (problem.taps() > most_taps || alone.patch_size > std::numeric_limits<Offset>::max()) {
     return Refusal{"needs a smaller kernel: its table of offsets would be too large"};
   }
-  return make_plan<DirectPlan>(problem.dtype, problem, alone, limits, machine, resources);
+  return make_plan<DirectPlan>(problem.dtype, problem, alone, limits, machine, resources, repairs);
 }
 
 }  // namespace
@@ -273,6 +279,26 @@ Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Resources& res
 Offer offer_direct_channels(const ConvProblem& problem, const Resources& resources,
                             const PartPlanner&) {
   return offer_direct(problem, Lanes::channels, resources);
+}
+
+Offer offer_direct_groups(const ConvProblem& problem, const Resources& resources,
+                          const PartPlanner&) {
+  return offer_direct(problem, Lanes::groups, resources);
+}
+
+PlanPtr plan_repair(ConvProblem problem, const Resources& resources) {
+  problem.prepared = false;
+  const auto rank = [&](const PlanPtr& plan) {
+    return std::pair(plan->summary().workspace_bytes > resources.workspace_limit,
+                     plan->summary().cost);
+  };
+  PlanPtr best;
+  for (const Lanes lanes : {Lanes::channels, Lanes::pixels, Lanes::groups}) {
+    const Offer offer = offer_direct(problem, lanes, resources, true);
+    const PlanPtr* plan = std::get_if<PlanPtr>(&offer);
+    if (plan != nullptr && (!best || rank(*plan) < rank(best))) best = *plan;
+  }
+  return best;
 }
 
 Offer offer_direct_pixels(const ConvProblem& problem, const Resources& resources,

@@ -19,6 +19,13 @@ struct FilterBlock {
   }
 };
 
+/// The same weights, for when the lanes run along the groups rather than along their outputs.
+inline ConvProblem groups_as_outputs(ConvProblem p) {
+  std::swap(p.groups, p.out_channels);
+  std::swap(p.weight_group, p.weight.outer);
+  return p;
+}
+
 /// The outputs are cut into panels of `width`; without panels, that is all of them.
 struct FilterLayout {
   Index width = 1;
@@ -55,10 +62,10 @@ struct FilterLayout {
 
   /// Writes `block` of the problem's weights, in this layout, from `to` on.
   template <class T>
-  void pack(const Kernels<T>& kernels, const ConvProblem& p, const T* weight,
+  void pack(const Kernels<T>& kernels, const ConvProblem& p, Source weight,
             const FilterBlock& block, T* to) const {
     if (block.channels.size == 0) return;
-    weight += block.groups.first * p.weight_group + block.channels.first * p.weight.channel;
+    weight = weight + block.groups.first * p.weight_group + block.channels.first * p.weight.channel;
     const Index row = p.axes[2].kernel * term;
     for (Index done = 0; done < block.outs.size; done += width, to += panel) {
       copy(kernels, weight + (block.outs.first + done) * p.weight.outer, to,

@@ -47,7 +47,7 @@ Limits fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
   }
 
   // Small images leave room for more groups, which spreads the cost of a task.
-  while (limits.groups < p.groups) {
+  while (limits.groups < p.groups && (lanes != Lanes::groups || limits.groups < machine.panel)) {
     Limits more = limits;
     more.groups = std::min(p.groups, 2 * limits.groups);
     if (!fits(more)) break;
@@ -74,7 +74,9 @@ Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const 
   const Index line = machine.whole_lines(1);
   channels = Blocks(p.in_channels, limits.channels, limits.channels >= 2 * line ? line : 1);
   outs = Blocks(p.out_channels, limits.outs, lanes == Lanes::channels ? machine.panel : 1);
-  groups = Blocks(p.groups, channels.count == 1 && outs.count == 1 ? limits.groups : 1);
+  groups = lanes == Lanes::groups
+               ? Blocks(p.groups, limits.groups, machine.lanes)
+               : Blocks(p.groups, channels.count == 1 && outs.count == 1 ? limits.groups : 1);
   cut_boxes(p, machine, limits.pixels);
 
   const Patch::Style style = {.layout = lanes == Lanes::channels && interleaved
@@ -82,7 +84,15 @@ Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const 
                                             : Layout::channels_first,
                               .adjacent = lanes == Lanes::pixels,
                               .flat = limits.flat};
-  patch = Patch(p, sums, groups.size * channels.size, style, machine.lanes);
+  if (lanes == Lanes::groups) {
+    ConvProblem one_channel = p;  // Of each group.
+    one_channel.input.channel *= p.in_channels;
+    patch = Patch(one_channel, sums, round_up(groups.size, machine.lanes), {Layout::channels_last},
+                  machine.lanes);
+    bias_size = p.out_channels > 1 ? machine.whole_lines(groups.size) : 0;
+  } else {
+    patch = Patch(p, sums, groups.size * channels.size, style, machine.lanes);
+  }
   patch_size = machine.whole_lines(patch.size());
   place_result(p, machine);
   place_filters(p, machine);
@@ -107,17 +117,18 @@ void Tiling::place_result(const ConvProblem& p, const Machine& machine) {
     staged = !is_contiguous(sums[innermost], result.pixel[innermost]);
   } else {
     // The pixels are the rows of one matrix, so they must be evenly spaced.
-    staged = !is_contiguous(p.out_channels, result.channel);
+    staged = lanes == Lanes::groups ? result.channel != 1 || p.out_channels > 1
+                                    : !is_contiguous(p.out_channels, result.channel);
     Index rows = sums[innermost];
     for (int axis = innermost - 1; axis >= 0; rows *= sums[axis--]) {
       staged = staged || (sums[axis] > 1 && result.pixel[axis] != rows * result.pixel[innermost]);
     }
   }
-  staged = staged || p.pooled();
+  staged = staged || p.pooled() || converts(p);
   if (staged) {
     const Index width = groups.size * outs.size;
-    result = PixelStrides(
-        width, sums, lanes == Lanes::channels ? Layout::channels_last : Layout::channels_first);
+    result = PixelStrides(width, sums,
+                          lanes == Lanes::pixels ? Layout::channels_first : Layout::channels_last);
     staging_size = machine.whole_lines(width * pixels());
   }
   stream = !staged && !p.epilogue.residual && p.in_channels * p.taps() <= machine.depth() &&
@@ -127,25 +138,30 @@ void Tiling::place_result(const ConvProblem& p, const Machine& machine) {
 
 void Tiling::place_filters(const ConvProblem& p, const Machine& machine) {
   const std::optional<FilterLayout> as_given = FilterLayout::in_place(p);
-  if (p.in_channels == 0 || (lanes == Lanes::pixels && as_given)) {
+  if (p.in_channels == 0 || (lanes == Lanes::pixels && as_given && !converts(p))) {
     filter_layout = as_given.value_or(FilterLayout{});
     return;
   }
-  const auto layout = [&](Index outputs, Index inputs) {
-    const Index width = std::min(machine.panel, round_up(p.out_channels, machine.lanes));
-    return lanes == Lanes::pixels ? FilterLayout::rows(outputs, inputs * p.taps())
-                                  : FilterLayout::panels(outputs, inputs * p.taps(), width);
+  const auto layout = [&](Index group_count, Index outputs, Index inputs) {
+    const Index terms = inputs * p.taps();
+    if (lanes == Lanes::pixels) return FilterLayout::rows(outputs, terms);
+    if (lanes == Lanes::groups)
+      return FilterLayout::panels(group_count, terms, round_up(group_count, machine.lanes));
+    return FilterLayout::panels(outputs, terms,
+                                std::min(machine.panel, round_up(p.out_channels, machine.lanes)));
   };
-  filter_layout = layout(p.out_channels, p.in_channels);
-  packed_size = machine.whole_lines(p.groups * filter_layout.group);
+  filter_layout = layout(p.groups, p.out_channels, p.in_channels);
+  packed_size = machine.whole_lines((lanes == Lanes::groups ? p.out_channels : p.groups) *
+                                    filter_layout.group);
   if (p.prepared) {
     filters = Filters::prepared;
   } else if (packed_size <= std::min(machine.l2 / 4, machine.workspace / 4)) {
     filters = Filters::packed_by_call;
   } else {
     filters = Filters::packed_by_task;
-    filter_layout = layout(outs.size, channels.size);
-    filter_size = machine.whole_lines(groups.size * filter_layout.group);
+    filter_layout = layout(groups.size, outs.size, channels.size);
+    filter_size =
+        machine.whole_lines((lanes == Lanes::groups ? 1 : groups.size) * filter_layout.group);
   }
 }
 
@@ -154,31 +170,35 @@ void Tiling::estimate(const ConvProblem& p, const Machine& machine) {
   const Index width = groups.size * outs.size;
   double chunk = 0;
   if (lanes == Lanes::channels) {
-    chunk = machine.multiply_cycles(pixels(), outs.size, terms);
+    chunk = real(groups.size) * machine.multiply_cycles(pixels(), outs.size, terms);
+  } else if (lanes == Lanes::groups) {
+    constexpr double penalty = 1.3;  // Each multiply-add has a load of its own.
+    chunk = penalty * machine.multiply_cycles(pixels(), groups.size, terms);
   } else {
     // Its loads are seldom aligned, and its stores are far apart.
     constexpr double penalty = 1.06;
     const Index run = PixelRun(sums, patch.window_strides(), result).length;
-    chunk = penalty * real(pixels()) / real(run) * machine.multiply_cycles(outs.size, run, terms);
+    chunk = penalty * real(groups.size * pixels()) / real(run) *
+            machine.multiply_cycles(outs.size, run, terms);
   }
-  chunk = chunk * real(groups.size) + patch.gather_cycles(machine) +
-          machine.fetch_cycles(patch.size()) / 2;
-  const Move packing =
-      lanes == Lanes::channels && FilterLayout::in_place(p) ? Move::transposed : Move::elements;
+  chunk = machine.while_streaming(chunk, width * terms,
+                                  p.groups * p.out_channels * p.in_channels * p.taps()) +
+          patch.gather_cycles(machine) + machine.fetch_cycles(patch.size()) / 2;
+  const Move packing = !FilterLayout::in_place(p)                      ? Move::elements
+                       : lanes == Lanes::pixels || p.weight.outer == 1 ? Move::rows
+                                                                       : Move::transposed;
   if (filters == Filters::packed_by_task) chunk += machine.copy_cycles(packing, terms, width);
   if (filters == Filters::packed_by_call)
     call_cycles_ = machine.copy_cycles(packing, 1, packed_size);
-  if (p.groups * p.out_channels * p.in_channels * p.taps() > machine.l2 / 2) {
-    chunk += machine.fetch_cycles(width * terms) / 2;
-  }
 
   task_cycles_ =
       chunk * channels.share() + machine.fetch_cycles(width * pixels()) / 2 + task_overhead;
   if (staged) {
     const bool by_pixel = channels_innermost(p.output);
     const Index along = by_pixel ? result.channel : result.pixel[innermost];
-    const Move move =
-        !by_pixel && std::abs(p.output.spatial.back()) > 1 ? Move::elements : move_for(along, 1);
+    const bool scattered = by_pixel ? lanes == Lanes::groups && p.out_channels > 1
+                                    : std::abs(p.output.spatial.back()) > 1;
+    const Move move = scattered ? Move::elements : move_for(along, 1);
     task_cycles_ += by_pixel ? machine.copy_cycles(move, pixels(), width)
                              : machine.copy_cycles(move, width, pixels());
   }
@@ -198,8 +218,14 @@ Limits Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
     limits.groups = std::min(p.groups, ceil_div(machine.whole_lines(1), narrower));
   }
 
+  if (along == Lanes::groups) {
+    limits.channels = limits.outs = 1;
+    limits.groups =
+        channels_innermost(p.input) && p.taps() < 100 ? 4 * machine.panel : machine.lanes;
+  }
+
   const Limits by_row = fit(p, along, machine, limits);
-  if (along == Lanes::channels) return by_row;
+  if (along != Lanes::pixels) return by_row;
   limits.flat = true;
   const Limits flat = fit(p, along, machine, limits);
   const auto rank = [&](const Limits& tried) {

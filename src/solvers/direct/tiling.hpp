@@ -4,12 +4,12 @@
 #include <string>
 
 #include "solvers/direct/filters.hpp"
-#include "solvers/direct/patch.hpp"
+#include "solvers/patch.hpp"
 
 namespace faltung {
 
 /// What the vector lanes run along.
-enum class Lanes : std::uint8_t { channels, pixels };
+enum class Lanes : std::uint8_t { channels, pixels, groups };
 
 /// The innermost axes of a box that are contiguous both in the patch and in the result.
 struct PixelRun {
@@ -33,7 +33,7 @@ struct Tiling {
   Lanes lanes;
   Blocks channels;
   Blocks outs;
-  Blocks groups;               ///< More than one only with all of their channels and outputs.
+  Blocks groups;  ///< Several only with all of their channels and outputs, or in the lanes.
   PerPixelAxis<Blocks> boxes;  ///< After pooling. An axis is whole before an outer one grows.
   PerPixelAxis<Index> sums{};  ///< The size of a box before pooling.
   Patch patch;
@@ -49,6 +49,7 @@ struct Tiling {
   Index patch_size = 0;
   Index filter_size = 0;
   Index staging_size = 0;
+  Index bias_size = 0;
 
   Tiling(const ConvProblem& problem, Lanes along, const Machine& machine, const Limits& limits);
 
@@ -56,7 +57,7 @@ struct Tiling {
   static Limits for_one_thread(const ConvProblem& problem, Lanes along, const Machine& machine);
 
   Index shared() const { return filters == Filters::packed_by_call ? packed_size : 0; }
-  Index scratch() const { return patch_size + filter_size + staging_size; }
+  Index scratch() const { return patch_size + filter_size + staging_size + bias_size; }
   Index pixels() const { return sums[0] * sums[1] * sums[2] * sums[3]; }
   Index tasks() const;
   double task_cycles() const { return task_cycles_; }

@@ -1,4 +1,4 @@
-#include "solvers/gemm_blocking.hpp"
+#include "solvers/product/gemm_blocking.hpp"
 
 #include <cstdlib>
 
@@ -28,7 +28,7 @@ Index inner_products(const MatmulProblem& p) {
 
 Right choose_right(const MatmulProblem& p, const Machine& machine) {
   if (p.prepared == Factor::b && p.k > 0) return Right::prepared;
-  if (!is_contiguous(p.n, p.b.column)) return Right::packed;
+  if (converts(p) || !is_contiguous(p.n, p.b.column)) return Right::packed;
   const bool narrow = std::abs(p.b.row) <= machine.panel / 2;
   return p.m <= few_rows || narrow ? Right::in_place : Right::packed;
 }
@@ -37,15 +37,17 @@ Right choose_right(const MatmulProblem& p, const Machine& machine) {
 /// cache.
 bool must_copy_left(const MatmulProblem& p, const Machine& machine) {
   const Index stride = std::abs(p.a.column);
-  return stride > machine.whole_lines(1) && p.k * stride > machine.l1 / 2;
+  return converts(p) || (stride > machine.whole_lines(1) && p.k * stride > machine.l1 / 2);
 }
+
+bool must_stage(const MatmulProblem& p) { return converts(p) || !is_contiguous(p.n, p.c.column); }
 
 }  // namespace
 
 GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const Limits& limits)
     : right(choose_right(p, machine)),
       copies_left(must_copy_left(p, machine)),
-      staged(!is_contiguous(p.n, p.c.column)),
+      staged(must_stage(p)),
       rows(p.m, limits.rows, 6),
       columns(p.n, limits.columns, machine.panel),
       depth(p.k, limits.depth, machine.whole_lines(1)),
@@ -66,15 +68,17 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
   // Shorter chunks allow wider blocks, and each block copies a anew.
   if (must_copy_left(p, machine) && p.n * limits.depth > machine.l2 / 2) limits.depth /= 2;
   const bool wide = std::abs(p.b.row) > machine.whole_lines(1) * 8 && p.k * p.n > machine.l1;
-  const bool banded = choose_right(p, machine) == Right::in_place && wide;
+  const bool banded = p.prepared != Factor::b && p.m <= few_rows && p.b.column == 1 && wide;
   if (banded) limits.depth = std::clamp(p.k / most_chunks, streams, limits.depth);
 
   const Index depth = Blocks(p.k, limits.depth, machine.whole_lines(1)).size;
   limits.columns = std::min(p.n, std::max(machine.panel, machine.l2 / 2 / depth));
   if (banded) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
-  if (!is_contiguous(p.n, p.c.column)) {
-    limits.columns = std::min(limits.columns, 4 * machine.panel);
-    limits.rows = machine.l2 / 4 / limits.columns;
+  if (banded && converts(p)) limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
+  if (must_stage(p)) {
+    // Beside a long sum, it costs little if the staging leaves the second cache.
+    limits.rows = std::max<Index>(
+        1, (p.k >= machine.depth() ? 2 * machine.l2 : machine.l2 / 4) / limits.columns);
   }
   limits.rows = std::min(limits.rows, p.m);
   limits.products =

@@ -3,9 +3,9 @@
 
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
-#include "solvers/gemm_blocking.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/operands.hpp"
+#include "solvers/product/gemm_blocking.hpp"
 
 namespace faltung {
 namespace {
@@ -33,7 +33,7 @@ class GemmPlan final : public Plan {
   GemmPlan(const Orientation& chosen, const Machine& machine, const Resources& resources)
       : p_(chosen.problem),
         exchanged_(chosen.exchanged),
-        kernels_(kernels_for<T>(*resources.kernels)),
+        kernels_(kernels_for<T>(*resources.kernels, p_.dtype)),
         blocks_(chosen.blocking),
         left_stride_(machine.whole_lines(blocks_.depth.size)) {
     summary_.cost = blocks_.cycles();
@@ -51,14 +51,14 @@ class GemmPlan final : public Plan {
 
   void pack(const void* weight, void* packed) const override {
     for (Index matrix = 0; matrix < packed_matrices_; ++matrix) {
-      pack_right(static_cast<const T*>(weight) + matrix * weight_step_, p_.k, p_.n,
+      pack_right(Source(weight, p_.dtype) + matrix * weight_step_, p_.k, p_.n,
                  static_cast<T*>(packed) + matrix * packed_size());
     }
   }
 
   void run(const Operands& operands, const Context& context) const override {
-    Matrices<T> all(operands, exchanged_);
-    if (blocks_.right == Right::prepared) all.b = static_cast<const T*>(operands.packed);
+    Matrices<T> all(operands, p_.dtype, exchanged_);
+    if (blocks_.right == Right::prepared) all.b = Source(operands.packed, sizeof(T));
     parallel_for(context, division_,
                  [&](Index task, const Worker& worker) { run_task(all, task, worker); });
   }
@@ -79,7 +79,7 @@ class GemmPlan final : public Plan {
         machine.bytes(packed_matrices_ * packed_size())};
   }
 
-  void pack_right(const T* b, Index depth, Index columns, T* to) const {
+  void pack_right(Source b, Index depth, Index columns, T* to) const {
     const Index width = blocks_.width;
     const Index whole = columns / width;
     const CopyAxis terms = {depth, p_.b.row, width};
@@ -111,7 +111,7 @@ class GemmPlan final : public Plan {
       at.advance(p_, task, p_.batch_rank - 1);
       at.advance(inner, products.first);
     }
-    const T* const packed = at.b;
+    const Source packed = at.b;
     at.advance_to(p_, rows.first, columns.first);
     if (blocks_.right == Right::prepared) at.b = packed + columns.first * p_.k;
 
@@ -125,7 +125,7 @@ class GemmPlan final : public Plan {
   }
 
   bool copies_residual() const {
-    return p_.epilogue.residual && !is_contiguous(p_.n, p_.residual.column);
+    return p_.epilogue.residual && (converts(p_) || !is_contiguous(p_.n, p_.residual.column));
   }
 
   void run_block(const Matrices<T>& at, Index rows, Index columns, const BatchAxis& repeat,
@@ -134,11 +134,11 @@ class GemmPlan final : public Plan {
     T* const left = right + blocks_.right_size;
     Product<T> product;
     product.columns = columns;
-    product.c =
-        blocks_.staged ? Rows<T>{left + blocks_.left_size, columns} : Rows<T>{at.c, p_.c.row};
+    product.c = blocks_.staged ? Rows<T>{left + blocks_.left_size, columns}
+                               : Rows<T>{at.c.template as<T>(), p_.c.row};
     product.bias = at.bias;
     product.bias_strides = p_.bias;
-    product.addend = {at.residual, p_.residual.row};
+    product.addend = {at.residual.template as<const T>(), p_.residual.row};
     product.stream = blocks_.stream;
     product.repeat = repeat;
     if (copies_residual()) {
@@ -158,29 +158,29 @@ class GemmPlan final : public Plan {
       if (terms.end() == p_.k) product.activation = p_.epilogue.activation;
       product.depth = terms.size;
       product.b = right_factor(at.b, terms, columns, right);
-      run_strips(product, moved(at.a, terms.first * p_.a.column), rows, left);
+      run_strips(product, at.a + terms.first * p_.a.column, rows, left);
     }
     if (blocks_.staged) {
       copy(kernels_, product.c.data, at.c, {{rows, columns, p_.c.row}, {columns, 1, p_.c.column}});
     }
   }
 
-  typename Product<T>::Right right_factor(const T* b, Range terms, Index columns,
-                                          T* scratch) const {
+  typename Product<T>::Right right_factor(Source b, Range terms, Index columns, T* scratch) const {
     const Index width = blocks_.width;
-    if (blocks_.right == Right::prepared) return {b + terms.first * width, width, p_.k * width};
-    b = moved(b, terms.first * p_.b.row);
-    if (blocks_.right == Right::in_place) return {b, p_.b.row, kernels_.panel};
+    if (blocks_.right == Right::prepared)
+      return {b.as<const T>() + terms.first * width, width, p_.k * width};
+    b = b + terms.first * p_.b.row;
+    if (blocks_.right == Right::in_place) return {b.as<const T>(), p_.b.row, kernels_.panel};
     pack_right(b, terms.size, columns, scratch);
     return {scratch, width, terms.size * width};
   }
 
-  void run_strips(Product<T> product, const T* a, Index rows, T* scratch) const {
+  void run_strips(Product<T> product, Source a, Index rows, T* scratch) const {
     for (Index row = 0;;) {
       product.rows = std::min(blocks_.strip, rows - row);
-      product.a = {moved(a, row * p_.a.row), p_.a.row, p_.a.column};
+      product.a = {(a + row * p_.a.row).as<const T>(), p_.a.row, p_.a.column};
       if (blocks_.copies_left) {
-        copy(kernels_, product.a.data, scratch,
+        copy(kernels_, a + row * p_.a.row, scratch,
              {{product.rows, p_.a.row, left_stride_}, {product.depth, p_.a.column, 1}});
         product.a = {scratch, left_stride_, 1};
       }

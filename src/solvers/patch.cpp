@@ -1,4 +1,4 @@
-#include "solvers/direct/patch.hpp"
+#include "solvers/patch.hpp"
 
 #include <numeric>
 
@@ -28,14 +28,36 @@ PatchAxis PatchAxis::phased(const Window& w) {
 
 PatchAxis PatchAxis::unrolled(const Window& w) { return {w.kernel, w.stride, 1, 0}; }
 
-Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, Index channels, Style style,
-             Index alignment)
+Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, Index channels, Layout layout)
     : windows_(with_batch(p.batch, p.axes)),
       padding_mode_(p.padding_mode),
       input_(p.input),
       box_(box),
       channels_(channels),
-      layout_(style.layout) {
+      layout_(layout) {
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    ends_[axis] = windows_[axis].reach(windows_[axis].output) - windows_[axis].pad;
+  }
+}
+
+Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, const Extent& taps)
+    : Patch(p, box, p.in_channels, Layout::channels_last) {
+  PerPixelAxis<Index> lengths;
+  Index width = channels_;
+  for (int axis = innermost; axis >= 0; --axis) {
+    if (axis > 0) windows_[axis].kernel = taps[axis - 1];
+    axes_[axis] = PatchAxis::phased(windows_[axis]);
+    lengths[axis] = axes_[axis].length(windows_[axis], box[axis]);
+    run_strides_[axis] = width;
+    width *= axes_[axis].runs;
+  }
+  strides_ = PixelStrides(width, lengths, layout_);
+  size_ = strides_.pixel[0] * lengths[0];
+}
+
+Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, Index channels, Style style,
+             Index alignment)
+    : Patch(p, box, channels, style.layout) {
   PerPixelAxis<Index> lengths;
   for (int axis = 0; axis < pixel_axes; ++axis) {
     const Window& w = windows_[axis];
@@ -106,8 +128,11 @@ double Patch::gather_cycles(const Machine& machine) const {
   Move move = move_for(along, input_.channel);
   Index run = width;
   if (layout_ == Layout::channels_last) {
-    move = Move::rows;
-    run = along == channels_ ? width * channels_ : channels_;
+    const bool whole_rows = along == channels_ && strides_.pixel[innermost] == channels_;
+    move = input_.channel == 1 ? Move::rows : move_for(input_.channel, std::min<Index>(along, 2));
+    if (move == Move::transposed)
+      return real(size_) / real(channels_ * width) * machine.copy_cycles(move, width, channels_);
+    run = whole_rows ? width * channels_ : channels_;
   }
   const Index runs = std::max<Index>(1, size_ / copies / std::max<Index>(run, 1));
   if (move == Move::transposed) {
@@ -127,11 +152,12 @@ class Patch::Gather {
     copy_.back() = {channels, patch.input_.channel, patch.strides_.channel};
   }
 
-  void descend(int axis, const T* from, T* to) {
-    if (axis == pixel_axes) return kernels_.copy(from, to, copy_.data(), pixel_axes + 1);
+  void descend(int axis, Source from, T* to) {
+    if (axis == pixel_axes) return kernels_.read(from.data, to, copy_.data(), pixel_axes + 1);
     const Window& w = patch_.windows_[axis];
     const PatchAxis& form = patch_.axes_[axis];
-    const Index end = w.reach(w.output) - w.pad;  // A box may reach past the last window.
+    const Index end = patch_.ends_[axis];
+    const bool zeros = patch_.padding_mode_ == PaddingMode::zeros;
     for (Index run = 0; run < form.runs; ++run, to += patch_.run_strides_[axis]) {
       const Index start = box_[axis].first * w.stride - w.pad + run * w.dilation;
       const Index length = form.length(w, box_[axis].size, run);
@@ -147,12 +173,17 @@ class Patch::Gather {
                 to + steps.first * to_stride);
       };
       part(0, w.input, 0, 1);
+      const Index last = start + (length - 1) * form.step;
+      if (start >= 0 && last < w.input) continue;
+      if (!again_) {
+        if (zeros) clear(axis, steps_within(start, form.step, length, start, 0), to);
+        clear(axis,
+              steps_within(start, form.step, length, zeros ? w.input : std::max(w.input, end),
+                           last + 1),
+              to);
+      }
       switch (patch_.padding_mode_) {
-        case PaddingMode::zeros:
-          if (again_ || (start >= 0 && start + (length - 1) * form.step < w.input)) break;
-          clear(axis, steps_within(start, form.step, length, -w.pad, 0), to);
-          clear(axis, steps_within(start, form.step, length, w.input, end), to);
-          break;
+        case PaddingMode::zeros: break;
         case PaddingMode::reflect:
           part(-w.pad, 0, 0, -1);
           part(w.input, end, 2 * (w.input - 1), -1);
@@ -195,14 +226,12 @@ class Patch::Gather {
 };
 
 template <class T>
-void Patch::gather(const Kernels<T>& kernels, const T* input, Index channels, const Box& box,
+void Patch::gather(const Kernels<T>& kernels, Source input, Index channels, const Box& box,
                    bool again, T* patch) const {
   if (channels > 0) Gather<T>(*this, kernels, channels, box, again).descend(0, input, patch);
 }
 
-template void Patch::gather(const Kernels<float>&, const float*, Index, const Box&, bool,
-                            float*) const;
-template void Patch::gather(const Kernels<double>&, const double*, Index, const Box&, bool,
-                            double*) const;
+template void Patch::gather(const Kernels<float>&, Source, Index, const Box&, bool, float*) const;
+template void Patch::gather(const Kernels<double>&, Source, Index, const Box&, bool, double*) const;
 
 }  // namespace faltung

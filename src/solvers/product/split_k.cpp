@@ -45,8 +45,8 @@ class SplitPlan final : public Plan {
     rest.workspace = context.workspace.subspan(partials_bytes_);
     const Index last = pieces_.count - 1;
     whole_->run({.input = operands.input, .weight = operands.weight, .output = partials}, rest);
-    last_->run({.input = moved(operands.input, pieces_[last].first * p_.a.column, p_.dtype),
-                .weight = moved(operands.weight, pieces_[last].first * p_.b.row, p_.dtype),
+    last_->run({.input = static_cast<const T*>(operands.input) + pieces_[last].first * p_.a.column,
+                .weight = static_cast<const T*>(operands.weight) + pieces_[last].first * p_.b.row,
                 .output = partials + last * results_},
                rest);
     static constexpr T one = 1;
@@ -103,6 +103,7 @@ class SplitPlan final : public Plan {
 }  // namespace
 
 Offer offer_split_k(const MatmulProblem& p, const Resources& resources, const PartPlanner& parts) {
+  if (converts(p)) return Refusal{"needs float32 or float64, as its pieces would each be rounded"};
   constexpr Index enough_products = 3;
   if (p.batch_size() * p.m * p.n > most_results || p.batch_size() >= enough_products) {
     return Refusal{"needs a result that is too small to share among threads"};

@@ -50,7 +50,7 @@ class DotPlan final : public Plan {
   DotPlan(const MatmulProblem& problem, const Machine& machine, const Resources& resources)
       : exchanged_(problem.m > problem.n),
         p_(exchanged_ ? transposed(problem) : problem),
-        kernels_(kernels_for<T>(*resources.kernels)),
+        kernels_(kernels_for<T>(*resources.kernels, p_.dtype)),
         blocks_(p_, machine, limits(machine)) {
     const auto scratch = [&] { return machine.bytes(blocks_.rows.size * blocks_.columns.size); };
     summary_.cost = blocks_.task_cycles() * blocks_.rows.share() * blocks_.columns.share() *
@@ -70,7 +70,7 @@ class DotPlan final : public Plan {
     parallel_for(context, division_, [&](Index task, const Worker& worker) {
       const Range rows = blocks_.rows.take(task);
       const Range columns = blocks_.columns.take(task);
-      Matrices<T> at(operands, exchanged_);
+      Matrices<T> at(operands, p_.dtype, exchanged_);
       at.advance(p_, task, p_.batch_rank);
       at.advance_to(p_, rows.first, columns.first);
       run_block(at, rows.size, columns.size, worker);
@@ -86,7 +86,7 @@ class DotPlan final : public Plan {
 
   void run_block(const Matrices<T>& at, Index rows, Index columns, const Worker& worker) const {
     const Rows<T> sums = {reinterpret_cast<T*>(worker.scratch), columns};
-    if (at.residual != nullptr) {
+    if (p_.epilogue.residual) {
       copy(kernels_, at.residual, sums.data,
            {{rows, p_.residual.row, columns}, {columns, p_.residual.column, 1}});
     } else {
@@ -98,8 +98,8 @@ class DotPlan final : public Plan {
       kernels_.add_dots({rows,
                          columns,
                          terms.size,
-                         {at.a + terms.first, p_.a.row},
-                         {at.b + terms.first, p_.b.column},
+                         {(at.a + terms.first).data, p_.a.row},
+                         {(at.b + terms.first).data, p_.b.column},
                          sums});
     }
     if (at.bias != nullptr || p_.epilogue.activation.kind != Activation::none) {

@@ -55,7 +55,9 @@ template <class T>
 class PhasesPlan final : public Plan {
  public:
   PhasesPlan(const ConvProblem& problem, const Resources& resources, const PartPlanner& planner)
-      : p_(problem), kernels_(kernels_for<T>(*resources.kernels)), sums_(problem.output) {
+      : p_(problem),
+        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
+        sums_(problem.output) {
     if (p_.pooled()) hold_unpooled(Machine(resources, p_.dtype));
     Resources rest = resources;
     rest.workspace_limit -= std::min(unpooled_bytes_, rest.workspace_limit);
@@ -78,7 +80,7 @@ class PhasesPlan final : public Plan {
   void pack(const void* weight, void* packed) const override {
     for (const Part& part : parts_) {
       if (part.plan->summary().packing.bytes == 0) continue;
-      part.plan->pack(moved(weight, part.weight, p_.dtype),
+      part.plan->pack((Source(weight, p_.dtype) + part.weight).data,
                       static_cast<std::byte*>(packed) + part.packed);
     }
   }
@@ -89,14 +91,14 @@ class PhasesPlan final : public Plan {
     rest.workspace = context.workspace.subspan(unpooled_bytes_);
     for (const Part& part : parts_) {
       part.plan->run({.input = operands.input,
-                      .weight = moved(operands.weight, part.weight, p_.dtype),
+                      .weight = (Source(operands.weight, p_.dtype) + part.weight).data,
                       .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
                       .bias = operands.bias,
-                      .residual = moved(operands.residual, part.residual, p_.dtype),
-                      .output = moved(sums, part.output, p_.dtype)},
+                      .residual = (Source(operands.residual, p_.dtype) + part.residual).data,
+                      .output = (Target(sums, p_.dtype) + part.output).data},
                      rest);
     }
-    if (p_.pooled()) pool(static_cast<const T*>(sums), static_cast<T*>(operands.output), rest);
+    if (p_.pooled()) pool({sums, p_.dtype}, {operands.output, p_.dtype}, rest);
   }
 
  private:
@@ -110,12 +112,13 @@ class PhasesPlan final : public Plan {
     unpooled_bytes_ = machine.bytes(p_.batch * channels * p_.pixels());
   }
 
-  void pool(const T* sums, T* output, const Context& context) const {
+  void pool(Source sums, Target output, const Context& context) const {
     parallel_for(context, {p_.batch, summary_.threads}, [&](Index image, const Worker&) {
       const Box box = {Range{image, 1}, Range{0, p_.pool[0].output}, Range{0, p_.pool[1].output},
                        Range{0, p_.pool[2].output}};
-      max_pool<T>(kernels_, with_batch(p_.batch, p_.pool), {sums + image * sums_.outer, sums_},
-                  {output + image * p_.output.outer, p_.output}, p_.groups * p_.out_channels, box);
+      max_pool<T>(kernels_, with_batch(p_.batch, p_.pool), sums + image * sums_.outer, sums_,
+                  {(output + image * p_.output.outer).data, p_.output}, p_.groups * p_.out_channels,
+                  box);
     });
   }
 

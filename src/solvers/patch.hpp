@@ -46,6 +46,10 @@ class Patch {
   Patch(const ConvProblem& problem, const PerPixelAxis<Index>& box, Index channels, Style style,
         Index alignment);
 
+  /// Phased along every axis, with a position's runs side by side and its channels innermost. The
+  /// kernel is taken to have `taps`; whatever lies past the last true window is zero.
+  Patch(const ConvProblem& problem, const PerPixelAxis<Index>& box, const Extent& taps);
+
   Index size() const { return size_; }
 
   /// From one channel to the next, and from one window's origin to the next's.
@@ -60,7 +64,7 @@ class Patch {
   /// Copies what the windows of `box` read. `input` is at the first of the `channels`. If it is
   /// the same box `again`, with no more channels than before, the zeros are still in place.
   template <class T>
-  void gather(const Kernels<T>& kernels, const T* input, Index channels, const Box& box, bool again,
+  void gather(const Kernels<T>& kernels, Source input, Index channels, const Box& box, bool again,
               T* patch) const;
 
   double gather_cycles(const Machine& machine) const;
@@ -69,7 +73,10 @@ class Patch {
   template <class T>
   class Gather;
 
+  Patch(const ConvProblem& problem, const PerPixelAxis<Index>& box, Index channels, Layout layout);
+
   PerPixelAxis<Window> windows_;
+  PerPixelAxis<Index> ends_{};  ///< One past the last position that a window reads.
   PaddingMode padding_mode_ = PaddingMode::zeros;
   PixelStrides input_;
   PerPixelAxis<Index> box_{};

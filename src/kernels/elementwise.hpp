@@ -1,0 +1,76 @@
+// Passes that treat each element alone.
+#pragma once
+
+#include "kernels/activation.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+template <class T>
+[[gnu::flatten]] bool finish(const Finish<T>& given) {
+  using V = Vector<T>;
+  const Finish<T> f = given;
+  const bool rectifies =
+      f.activation.kind == Activation::relu || f.activation.kind == Activation::relu6;
+  const V low = splat<T>(rectifies ? 0 : -__builtin_inf());
+  const V high = splat<T>(f.activation.kind == Activation::relu6 ? 6 : __builtin_inf());
+  decltype(V{} < V{}) seen{};
+  for (Index plane = 0; plane < f.planes.size; ++plane) {
+    T* const first = f.to + plane * f.planes.to;
+    for (Index row = 0; row < f.rows.size; ++row) {
+      const T* from = f.from + plane * f.planes.from + row * f.rows.from;
+      T* to = first + row * f.rows.to;
+      for_each_vector<T>(f.width, [&](Index at, auto part) {
+        V x = part.load(from + at);
+        const V zero_or_nan = x * 0;
+        seen |= __builtin_bit_cast(decltype(seen), zero_or_nan);
+        x += zero_or_nan;
+        if (f.bias != nullptr) x += f.bias_step != 0 ? part.load(f.bias + at) : splat(*f.bias);
+        if (f.adds) x += part.load(to + at);
+        part.store(to + at, rectifies ? at_most(at_least(x, low), high) : x);
+      });
+    }
+    if (!fits_in_registers(f.activation)) {
+      activate<T>(f.activation, {first, f.rows.to}, f.rows.size, f.width);
+    }
+  }
+  bool finite = true;
+  for (int lane = 0; lane < lanes<T>; ++lane) finite &= !is_nan(__builtin_bit_cast(V, seen)[lane]);
+  return finite;
+}
+
+template <class T>
+[[gnu::flatten]] void multiply_complex(Split<const T> a, Split<const T> b, Split<T> to, Index count,
+                                       bool adds) {
+  const AllLanes<T> all;
+  for (Index at = 0; at < count; at += lanes<T>) {
+    const Vector<T> a_re = all.load(a.re + at);
+    const Vector<T> a_im = all.load(a.im + at);
+    const Vector<T> b_re = all.load(b.re + at);
+    const Vector<T> b_im = all.load(b.im + at);
+    const Vector<T> re = adds ? all.load(to.re + at) : Vector<T>{};
+    const Vector<T> im = adds ? all.load(to.im + at) : Vector<T>{};
+    all.store(to.re + at, fma(a_re, b_re, fma(-a_im, b_im, re)));
+    all.store(to.im + at, fma(a_re, b_im, fma(a_im, b_re, im)));
+  }
+}
+
+template <class T, int Count = Combination<T>::most_terms>
+[[gnu::flatten]] void combine(const Combination<T>& given) {
+  if constexpr (Count > 1) {
+    if (given.count < Count) return combine<T, Count - 1>(given);
+  }
+  const Combination<T> c = given;
+  for (Index row = 0; row < c.rows; ++row) {
+    for_each_vector<T>(c.width, [&](Index at, auto part) {
+      Vector<T> sum{};
+      FALTUNG_UNROLL for (int i = 0; i < Count; ++i) {
+        const T* from = c.terms[i].data + row * c.terms[i].stride + at;
+        __builtin_prefetch(from + c.terms[i].stride, 0, 2);
+        sum = fma(part.load(from), splat(c.weights[i]), sum);
+      }
+      part.store(c.to.data + row * c.to.stride + at, sum);
+    });
+  }
+}
+
+}  // namespace faltung::FALTUNG_ISA

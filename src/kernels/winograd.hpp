@@ -1,0 +1,101 @@
+// One axis of Winograd's input and output transforms, with the lanes along the channels. The rows
+// for +p and -p differ only in the sign of their odd terms, so each pair shares its sums.
+#pragma once
+
+#include "kernels/simd.hpp"
+#include "kernels/winograd_matrices.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+/// A sum whose coefficients the compiler knows, so that zeros and ones cost nothing.
+template <class T>
+struct KnownSum {
+  Vector<T> value{};
+  bool empty = true;
+
+  FALTUNG_INLINE void add(double coefficient, Vector<T> x) {
+    if (coefficient == 0) return;
+    if (coefficient == 1 || coefficient == -1) {
+      value = empty ? (coefficient > 0 ? x : -x) : (coefficient > 0 ? value + x : value - x);
+    } else {
+      const Vector<T> factor = splat(static_cast<T>(coefficient));
+      value = empty ? x * factor : fma(x, factor, value);
+    }
+    empty = false;
+  }
+};
+
+/// Calls transform(inputs, outputs) for each line.
+template <int Inputs, int Outputs, class T, class Transform>
+FALTUNG_INLINE void for_each_line(const Lines<T> lines, const Transform& transform) {
+  for (Index at = 0; at < lines.across.size; ++at) {
+    for_each_vector<T>(lines.width, [&](Index lane, auto part) {
+      const T* from = lines.from + at * lines.across.from + lane;
+      T* to = lines.to + at * lines.across.to + lane;
+      Vector<T> x[Inputs];
+      Vector<T> y[Outputs];
+      FALTUNG_UNROLL for (int i = 0; i < Inputs; ++i) x[i] = part.load(from + i * lines.along.from);
+      transform(x, y);
+      FALTUNG_UNROLL for (int i = 0; i < Outputs; ++i) part.store(to + i * lines.along.to, y[i]);
+    });
+  }
+}
+
+template <class T, int Points>
+[[gnu::flatten]] void lines_to_points(const Lines<T>& lines) {
+  static constexpr WinogradMatrices matrices(Points, 2);
+  for_each_line<Points, Points>(lines, [](const auto& x, auto& y) {
+    // Every other term of a row, from its leading 1 downwards.
+    const auto terms = [&](int row, int highest) {
+      KnownSum<T> sum;
+      FALTUNG_UNROLL for (int i = highest; i >= 0; i -= 2) sum.add(matrices.input[row][i], x[i]);
+      return sum.value;
+    };
+    y[0] = terms(0, Points - 2);
+    FALTUNG_UNROLL for (int row = 1; row < Points - 1; row += 2) {
+      const Vector<T> even = terms(row, Points - 2);
+      const Vector<T> odd = terms(row, Points - 3);
+      y[row] = even + odd;
+      y[row + 1] = even - odd;
+    }
+    y[Points - 1] = terms(Points - 1, Points - 1);
+  });
+}
+
+template <class T, int Points, int Outputs>
+[[gnu::flatten]] void lines_from_points(const Lines<T>& lines) {
+  static constexpr WinogradMatrices matrices(Points, Outputs);
+  for_each_line<Points, Outputs>(lines, [](const auto& x, auto& y) {
+    FALTUNG_UNROLL for (int row = 0; row < Outputs; ++row) {
+      KnownSum<T> sum;
+      sum.add(matrices.output[row][0], x[0]);
+      sum.add(matrices.output[row][Points - 1], x[Points - 1]);
+      FALTUNG_UNROLL for (int i = 1; i < Points - 1; i += 2) {
+        sum.add(matrices.output[row][i], row % 2 == 0 ? x[i] + x[i + 1] : x[i] - x[i + 1]);
+      }
+      y[row] = sum.value;
+    }
+  });
+}
+
+template <class T>
+void to_points(const Lines<T>& lines, int points) {
+  if (points == 4) return lines_to_points<T, 4>(lines);
+  if (points == 6) return lines_to_points<T, 6>(lines);
+  lines_to_points<T, 8>(lines);
+}
+
+template <class T, int Points, int Outputs = Points - 1>
+void from_so_many_points(const Lines<T>& lines, int outputs) {
+  if (outputs == Outputs) return lines_from_points<T, Points, Outputs>(lines);
+  if constexpr (Outputs > 2) from_so_many_points<T, Points, Outputs - 1>(lines, outputs);
+}
+
+template <class T>
+void from_points(const Lines<T>& lines, int points, int outputs) {
+  if (points == 4) return from_so_many_points<T, 4>(lines, outputs);
+  if (points == 6) return from_so_many_points<T, 6>(lines, outputs);
+  from_so_many_points<T, 8>(lines, outputs);
+}
+
+}  // namespace faltung::FALTUNG_ISA

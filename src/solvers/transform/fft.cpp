@@ -1,0 +1,191 @@
+// fft: overlap-save over tiles. The weights are real, so two tiles travel as one complex one and
+// come out apart.
+#include "solvers/box_result.hpp"
+#include "solvers/offers.hpp"
+#include "solvers/patch.hpp"
+#include "solvers/transform/fourier_tile.hpp"
+#include "solvers/transform/transform_plan.hpp"
+
+namespace faltung {
+namespace {
+
+/// A tile is the patch of a dense kernel as long as the true one's span, at every position.
+Patch tile_as_patch(ConvProblem p, const FftTiling& tiling) {
+  PerPixelAxis<Index> box = {1, 1, 1, 1};
+  for (int axis = 0; axis < spatial_axes; ++axis) {
+    const Window w = p.axes[axis];
+    p.axes[axis] = {.input = w.input,
+                    .output = (w.output - 1) * w.stride + 1,
+                    .kernel = w.span(),
+                    .pad = w.pad};
+    box[axis + 1] = tiling.lengths[axis] - w.span() + 1;
+  }
+  return {p, box, 1, {}, 1};
+}
+
+template <class T>
+class FftPlan final : public TransformPlan<T> {
+  using TransformPlan<T>::p_;
+  using TransformPlan<T>::kernels_;
+
+ public:
+  FftPlan(const ConvProblem& problem, const FftTiling& tiling, const Machine& machine,
+          const Resources& resources, const PlanPtr& repair)
+      : TransformPlan<T>(problem, resources, repair),
+        t_(tiling),
+        patch_(tile_as_patch(problem, tiling)),
+        fourier_(kernels_, tiling),
+        strides_{t_.lengths[1] * t_.lengths[2], t_.lengths[2], 1} {
+    const typename TransformPlan<T>::Sizes sizes = {t_.cycles, t_.weights, t_.scratch()};
+    const Index tasks = p_.groups * t_.outs.count * p_.batch * t_.pairs();
+    const std::string shape = join(std::span(t_.lengths)
+                                       .last(t_.folded           ? 1
+                                             : t_.lengths[0] > 1 ? 3
+                                                                 : 2),
+                                   "x");
+    this->summarize(sizes, machine, this->threads_for(sizes, machine, resources), tasks,
+                    t_.weights / (2 * t_.size), "fft " + shape);
+    this->summary_.details = concat(tasks, " tasks of two tiles of ", shape, " by ", t_.outs.size,
+                                    " outputs", t_.staged ? "; the result is staged" : "");
+  }
+
+ private:
+  /// The scratch holds a tile, its spectrum, and the sums' spectra.
+  Split<T> slot(T* scratch, Index number) const {
+    return {scratch + 2 * number * t_.part, scratch + (2 * number + 1) * t_.part};
+  }
+
+  /// The spectra lie by group, input and output. A correlation is a convolution with the taps
+  /// reversed.
+  void transform_weights(Source weight, Index task, T* transformed, T* scratch) const override {
+    const Index out = task % p_.out_channels;
+    const Index in = task / p_.out_channels % p_.in_channels;
+    const Index group = task / p_.out_channels / p_.in_channels;
+    const Split<T> tile = slot(scratch, 0);
+    fill(kernels_, T{0}, tile.re, 2 * t_.part);
+    const auto taps = [&](int axis) -> CopyAxis {
+      return {p_.axes[axis].kernel, p_.weight.spatial[axis],
+              -p_.axes[axis].dilation * strides_[axis]};
+    };
+    copy(kernels_,
+         weight + group * p_.weight_group + out * p_.weight.outer + in * p_.weight.channel,
+         tile.re + first_valid(), {taps(0), taps(1), taps(2)});
+    const Split<T> spectrum = slot(scratch, 1);
+    fourier_.forward(tile, spectrum);
+    kernels_.transforms.combine({1,
+                                 {{spectrum.re, t_.part}},
+                                 {T{1} / static_cast<T>(t_.size)},
+                                 {transformed + task * 2 * t_.size, t_.size},
+                                 2,
+                                 t_.size});
+  }
+
+  /// Where the first output comes to lie; the positions before it have wrapped around.
+  Index first_valid() const {
+    Index offset = 0;
+    for (int axis = 0; axis < spatial_axes; ++axis)
+      offset += (p_.axes[axis].span() - 1) * strides_[axis];
+    return offset;
+  }
+
+  Box box_of(Index image, Index tile) const {
+    Box box = {Range{image, 1}};
+    for (int axis = spatial_axes - 1; axis >= 0; --axis) box[axis + 1] = t_.boxes[axis].take(tile);
+    return box;
+  }
+
+  void gather(Source channel, Box box, T* to) const {
+    for (int axis = 0; axis < spatial_axes; ++axis) {
+      const Window& w = p_.axes[axis];
+      box[axis + 1] = {covered(p_.pool[axis], box[axis + 1]).first * w.stride,
+                       t_.lengths[axis] - w.span() + 1};
+    }
+    patch_.gather(kernels_, channel, 1, box, false, to);
+  }
+
+  bool run_task(const Operands& operands, Index task, const Worker& worker) const override {
+    const Index first_tile = 2 * Blocks(t_.pairs(), 1).take(task).first;
+    const Index image = Blocks(p_.batch, 1).take(task).first;
+    const Range outs = t_.outs.take(task);
+    const Index group = task;
+    const bool paired = first_tile + 1 < t_.tiles;
+    const std::array boxes = {box_of(image, first_tile),
+                              box_of(image, first_tile + (paired ? 1 : 0))};
+
+    T* const scratch = reinterpret_cast<T*>(worker.scratch);
+    const Split<T> tile = slot(scratch, 0);
+    const Split<T> spectrum = slot(scratch, 1);
+    for (Index in = 0; in < p_.in_channels; ++in) {
+      if (in % 8 == 7 && worker.cancelled()) return true;
+      const Index channel = group * p_.in_channels + in;
+      const Source input = Source(operands.input, p_.dtype) + channel * p_.input.channel;
+      gather(input, boxes[0], tile.re);
+      paired ? gather(input, boxes[1], tile.im) : fill(kernels_, T{0}, tile.im, t_.size);
+      fourier_.forward(tile, spectrum);
+      const T* weight = static_cast<const T*>(operands.packed) +
+                        (channel * p_.out_channels + outs.first) * 2 * t_.size;
+      for (Index out = 0; out < outs.size; ++out, weight += 2 * t_.size) {
+        kernels_.transforms.multiply_complex(as_const(spectrum), {weight, weight + t_.size},
+                                             slot(scratch, 2 + out), t_.size, in > 0);
+      }
+    }
+
+    bool finite = true;
+    for (Index out = 0; out < outs.size; ++out) {
+      fourier_.backward(slot(scratch, 2 + out), tile);
+      const Index channel = group * p_.out_channels + outs.first + out;
+      finite &= deliver(operands, channel, boxes[0], tile.re, spectrum);
+      if (paired) finite &= deliver(operands, channel, boxes[1], tile.im, spectrum);
+    }
+    return finite;
+  }
+
+  /// The two parts of `spare` serve for staging, and for closing the gaps of a stride.
+  bool deliver(const Operands& operands, Index channel, const Box& box, const T* values,
+               Split<T> spare) const {
+    const PixelStrides dense(1, {1, t_.sums[0], t_.sums[1], t_.sums[2]}, Layout::channels_first);
+    const BoxResult<T> result(p_, kernels_, operands, {channel}, box,
+                              {t_.staged ? spare.re : nullptr, dense});
+    std::array<CopyAxis, spatial_axes> axes;
+    for (int axis = 0; axis < spatial_axes; ++axis) {
+      axes[axis] = {result.box()[axis + 1].size, strides_[axis] * p_.axes[axis].stride,
+                    dense.pixel[axis + 1]};
+    }
+    values += first_valid();
+    if (p_.axes[2].stride > 1) {
+      copy(kernels_, values, spare.im, {axes[0], axes[1], axes[2]});
+      values = spare.im;
+      for (CopyAxis& axis : axes) axis.from = axis.to;
+    }
+    for (int axis = 0; axis < spatial_axes; ++axis)
+      axes[axis].to = result.strides().pixel[axis + 1];
+    result.start();
+    const bool finite = kernels_.transforms.finish({values, result.data(), axes[0], axes[1],
+                                                    axes[2].size, result.bias(), 0,
+                                                    p_.epilogue.residual, p_.epilogue.activation});
+    result.deliver();
+    return finite;
+  }
+
+  FftTiling t_;
+  Patch patch_;
+  FourierTile<T> fourier_;
+  Extent strides_;  ///< Of a tile.
+};
+
+}  // namespace
+
+Offer offer_fft(const ConvProblem& problem, const Resources& resources, const PartPlanner&) {
+  if (auto refusal = refuse_transform(problem, resources)) return *std::move(refusal);
+  // Below this it never wins, and its tables would only slow the planning.
+  constexpr Index least_taps = 16;
+  if (problem.taps() < least_taps)
+    return Refusal{concat("needs a kernel of at least ", least_taps, " taps")};
+  const Machine machine(resources, problem.dtype);
+  const auto tiling = FftTiling::choose(problem, machine);
+  const PlanPtr repair = plan_repair(problem, resources);
+  if (!tiling || !repair) return Refusal{"needs a kernel that spans less"};
+  return make_plan<FftPlan>(problem.dtype, problem, *tiling, machine, resources, repair);
+}
+
+}  // namespace faltung

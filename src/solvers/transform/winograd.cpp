@@ -1,0 +1,364 @@
+// winograd: minimal filtering, with the lanes along the channels. A task takes its tiles through
+// all three stages while they are in cache.
+#include "kernels/winograd_matrices.hpp"
+#include "solvers/box_result.hpp"
+#include "solvers/offers.hpp"
+#include "solvers/transform/transform_plan.hpp"
+#include "solvers/transform/winograd_tiling.hpp"
+
+namespace faltung {
+namespace {
+
+/// The values of a tile, each a run of channels.
+template <class T>
+struct Grid {
+  T* data;
+  Extent strides;
+};
+
+Extent strides_of(const Extent& sizes, Index unit) {
+  return {sizes[1] * sizes[2] * unit, sizes[2] * unit, unit};
+}
+
+/// Calls visit(position) for each position of a box of these sizes.
+template <class Visit>
+void for_each_position(const Extent& sizes, const Visit& visit) {
+  for (Index z = 0; z < sizes[0]; ++z) {
+    for (Index y = 0; y < sizes[1]; ++y) {
+      for (Index x = 0; x < sizes[2]; ++x) visit(Extent{z, y, x});
+    }
+  }
+}
+
+Index dot(const Extent& a, const Extent& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
+
+template <class T>
+class WinogradPlan final : public TransformPlan<T> {
+  using TransformPlan<T>::p_;
+  using TransformPlan<T>::kernels_;
+  using Limits = WinogradTiling::Limits;
+
+ public:
+  WinogradPlan(const ConvProblem& problem, const WinogradTiling& alone, const Machine& machine,
+               const Resources& resources, const PlanPtr& repair)
+      : TransformPlan<T>(problem, resources, repair),
+        t_(alone),
+        weights_are_far_(alone.weights > machine.l2 / 2) {
+    const int threads =
+        this->threads_for({alone.cycles(), alone.weights, alone.scratch()}, machine, resources);
+    t_ = share_out(alone.limits, {&Limits::tiles, &Limits::outs}, threads, [&](const Limits& most) {
+      const WinogradTiling smaller(problem, machine, alone.axes, most);
+      return smaller.scratch() <= alone.scratch() ? smaller : alone;
+    });
+    this->summarize(
+        {alone.cycles(), t_.weights, t_.scratch()}, machine, threads, t_.tasks(),
+        p_.groups * ceil_div(p_.out_channels, t_.panel) * ceil_div(p_.in_channels, t_.weight_slice),
+        concat("winograd ", t_.shape(), ' ', t_.panel));
+    this->summary_.details =
+        concat(t_.shape(), "; ", t_.tasks(), " tasks of ", t_.tiles, " tiles by ", t_.outs.size,
+               " outputs", t_.staged ? "; the result is staged" : "");
+    positions_ = t_.patch.window_strides();
+    for (int at = 0; at < spatial_axes; ++at) {
+      if (t_.axes[at].points > 1) last_transformed_ = at;
+    }
+    expand_filter_matrix();
+  }
+
+ private:
+  Extent each_axis(Index WinogradAxis::*field) const {
+    return {t_.axes[0].*field, t_.axes[1].*field, t_.axes[2].*field};
+  }
+
+  /// The Kronecker product of the axes' G.
+  void expand_filter_matrix() {
+    std::vector<WinogradMatrices> matrices;
+    for (const WinogradAxis& axis : t_.axes) {
+      matrices.emplace_back(static_cast<int>(axis.points), static_cast<int>(axis.outputs));
+    }
+    for_each_position(each_axis(&WinogradAxis::points), [&](const Extent& point) {
+      for_each_position(each_axis(&WinogradAxis::taps), [&](const Extent& tap) {
+        double product = 1;
+        for (int at = 0; at < spatial_axes; ++at)
+          product *= matrices[at].filter[point[at]][tap[at]];
+        filter_matrix_.push_back(static_cast<T>(product));
+      });
+    });
+  }
+
+  /// The weights are laid out by group, block, chunk of the depth, point, panel and term.
+  Index chunk_offset(Index group, Index out, Range chunk) const {
+    return (group * ceil_div(p_.out_channels, t_.block) + out / t_.block) * t_.block_weights +
+           chunk.first * t_.points * t_.block;
+  }
+
+  void transform_weights(Source weight, Index task, T* transformed, T* scratch) const override {
+    const Index slices = ceil_div(p_.in_channels, t_.weight_slice);
+    const Index panels = ceil_div(p_.out_channels, t_.panel);
+    const Index first_in = task % slices * t_.weight_slice;
+    const Index first_out = task / slices % panels * t_.panel;
+    const Index group = task / slices / panels;
+    const Index ins = std::min(t_.weight_slice, p_.in_channels - first_in);
+    const Index outs = std::min(t_.panel, p_.out_channels - first_out);
+    const Extent taps = each_axis(&WinogradAxis::taps);
+    const Extent tap_strides = strides_of(taps, ins * t_.panel);
+    weight = weight + group * p_.weight_group + first_out * p_.weight.outer +
+             first_in * p_.weight.channel;
+
+    Index term = first_in;
+    for_each_position(each_axis(&WinogradAxis::pieces), [&](const Extent& piece) {
+      for_each_position(each_axis(&WinogradAxis::runs), [&](const Extent& run) {
+        Index offset = 0;
+        std::array<CopyAxis, spatial_axes> along;
+        bool whole = outs == t_.panel;
+        for (int at = 0; at < spatial_axes; ++at) {
+          const Index runs = t_.axes[at].runs;
+          const Index first = run[at] + runs * piece[at] * taps[at];
+          offset += first * p_.weight.spatial[at];
+          along[at] = {steps_within(first, runs, taps[at], 0, p_.axes[at].kernel).size,
+                       runs * p_.weight.spatial[at], tap_strides[at]};
+          whole = whole && along[at].size == taps[at];
+        }
+        if (!whole) fill(kernels_, T{0}, scratch, t_.taps * ins * t_.panel);
+        copy(kernels_, weight + offset, scratch,
+             {{outs, p_.weight.outer, 1},
+              {ins, p_.weight.channel, t_.panel},
+              along[0],
+              along[1],
+              along[2]});
+        spread_weights({scratch, ins * t_.panel}, {term, ins}, group, first_out, transformed);
+        term += p_.in_channels;
+      });
+    });
+  }
+
+  /// `taps` has a row for each tap, with a panel's outputs for each of the `terms`.
+  void spread_weights(Rows<const T> taps, Range terms, Index group, Index out,
+                      T* transformed) const {
+    for (Index first = terms.first; first < terms.end();) {
+      const Range chunk = t_.depth[first / t_.depth.size];
+      const Index count = std::min(chunk.end(), terms.end()) - first;
+      Product<T> product;
+      product.rows = t_.points;
+      product.columns = count * t_.panel;
+      product.depth = t_.taps;
+      product.a = {filter_matrix_.data(), t_.taps, 1};
+      product.b = {taps.data + (first - terms.first) * t_.panel, taps.stride, kernels_.panel};
+      product.c = {transformed + chunk_offset(group, out, chunk) + out % t_.block * chunk.size +
+                       (first - chunk.first) * t_.panel,
+                   chunk.size * t_.block};
+      kernels_.multiply(product);
+      first += count;
+    }
+  }
+
+  /// Calls visit(number, image, origin) for each tile of `covering`, counting from its corner.
+  template <class Visit>
+  Index for_each_tile(const Box& covering, const Visit& visit) const {
+    const auto along = [&](int at, const auto& inner) {
+      const WinogradAxis& axis = t_.axes[at];
+      const Index interleaved = axis.points == 1 ? 1 : axis.shift;
+      for (Index start = 0; start < covering[at + 1].size; start += axis.pitch()) {
+        for (Index phase = 0; phase < interleaved; ++phase) inner(start + phase);
+      }
+    };
+    Index number = 0;
+    for (Index image = 0; image < covering[0].size; ++image) {
+      along(0, [&](Index z) {
+        along(1, [&](Index y) {
+          along(2, [&](Index x) { visit(number++, image, Extent{z, y, x}); });
+        });
+      });
+    }
+    return number;
+  }
+
+  /// Takes a tile through each transformed axis in turn. All but the last pass end in `held`.
+  template <bool ToPoints>
+  void transform(Grid<const T> from, const Grid<T>& held, const Grid<T>& to, Index width) const {
+    Extent sizes = each_axis(&WinogradAxis::points);
+    for (int at = 0; at <= last_transformed_; ++at) {
+      const auto points = static_cast<int>(t_.axes[at].points);
+      if (points == 1) continue;
+      const Grid<T>& next = at == last_transformed_ ? to : held;
+      const int across = at == 2 ? 1 : 2;
+      const int outer = at == 0 ? 1 : 0;
+      Lines<T> lines = {from.data,
+                        next.data,
+                        {1, from.strides[at], next.strides[at]},
+                        {sizes[across], from.strides[across], next.strides[across]},
+                        width};
+      for (Index done = 0; done < sizes[outer]; ++done) {
+        if constexpr (ToPoints) {
+          kernels_.transforms.to_points(lines, points);
+        } else {
+          kernels_.transforms.from_points(lines, points, static_cast<int>(t_.axes[at].outputs));
+        }
+        lines.from += from.strides[outer];
+        lines.to += next.strides[outer];
+      }
+      if (!ToPoints) sizes[at] = t_.axes[at].outputs;
+      from = {next.data, next.strides};
+    }
+  }
+
+  /// The parts of a thread's scratch.
+  struct Scratch {
+    T* patch;
+    T* products;
+    T* inputs;
+    T* tile;
+    T* staging;
+
+    Scratch(const WinogradTiling& t, std::byte* bytes)
+        : patch(reinterpret_cast<T*>(bytes)),
+          products(patch),
+          inputs(patch + t.patch_size),
+          tile(inputs + t.points * t.input_point),
+          staging(tile + t.tile_size) {}
+  };
+
+  bool run_task(const Operands& operands, Index task, const Worker& worker) const override {
+    Box box;
+    Box covering;
+    for (int axis = innermost; axis >= 0; --axis) {
+      covering[axis] = box[axis] = t_.boxes[axis].take(task);
+      if (axis == 0) continue;
+      const Range sums = covered(p_.pool[axis - 1], box[axis]);
+      const Index pitch = t_.axes[axis - 1].pitch();
+      covering[axis].first = sums.first / pitch * pitch;
+      covering[axis].size = round_up(sums.end(), pitch) - covering[axis].first;
+    }
+    const Range outs = t_.outs.take(task);
+    const Index group = task;
+
+    const Scratch scratch(t_, worker.scratch);
+    t_.patch.gather(kernels_,
+                    Source(operands.input, p_.dtype) + group * p_.in_channels * p_.input.channel,
+                    p_.in_channels, covering, false, scratch.patch);
+    const Index tiles = transform_input(covering, scratch);
+    bool finite = true;
+    for (Index out = outs.first; out < outs.end(); out += t_.block) {
+      const Index count = std::min(t_.block, outs.end() - out);
+      if (!multiply(static_cast<const T*>(operands.packed), group, {out, count}, tiles, scratch,
+                    worker))
+        break;
+      const BoxResult<T> result(p_, kernels_, operands, {group * p_.out_channels + out, count}, box,
+                                {t_.staged ? scratch.staging : nullptr,
+                                 PixelStrides(t_.block, t_.sums, Layout::channels_last)});
+      result.start();
+      finite = transform_output(covering, scratch, count, result) && finite;
+      result.deliver();
+    }
+    return finite;
+  }
+
+  /// Returns the number of tiles.
+  Index transform_input(const Box& covering, const Scratch& scratch) const {
+    const Extent points = each_axis(&WinogradAxis::points);
+    const Extent positions = {positions_.pixel[1], positions_.pixel[2], positions_.pixel[3]};
+    Extent steps;
+    Extent piece_steps;
+    for (int at = 0; at < spatial_axes; ++at) {
+      steps[at] = positions[at] * t_.axes[at].shift;
+      piece_steps[at] = steps[at] * t_.axes[at].taps;
+    }
+    const Grid<T> held = {scratch.tile, strides_of(points, t_.slice)};
+    const Extent point_strides = strides_of(points, t_.input_point);
+    return for_each_tile(covering, [&](Index tile, Index image, const Extent& origin) {
+      const T* from = scratch.patch + image * positions_.pixel[0] + dot(origin, positions);
+      T* to = scratch.inputs + tile * t_.input_row;
+      for_each_position(each_axis(&WinogradAxis::pieces), [&](const Extent& piece) {
+        for (Index done = 0; done < t_.width; done += t_.slice) {
+          transform<true>({from + dot(piece, piece_steps) + done, steps}, held,
+                          {to + done, point_strides}, std::min(t_.slice, t_.width - done));
+        }
+        to += t_.width;
+      });
+    });
+  }
+
+  /// Returns false if the call was cancelled.
+  bool multiply(const T* weights, Index group, Range outs, Index tiles, const Scratch& scratch,
+                const Worker& worker) const {
+    Product<T> product;
+    product.rows = tiles;
+    product.columns = outs.size;
+    product.c = {scratch.products, t_.block};
+    for (Index number = 0; number < t_.depth.count; ++number) {
+      if (number % 4 == 3 && worker.cancelled()) return false;
+      const Range chunk = t_.depth[number];
+      const Index point_weights = chunk.size * t_.block;
+      product.depth = chunk.size;
+      product.a = {scratch.inputs + chunk.first, t_.input_row, 1};
+      product.b = {weights + chunk_offset(group, outs.first, chunk), t_.panel,
+                   chunk.size * t_.panel};
+      product.repeat = {t_.points, t_.input_point,   point_weights,
+                        0,         t_.product_point, t_.product_point};
+      if (weights_are_far_) {
+        product.upcoming = product.b.data + point_weights;
+        product.upcoming_size = point_weights;
+      }
+      kernels_.multiply(product);
+      product.addend = {scratch.products, t_.block};
+    }
+    return true;
+  }
+
+  bool transform_output(const Box& covering, const Scratch& scratch, Index outs,
+                        const BoxResult<T>& result) const {
+    const Extent points = each_axis(&WinogradAxis::points);
+    const Extent point_strides = strides_of(points, t_.product_point);
+    const Grid<T> held = {scratch.tile, strides_of(points, t_.slice)};
+    const PixelStrides& strides = result.strides();
+    bool finite = true;
+    for_each_tile(covering, [&](Index tile, Index image, const Extent& origin) {
+      const T* from = held.data;
+      T* to = result.data() + image * strides.pixel[0];
+      std::array<CopyAxis, spatial_axes> wanted;  // The tile's outputs that lie in the box.
+      for (int at = 0; at < spatial_axes; ++at) {
+        const WinogradAxis& axis = t_.axes[at];
+        const Range box = result.box()[at + 1];
+        const Index start = covering[at + 1].first + origin[at] - box.first;
+        const bool inside = start >= 0 && start + (axis.outputs - 1) * axis.shift < box.size;
+        const Range steps = inside ? Range{0, axis.outputs}
+                                   : steps_within(start, axis.shift, axis.outputs, 0, box.size);
+        if (steps.size == 0) return;
+        wanted[at] = {steps.size, held.strides[at], axis.shift * strides.pixel[at + 1]};
+        from += steps.first * held.strides[at];
+        to += (start + steps.first * axis.shift) * strides.pixel[at + 1];
+      }
+      for (Index done = 0; done < outs; done += t_.slice) {
+        const Index width = std::min(t_.slice, outs - done);
+        transform<false>({scratch.products + tile * t_.block + done, point_strides}, held, held,
+                         width);
+        for (Index z = 0; z < wanted[0].size; ++z) {
+          finite &= kernels_.transforms.finish(
+              {from + z * wanted[0].from, to + z * wanted[0].to + done, wanted[1], wanted[2], width,
+               moved(result.bias(), done * result.bias_step()), result.bias_step(),
+               p_.epilogue.residual, p_.epilogue.activation});
+        }
+      }
+    });
+    return finite;
+  }
+
+  WinogradTiling t_;
+  bool weights_are_far_;
+  PixelStrides positions_;  ///< Of the patch.
+  int last_transformed_ = 0;
+  std::vector<T> filter_matrix_;
+};
+
+}  // namespace
+
+Offer offer_winograd(const ConvProblem& problem, const Resources& resources, const PartPlanner&) {
+  if (auto refusal = refuse_transform(problem, resources)) return *std::move(refusal);
+  const Machine machine(resources, problem.dtype);
+  const auto tiling = WinogradTiling::choose(problem, machine, resources.accuracy);
+  if (!tiling) return Refusal{"needs a kernel that is longer than the stride"};
+  const PlanPtr repair = plan_repair(problem, resources);
+  if (!repair) return Refusal{"needs a smaller kernel"};
+  return make_plan<WinogradPlan>(problem.dtype, problem, *tiling, machine, resources, repair);
+}
+
+}  // namespace faltung

@@ -1,0 +1,89 @@
+// The tiles of a Winograd convolution, and their division into tasks.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "solvers/patch.hpp"
+
+namespace faltung {
+
+/// Along one axis, the stride splits the kernel into `runs` (see PatchAxis), and each run is cut
+/// into `pieces` of `taps`. Every piece of every run then acts as one more input channel of
+/// F(outputs, taps). An axis that is not transformed has F(1, 1).
+struct WinogradAxis {
+  Index points = 1;
+  Index outputs = 1;
+  Index taps = 1;
+  Index pieces = 1;
+  Index runs = 1;
+  Index shift = 1;    ///< Between the outputs of a tile: a dilation interleaves so many tiles.
+  double growth = 1;  ///< Of the square of the rounding error.
+
+  /// Tiles lie on a grid of this pitch, however the work is divided.
+  Index pitch() const { return points == 1 ? 1 : outputs * shift; }
+  Index tiles_in(Index length) const { return length / outputs; }
+};
+
+using WinogradAxes = std::array<WinogradAxis, spatial_axes>;
+
+/// A task transforms the input under a box of tiles, and then, for a block of outputs at a time,
+/// multiplies at each point and transforms back.
+struct WinogradTiling {
+  struct Limits {
+    Index tiles;
+    Index outs;
+  };
+
+  WinogradAxes axes;
+  Limits limits;
+  Index points = 1;  ///< Of a whole tile.
+  Index taps = 1;
+  Index width;                 ///< The values at one position of the patch: runs times channels.
+  Blocks depth;                ///< Pieces times width.
+  Index panel;                 ///< The outputs in a row of the transformed weights,
+  Index block;                 ///< and those that are multiplied together.
+  Index slice;                 ///< The values that pass through the first cache together.
+  Blocks outs;                 ///< Of a task.
+  PerPixelAxis<Blocks> boxes;  ///< After pooling.
+  PerPixelAxis<Index> sums{};  ///< The size of a box before pooling.
+  Index tiles = 1;             ///< The most in a box.
+  Patch patch;
+  bool staged;
+
+  // In elements. At each point, the input is tiles x depth and the products are tiles x block.
+  Index input_row;
+  Index input_point;
+  Index product_point;
+  Index block_weights;
+  Index weights;
+  Index patch_size;  ///< Its room then serves for the products.
+  Index tile_size;
+  Index staging_size = 0;
+
+  WinogradTiling(const ConvProblem& problem, const Machine& machine, const WinogradAxes& shape,
+                 const Limits& most);
+
+  /// The cheapest that keeps the promise of the accuracy. None if no axis has two taps in a run.
+  static std::optional<WinogradTiling> choose(const ConvProblem& problem, const Machine& machine,
+                                              Accuracy accuracy);
+
+  Index scratch() const;
+  Index tasks() const;
+  double task_cycles() const { return task_cycles_; }
+  double cycles() const { return cycles_; }
+  std::string shape() const;
+
+  /// Of the channels whose weights are transformed together.
+  static constexpr Index weight_slice = 16;
+
+ private:
+  void cut_boxes(const ConvProblem& problem);
+  void estimate(const ConvProblem& problem, const Machine& machine);
+
+  Index groups_;
+  double task_cycles_ = 0;
+  double cycles_ = 0;
+};
+
+}  // namespace faltung
