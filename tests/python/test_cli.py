@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import faltung
-from faltung.bench import peers, race, targets, workloads
-from faltung.bench.results import Entry, RowResult
+from faltung.bench import peers, race, random_problems, targets, workloads
+from faltung.bench.results import Entry, Machine, RowResult, Run
 from faltung.cli import main
 from support import assert_close, noise
 
@@ -101,6 +101,18 @@ def test_bench_races_a_line_against_the_peers(line, libraries, capsys):
     assert Image.open("chart.png").format == "PNG"
 
 
+def test_a_sweep_is_seeded_and_checked(capsys):
+    assert main(["bench", "--sweep", "3", "--seed", "1", "--rounds", "1", "--json"]) == 0
+    probes = json.loads(capsys.readouterr().out)["sweep"]
+    assert [probe["line"] for probe in probes] == [one.line for one in random_problems.draw(3, 1)]
+    assert all(probe["ratio"] > 0 and probe["fault"] is None for probe in probes)
+
+
+def test_no_random_problem_falls_to_the_reference():
+    for drawn in random_problems.draw(100, 0):
+        assert not faltung.explain(drawn.line).algorithm.startswith("reference"), drawn.line
+
+
 def test_bench_does_not_time_a_wrong_result(monkeypatch):
     monkeypatch.setattr(faltung.Linear, "__call__", lambda self, x: np.ones((5, 7), np.float32))
     result = race.race(workloads.Row("", "", "matmul m=5 k=6 n=7"), race.Settings(1, 1))
@@ -118,5 +130,6 @@ def test_one_big_win_cannot_carry_a_suite():
         entries = (Entry("faltung", "function", 1.0), Entry("numpy", "", ratio))
         return RowResult("square", "", "", 1, 1.0, ("function",), entries)
 
-    (check,) = targets.compare([row(1000), row(0.2)])
+    machine = Machine("", "", "", 2, "standard", {}, {}, None)
+    (check,) = targets.compare(Run(machine, [row(1000), row(0.2)]))
     assert (check.measured, check.met) == ("mean 1.00x, worst 0.20x", None)

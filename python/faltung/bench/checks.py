@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +17,15 @@ from faltung.bench.results import Check
 from faltung.bench.workloads import named
 
 _LARGE_ROWS = ("video-stem", "fcn-fc7", "wav2vec-down", "2048")
+_HALVED_ROWS = (
+    "stem",
+    "thin-1d",
+    "resnet-64",
+    "resnet-reduce-64",
+    "mobilenet-3",
+    "1000",
+    "classifier",
+)
 
 
 def _convolution(name: str) -> Convolution:
@@ -75,9 +85,29 @@ def second_thread(rounds: int) -> list[Check]:
     return checks
 
 
-ALL: tuple[Callable[[int], list[Check]], ...] = (
+def sixteen_bits(rounds: int) -> list[Check]:
+    """float16 stands for both types: NumPy has no other, and they differ only in the conversion."""
+    checks = []
+    for name in _HALVED_ROWS:
+        problem = make_problem(named(name).line)
+        arrays = {k: np.float16(v) for k, v in vars(problem).items() if isinstance(v, np.ndarray)}
+        halved = replace(problem, **cast(Any, arrays))
+        variant = ours.counted(problem)[-1]
+        both = {"32": ours.variants(problem)[variant](), "16": ours.variants(halved)[variant]()}
+        times = _best(both, rounds)
+        share = times["32"] / times["16"]
+        checks.append(
+            Check(f"{name}, float16", f"{share:.0%} of float32's speed", "85%", share >= 0.85)
+        )
+    return checks
+
+
+Measure = Callable[[int], list[Check]]
+
+ALL: tuple[Measure, ...] = (
     thin_spellings,
     forms_of_bias,
     stem_scratch,
     second_thread,
+    sixteen_bits,
 )

@@ -123,6 +123,10 @@ def channels_last(array: Array) -> Array:
 def parse(line: str) -> dict[str, Any]:
     """The fields of a line that can be timed; a ValueError says what is wrong with any other."""
     fields: dict[str, Any] = dict(_native.parse_problem(line))
+    if fields["dtype"] not in ("float32", "float64"):
+        raise ValueError(
+            f"'{line}' cannot be raced: only f32 and f64 are; 'checks' times the others"
+        )
     for name, (shape, _) in fields["operands"].items():
         if 0 in shape:
             raise ValueError(f"nothing to time in '{line}': {name} has the empty shape {shape}")

@@ -31,6 +31,10 @@ class Settings:
     peers: Sequence[Peer] = ()
 
 
+def promised_error(dtype: str, accuracy: str) -> float:
+    return _FAST_ERROR if accuracy == "fast" else _PROMISED_ERROR[dtype]
+
+
 def measure_peak(dtype: str) -> float:
     return float(_native.measure_peak(dtype, _PEAK_SECONDS))
 
@@ -92,7 +96,7 @@ def _entrants(
 def _tolerance(entry: Entry, dtype: str, settings: Settings) -> float:
     if entry.library != FALTUNG:
         return _PEER_ERROR[dtype]
-    return _FAST_ERROR if settings.accuracy == "fast" else _PROMISED_ERROR[dtype]
+    return promised_error(dtype, settings.accuracy)
 
 
 def _check(contender: Contender, expected: Reference, tolerance: float) -> float:

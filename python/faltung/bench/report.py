@@ -10,11 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from faltung.bench import targets
-from faltung.bench.results import FALTUNG, Check, Entry, Machine, RowResult, Run
+from faltung.bench import sweep, targets
+from faltung.bench.results import FALTUNG, Check, Entry, Machine, Probe, RowResult, Run
 from faltung.bench.workloads import CUSTOM
 
 _WIDTH_OF_A_FILE = 160
+_WORST_SHOWN = 15
 
 
 def as_data(run: Run) -> dict[str, Any]:
@@ -31,6 +32,7 @@ def as_data(run: Run) -> dict[str, Any]:
     return {
         "machine": asdict(run.machine),
         "rows": [row_data(row) for row in run.rows],
+        "sweep": [asdict(probe) | {"ratio": probe.ratio} for probe in run.probes],
         "checks": [asdict(check) for check in _all_checks(run)],
     }
 
@@ -41,6 +43,8 @@ def show(run: Run, console: Console) -> None:
     console.print(Text(_heading(run.machine)))
     if run.rows:
         console.print(_rows_table(run.rows))
+    if run.probes:
+        _show_sweep(run.probes, console)
     if checks := _all_checks(run):
         console.print(_checks_table(checks))
     for row in run.rows:
@@ -53,7 +57,7 @@ def show(run: Run, console: Console) -> None:
 
 
 def _all_checks(run: Run) -> list[Check]:
-    return [*targets.compare(run.rows), *run.checks]
+    return [*targets.compare(run), *run.checks, *(sweep.judge(run.probes) if run.probes else [])]
 
 
 def _heading(machine: Machine) -> str:
@@ -109,3 +113,21 @@ def _checks_table(checks: list[Check]) -> Table:
     for check in checks:
         table.add_row(check.name, check.measured, check.target, verdicts[check.met])
     return table
+
+
+def _show_sweep(probes: list[Probe], console: Console) -> None:
+    worst = Table("v. PyTorch", "ms", "algorithm", "the worst problems", box=box.SIMPLE_HEAD)
+    for probe in sorted(probes, key=lambda probe: probe.ratio)[:_WORST_SHOWN]:
+        worst.add_row(
+            _ratio(probe.ratio), f"{probe.seconds * 1e3:#.3g}", probe.algorithm, probe.line
+        )
+    console.print(worst)
+    if found := sweep.inversions(probes):
+        slower = Table("by", "slower than a larger problem", "which has", box=box.SIMPLE_HEAD)
+        for probe in found:
+            change = " ".join(set(probe.larger.split()) - set(probe.line.split()))
+            slower.add_row(f"{probe.seconds / probe.larger_seconds:.2f}x", probe.line, change)
+        console.print(slower)
+    for probe in probes:
+        if probe.fault:
+            console.print(Text(f"{probe.line}: {probe.fault}", "bold red"))

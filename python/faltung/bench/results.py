@@ -95,6 +95,23 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """One problem of a sweep."""
+
+    line: str
+    algorithm: str
+    fault: str | None
+    larger: str  # A strictly larger problem.
+    seconds: float
+    pytorch_seconds: float
+    larger_seconds: float
+
+    @property
+    def ratio(self) -> float:
+        return self.pytorch_seconds / self.seconds
+
+
+@dataclass(frozen=True)
 class Machine:
     version: str
     cpu: str
@@ -111,3 +128,4 @@ class Run:
     machine: Machine
     rows: list[RowResult] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +22,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("what", nargs="*", metavar="SUITE", help="suites, rows, 'checks' or quoted problem lines")
     add("--list", action="store_true", help="show the rows, and time nothing")
+    add(
+        "--sweep",
+        type=int,
+        nargs="?",
+        const=500,
+        metavar="COUNT",
+        help="race PyTorch on random problems",
+    )
+    add("--seed", type=int, default=0, help="of the sweep (default: 0)")
     add("--peers", metavar="NAMES", help=f"none, or some of {','.join(peers.NAMES)}")
     add("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
     add(
@@ -55,6 +66,8 @@ def _peer_names(text: str | None, rows: list[workloads.Row]) -> list[str]:
 def _check_arguments(args: argparse.Namespace) -> None:
     if args.rounds < 1:
         raise ValueError(f"--rounds is {args.rounds}; it must be at least 1")
+    if args.sweep is not None and (args.sweep < 1 or args.what or args.peers or args.plot):
+        raise ValueError("--sweep takes a count of at least 1, and no suite, --peers or --plot")
     for path in (args.json, args.plot):
         if path is not None:
             files.check_destination(path)
@@ -94,41 +107,66 @@ def _save(results: Run, args: argparse.Namespace) -> None:
             plot.draw(results).savefig(file, format=args.plot.suffix[1:].lower())
 
 
+def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], None]]]]:
+    """An empty run, and the named steps that fill it."""
+    from faltung.bench import checks, race, random_problems, sweep
+    from faltung.bench.results import Run
+
+    selection = workloads.Selection([], checks=False) if args.sweep else _select(args.what)
+    loaded, missing = peers.load(
+        ["pytorch"] if args.sweep else _peer_names(args.peers, selection.rows)
+    )
+    if args.sweep and missing:
+        raise ImportError("--sweep needs PyTorch; install the extra faltung[bench]")
+    results = Run(_describe_machine(loaded, missing))
+    settings = race.Settings(results.machine.threads, args.rounds, results.machine.accuracy, loaded)
+
+    def run_row(row: workloads.Row) -> None:
+        results.rows.append(race.race(row, settings))
+
+    def run_check(measure: checks.Measure) -> None:
+        results.checks += measure(args.rounds)
+
+    def run_probe(drawn: random_problems.Drawn) -> None:
+        results.probes.append(sweep.Sweep(loaded[0], settings).probe(drawn))
+
+    return results, [
+        *((row.name, partial(run_row, row)) for row in selection.rows),
+        *(("checks", partial(run_check, one)) for one in checks.ALL if selection.checks),
+        *(
+            ("sweep", partial(run_probe, one))
+            for one in random_problems.draw(args.sweep or 0, args.seed)
+        ),
+    ]
+
+
 def run(args: argparse.Namespace) -> int:
     # Imported here, so that the other commands start quickly.
     from rich.console import Console
     from rich.progress import Progress
 
-    from faltung.bench import checks, race, report
-    from faltung.bench.results import Run
+    from faltung.bench import report
 
-    selection = _select(args.what)
     if args.list:
-        for row in selection.rows if args.what else workloads.all_rows():
+        for row in _select(args.what).rows if args.what else workloads.all_rows():
             print(f"{row.suite:11}{row.name:20}{row.line}")
         return 0
     _check_arguments(args)
-    loaded, missing = peers.load(_peer_names(args.peers, selection.rows))
-    results = Run(_describe_machine(loaded, missing))
-    settings = race.Settings(results.machine.threads, args.rounds, results.machine.accuracy, loaded)
-    measurements = checks.ALL if selection.checks else ()
-
+    results, steps = _steps(args)
     errors = Console(stderr=True)
-    # It is drawn between rows only: a thread that redrew it would disturb the timing.
+    # It is drawn between steps only: a thread that redrew it would disturb the timing.
     progress = Progress(
         console=errors, auto_refresh=False, transient=True, disable=not errors.is_terminal
     )
     try:
         with progress:
-            bar = progress.add_task("", total=len(selection.rows) + len(measurements))
-            for done, row in enumerate(selection.rows):
-                progress.update(bar, description=f"{row.name:20}", completed=done, refresh=True)
-                results.rows.append(race.race(row, settings))
-            for done, measure in enumerate(measurements, len(selection.rows)):
-                progress.update(bar, description=f"{'checks':20}", completed=done, refresh=True)
-                results.checks += measure(args.rounds)
+            bar = progress.add_task("", total=len(steps))
+            for done, (name, step) in enumerate(steps):
+                progress.update(bar, description=f"{name:20}", completed=done, refresh=True)
+                step()
     finally:  # What was measured before an interrupt is kept.
-        if results.rows or results.checks:
+        if results.rows or results.checks or results.probes:
             report.show(results, errors if args.json == Path("-") else Console())
             _save(results, args)
-    return 1 if any(row.failed for row in results.rows) else 0
+    wrong = any(row.failed for row in results.rows) or any(probe.fault for probe in results.probes)
+    return 1 if wrong else 0
