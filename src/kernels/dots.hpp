@@ -49,9 +49,9 @@ template <class Stored, int Height, class T>
   }
   for_each_vector<T>(d.depth, [&](Index at, auto part) {
     Vector<T> left[Height];
-    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) left[r] = load(a[r] + at, part);
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) left[r] = in_register(load(a[r] + at, part));
     FALTUNG_UNROLL for (int c = 0; c < dot_width; ++c) {
-      const Vector<T> right = load(b[c] + at, part);
+      const Vector<T> right = in_register(load(b[c] + at, part));
       FALTUNG_UNROLL for (int r = 0; r < Height; ++r) sums[r][c] = fma(left[r], right, sums[r][c]);
     }
   });

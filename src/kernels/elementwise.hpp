@@ -26,7 +26,8 @@ template <class T>
         x += zero_or_nan;
         if (f.bias != nullptr) x += f.bias_step != 0 ? part.load(f.bias + at) : splat(*f.bias);
         if (f.adds) x += part.load(to + at);
-        part.store(to + at, rectifies ? at_most(at_least(x, low), high) : x);
+        if (rectifies) x = at_most(at_least(x, low), high);
+        f.stream ? stream(to + at, x) : part.store(to + at, x);
       });
     }
     if (!fits_in_registers(f.activation)) {

@@ -64,7 +64,7 @@ template <class T, bool Forward, int Stages, bool Last>
       for (Index at = 0; at < c.width; at += lanes<T>, re += lanes<T>, im += lanes<T>) {
         Complex<T> z[count];
         FALTUNG_UNROLL for (int i = 0; i < count; ++i)
-            z[i] = {all.load(re + i * step), all.load(im + i * step)};
+            z[i] = {in_register(all.load(re + i * step)), in_register(all.load(im + i * step))};
         butterflies<T, Forward, Stages, Last>(z, c.roots, root_step, phase, gap);
         FALTUNG_UNROLL for (int i = 0; i < count; ++i) {
           all.store(re + i * step, z[i].re);

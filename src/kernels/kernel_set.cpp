@@ -1,5 +1,6 @@
 // Compiled once for each instruction set.
 #include "kernels/copy.hpp"
+#include "kernels/depthwise.hpp"
 #include "kernels/dots.hpp"
 #include "kernels/elementwise.hpp"
 #include "kernels/fourier.hpp"
@@ -15,6 +16,8 @@ constexpr Kernels<T> kernels = {.lanes = lanes<T>,
                                 .stored_bytes = sizeof(Stored),
                                 .multiply = multiply<T>,
                                 .add_dots = add_dots<Stored>,
+                                .depthwise = depthwise<Stored>,
+                                .end_streaming = end_streaming,
                                 .read = copy<Stored, T, Assign>,
                                 .write = copy<T, Stored, Assign>,
                                 .move = copy<Stored, Stored, Assign>,

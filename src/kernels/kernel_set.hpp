@@ -56,8 +56,9 @@ struct Product {
   BatchAxis repeat;     ///< Its `residual` moves the addend, and its `b` also `upcoming`.
 
   /// Memory that the next product will read. It is fetched a little at a time during this one.
-  const T* upcoming = nullptr;
-  Index upcoming_size = 0;
+  Rows<const T> upcoming;
+  Index upcoming_rows = 0;
+  Index upcoming_width = 0;
 };
 
 /// c += a b^T, where a is rows x depth and b is columns x depth.
@@ -69,6 +70,42 @@ struct Dots {
   Rows<const void> a;  ///< Both are of the stored type.
   Rows<const void> b;
   Rows<T> c;
+};
+
+/// Neighbouring taps of one row of a depthwise kernel.
+struct TapRun {
+  static constexpr int most_taps = 5;
+
+  Index input;   ///< From a tile's origin to the first input that they meet,
+  Index weight;  ///< and to their weights.
+  int count;
+  unsigned inside;  ///< For an edge: a bit for each of the tile's inputs that is not padding.
+};
+
+/// Evenly spaced outputs in a row of a depthwise convolution, for a run of channels. Output o meets
+/// tap t of a run at its input o * stride + t. The arrays without a type have the stored one.
+template <class T>
+struct DepthwiseRun {
+  static constexpr int most_outputs = 8;
+
+  Index outputs = 0;
+  Index channels = 0;
+  int stride = 1;     ///< 1 or 2.
+  bool edge = false;  ///< Whether there are fewer outputs than most, or some inputs are padding.
+  const TapRun* taps = nullptr;
+  Index tap_runs = 0;
+  const void* input = nullptr;
+  Index input_step = 0;
+  const T* weights = nullptr;
+  Index weight_step = 0;
+  const T* bias = nullptr;
+  Index bias_step = 0;
+  const void* residual = nullptr;
+  Index residual_step = 0;
+  Activation activation;
+  void* output = nullptr;
+  Index output_step = 0;
+  bool stream = false;  ///< Needs aligned vectors, and a call of end_streaming afterwards.
 };
 
 /// One axis of a strided copy.
@@ -102,6 +139,7 @@ struct Finish {
   Index bias_step;  ///< Along the width: 1 or 0.
   bool adds;
   Activation activation;
+  bool stream = false;  ///< As in DepthwiseRun.
 };
 
 /// Complex numbers, with the real and the imaginary parts in arrays of their own.
@@ -175,6 +213,8 @@ struct Kernels {
 
   void (*multiply)(const Product<T>&);
   void (*add_dots)(const Dots<T>&);
+  void (*depthwise)(const DepthwiseRun<T>&);
+  void (*end_streaming)();
 
   Copy read;   ///< From the stored type to T,
   Copy write;  ///< back,

@@ -45,6 +45,15 @@ FALTUNG_INLINE auto is_nan(V x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
+/// For a loaded vector that is used several times: GCC would rather load it again for each use.
+template <class V>
+FALTUNG_INLINE V in_register(V x) {
+#if defined(__x86_64__)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
 /// The counterpart of FirstLanes.
 template <class T>
 struct AllLanes {

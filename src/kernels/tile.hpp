@@ -19,10 +19,18 @@ FALTUNG_INLINE void fetch_far(const void* address) { __builtin_prefetch(address,
 struct Lookahead {
   const char* next;
   const char* end;
+  Index width;  ///< In bytes, as is the stride.
+  Index stride;
+  Index rows_left;
 
   /// A line for each term, which is about what the last cache can spare.
   FALTUNG_INLINE void advance(Index terms) {
-    if (next >= end) return;
+    if (next >= end) {
+      if (rows_left <= 0) return;
+      --rows_left;
+      end += stride;
+      next = end - width;
+    }
     FALTUNG_UNROLL for (Index at = 0; at < terms; ++at) fetch_far(next + at * cache_line);
     next += terms * cache_line;
   }
@@ -52,7 +60,8 @@ class Tile {
   template <Walk How>
   FALTUNG_INLINE void step(const T* const (&a)[Height], Index at, const T* b) {
     V right[Width];
-    FALTUNG_UNROLL for (int v = 0; v < Width; ++v) right[v] = load(b, v);
+    FALTUNG_UNROLL for (int v = 0; v < Width; ++v) right[v] =
+        Height > 1 ? in_register(load(b, v)) : load(b, v);
     each([&](int r, int v, V& sum) {
       sum = fma(How == Walk::left_by_column ? load(a[r] + at, v) : splat(a[r][at]), right[v], sum);
     });

@@ -34,7 +34,8 @@ FALTUNG_INLINE void for_each_line(const Lines<T> lines, const Transform& transfo
       T* to = lines.to + at * lines.across.to + lane;
       Vector<T> x[Inputs];
       Vector<T> y[Outputs];
-      FALTUNG_UNROLL for (int i = 0; i < Inputs; ++i) x[i] = part.load(from + i * lines.along.from);
+      FALTUNG_UNROLL for (int i = 0; i < Inputs; ++i) x[i] =
+          in_register(part.load(from + i * lines.along.from));
       transform(x, y);
       FALTUNG_UNROLL for (int i = 0; i < Outputs; ++i) part.store(to + i * lines.along.to, y[i]);
     });

@@ -10,6 +10,7 @@ namespace faltung {
 Offer offer_direct_channels(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_direct_pixels(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_direct_groups(const ConvProblem&, const Resources&, const PartPlanner&);
+Offer offer_depthwise(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_winograd(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_fft(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_shuffle(const ConvProblem&, const Resources&, const PartPlanner&);

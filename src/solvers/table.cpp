@@ -12,6 +12,7 @@ std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
       {"direct-channels", Device::cpu, offer_direct_channels},
       {"direct-pixels", Device::cpu, offer_direct_pixels},
       {"direct-groups", Device::cpu, offer_direct_groups},
+      {"depthwise", Device::cpu, offer_depthwise},
       {"winograd", Device::cpu, offer_winograd},
       {"fft", Device::cpu, offer_fft},
       {"transposed-shuffle", Device::cpu, offer_shuffle},

@@ -50,17 +50,21 @@ bool add_axis(Geometry& g, Index longest, bool pointwise, Random& random) {
   return result >= 1 && (!wraps || std::max(low, high) < size);
 }
 
-Geometry random_geometry(Random& random, bool transposed) {
+enum class Kind { any, transposed, depthwise };
+
+Geometry random_geometry(Random& random, Kind kind) {
+  const bool transposed = kind == Kind::transposed;
+  const bool depthwise = kind == Kind::depthwise;
   for (;;) {
     Geometry g;
     ConvParams& p = g.params;
     p.stride = p.dilation = p.output_padding = p.padding.low = p.padding.high = PerAxis(Dims{});
     p.transposed = transposed;
-    p.groups = random.one_in(3) ? random.size(40) : 1;
+    p.groups = depthwise ? random.between(2, 150) : random.one_in(3) ? random.size(40) : 1;
     if (!transposed && random.one_in(2))
       p.padding_mode = static_cast<PaddingMode>(random.between(1, 3));
-    const Index in = random.one_in(60) ? 0 : random.size(1200 / p.groups);
-    const Index out = random.size(400 / p.groups);
+    const Index in = depthwise ? 1 : random.one_in(60) ? 0 : random.size(1200 / p.groups);
+    const Index out = depthwise ? 1 : random.size(400 / p.groups);
     g.input = {random.size(9), p.groups * in};
     g.weight = transposed ? Dims{p.groups * in, out} : Dims{p.groups * out, in};
     g.result = {g.input[0], p.groups * out};
@@ -189,18 +193,18 @@ void try_geometry(Geometry g, Random& random, Tally& tally) {
   force_everything({explain, run, out, expected, g.terms()}, random, tally);
 }
 
-Tally try_random(bool transposed, unsigned count) {
+Tally try_random(Kind kind, unsigned count) {
   Tally tally;
   for (unsigned seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Random random(seed);
-    try_geometry(random_geometry(random, transposed), random, tally);
+    try_geometry(random_geometry(random, kind), random, tally);
   }
   return tally;
 }
 
 TEST(Conv, EverySolverMatchesTheDefinition) {
-  Tally tally = try_random(false, trials(700));
+  Tally tally = try_random(Kind::any, trials(700));
   for (const char* name : {"direct-channels", "direct-pixels", "direct-groups", "winograd", "fft",
                            "pointwise", "reference"}) {
     EXPECT_GT(tally[name], 0) << name;
@@ -208,9 +212,13 @@ TEST(Conv, EverySolverMatchesTheDefinition) {
 }
 
 TEST(Conv, EveryTransposedSolverMatchesTheDefinition) {
-  Tally tally = try_random(true, trials(300));
+  Tally tally = try_random(Kind::transposed, trials(300));
   for (const char* name : {"transposed-phases", "transposed-shuffle", "reference"})
     EXPECT_GT(tally[name], 0) << name;
+}
+
+TEST(Conv, EveryDepthwiseSolverMatchesTheDefinition) {
+  EXPECT_GT(try_random(Kind::depthwise, trials(400))["depthwise"], 0);
 }
 
 TEST(Conv, WeightsLargerThanTheCacheAreCutIntoBlocks) {

@@ -201,10 +201,10 @@ class DirectPlan final : public Plan {
       product.a = {.data = step.patch, .rows = origins_.data(), .depths = terms};
       product.b = {step.filters, filters.term, filters.panel};
       product.bias_strides = {0, bias_step};
-      if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels &&
-          tiling_.channels.count > 1 && task.outs.size <= filters.width) {
-        product.upcoming = step.filters + step.terms.size * filters.term;
-        product.upcoming_size = step.terms.size * filters.term;
+      if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels && !step.last) {
+        product.upcoming_width = step.terms.size * filters.term;
+        product.upcoming_rows = ceil_div(task.outs.size, filters.width);
+        product.upcoming = {step.filters + product.upcoming_width, filters.panel};
       }
       product.c = {sums, result.pixel[innermost]};
       if (tiling_.lanes == Lanes::groups) {

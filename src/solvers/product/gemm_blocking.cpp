@@ -110,6 +110,8 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   const auto fetch = [&](Index lines, bool copied) {
     return machine.fetch_cycles(depth.size * lines) * (copied ? 1.5 : 0.25);
   };
+  if (right == Right::prepared)
+    chunk = machine.while_streaming(chunk, depth.size * columns.size, p.k * p.n);
   chunk += fetch(rows.size, copies_left) + fetch(columns.size, right == Right::packed);
   double block = chunk * depth.share() + machine.fetch_cycles(rows.size * columns.size) / 2;
   if (staged) {

@@ -295,8 +295,8 @@ class WinogradPlan final : public TransformPlan<T> {
       product.repeat = {t_.points, t_.input_point,   point_weights,
                         0,         t_.product_point, t_.product_point};
       if (weights_are_far_) {
-        product.upcoming = product.b.data + point_weights;
-        product.upcoming_size = point_weights;
+        product.upcoming = {product.b.data + point_weights};
+        product.upcoming_width = point_weights;
       }
       kernels_.multiply(product);
       product.addend = {scratch.products, t_.block};
@@ -310,6 +310,7 @@ class WinogradPlan final : public TransformPlan<T> {
     const Extent point_strides = strides_of(points, t_.product_point);
     const Grid<T> held = {scratch.tile, strides_of(points, t_.slice)};
     const PixelStrides& strides = result.strides();
+    const bool stream = t_.stream && reinterpret_cast<std::uintptr_t>(result.data()) % 64 == 0;
     bool finite = true;
     for_each_tile(covering, [&](Index tile, Index image, const Extent& origin) {
       const T* from = held.data;
@@ -335,10 +336,11 @@ class WinogradPlan final : public TransformPlan<T> {
           finite &= kernels_.transforms.finish(
               {from + z * wanted[0].from, to + z * wanted[0].to + done, wanted[1], wanted[2], width,
                moved(result.bias(), done * result.bias_step()), result.bias_step(),
-               p_.epilogue.residual, p_.epilogue.activation});
+               p_.epilogue.residual, p_.epilogue.activation, stream});
         }
       }
     });
+    if (stream) kernels_.end_streaming();
     return finite;
   }
 

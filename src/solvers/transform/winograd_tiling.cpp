@@ -88,6 +88,11 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   patch_size = machine.whole_lines(std::max(patch.size(), points * product_point));
   tile_size = machine.whole_lines(std::max(points * slice, taps * weight_slice * panel));
   staged = p.pooled() || converts(p) || !is_contiguous(p.out_channels, p.output.channel);
+  const ImageStrides& out = p.output;
+  stream =
+      !staged && !p.epilogue.residual && p.epilogue.activation.kind <= Activation::relu6 &&
+      machine.should_stream(p.batch * p.groups * p.out_channels * p.pixels()) &&
+      (out.outer | out.spatial[0] | out.spatial[1] | out.spatial[2] | p.out_channels) % line == 0;
   if (staged) staging_size = machine.whole_lines(block * sums[0] * sums[1] * sums[2] * sums[3]);
   estimate(p, machine);
 }

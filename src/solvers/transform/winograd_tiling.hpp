@@ -50,6 +50,7 @@ struct WinogradTiling {
   Index tiles = 1;             ///< The most in a box.
   Patch patch;
   bool staged;
+  bool stream;
 
   // In elements. At each point, the input is tiles x depth and the products are tiles x block.
   Index input_row;

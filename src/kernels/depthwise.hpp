@@ -1,0 +1,108 @@
+// Depthwise convolution with the lanes along the channels. A tile is some neighbouring outputs of a
+// row; each input vector is loaded once for all of the taps that meet it.
+#pragma once
+
+#include "kernels/activation.hpp"
+#include "kernels/stored.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+/// Only an `Edge` tile can reach into the padding, or fall short of its outputs.
+template <class Stored, int Stride, bool Edge>
+class DepthwiseTile {
+ public:
+  using T = Working<Stored>;
+  using V = Vector<T>;
+  static constexpr int size = DepthwiseRun<T>::most_outputs;
+
+  template <class Part>
+  FALTUNG_INLINE DepthwiseTile(const DepthwiseRun<T>& run, Index channel, Part part) {
+    V bias{};
+    if (run.bias != nullptr)
+      bias = run.bias_step != 0 ? part.load(run.bias + channel) : splat(*run.bias);
+    FALTUNG_UNROLL for (V& sum : sums_) sum = bias;
+    for (const TapRun* taps = run.taps; taps != run.taps + run.tap_runs; ++taps) {
+      add<TapRun::most_taps>(run, *taps, channel, part);
+    }
+    if (run.residual != nullptr) {
+      const Stored* from = static_cast<const Stored*>(run.residual) + channel;
+      each(run, [&](int at, V& sum) { sum += load(from + at * run.residual_step, part); });
+    }
+    apply_activation(run.activation);
+    Stored* to = static_cast<Stored*>(run.output) + channel;
+    if constexpr (std::is_same_v<Stored, T> && std::is_same_v<Part, AllLanes<T>>) {
+      if (run.stream) {
+        each(run, [&](int at, V& sum) { stream(to + at * run.output_step, sum); });
+        return;
+      }
+    }
+    each(run, [&](int at, V& sum) { store(to + at * run.output_step, sum, part); });
+  }
+
+ private:
+  template <class Visit>
+  FALTUNG_INLINE void each(const DepthwiseRun<T>& run, const Visit& visit) {
+    FALTUNG_UNROLL for (int at = 0; at < size; ++at) {
+      if (!Edge || at < run.outputs) visit(at, sums_[at]);
+    }
+  }
+
+  template <int Taps, class Part>
+  FALTUNG_INLINE void add(const DepthwiseRun<T>& run, const TapRun& taps, Index channel,
+                          Part part) {
+    if constexpr (Taps > 1) {
+      if (taps.count < Taps) return add<Taps - 1>(run, taps, channel, part);
+    }
+    V weights[Taps];
+    FALTUNG_UNROLL for (int tap = 0; tap < Taps; ++tap) {
+      weights[tap] = part.load(run.weights + taps.weight + tap * run.weight_step + channel);
+    }
+    const Stored* from = static_cast<const Stored*>(run.input) + taps.input + channel;
+    FALTUNG_UNROLL for (int at = 0; at < (size - 1) * Stride + Taps; ++at, from += run.input_step) {
+      asm("" : "+r"(from));  // One address register, rather than an offset for each input.
+      if (at % Stride >= Taps || (Edge && (taps.inside >> at & 1) == 0)) continue;
+      const V x = in_register(load(from, part));
+      FALTUNG_UNROLL for (int tap = at % Stride; tap < Taps; tap += Stride) {
+        const int output = (at - tap) / Stride;
+        if (at >= tap && output < size) sums_[output] = fma(x, weights[tap], sums_[output]);
+      }
+    }
+  }
+
+  FALTUNG_INLINE void apply_activation(const Activation& activation) {
+    if (activation.kind == Activation::none) return;
+    if (fits_in_registers(activation)) {
+      const V high = splat<T>(activation.kind == Activation::relu6 ? 6 : __builtin_inf());
+      FALTUNG_UNROLL for (V& sum : sums_) sum = at_most(at_least(sum, V{}), high);
+      return;
+    }
+    T held[size * lanes<T>];
+    FALTUNG_UNROLL for (int at = 0; at < size; ++at) AllLanes<T>{}.store(held + at * lanes<T>,
+                                                                         sums_[at]);
+    activate<T>(activation, {held, 0}, 1, size * lanes<T>);
+    FALTUNG_UNROLL for (int at = 0; at < size; ++at) sums_[at] =
+        AllLanes<T>{}.load(held + at * lanes<T>);
+  }
+
+  V sums_[size];
+};
+
+template <class Stored, int Stride, bool Edge>
+[[gnu::flatten]] void depthwise_tiles(const DepthwiseRun<Working<Stored>>& given) {
+  const auto run = given;
+  for_each_vector<Working<Stored>>(
+      run.channels, [&](Index channel, auto part) __attribute__((always_inline)) {
+        const DepthwiseTile<Stored, Stride, Edge> done(run, channel, part);
+      });
+}
+
+template <class Stored>
+void depthwise(const DepthwiseRun<Working<Stored>>& run) {
+  if (run.stride == 1) {
+    run.edge ? depthwise_tiles<Stored, 1, true>(run) : depthwise_tiles<Stored, 1, false>(run);
+  } else {
+    run.edge ? depthwise_tiles<Stored, 2, true>(run) : depthwise_tiles<Stored, 2, false>(run);
+  }
+}
+
+}  // namespace faltung::FALTUNG_ISA

@@ -1,0 +1,253 @@
+// depthwise: one channel in each group, on channels-last data, read in place. There is so little
+// arithmetic that even one copy of the input would double the time.
+#include <vector>
+
+#include "core/text.hpp"
+#include "runtime/parallel.hpp"
+#include "solvers/image.hpp"
+#include "solvers/machine.hpp"
+#include "solvers/offers.hpp"
+
+namespace faltung {
+namespace {
+
+constexpr Index tile_outputs = DepthwiseRun<float>::most_outputs;
+
+/// How the tiles walk the innermost axis. Their inputs are `spacing` apart, and so are the outputs
+/// if the stride is 1: a dilation then interleaves the tiles. Other strides share no inputs.
+struct RowWalk {
+  Index spacing;
+  Index interleaved = 1;
+  int stride = 1;
+  Blocks taps;
+
+  explicit RowWalk(const Window& w) : spacing(w.stride), taps(w.kernel, 1) {
+    if (w.stride == 1 || w.stride == 2 * w.dilation) {
+      spacing = w.dilation;
+      interleaved = w.stride == 1 ? w.dilation : 1;
+      stride = w.stride == 1 ? 1 : 2;
+      taps = Blocks(w.kernel, TapRun::most_taps);
+    }
+  }
+
+  Index pitch() const { return tile_outputs * interleaved; }
+  Index inputs(Index count) const { return (tile_outputs - 1) * stride + count; }
+};
+
+struct Limits {
+  Index rows;
+  Index width;
+  Index channels;
+};
+
+struct DepthwiseBlocking {
+  Blocks rows;  ///< Of all images and planes.
+  Blocks columns;
+  Blocks channels;
+  double cycles_each;
+
+  DepthwiseBlocking(const ConvProblem& p, const Machine& machine, const RowWalk& walk,
+                    const Limits& most)
+      : rows(p.batch * p.axes[0].output * p.axes[1].output, most.rows),
+        columns(p.axes[2].output, most.width, walk.pitch()),
+        channels(p.groups, most.channels, machine.whole_lines(1)) {
+    const Index runs = p.axes[0].kernel * p.axes[1].kernel * walk.taps.count;
+    const double run =
+        std::max(0.55 * real(tile_outputs * walk.taps.size), real(walk.inputs(walk.taps.size)));
+    const double tile =
+        60 + real(ceil_div(channels.size, machine.lanes)) * (real(runs) * (run + 2) + 20);
+    cycles_each = task_overhead +
+                  real(rows.size * round_up(columns.size, walk.pitch()) / tile_outputs) * tile +
+                  machine.fetch_cycles(rows.size * columns.size * channels.size);
+  }
+
+  Index tasks() const { return rows.count * columns.count * channels.count; }
+  double task_cycles() const { return cycles_each; }
+};
+
+template <class T>
+class DepthwisePlan final : public Plan {
+ public:
+  DepthwisePlan(const ConvProblem& problem, const Machine& machine, const Resources& resources)
+      : p_(problem),
+        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
+        walk_(problem.axes[2]),
+        blocks_(p_, machine, walk_, limits(machine)),
+        weight_step_(machine.whole_lines(p_.groups)) {
+    const std::size_t weight_bytes = machine.bytes(p_.taps() * weight_step_);
+    shared_bytes_ = p_.prepared ? 0 : weight_bytes;
+    if (p_.prepared) summary_.packing = {"depthwise", weight_bytes};
+    summary_.cost = blocks_.task_cycles() * blocks_.rows.share() * blocks_.columns.share() *
+                    blocks_.channels.share();
+    if (!p_.prepared) summary_.cost += machine.copy_cycles(Move::transposed, p_.taps(), p_.groups);
+
+    const std::size_t table =
+        sizeof(TapRun) * p_.axes[0].kernel * p_.axes[1].kernel * walk_.taps.count;
+    const std::size_t scratch = machine.bytes(ceil_div(static_cast<Index>(table), sizeof(T)));
+    const int threads = useful_threads(resources, summary_.cost, scratch, shared_bytes_);
+    blocks_ =
+        share_out(limits(machine), {&Limits::rows, &Limits::width, &Limits::channels}, threads,
+                  [&](const Limits& most) { return DepthwiseBlocking(p_, machine, walk_, most); });
+    division_ = {blocks_.tasks(), static_cast<int>(std::min<Index>(threads, blocks_.tasks())),
+                 scratch};
+    summary_.threads = division_.threads;
+    summary_.workspace_bytes = shared_bytes_ + division_.threads * scratch;
+    summary_.details =
+        concat(division_.tasks, " tasks of ", blocks_.rows.size * blocks_.columns.size,
+               " pixels by ", blocks_.channels.size, " channels");
+    const ImageStrides& out = p_.output;
+    streams_ = machine.should_stream(p_.batch * p_.groups * p_.pixels()) &&
+               machine.lanes == machine.whole_lines(1) &&
+               (out.outer | out.spatial[0] | out.spatial[1] | out.spatial[2]) % machine.lanes == 0;
+  }
+
+  /// By tap, and then by channel.
+  void pack(const void* weight, void* packed) const override {
+    const Index row = p_.axes[2].kernel * weight_step_;
+    copy(kernels_, Source(weight, p_.dtype), static_cast<T*>(packed),
+         {{p_.groups, p_.weight_group, 1},
+          {p_.axes[0].kernel, p_.weight.spatial[0], p_.axes[1].kernel * row},
+          {p_.axes[1].kernel, p_.weight.spatial[1], row},
+          {p_.axes[2].kernel, p_.weight.spatial[2], weight_step_}});
+  }
+
+  void run(const Operands& given, const Context& context) const override {
+    Operands operands = given;
+    Context rest = context;
+    rest.workspace = context.workspace.subspan(shared_bytes_);
+    if (!p_.prepared) {
+      pack(operands.weight, context.workspace.data());
+      operands.packed = context.workspace.data();
+    }
+    parallel_for(rest, division_, [&](Index task, const Worker& worker) {
+      const Range channels = blocks_.channels.take(task);
+      const Range columns = blocks_.columns.take(task);
+      const Range rows = blocks_.rows.take(task);
+      for (Index row = rows.first; row < rows.end(); ++row) {
+        run_row(operands, row, columns, channels, reinterpret_cast<TapRun*>(worker.scratch));
+      }
+      if (streams_) kernels_.end_streaming();
+    });
+  }
+
+ private:
+  /// The rows under a window stay in the second cache until the next row of outputs needs them.
+  Limits limits(const Machine& machine) const {
+    const Index rows_held = p_.axes[0].kernel * p_.axes[1].kernel;
+    const Index channels = std::min(p_.groups, std::max(machine.lanes, machine.l2 / 8 / p_.taps()));
+    const Index width = std::clamp<Index>(
+        machine.l2 / 4 / (rows_held * channels * p_.axes[2].stride), 1, p_.axes[2].output);
+    constexpr Index most_terms = 1 << 24;  // For a prompt interrupt.
+    const Index rows = p_.batch * p_.axes[0].output * p_.axes[1].output;
+    return {std::clamp<Index>(most_terms / (width * channels * p_.taps()), 1, rows), width,
+            channels};
+  }
+
+  /// Lists the runs of taps that meet rows of the input rather than padding. Returns their number.
+  Index list_taps(Index z, Index y, TapRun* list) const {
+    const auto& [planes, rows, columns] = p_.axes;
+    const Index top = y * rows.stride - rows.pad;
+    const Index front = z * planes.stride - planes.pad;
+    const Range depths = steps_within(front, planes.dilation, planes.kernel, 0, planes.input);
+    const Range heights = steps_within(top, rows.dilation, rows.kernel, 0, rows.input);
+    TapRun* next = list;
+    for (Index depth = depths.first; depth < depths.end(); ++depth) {
+      for (Index height = heights.first; height < heights.end(); ++height) {
+        const Index input = (front + depth * planes.dilation) * p_.input.spatial[0] +
+                            (top + height * rows.dilation) * p_.input.spatial[1];
+        for (Index run = 0; run < walk_.taps.count; ++run) {
+          const Range taps = walk_.taps[run];
+          *next++ = {input + taps.first * columns.dilation * p_.input.spatial[2],
+                     ((depth * rows.kernel + height) * columns.kernel + taps.first) * weight_step_,
+                     static_cast<int>(taps.size), 0};
+        }
+      }
+    }
+    return next - list;
+  }
+
+  /// Notes which inputs of a tile whose first window starts at `left` are not padding.
+  void mark_inside(Index left, TapRun* list, Index count) const {
+    const Window& w = p_.axes[2];
+    for (Index run = 0; run < std::min(count, walk_.taps.count); ++run) {
+      const Range taps = walk_.taps[run];
+      const Range inside = steps_within(left + taps.first * w.dilation, walk_.spacing,
+                                        walk_.inputs(taps.size), 0, w.input);
+      const unsigned bits = inside.size == 0 ? 0 : ((1U << inside.size) - 1) << inside.first;
+      for (Index at = run; at < count; at += walk_.taps.count) list[at].inside = bits;
+    }
+  }
+
+  void run_row(const Operands& operands, Index row, Range columns, Range channels,
+               TapRun* list) const {
+    const Window& w = p_.axes[2];
+    const Index y = Blocks(p_.axes[1].output, 1).take(row).first;
+    const Index z = Blocks(p_.axes[0].output, 1).take(row).first;
+    const auto start_of = [&](const ImageStrides& s) {
+      return row * s.outer + z * s.spatial[0] + y * s.spatial[1] + channels.first;
+    };
+    const Source input = Source(operands.input, p_.dtype) + row * p_.input.outer + channels.first;
+    const Source residual = Source(operands.residual, p_.dtype) + start_of(p_.residual);
+    const Target output = Target(operands.output, p_.dtype) + start_of(p_.output);
+    const Index bias_step = p_.epilogue.bias == BiasKind::vector ? 1 : 0;
+
+    DepthwiseRun<T> run = {
+        .channels = channels.size,
+        .stride = walk_.stride,
+        .taps = list,
+        .tap_runs = list_taps(z, y, list),
+        .input_step = walk_.spacing * p_.input.spatial[2],
+        .weights = static_cast<const T*>(operands.packed) + channels.first,
+        .weight_step = weight_step_,
+        .bias = moved(static_cast<const T*>(operands.bias), channels.first * bias_step),
+        .bias_step = bias_step,
+        .residual_step = walk_.interleaved * p_.residual.spatial[2],
+        .activation = p_.epilogue.activation,
+        .output_step = walk_.interleaved * p_.output.spatial[2],
+        .stream = streams_ && reinterpret_cast<std::uintptr_t>(output.data) % 64 == 0};
+    const Index last_output = (tile_outputs - 1) * walk_.interleaved;
+    for (Index start = columns.first; start < columns.end(); start += walk_.pitch()) {
+      for (Index x = start; x < std::min(start + walk_.interleaved, columns.end()); ++x) {
+        const Index left = x * w.stride - w.pad;
+        run.outputs =
+            x + last_output < w.output ? tile_outputs : ceil_div(w.output - x, walk_.interleaved);
+        run.edge =
+            run.outputs < tile_outputs || left < 0 || left + w.reach(last_output + 1) > w.input;
+        if (run.edge) mark_inside(left, list, run.tap_runs);
+        run.input = (input + left * p_.input.spatial[2]).data;
+        run.residual = (residual + x * p_.residual.spatial[2]).data;
+        run.output = (output + x * p_.output.spatial[2]).data;
+        kernels_.depthwise(run);
+      }
+    }
+  }
+
+  ConvProblem p_;
+  const Kernels<T>& kernels_;
+  RowWalk walk_;
+  DepthwiseBlocking blocks_;
+  Index weight_step_;
+  std::size_t shared_bytes_ = 0;
+  bool streams_ = false;
+  Division division_;
+};
+
+}  // namespace
+
+Offer offer_depthwise(const ConvProblem& p, const Resources& resources, const PartPlanner&) {
+  if (p.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
+  if (p.groups == 1 || p.in_channels != 1 || p.out_channels != 1)
+    return Refusal{"needs groups of one channel"};
+  if (p.input.channel != 1 || p.output.channel != 1 ||
+      (p.epilogue.residual && p.residual.channel != 1)) {
+    return Refusal{"needs channels-last arrays"};
+  }
+  if (p.pooled() || p.padding_mode != PaddingMode::zeros)
+    return Refusal{"can pad only with zeros, and cannot pool"};
+  // It adds all terms in one run, so their number bounds its error.
+  constexpr Index most_taps = 4096;
+  if (p.taps() > most_taps) return Refusal{concat("needs at most ", most_taps, " taps")};
+  return make_plan<DepthwisePlan>(p.dtype, p, Machine(resources, p.dtype), resources);
+}
+
+}  // namespace faltung
