@@ -1,0 +1,46 @@
+"""Prints the table in docs/accuracy.md: each algorithm's error in float32, against float64."""
+
+import numpy as np
+
+import faltung
+
+# The algorithm, its accuracy, the two operands' shapes, and the other arguments.
+CASES = [
+    ("direct-channels", "strict", (1, 64, 56, 56), (64, 64, 3, 3), {}),
+    ("direct-channels", "strict", (1, 512, 22, 27), (64, 512, 7, 7), {}),
+    ("direct-pixels", "strict", (1, 1, 300, 300), (1, 1, 63, 63), {}),
+    ("direct-groups", "strict", (1, 96, 56, 56), (96, 1, 7, 7), {"groups": 96}),
+    ("winograd", "standard", (1, 64, 56, 56), (64, 64, 3, 3), {}),
+    ("winograd", "standard", (1, 256, 100, 100), (256, 256, 3, 3), {}),
+    ("winograd", "standard", (1, 512, 22, 27), (64, 512, 7, 7), {}),
+    ("winograd", "standard", (2, 3, 224, 224), (64, 3, 7, 7), {"stride": 2}),
+    ("winograd", "standard", (1, 128, 8192), (128, 128, 11), {}),
+    ("winograd", "standard", (1, 32, 32, 32, 32), (32, 32, 3, 3, 3), {}),
+    ("winograd", "fast", (1, 32, 32, 32, 32), (32, 32, 3, 3, 3), {}),
+    ("fft", "standard", (1, 1, 300, 300), (1, 1, 63, 63), {}),
+    ("fft", "standard", (1, 1, 100_000), (1, 1, 4096), {}),
+    ("gemm", "strict", (1024, 8192), (8192, 1024), {}),
+    ("split-k", "strict", (32, 1_000_000), (1_000_000, 32), {}),
+    ("strassen", "fast", (4096, 8192), (8192, 4096), {}),
+]
+
+
+def main() -> None:
+    generator = np.random.default_rng(0)
+    print("| Algorithm | Accuracy | Input | Weight | Mean 0 | Mean 100 |")
+    print("|---|---|---|---|---|---|")
+    for algorithm, accuracy, *shapes, keywords in CASES:
+        x, w = (generator.standard_normal(shape, np.float32) for shape in shapes)
+        function = faltung.matmul if x.ndim == 2 else getattr(faltung, f"conv{x.ndim - 2}d")
+        cells = [f"`{algorithm}`", accuracy, *("x".join(map(str, shape)) for shape in shapes)]
+        for mean in (0, 100):
+            with faltung.options(accuracy="strict"):
+                exact = function(np.float64(x + mean), np.float64(w), **keywords)
+            with faltung.options(algorithm=algorithm, accuracy=accuracy):
+                found = function(x + mean, w, **keywords)
+            cells.append(f"{np.linalg.norm(found - exact) / np.linalg.norm(exact):.1e}")
+        print("|", " | ".join(cells), "|")
+
+
+if __name__ == "__main__":
+    main()
