@@ -45,13 +45,13 @@ example: $(VENV)/.package $(VENV)/.extra-examples
 bench: $(VENV)/.package $(VENV)/.extra-bench
 	faltung bench
 
-# Needs clang-format and clang-tidy.
+# Needs clang++, clang-format and clang-tidy.
 lint: $(VENV)/.package $(VENV)/.extra-lint $(VENV)/.extra-test
 	ruff check . && ruff format --check .
 	mypy
 	clang-format --dry-run --Werror $(CPP)
-	$(CONFIGURE) -B build/lint -DFALTUNG_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
-	  -Dnanobind_DIR=$$(python -m nanobind --cmake_dir)
+	$(CONFIGURE) -B build/lint -DCMAKE_CXX_COMPILER=clang++ -DFALTUNG_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(BIN)/python -Dnanobind_DIR=$$(python -m nanobind --cmake_dir)
 	printf '%s\n' $(filter %.cpp,$(CPP)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/lint
 
 format: $(VENV)/.extra-lint

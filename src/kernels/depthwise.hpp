@@ -16,7 +16,7 @@ class DepthwiseTile {
   static constexpr int size = DepthwiseRun<T>::most_outputs;
 
   template <class Part>
-  FALTUNG_INLINE DepthwiseTile(const DepthwiseRun<T>& run, Index channel, Part part) {
+  FALTUNG_INLINE void form(const DepthwiseRun<T>& run, Index channel, Part part) {
     V bias{};
     if (run.bias != nullptr)
       bias = run.bias_step != 0 ? part.load(run.bias + channel) : splat(*run.bias);
@@ -92,7 +92,7 @@ template <class Stored, int Stride, bool Edge>
   const auto run = given;
   for_each_vector<Working<Stored>>(
       run.channels, [&](Index channel, auto part) __attribute__((always_inline)) {
-        const DepthwiseTile<Stored, Stride, Edge> done(run, channel, part);
+        DepthwiseTile<Stored, Stride, Edge>().form(run, channel, part);
       });
 }
 

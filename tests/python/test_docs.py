@@ -14,7 +14,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def find(pattern, flags=0):
-    return [(page, found) for page in PAGES for found in re.findall(pattern, page.read_text(), flags)]
+    return [
+        (page, found) for page in PAGES for found in re.findall(pattern, page.read_text(), flags)
+    ]
 
 
 @pytest.mark.parametrize(("page", "program"), find(r"```python\n(import .*?)```", re.DOTALL))

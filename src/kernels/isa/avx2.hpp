@@ -38,7 +38,7 @@ template <class T>
 class FirstLanes {
  public:
   explicit FirstLanes(int count)
-      : words_(count * static_cast<int>(sizeof(T) / sizeof(float))),
+      : words_(sizeof(T) == 8 ? 2 * count : count),
         mask_(_mm256_cmpgt_epi32(_mm256_set1_epi32(words_),
                                  _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))) {}
 
