@@ -5,7 +5,7 @@
 
 namespace faltung::FALTUNG_ISA {
 
-// The two ways to put a value in its place.
+// The ways to put a value in its place.
 struct Assign {
   template <class To, class Part>
   FALTUNG_INLINE static void put(To* to, Vector<Working<To>> x, Part part) {
@@ -15,6 +15,18 @@ struct Assign {
   template <class To>
   FALTUNG_INLINE static void put(To* to, Working<To> x) {
     store_one(to, x);
+  }
+};
+
+struct Add {
+  template <class T, class Part>
+  FALTUNG_INLINE static void put(T* to, Vector<T> x, Part part) {
+    store(to, load(to, part) + x, part);
+  }
+
+  template <class T>
+  FALTUNG_INLINE static void put(T* to, T x) {
+    *to += x;
   }
 };
 

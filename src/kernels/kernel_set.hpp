@@ -220,6 +220,7 @@ struct Kernels {
   Copy write;  ///< back,
   Copy move;   ///< from stored to stored,
   Copy copy;   ///< and from T to T.
+  Copy add;    ///< As `copy`, but adds.
 
   /// As `write` and `move`, but they keep the larger value, or any NaN.
   Copy write_larger;

@@ -4,4 +4,4 @@ target_sources(faltung PRIVATE
   product/dot.cpp product/gemm.cpp product/gemm_blocking.cpp product/split_k.cpp product/strassen.cpp
   transform/fft.cpp transform/fft_tiling.cpp transform/winograd.cpp transform/winograd_tiling.cpp
   transposed/phases.cpp transposed/shuffle.cpp
-  depthwise.cpp pointwise.cpp reference.cpp)
+  depthwise.cpp pointwise.cpp reference.cpp shift_add.cpp trimmed.cpp)

@@ -16,6 +16,8 @@ Offer offer_fft(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_shuffle(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_pointwise(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_phases(const ConvProblem&, const Resources&, const PartPlanner&);
+Offer offer_shift_add(const ConvProblem&, const Resources&, const PartPlanner&);
+Offer offer_trimmed(const ConvProblem&, const Resources&, const PartPlanner&);
 Offer offer_reference(const ConvProblem&, const Resources&, const PartPlanner&);
 
 Offer offer_gemm(const MatmulProblem&, const Resources&, const PartPlanner&);

@@ -67,6 +67,18 @@ void fill(const Kernels<T>& kernels, T value, T* to, Index count) {
   copy(kernels, &value, to, {{count, 0, 1}});
 }
 
+template <class T>
+void activate(const Kernels<T>& kernels, const Activation& activation, T* values, Index count) {
+  if (activation.kind == Activation::none) return;
+  Product<T> steps;  // A product without terms is just its epilogue.
+  steps.rows = 1;
+  steps.columns = count;
+  steps.addend = {values, count};
+  steps.activation = activation;
+  steps.c = {values, count};
+  kernels.multiply(steps);
+}
+
 /// The operands of one of a MatmulProblem's products.
 template <class T>
 struct Matrices {

@@ -17,6 +17,8 @@ std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
       {"fft", Device::cpu, offer_fft},
       {"transposed-shuffle", Device::cpu, offer_shuffle},
       {"transposed-phases", Device::cpu, offer_phases},
+      {"shift-add", Device::cpu, offer_shift_add},
+      {"trimmed", Device::cpu, offer_trimmed},
       {"reference", Device::cpu, offer_reference},
   });
   return solvers;

@@ -206,14 +206,14 @@ Tally try_random(Kind kind, unsigned count) {
 TEST(Conv, EverySolverMatchesTheDefinition) {
   Tally tally = try_random(Kind::any, trials(700));
   for (const char* name : {"direct-channels", "direct-pixels", "direct-groups", "winograd", "fft",
-                           "pointwise", "reference"}) {
+                           "pointwise", "shift-add", "trimmed", "reference"}) {
     EXPECT_GT(tally[name], 0) << name;
   }
 }
 
 TEST(Conv, EveryTransposedSolverMatchesTheDefinition) {
   Tally tally = try_random(Kind::transposed, trials(300));
-  for (const char* name : {"transposed-phases", "transposed-shuffle", "reference"})
+  for (const char* name : {"transposed-phases", "transposed-shuffle", "shift-add", "reference"})
     EXPECT_GT(tally[name], 0) << name;
 }
 

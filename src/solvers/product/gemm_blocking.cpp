@@ -40,14 +40,25 @@ bool must_copy_left(const MatmulProblem& p, const Machine& machine) {
   return converts(p) || (stride > machine.whole_lines(1) && p.k * stride > machine.l1 / 2);
 }
 
-bool must_stage(const MatmulProblem& p) { return converts(p) || !is_contiguous(p.n, p.c.column); }
+/// Whether a few rows of a meet a wide b that is too large to stay in the caches: it is then read
+/// in bands of some rows, in the order of memory.
+bool is_banded(const MatmulProblem& p, const Machine& machine) {
+  const bool wide = std::abs(p.b.row) > machine.whole_lines(1) * 8;
+  const bool large = p.k * p.n * p.batch_size() > (p.m <= max_tile_rows ? machine.l1 : machine.l2);
+  return p.prepared != Factor::b && p.m <= few_rows && p.b.column == 1 && wide && large;
+}
+
+/// Each band writes the whole block anew, so two threads must not share a cache line of it.
+bool must_stage(const MatmulProblem& p, const Machine& machine) {
+  return converts(p) || !is_contiguous(p.n, p.c.column) || is_banded(p, machine);
+}
 
 }  // namespace
 
 GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const Limits& limits)
     : right(choose_right(p, machine)),
       copies_left(must_copy_left(p, machine)),
-      staged(must_stage(p)),
+      staged(must_stage(p, machine)),
       rows(p.m, limits.rows, 6),
       columns(p.n, limits.columns, machine.panel),
       depth(p.k, limits.depth, machine.whole_lines(1)),
@@ -67,15 +78,14 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
   Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.depth(), .products = 1};
   // Shorter chunks allow wider blocks, and each block copies a anew.
   if (must_copy_left(p, machine) && p.n * limits.depth > machine.l2 / 2) limits.depth /= 2;
-  const bool wide = std::abs(p.b.row) > machine.whole_lines(1) * 8 && p.k * p.n > machine.l1;
-  const bool banded = p.prepared != Factor::b && p.m <= few_rows && p.b.column == 1 && wide;
+  const bool banded = is_banded(p, machine);
   if (banded) limits.depth = std::clamp(p.k / most_chunks, streams, limits.depth);
 
   const Index depth = Blocks(p.k, limits.depth, machine.whole_lines(1)).size;
   limits.columns = std::min(p.n, std::max(machine.panel, machine.l2 / 2 / depth));
   if (banded) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
   if (banded && converts(p)) limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
-  if (must_stage(p)) {
+  if (must_stage(p, machine)) {
     // Beside a long sum, it costs little if the staging leaves the second cache.
     limits.rows = std::max<Index>(
         1, (p.k >= machine.depth() ? 2 * machine.l2 : machine.l2 / 4) / limits.columns);
