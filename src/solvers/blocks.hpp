@@ -83,7 +83,7 @@ template <class Limits, class Build>
 auto share_out(Limits limits, std::initializer_list<Index Limits::*> knobs, int threads,
                const Build& build) {
   // Threads start and run unevenly, so they end some part of a task apart.
-  constexpr double straggle = 0.2;
+  constexpr double straggle = 0.1;
   const auto duration = [&](const auto& blocking) {
     return blocking.task_cycles() * (real(ceil_div(blocking.tasks(), threads)) + straggle);
   };

@@ -52,8 +52,12 @@ struct DepthwiseBlocking {
         columns(p.axes[2].output, most.width, walk.pitch()),
         channels(p.groups, most.channels, machine.whole_lines(1)) {
     const Index runs = p.axes[0].kernel * p.axes[1].kernel * walk.taps.count;
+    // Pixels that lie a multiple of 1 KiB apart share a few sets of the first cache.
+    const bool crowded =
+        runs > 1 && walk.spacing * p.input.spatial[2] * machine.element_bytes % 1024 == 0;
     const double run =
-        std::max(0.55 * real(tile_outputs * walk.taps.size), real(walk.inputs(walk.taps.size)));
+        std::max(0.55 * real(tile_outputs * walk.taps.size), real(walk.inputs(walk.taps.size))) *
+        (crowded ? 2 : 1);
     const double tile =
         60 + real(ceil_div(channels.size, machine.lanes)) * (real(runs) * (run + 2) + 20);
     cycles_each = task_overhead +
@@ -73,7 +77,7 @@ class DepthwisePlan final : public Plan {
         kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
         walk_(problem.axes[2]),
         blocks_(p_, machine, walk_, limits(machine)),
-        weight_step_(machine.whole_lines(p_.groups)) {
+        weight_step_(machine.odd_lines(p_.groups)) {
     const std::size_t weight_bytes = machine.bytes(p_.taps() * weight_step_);
     shared_bytes_ = p_.prepared ? 0 : weight_bytes;
     if (p_.prepared) summary_.packing = {"depthwise", weight_bytes};

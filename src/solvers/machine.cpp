@@ -53,6 +53,8 @@ Index Machine::whole_lines(Index elements) const {
   return round_up(elements, line_bytes / element_bytes);
 }
 
+Index Machine::odd_lines(Index elements) const { return whole_lines(elements) | whole_lines(1); }
+
 std::size_t Machine::bytes(Index elements) const {
   return static_cast<std::size_t>(whole_lines(elements)) * element_bytes;
 }

@@ -35,6 +35,9 @@ struct Machine {
   std::size_t bytes(Index elements) const;
   Index whole_lines(Index elements) const;
 
+  /// Rounded up to an odd number of lines: rows of this length fall into different sets of a cache.
+  Index odd_lines(Index elements) const;
+
   double multiply_cycles(Index rows, Index columns, Index depth) const;
   double copy_cycles(Move move, Index runs, Index run_length) const;
 

@@ -172,7 +172,7 @@ void Tiling::estimate(const ConvProblem& p, const Machine& machine) {
   if (lanes == Lanes::channels) {
     chunk = real(groups.size) * machine.multiply_cycles(pixels(), outs.size, terms);
   } else if (lanes == Lanes::groups) {
-    constexpr double penalty = 1.3;  // Each multiply-add has a load of its own.
+    constexpr double penalty = 1.4;  // Each multiply-add has a load of its own.
     chunk = penalty * machine.multiply_cycles(pixels(), groups.size, terms);
   } else {
     // Its loads are seldom aligned, and its stores are far apart.

@@ -40,6 +40,15 @@ bool must_copy_left(const MatmulProblem& p, const Machine& machine) {
   return converts(p) || (stride > machine.whole_lines(1) && p.k * stride > machine.l1 / 2);
 }
 
+/// Rows that lie whole pages apart compete for one set of the first cache, and the passing panels
+/// of b evict them. A copy pays if many panels pass.
+bool should_copy_left(const MatmulProblem& p, const Machine& machine) {
+  constexpr Index page_bytes = 4096;
+  const bool aliased = p.a.row * machine.element_bytes % page_bytes == 0;
+  return must_copy_left(p, machine) ||
+         (aliased && p.m > few_rows && p.n >= 8 * machine.panel && p.k >= machine.depth() / 2);
+}
+
 /// Whether a few rows of a meet a wide b that is too large to stay in the caches: it is then read
 /// in bands of some rows, in the order of memory.
 bool is_banded(const MatmulProblem& p, const Machine& machine) {
@@ -57,7 +66,7 @@ bool must_stage(const MatmulProblem& p, const Machine& machine) {
 
 GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const Limits& limits)
     : right(choose_right(p, machine)),
-      copies_left(must_copy_left(p, machine)),
+      copies_left(should_copy_left(p, machine)),
       staged(must_stage(p, machine)),
       rows(p.m, limits.rows, 6),
       columns(p.n, limits.columns, machine.panel),
@@ -76,13 +85,14 @@ GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const
 
 GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const Machine& machine) {
   Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.depth(), .products = 1};
-  // Shorter chunks allow wider blocks, and each block copies a anew.
-  if (must_copy_left(p, machine) && p.n * limits.depth > machine.l2 / 2) limits.depth /= 2;
+
   const bool banded = is_banded(p, machine);
   if (banded) limits.depth = std::clamp(p.k / most_chunks, streams, limits.depth);
 
   const Index depth = Blocks(p.k, limits.depth, machine.whole_lines(1)).size;
-  limits.columns = std::min(p.n, std::max(machine.panel, machine.l2 / 2 / depth));
+  // Each block of columns copies a anew, so they are wider then.
+  const Index room = should_copy_left(p, machine) ? machine.l2 / 4 * 3 : machine.l2 / 2;
+  limits.columns = std::min(p.n, std::max(machine.panel, room / depth));
   if (banded) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
   if (banded && converts(p)) limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
   if (must_stage(p, machine)) {
@@ -118,11 +128,14 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   }
   // What a tile reads in place arrives mostly behind the arithmetic; what is copied does not.
   const auto fetch = [&](Index lines, bool copied) {
-    return machine.fetch_cycles(depth.size * lines) * (copied ? 1.5 : 0.25);
+    return machine.fetch_cycles(depth.size * lines) * (copied ? 2 : 0.75);
   };
   if (right == Right::prepared)
     chunk = machine.while_streaming(chunk, depth.size * columns.size, p.k * p.n);
   chunk += fetch(rows.size, copies_left) + fetch(columns.size, right == Right::packed);
+  // Each chunk visits the block anew, and narrow rows waste part of a line.
+  if (depth.count > 1 && rows.size * columns.size > machine.l1)
+    chunk += machine.fetch_cycles(rows.size * (columns.size + machine.whole_lines(1))) / 2;
   double block = chunk * depth.share() + machine.fetch_cycles(rows.size * columns.size) / 2;
   if (staged) {
     block += machine.copy_cycles(move_for(columns.size, p.c.row), columns.size, rows.size) +

@@ -77,12 +77,10 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   outs = Blocks(p.out_channels, limits.outs, block);
   cut_boxes(p);
 
-  // The odd lines keep the points, and the rows of a tile, in different sets of the first cache.
-  const auto odd_lines = [&](Index size) { return (ceil_div(size, line) | 1) * line; };
-  input_row =
-      depth.total > 8 * line ? odd_lines(depth.total) : round_up(depth.total, machine.lanes);
-  input_point = odd_lines(tiles * input_row);
-  product_point = odd_lines(tiles * block);
+  input_row = depth.total > 8 * line ? machine.odd_lines(depth.total)
+                                     : round_up(depth.total, machine.lanes);
+  input_point = machine.odd_lines(tiles * input_row);
+  product_point = machine.odd_lines(tiles * block);
   block_weights = points * depth.total * block;
   weights = p.groups * ceil_div(p.out_channels, block) * block_weights;
   patch_size = machine.whole_lines(std::max(patch.size(), points * product_point));
@@ -120,8 +118,8 @@ void WinogradTiling::cut_boxes(const ConvProblem& p) {
 }
 
 void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
-  constexpr double per_point = 1.4;  // One vector's way through one axis of a transform.
-  constexpr double per_pass = 45;
+  constexpr double per_point = 1.8;  // One vector's way through one axis of a transform.
+  constexpr double per_pass = 55;
   double passes = 0;
   for (const WinogradAxis& axis : axes) passes += axis.points > 1 ? 1 : 0;
   const auto transform = [&](Index values) {
@@ -138,7 +136,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
 
   const double input = patch.gather_cycles(machine) + machine.fetch_cycles(patch.size()) +
                        transform(width) * real(depth.total) / real(width) +
-                       spilt * machine.fetch_cycles(points * input_point);
+                       2 * spilt * machine.fetch_cycles(points * input_point);
   const double products =
       real(points) * depth.share() * machine.multiply_cycles(tiles, columns, depth.size);
   double each_block = machine.while_streaming(products, block_weights, weights) +
@@ -158,8 +156,8 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   }
   if (!p.prepared) {
     const Index filters = weights / points;
-    cycles_ += machine.multiply_cycles(points, filters, taps) + 0.6 * real(filters * taps) +
-               machine.while_streaming(0, 2 * weights, weights);
+    cycles_ += machine.multiply_cycles(points, filters, taps) + real(filters * taps) +
+               machine.while_streaming(0, 3 * weights, weights);
   }
 }
 

@@ -16,6 +16,9 @@ namespace {
 /// Keeps a plan's size and its planning time bounded.
 constexpr Index most_phases = 1 << 16;
 
+/// Each phase writes to every cache line of the result, which a part does not reckon with.
+constexpr double scattering = 1.15;
+
 /// The outputs `phase`, `phase` + stride, ... along one axis.
 struct AxisPhase {
   Window window;  ///< Its kernel is 0 if no tap reaches them.
@@ -66,7 +69,7 @@ class PhasesPlan final : public Plan {
       part.plan = planner.plan(rewrite(number, part), rest);
       const Summary& added = part.plan->summary();
       part.packed = summary_.packing.bytes;
-      summary_.cost += added.cost;
+      summary_.cost += added.cost * (count_phases(p_) > 1 ? scattering : 1);
       summary_.threads = std::max(summary_.threads, added.threads);
       summary_.workspace_bytes =
           std::max(summary_.workspace_bytes, unpooled_bytes_ + added.workspace_bytes);
