@@ -123,7 +123,7 @@ struct Lines {
   T* to;
   CopyAxis along;  ///< Its size is the matrix's business.
   CopyAxis across;
-  Index width;
+  Index width;  ///< A multiple of the lanes.
 };
 
 /// to = activation(from + bias + to if `adds`), for planes x rows x width values. A sum that is not

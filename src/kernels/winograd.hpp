@@ -28,17 +28,18 @@ struct KnownSum {
 /// Calls transform(inputs, outputs) for each line.
 template <int Inputs, int Outputs, class T, class Transform>
 FALTUNG_INLINE void for_each_line(const Lines<T> lines, const Transform& transform) {
+  constexpr AllLanes<T> all{};
   for (Index at = 0; at < lines.across.size; ++at) {
-    for_each_vector<T>(lines.width, [&](Index lane, auto part) {
+    for (Index lane = 0; lane < lines.width; lane += lanes<T>) {
       const T* from = lines.from + at * lines.across.from + lane;
       T* to = lines.to + at * lines.across.to + lane;
       Vector<T> x[Inputs];
       Vector<T> y[Outputs];
       FALTUNG_UNROLL for (int i = 0; i < Inputs; ++i) x[i] =
-          in_register(part.load(from + i * lines.along.from));
+          in_register(all.load(from + i * lines.along.from));
       transform(x, y);
-      FALTUNG_UNROLL for (int i = 0; i < Outputs; ++i) part.store(to + i * lines.along.to, y[i]);
-    });
+      FALTUNG_UNROLL for (int i = 0; i < Outputs; ++i) all.store(to + i * lines.along.to, y[i]);
+    }
   }
 }
 

@@ -1,6 +1,8 @@
 // shift-add: sums over the input channels first. One 1x1 convolution gives an image for each tap
 // and output, and these are shifted and added. It fills the vectors however few the outputs are,
 // reads the input once, and multiplies neither padding nor the zeros of a transposed convolution.
+#include <utility>
+
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/box_result.hpp"
@@ -103,7 +105,8 @@ class ShiftAddPlan final : public Plan {
     cut_tasks(room);
     const double adding = adding_cycles(machine);
     const Index held = columns_ * count_of(banding.inputs);
-    const double band = product_->summary().cost + adding + 2 * machine.fetch_cycles(held);
+    const double band = product_->summary().cost + adding +
+                        (held > machine.l3 / 8 ? 6 : 2) * machine.fetch_cycles(held);
     const double arranging = machine.copy_cycles(Move::elements, p_.in_channels, columns_);
     summary_.cost =
         real(p_.groups * banding.outs.count) * (arranging + real(banding.bands.count) * band);
@@ -330,12 +333,21 @@ Offer offer_shift_add(const ConvProblem& p, const Resources& resources, const Pa
   if (p.pooled() || p.padding_mode != PaddingMode::zeros)
     return Refusal{"can pad only with zeros, and cannot pool"};
   const Machine machine(resources, p.dtype);
-  const Banding banding = Banding::within(p, std::min(machine.l3 / 16, machine.workspace / 2));
-  const PlanPtr planar =
-      make_plan<ShiftAddPlan>(p.dtype, p, banding, Layout::channels_first, resources, parts);
-  const PlanPtr interleaved =
-      make_plan<ShiftAddPlan>(p.dtype, p, banding, Layout::channels_last, resources, parts);
-  return interleaved->summary().cost < planar->summary().cost ? interleaved : planar;
+  PlanPtr best;
+  const auto rank = [&](const PlanPtr& plan) {
+    return std::pair(plan->summary().workspace_bytes > resources.workspace_limit,
+                     plan->summary().cost);
+  };
+  // Under a very wide kernel, small bands would repeat most of each other's work.
+  for (const Index room : {machine.l3 / 16, machine.l3 / 2}) {
+    const Banding banding = Banding::within(p, std::min(room, machine.workspace / 2));
+    for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
+      const PlanPtr plan = make_plan<ShiftAddPlan>(p.dtype, p, banding, layout, resources, parts);
+      if (!best || rank(plan) < rank(best)) best = plan;
+    }
+    if (banding.bands.count == 1) break;
+  }
+  return best;
 }
 
 }  // namespace faltung

@@ -224,15 +224,24 @@ Limits Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
         channels_innermost(p.input) && p.taps() < 100 ? 4 * machine.panel : machine.lanes;
   }
 
-  const Limits by_row = fit(p, along, machine, limits);
-  if (along != Lanes::pixels) return by_row;
-  limits.flat = true;
-  const Limits flat = fit(p, along, machine, limits);
   const auto rank = [&](const Limits& tried) {
     const Tiling t(p, along, machine, tried);
     return std::pair(t.shared() + t.scratch() > machine.workspace, t.cycles());
   };
-  return rank(flat) < rank(by_row) ? flat : by_row;
+  Limits best = fit(p, along, machine, limits);
+  const auto consider = [&](const Limits& other) {
+    const Limits fitted = fit(p, along, machine, other);
+    if (rank(fitted) < rank(best)) best = fitted;
+  };
+  if (along == Lanes::pixels) {
+    limits.flat = true;
+    consider(limits);
+  } else if (Tiling(p, along, machine, best).filters == Filters::packed_by_task) {
+    // Fewer channels leave room for more pixels, which spread the cost of packing.
+    limits.channels = ceil_div(limits.channels, 2);
+    consider(limits);
+  }
+  return best;
 }
 
 Index Tiling::tasks() const {

@@ -126,17 +126,26 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   if (copies_left) {
     chunk += machine.copy_cycles(move_for(p.a.column, p.a.row), rows.size, depth.size);
   }
-  // What a tile reads in place arrives mostly behind the arithmetic; what is copied does not.
-  const auto fetch = [&](Index lines, bool copied) {
-    return machine.fetch_cycles(depth.size * lines) * (copied ? 2 : 0.75);
-  };
   if (right == Right::prepared)
     chunk = machine.while_streaming(chunk, depth.size * columns.size, p.k * p.n);
-  chunk += fetch(rows.size, copies_left) + fetch(columns.size, right == Right::packed);
-  // Each chunk visits the block anew, and narrow rows waste part of a line.
-  if (depth.count > 1 && rows.size * columns.size > machine.l1)
-    chunk += machine.fetch_cycles(rows.size * (columns.size + machine.whole_lines(1))) / 2;
-  double block = chunk * depth.share() + machine.fetch_cycles(rows.size * columns.size) / 2;
+
+  // A run that lies apart from the next wastes some of a cache line.
+  const auto fetch = [&](Index count, Index run, Index stride) {
+    return machine.fetch_cycles(count *
+                                std::clamp(std::abs(stride), run, run + machine.whole_lines(1)));
+  };
+  // What a tile reads in place arrives mostly behind the arithmetic; what is copied does not.
+  const auto exposed = [](bool copied) { return copied ? 2 : 0.75; };
+  chunk += exposed(copies_left) * fetch(rows.size, depth.size, p.a.row) +
+           exposed(right == Right::packed) *
+               fetch(depth.size, columns.size, right == Right::prepared ? 0 : p.b.row);
+  // The hardware's prefetchers take some lines to notice each new run.
+  constexpr double cycles_to_notice = 60;
+  if (is_banded(p, machine) && columns.count > 1) chunk += cycles_to_notice * real(depth.size);
+
+  const double visit = fetch(rows.size, columns.size, p.c.row) / 2;
+  const bool revisits = depth.count > 1 && rows.size * columns.size > machine.l1;
+  double block = chunk * depth.share() + visit * (revisits ? depth.share() : 1);
   if (staged) {
     block += machine.copy_cycles(move_for(columns.size, p.c.row), columns.size, rows.size) +
              machine.fetch_cycles(rows.size * columns.size);

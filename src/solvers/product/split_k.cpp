@@ -11,7 +11,7 @@ namespace {
 
 constexpr Index most_results = 128 * 128;
 constexpr Index most_pieces = 64;
-constexpr Index least_terms = 2048;
+constexpr Index least_terms = 512;
 
 /// The planner compares cycles on one core, where splitting gains nothing. This stands for the
 /// gain on several.

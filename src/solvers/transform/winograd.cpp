@@ -172,7 +172,9 @@ class WinogradPlan final : public TransformPlan<T> {
     return number;
   }
 
-  /// Takes a tile through each transformed axis in turn. All but the last pass end in `held`.
+  /// Takes a tile through each transformed axis in turn. All but the last pass end in `held`. It
+  /// rounds the width up to whole vectors, since a load after a partial store has to wait for the
+  /// cache. The surplus lanes stay in scratch, and are overwritten or never read.
   template <bool ToPoints>
   void transform(Grid<const T> from, const Grid<T>& held, const Grid<T>& to, Index width) const {
     Extent sizes = each_axis(&WinogradAxis::points);
@@ -186,7 +188,7 @@ class WinogradPlan final : public TransformPlan<T> {
                         next.data,
                         {1, from.strides[at], next.strides[at]},
                         {sizes[across], from.strides[across], next.strides[across]},
-                        width};
+                        round_up(width, kernels_.lanes)};
       for (Index done = 0; done < sizes[outer]; ++done) {
         if constexpr (ToPoints) {
           kernels_.transforms.to_points(lines, points);

@@ -77,8 +77,9 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   outs = Blocks(p.out_channels, limits.outs, block);
   cut_boxes(p);
 
-  input_row = depth.total > 8 * line ? machine.odd_lines(depth.total)
-                                     : round_up(depth.total, machine.lanes);
+  // The transforms work on whole vectors, so the last piece needs room for its surplus.
+  const Index written = depth.total - width + round_up(width, machine.lanes);
+  input_row = written > 8 * line ? machine.odd_lines(written) : round_up(written, machine.lanes);
   input_point = machine.odd_lines(tiles * input_row);
   product_point = machine.odd_lines(tiles * block);
   block_weights = points * depth.total * block;
@@ -148,7 +149,10 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
         machine.copy_cycles(move_for(p.output.channel == 1 ? 1 : block, 1), columns, pixels);
   task_cycles_ = task_overhead + input + each_block * real(outs.size) / real(columns);
 
-  cycles_ = task_cycles_ * real(p.groups) * outs.share();
+  // Over random problems, its time exceeds these sums by this much more than a direct solver's
+  // does.
+  constexpr double shortfall = 1.15;
+  cycles_ = shortfall * task_cycles_ * real(p.groups) * outs.share();
   for (int axis = 0; axis < pixel_axes; ++axis) {
     // A short last box still computes whole tiles.
     const Index pitch = axis == 0 || p.pooled() ? 1 : axes[axis - 1].pitch();
