@@ -13,7 +13,7 @@ namespace faltung {
 namespace {
 
 /// The taps are added in one run, so their number bounds the error.
-constexpr Index most_taps = 4096;
+constexpr Index most_taps = 1024;
 
 using Sizes = PerPixelAxis<Index>;
 

@@ -27,7 +27,7 @@ class SplitPlan final : public Plan {
     Resources rest = resources;
     rest.workspace_limit -= std::min(partials_bytes_, rest.workspace_limit);
     whole_ = parts.plan(partial_products(pieces.size, pieces.count - 1), rest);
-    last_ = parts.plan(partial_products(pieces[pieces.count - 1].size, 1), rest);
+    last_ = parts.plan(partial_products(p.k - pieces[pieces.count - 1].first, 1), rest);
     total_ = parts.plan(total(), rest);
     for (const PlanPtr& part : {whole_, last_, total_}) {
       summary_.cost += discount * part->summary().cost;
@@ -109,7 +109,8 @@ Offer offer_split_k(const MatmulProblem& p, const Resources& resources, const Pa
     return Refusal{"needs a result that is too small to share among threads"};
   }
   if (p.k < 8 * least_terms) return Refusal{concat("needs at least ", 8 * least_terms, " terms")};
-  // The last piece runs alone, so it takes only what an even division leaves.
+  // The last piece runs alone, so it takes only what an even division leaves, which
+  // may be more than the others have.
   Blocks pieces;
   pieces.total = p.k;
   pieces.count = std::min(most_pieces, p.k / least_terms / 8 * 8) + 1;

@@ -59,7 +59,10 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
 
   // All for one pair of vectors, real and imaginary.
   const double vectors = real(size) / real(machine.lanes);
-  const double crowding = 4 * part > machine.l2 ? 2.5 : 4 * part > machine.l1 ? 1.3 : 1;
+  const double overflow = real(4 * part) / real(machine.l2);
+  const double crowding = overflow > 1            ? 2.5 + std::log2(overflow)
+                          : 4 * part > machine.l1 ? 1.3
+                                                  : 1;
   const double transform =
       crowding * vectors * (1.6 * std::log2(real(size)) + (folded ? 16 : 12)) + 500;
   const auto move = [&](const ImageStrides& strides, Index stride) {
