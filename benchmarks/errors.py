@@ -10,6 +10,7 @@ CASES = [
     ("direct-channels", "strict", (1, 512, 22, 27), (64, 512, 7, 7), {}),
     ("direct-pixels", "strict", (1, 1, 300, 300), (1, 1, 63, 63), {}),
     ("direct-groups", "strict", (1, 96, 56, 56), (96, 1, 7, 7), {"groups": 96}),
+    ("shift-add", "strict", (1, 256, 64, 64), (3, 256, 9, 9), {}),
     ("winograd", "standard", (1, 64, 56, 56), (64, 64, 3, 3), {}),
     ("winograd", "standard", (1, 256, 100, 100), (256, 256, 3, 3), {}),
     ("winograd", "standard", (1, 512, 22, 27), (64, 512, 7, 7), {}),

@@ -66,11 +66,15 @@ class FirstLanes {
     store(reinterpret_cast<float*>(to), _mm256_castpd_ps(x));
   }
 
+  /// In pairs and an odd one. Gathered through memory, they would stall the load that follows.
   Halves load_halves(const void* from) const {
-    Halves x{};
-    for (int lane = 0; lane < words_; ++lane)
-      x[lane] = static_cast<const std::uint16_t*>(from)[lane];
-    return x;
+    const __m128i pairs = _mm_cmpgt_epi32(_mm_set1_epi32(words_ / 2), _mm_setr_epi32(0, 1, 2, 3));
+    const auto x =
+        __builtin_bit_cast(Halves, _mm_maskload_epi32(static_cast<const int*>(from), pairs));
+    if (words_ % 2 == 0) return x;
+    const auto last = static_cast<std::uint16_t>(words_ - 1);
+    const Halves odd = Halves{} + static_cast<const std::uint16_t*>(from)[last];
+    return Halves{0, 1, 2, 3, 4, 5, 6, 7} == last ? odd : x;
   }
 
   void store_halves(void* to, Halves x) const {

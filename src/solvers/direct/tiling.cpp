@@ -129,7 +129,9 @@ void Tiling::place_result(const ConvProblem& p, const Machine& machine) {
     const Index width = groups.size * outs.size;
     result = PixelStrides(width, sums,
                           lanes == Lanes::pixels ? Layout::channels_first : Layout::channels_last);
-    staging_size = machine.whole_lines(width * pixels());
+    if (lanes == Lanes::pixels && pixels() >= machine.panel)
+      result.channel = machine.odd_lines(pixels());
+    staging_size = machine.whole_lines(width * std::max(pixels(), result.channel));
   }
   stream = !staged && !p.epilogue.residual && p.in_channels * p.taps() <= machine.depth() &&
            channels.count == 1 &&
