@@ -59,7 +59,8 @@ struct DepthwiseBlocking {
         std::max(0.55 * real(tile_outputs * walk.taps.size), real(walk.inputs(walk.taps.size))) *
         (crowded ? 2 : 1);
     const double tile =
-        60 + real(ceil_div(channels.size, machine.lanes)) * (real(runs) * (run + 2) + 20);
+        (channels.size % machine.lanes == 0 ? 60 : 160) +
+        real(ceil_div(channels.size, machine.lanes)) * (real(runs) * (run + 2) + 20);
     cycles_each = task_overhead +
                   real(rows.size * round_up(columns.size, walk.pitch()) / tile_outputs) * tile +
                   machine.fetch_cycles(rows.size * columns.size * channels.size);

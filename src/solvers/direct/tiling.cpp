@@ -172,7 +172,9 @@ void Tiling::estimate(const ConvProblem& p, const Machine& machine) {
   const Index width = groups.size * outs.size;
   double chunk = 0;
   if (lanes == Lanes::channels) {
-    chunk = real(groups.size) * machine.multiply_cycles(pixels(), outs.size, terms);
+    // A tile of one vector has more rows than there are registers for their addresses.
+    const double penalty = outs.size <= machine.lanes ? 1.3 : 1;
+    chunk = penalty * real(groups.size) * machine.multiply_cycles(pixels(), outs.size, terms);
   } else if (lanes == Lanes::groups) {
     constexpr double penalty = 1.4;  // Each multiply-add has a load of its own.
     chunk = penalty * machine.multiply_cycles(pixels(), groups.size, terms);
@@ -212,6 +214,10 @@ Limits Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
   limits.pixels = std::min(limits.pixels, most_pixels);
   limits.channels =
       std::clamp<Index>(p.in_channels, 1, std::max<Index>(1, machine.depth() * 5 / 4 / p.taps()));
+  // With few outputs the time goes into gathering, which needs runs of several cache lines.
+  if (channels_innermost(p.input) && p.out_channels <= 2 * max_tile_rows)
+    limits.channels =
+        std::max(limits.channels, std::min(p.in_channels, 4 * machine.whole_lines(1)));
   // The weights of a patch take half of the second cache.
   limits.outs = std::min(p.out_channels,
                          std::max(machine.panel, machine.l2 / 2 / (limits.channels * p.taps())));

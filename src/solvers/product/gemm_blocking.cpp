@@ -136,7 +136,8 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   };
   // What a tile reads in place arrives mostly behind the arithmetic; what is copied does not.
   const auto exposed = [](bool copied) { return copied ? 2 : 0.75; };
-  chunk += exposed(copies_left) * fetch(rows.size, depth.size, p.a.row) +
+  const bool turned = copies_left && p.a.row == 1;  // Then its runs are as short as a strip.
+  chunk += exposed(copies_left) * (turned ? 2 : 1) * fetch(rows.size, depth.size, p.a.row) +
            exposed(right == Right::packed) *
                fetch(depth.size, columns.size, right == Right::prepared ? 0 : p.b.row);
   // The hardware's prefetchers take some lines to notice each new run.
