@@ -77,7 +77,7 @@ inline int useful_threads(const Resources& resources, double cycles, std::size_t
   return std::max(1, static_cast<int>(threads));
 }
 
-/// Halves one of `limits` after another, for as long as the threads would finish sooner. `build`
+/// Shrinks one of `limits` after another, for as long as the threads would finish sooner. `build`
 /// makes a blocking from limits; it has tasks() and task_cycles().
 template <class Limits, class Build>
 auto share_out(Limits limits, std::initializer_list<Index Limits::*> knobs, int threads,
@@ -93,9 +93,10 @@ auto share_out(Limits limits, std::initializer_list<Index Limits::*> knobs, int 
     const Limits from = limits;
     const double to_beat = duration(best) * 0.995;
     for (Index Limits::*knob : knobs) {
-      for (const Index parts : {2, 3}) {
+      // A small step can make the number of tasks a multiple of the threads.
+      for (const Index twentyfourths : {21, 18, 12, 8}) {
         Limits smaller = from;
-        smaller.*knob = ceil_div(from.*knob, parts);
+        smaller.*knob = ceil_div(from.*knob * twentyfourths, 24);
         const auto blocking = build(smaller);
         if (duration(blocking) >= std::min(to_beat, duration(best))) continue;
         best = blocking;

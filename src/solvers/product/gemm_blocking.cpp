@@ -49,6 +49,9 @@ bool should_copy_left(const MatmulProblem& p, const Machine& machine) {
          (aliased && p.m > few_rows && p.n >= 8 * machine.panel && p.k >= machine.depth() / 2);
 }
 
+/// Of a that are copied at once. If they are neighbours in memory, more make longer runs.
+Index strip_rows(const MatmulProblem& p) { return p.a.row == 1 ? 144 : 48; }
+
 /// Whether a few rows of a meet a wide b that is too large to stay in the caches: it is then read
 /// in bands of some rows, in the order of memory.
 bool is_banded(const MatmulProblem& p, const Machine& machine) {
@@ -72,7 +75,7 @@ GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const
       columns(p.n, limits.columns, machine.panel),
       depth(p.k, limits.depth, machine.whole_lines(1)),
       products(inner_products(p), rows.count * columns.count == 1 ? limits.products : 1),
-      strip(std::min(rows.size, copies_left ? Index{48} : most_rows)),
+      strip(std::min(rows.size, copies_left ? strip_rows(p) : most_rows)),
       width(std::min(machine.panel, round_up(p.n, machine.lanes))),
       outer_products_(p.batch_size() / inner_products(p)) {
   stream = !staged && depth.count == 1 && machine.should_stream(p.batch_size() * p.m * p.n);
@@ -134,12 +137,14 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
     return machine.fetch_cycles(count *
                                 std::clamp(std::abs(stride), run, run + machine.whole_lines(1)));
   };
-  // What a tile reads in place arrives mostly behind the arithmetic; what is copied does not.
-  const auto exposed = [](bool copied) { return copied ? 2 : 0.75; };
-  const bool turned = copies_left && p.a.row == 1;  // Then its runs are as short as a strip.
-  chunk += exposed(copies_left) * (turned ? 2 : 1) * fetch(rows.size, depth.size, p.a.row) +
-           exposed(right == Right::packed) *
-               fetch(depth.size, columns.size, right == Right::prepared ? 0 : p.b.row);
+  // What a tile reads in place arrives mostly behind the arithmetic; what is copied does not. A
+  // large factor that several blocks read has left the near caches in between.
+  const auto exposed = [&](bool copied, Index size, Index readers) {
+    return (copied ? 2 : 0.75) * (readers > 1 && size > machine.l2 ? 3 : 1);
+  };
+  chunk += exposed(copies_left, p.m * p.k, columns.count) * fetch(rows.size, depth.size, p.a.row);
+  chunk += exposed(right == Right::packed, p.k * p.n, rows.count) *
+           fetch(depth.size, columns.size, right == Right::prepared ? 0 : p.b.row);
   // The hardware's prefetchers take some lines to notice each new run.
   constexpr double cycles_to_notice = 60;
   if (is_banded(p, machine) && columns.count > 1) chunk += cycles_to_notice * real(depth.size);
