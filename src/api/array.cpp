@@ -3,6 +3,7 @@
 #include "api/views.hpp"
 #include "core/text.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/out_of_memory.hpp"
 
 namespace faltung {
 
@@ -39,7 +40,12 @@ Array::Array(DType dtype, const Dims& shape, const Dims& strides)
   if (!dense || (count > 0 && last != count - 1)) {
     fail("the strides ", strides, " are not those of a dense array of the shape ", shape);
   }
-  memory_ = allocate(static_cast<std::size_t>(count * size_of(dtype)));
+  const auto bytes = static_cast<std::size_t>(count * size_of(dtype));
+  try {
+    memory_ = allocate(bytes);
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory(concat("an array of the shape ", shape), bytes);
+  }
   view_.data = memory_.get();
 }
 

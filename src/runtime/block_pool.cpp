@@ -7,6 +7,7 @@
 #include <new>
 
 #include "runtime/lock.hpp"
+#include "runtime/out_of_memory.hpp"
 #include "runtime/system.hpp"
 
 namespace faltung {
@@ -54,7 +55,7 @@ std::shared_ptr<void> BlockPool::allocate(std::size_t bytes) {
     drain();
     block = Block::obtain(bytes);
   }
-  if (block.data == nullptr) throw std::bad_alloc();
+  if (block.data == nullptr) throw OutOfMemory("scratch or packed weights", bytes);
   return {block.data, [this, block](void* /*data*/) { keep(block); }};
 }
 

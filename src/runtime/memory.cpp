@@ -8,6 +8,7 @@
 
 #include "runtime/block_pool.hpp"
 #include "runtime/cgroup.hpp"
+#include "runtime/out_of_memory.hpp"
 #include "runtime/system.hpp"
 
 namespace faltung {
@@ -69,7 +70,7 @@ struct HeaderAllocator {
 /// Aligns by hand, since aligned_alloc bypasses malloc's per-thread cache.
 std::shared_ptr<void> allocate_small(std::size_t bytes) {
   void* block = std::malloc(header_bytes + alignment + bytes);
-  if (block == nullptr) throw std::bad_alloc();
+  if (block == nullptr) throw OutOfMemory("scratch or packed weights", bytes);
   std::byte* data = static_cast<std::byte*>(block) + header_bytes;
   data += -reinterpret_cast<std::uintptr_t>(data) % alignment;
   return {data, [](void* /*data*/) {}, HeaderAllocator<std::byte>(block)};
@@ -95,7 +96,7 @@ KeptScratch* kept_scratch() {
 
 std::shared_ptr<void> allocate(std::size_t bytes) {
   if (bytes < pooled_from_bytes) return allocate_small(bytes);
-  if (bytes > heap().memory) throw std::bad_alloc();
+  if (bytes > heap().memory) throw OutOfMemory("scratch or packed weights", bytes);
   return heap().pool.allocate(bytes);
 }
 

@@ -59,6 +59,19 @@ TEST(Planner, ScratchDoesNotGrowWithTheImage) {
   EXPECT_LT(explain("conv in=1 out=1 size=30000x30000 kernel=63").workspace_bytes, 4U << 20);
 }
 
+TEST(Planner, PoolingKeepsAFastAlgorithm) {
+  const std::string transposed =
+      " in=64 out=64 size=128x128 kernel=4 stride=2 padding=1 pool=2 weights=prepared";
+  const Explanation one = explain("conv_transpose batch=1" + transposed);
+  const Explanation many = explain("conv_transpose batch=32" + transposed);
+  EXPECT_EQ(many.algorithm, one.algorithm);
+  EXPECT_EQ(many.workspace_bytes, one.workspace_bytes);
+  EXPECT_NE(
+      explain("conv in=64 out=64 size=2048x2048 kernel=3 padding=1 pool=2048 weights=prepared")
+          .algorithm,
+      "reference");
+}
+
 TEST(Planner, SmallCallsStayOnTheCallersThread) {
   const ScopedOptions scope({.threads = 8});
   EXPECT_EQ(explain("conv in=1 out=8 size=32 kernel=5").threads, 1);

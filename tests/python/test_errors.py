@@ -67,7 +67,7 @@ def test_bad_argument(changes, error, message):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: faltung.conv2d(HUGE[:64], W), MemoryError, ""),
+        (lambda: faltung.conv2d(HUGE[:64], W), MemoryError, "not enough memory for an array"),
         (lambda: faltung.conv2d(HUGE, noise(600, 4, 1, 1)), ValueError, "too large"),
         (lambda: faltung.conv2d(X, W, out=[]), TypeError, "out is a list"),
         (lambda: faltung.conv2d(X, W, out=HUGE[:1, :, :6, :6]), ValueError, "read-only"),

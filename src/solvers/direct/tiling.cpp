@@ -37,11 +37,12 @@ Limits fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
   for (;;) {
     const Tiling t(p, lanes, machine, limits);
     if (t.shared() + t.scratch() <= std::min(machine.workspace, 2 * machine.l2)) break;
-    Index& largest = limits.groups > 1                              ? limits.groups
-                     : limits.channels > 1                          ? limits.channels
-                     : limits.outs > machine.panel                  ? limits.outs
-                     : t.shared() + t.scratch() > machine.workspace ? limits.pixels
-                                                                    : limits.channels;
+    Index& largest = limits.groups > 1                               ? limits.groups
+                     : limits.channels > 1                           ? limits.channels
+                     : limits.outs > machine.panel                   ? limits.outs
+                     : t.shared() + t.scratch() <= machine.workspace ? limits.channels
+                     : limits.pixels > 1 || lanes != Lanes::pixels   ? limits.pixels
+                                                                     : limits.outs;
     if (largest == 1) return limits;
     largest /= 2;
   }

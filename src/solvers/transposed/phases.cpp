@@ -60,7 +60,8 @@ class PhasesPlan final : public Plan {
   PhasesPlan(const ConvProblem& problem, const Resources& resources, const PartPlanner& planner)
       : p_(problem),
         kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
-        sums_(problem.output) {
+        sums_(problem.output),
+        images_(problem.batch) {
     if (p_.pooled()) hold_unpooled(Machine(resources, p_.dtype));
     Resources rest = resources;
     rest.workspace_limit -= std::min(unpooled_bytes_, rest.workspace_limit);
@@ -76,6 +77,7 @@ class PhasesPlan final : public Plan {
       summary_.packing.bytes += added.packing.bytes;
       summary_.packing.form += concat(part.weight, ':', added.packing.form, ';');
     }
+    summary_.cost *= real(ceil_div(p_.batch, images_));
     summary_.details =
         concat(parts_.size(), " phases; the first has ", parts_[0].plan->summary().details);
   }
@@ -89,34 +91,42 @@ class PhasesPlan final : public Plan {
   }
 
   void run(const Operands& operands, const Context& context) const override {
-    void* const sums = p_.pooled() ? context.workspace.data() : operands.output;
     Context rest = context;
     rest.workspace = context.workspace.subspan(unpooled_bytes_);
-    for (const Part& part : parts_) {
-      part.plan->run({.input = operands.input,
-                      .weight = (Source(operands.weight, p_.dtype) + part.weight).data,
-                      .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
-                      .bias = operands.bias,
-                      .residual = (Source(operands.residual, p_.dtype) + part.residual).data,
-                      .output = (Target(sums, p_.dtype) + part.output).data},
-                     rest);
+    for (Index done = 0; done < p_.batch; done += images_) {
+      const Index first = std::min(done, p_.batch - images_);  // Rather than fall short.
+      const Source residual = Source(operands.residual, p_.dtype) + first * p_.residual.outer;
+      const Target output = Target(operands.output, p_.dtype) + first * p_.output.outer;
+      const Target sums = p_.pooled() ? Target(context.workspace.data(), p_.dtype) : output;
+      for (const Part& part : parts_) {
+        part.plan->run(
+            {.input = (Source(operands.input, p_.dtype) + first * p_.input.outer).data,
+             .weight = (Source(operands.weight, p_.dtype) + part.weight).data,
+             .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
+             .bias = operands.bias,
+             .residual = (residual + part.residual).data,
+             .output = (sums + part.output).data},
+            rest);
+      }
+      if (p_.pooled()) pool({sums.data, p_.dtype}, output, rest);
     }
-    if (p_.pooled()) pool({sums, p_.dtype}, {operands.output, p_.dtype}, rest);
   }
 
  private:
-  /// A pooling window spans phases, so the whole result is formed before it is pooled.
+  /// A pooling window spans phases, so whole images are formed before they are pooled.
   void hold_unpooled(const Machine& machine) {
     const Index channels = p_.groups * p_.out_channels;
+    const Index room = std::min(machine.l3 / 8, machine.workspace / 2);
+    images_ = Blocks(p_.batch, std::max<Index>(1, room / (channels * p_.pixels()))).size;
     const PixelStrides dense(
-        channels, {p_.batch, p_.axes[0].output, p_.axes[1].output, p_.axes[2].output},
+        channels, {images_, p_.axes[0].output, p_.axes[1].output, p_.axes[2].output},
         p_.output.channel == 1 ? Layout::channels_last : Layout::channels_first);
     sums_ = {dense.pixel[0], dense.channel, {dense.pixel[1], dense.pixel[2], dense.pixel[3]}};
-    unpooled_bytes_ = machine.bytes(p_.batch * channels * p_.pixels());
+    unpooled_bytes_ = machine.bytes(images_ * channels * p_.pixels());
   }
 
   void pool(Source sums, Target output, const Context& context) const {
-    parallel_for(context, {p_.batch, summary_.threads}, [&](Index image, const Worker&) {
+    parallel_for(context, {images_, summary_.threads}, [&](Index image, const Worker&) {
       const Box box = {Range{image, 1}, Range{0, p_.pool[0].output}, Range{0, p_.pool[1].output},
                        Range{0, p_.pool[2].output}};
       max_pool<T>(kernels_, with_batch(p_.batch, p_.pool), sums + image * sums_.outer, sums_,
@@ -129,6 +139,7 @@ class PhasesPlan final : public Plan {
   ConvProblem rewrite(Index number, Part& part) const {
     ConvProblem conv = p_;
     conv.pass = Pass::forward;
+    conv.batch = images_;
     conv.output = sums_;
     conv.weight.outer = p_.weight.channel;
     conv.weight.channel = p_.weight.outer;
@@ -156,6 +167,7 @@ class PhasesPlan final : public Plan {
   ConvProblem p_;
   const Kernels<T>& kernels_;
   ImageStrides sums_;  ///< Of the result before pooling.
+  Index images_;       ///< Those that are formed at once.
   std::size_t unpooled_bytes_ = 0;
   std::vector<Part> parts_;
 };

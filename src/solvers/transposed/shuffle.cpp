@@ -53,13 +53,17 @@ class ShufflePlan final : public Plan {
     rest.workspace_limit -= std::min(own, rest.workspace_limit);
     if (p_.prepared) summary_.packing = {concat("shuffle ", out_step_, ';'), weight_bytes_};
 
-    // Only the bands at the ends meet the padding, or fall short.
-    for (const Range images : {bands_[0][0], bands_[0][bands_[0].count - 1]}) {
-      for (Index band = 0; band < bands_[cut_].count; ++band)
-        add_part(planner.plan(rewrite(images.size, band), rest), own);
-    }
-    for (Index band = 0; band < bands_[cut_].count; ++band) {
-      summary_.cost += parts_[band].plan->summary().cost * bands_[0].share();
+    // Only the bands at the ends meet the padding, or fall short. The others share one part.
+    for (const bool last_images : {false, true}) {
+      const Index images = bands_[0][last_images ? bands_[0].count - 1 : 0].size;
+      ConvProblem previous;
+      for (Index band = 0; band < bands_[cut_].count; ++band) {
+        const ConvProblem conv = rewrite(images, band);
+        if (band == 0 || conv != previous)
+          add_part(planner.plan(conv, rest), last_images, band, own);
+        previous = conv;
+        if (!last_images) summary_.cost += parts_.back().plan->summary().cost * bands_[0].share();
+      }
     }
     const Index results = p_.batch * p_.groups * p_.out_channels * p_.pixels();
     summary_.cost += shuffle_cycles_ * real(results) + machine.fetch_cycles(results);
@@ -94,10 +98,11 @@ class ShufflePlan final : public Plan {
     }
     for (Index images = 0; images < bands_[0].count; ++images) {
       for (Index rows = 0; rows < bands_[cut_].count; ++rows) {
-        const Part& part = parts_[(images + 1 == bands_[0].count ? bands_[cut_].count : 0) + rows];
+        const Part& part = find_part(images + 1 == bands_[0].count, rows);
+        const Index start = bands_[0][images].first * p_.input.outer +
+                            inputs_of(rows).first * p_.input.spatial[cut_ - 1];
         part.plan->run(
-            {.input =
-                 (Source(operands.input, p_.dtype) + bands_[0][images].first * p_.input.outer).data,
+            {.input = (Source(operands.input, p_.dtype) + start).data,
              .weight = p_.prepared ? operands.packed : weight,
              .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
              .bias = bias_bytes_ > 0 ? bias : operands.bias,
@@ -112,6 +117,8 @@ class ShufflePlan final : public Plan {
  private:
   struct Part {
     PlanPtr plan;
+    bool last_images = false;
+    Index first_band = 0;  ///< It serves the bands from here to the next part's first.
     std::size_t packed = 0;
     bool packs = false;  ///< Whether it is the first with its form of the weights.
   };
@@ -136,7 +143,9 @@ class ShufflePlan final : public Plan {
     PerPixelAxis<Index> sizes;
     for (int axis = innermost; axis >= 0; --axis) {
       const Index length = axis == 0 ? p_.batch : positions_of(p_.axes[axis - 1]).size;
-      bands_[axis] = Blocks(length, axis > cut_ ? length : std::max<Index>(room, 1));
+      // Bands shorter than the kernel would each meet the padding in another way.
+      const Index least = axis == cut_ ? p_.axes[axis - 1].kernel / p_.axes[axis - 1].stride : 1;
+      bands_[axis] = Blocks(length, axis > cut_ ? length : std::max(room, least));
       sizes[axis] = bands_[axis].size;
       room = bands_[axis].count == 1 ? room / length : 0;
     }
@@ -154,6 +163,21 @@ class ShufflePlan final : public Plan {
     return box;
   }
 
+  /// What a band reads, along the axis of the cut.
+  Range inputs_of(Index rows) const {
+    const Window& w = p_.axes[cut_ - 1];
+    const Range positions = box_of({}, rows)[cut_];
+    const Index first =
+        std::clamp<Index>(positions.first + 1 - w.kernel / w.stride, 0, w.input - 1);
+    return {first, std::clamp(positions.end(), first + 1, w.input) - first};
+  }
+
+  const Part& find_part(bool last_images, Index rows) const {
+    return *std::find_if(parts_.rbegin(), parts_.rend(), [&](const Part& part) {
+      return part.last_images == last_images && part.first_band <= rows;
+    });
+  }
+
   /// The arranged weights lie by group, input, tap and output.
   ConvProblem rewrite(Index images, Index rows) const {
     const Box box = box_of({0, images}, rows);
@@ -167,10 +191,11 @@ class ShufflePlan final : public Plan {
       const Window& w = p_.axes[axis];
       const Range positions = box[axis + 1];
       const Index taps = w.kernel / w.stride;
-      conv.axes[axis] = {.input = w.input,
+      const Range inputs = axis + 1 == cut_ ? inputs_of(rows) : Range{0, w.input};
+      conv.axes[axis] = {.input = inputs.size,
                          .output = positions.size,
                          .kernel = taps,
-                         .pad = taps - 1 - positions.first};
+                         .pad = taps - 1 - positions.first + inputs.first};
       conv.pool[axis] = {.input = positions.size, .output = positions.size};
       conv.weight.spatial[axis] = step;
       step *= taps;
@@ -181,7 +206,7 @@ class ShufflePlan final : public Plan {
     return conv;
   }
 
-  void add_part(PlanPtr plan, std::size_t own_workspace) {
+  void add_part(PlanPtr plan, bool last_images, Index band, std::size_t own_workspace) {
     const Summary& added = plan->summary();
     const auto same = std::find_if(parts_.begin(), parts_.end(), [&](const Part& part) {
       return part.plan->summary().packing == added.packing;
@@ -195,7 +220,7 @@ class ShufflePlan final : public Plan {
     summary_.threads = std::max(summary_.threads, added.threads);
     summary_.workspace_bytes =
         std::max(summary_.workspace_bytes, own_workspace + added.workspace_bytes);
-    parts_.push_back({std::move(plan), packed, packs});
+    parts_.push_back({std::move(plan), last_images, band, packed, packs});
   }
 
   void arrange_weights(const void* weight, void* arranged, const Context& context,
@@ -272,7 +297,7 @@ class ShufflePlan final : public Plan {
   std::size_t weight_bytes_ = 0;
   std::size_t bias_bytes_ = 0;
   std::size_t band_bytes_ = 0;
-  std::vector<Part> parts_;  ///< For each band of whole blocks of images, and then of the last.
+  std::vector<Part> parts_;
 };
 
 }  // namespace
