@@ -1,8 +1,9 @@
 // A std::bad_alloc that says what was wanted.
 #pragma once
 
+#include <memory>
 #include <new>
-#include <stdexcept>
+#include <string>
 #include <string_view>
 
 #include "core/text.hpp"
@@ -12,13 +13,13 @@ namespace faltung {
 class OutOfMemory : public std::bad_alloc {
  public:
   OutOfMemory(std::string_view purpose, std::size_t bytes)
-      : message_(concat("there is not enough memory for ", purpose, ", which takes ", bytes,
-                        " bytes")) {}
+      : message_(std::make_shared<const std::string>(concat(
+            "there is not enough memory for ", purpose, ", which takes ", bytes, " bytes"))) {}
 
-  const char* what() const noexcept override { return message_.what(); }
+  const char* what() const noexcept override { return message_->c_str(); }
 
  private:
-  std::runtime_error message_;  // Unlike a string, it is copied without throwing.
+  std::shared_ptr<const std::string> message_;  // Shared, so that copying cannot throw.
 };
 
 }  // namespace faltung
