@@ -10,6 +10,9 @@ function(faltung_add_kernels isa)
   # short copy loops into calls of memcpy, and on Arm its first scheduler makes a tile spill.
   target_compile_options(${target} PRIVATE -O3 -ffp-contract=off ${ARGN}
     $<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns -fno-schedule-insns>)
+  if(FALTUNG_SANITIZE)  # With checks in every unrolled step, one set takes 20 minutes to compile.
+    target_compile_options(${target} PRIVATE -O1 -DFALTUNG_UNROLL=)
+  endif()
   target_sources(faltung PRIVATE $<TARGET_OBJECTS:${target}>)
   set_property(GLOBAL APPEND PROPERTY faltung_isas ${isa})
 endfunction()

@@ -20,7 +20,9 @@
 #endif
 
 /// For loops over registers, and the functions that hold them.
+#ifndef FALTUNG_UNROLL
 #define FALTUNG_UNROLL _Pragma("GCC unroll 32")
+#endif
 #define FALTUNG_INLINE [[gnu::always_inline]] inline
 
 namespace faltung::FALTUNG_ISA {
