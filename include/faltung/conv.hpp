@@ -57,6 +57,9 @@ class Conv {
   Array operator()(const View& input, const ConvArrays& arrays = {}) const;
   Explanation explain(const View& input, const ConvArrays& arrays = {}) const;
 
+  /// Its copies, and the packed forms that calls have asked for. It keeps at most four of those.
+  std::size_t held_bytes() const;
+
   /// The layer's own copies: dense, and valid while it lives.
   View weight() const;
   const ConvParams& params() const;

@@ -1,7 +1,9 @@
-// What a call can throw, besides std::bad_alloc. A call that is refused has written nothing.
+// Warnings, and what a call can throw besides std::bad_alloc. A call that is refused has written
+// nothing.
 #pragma once
 
 #include <stdexcept>
+#include <string_view>
 
 namespace faltung {
 
@@ -22,5 +24,12 @@ class Interrupted : public std::runtime_error {
  public:
   Interrupted() : std::runtime_error("the call was interrupted") {}
 };
+
+/// Receives what went wrong without making a result wrong: a plan that did not get its memory, or a
+/// faulty tuning file. It runs on the thread of the call.
+using WarningHandler = void (*)(std::string_view message);
+
+/// Returns the one before. Null, the default, prints to standard error.
+WarningHandler set_warning_handler(WarningHandler handler);
 
 }  // namespace faltung

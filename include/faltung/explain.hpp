@@ -20,10 +20,13 @@ struct Candidate {
 struct Explanation {
   std::string problem;  ///< The canonical problem as one line; parse_problem() reads it.
   std::string algorithm;
+  /// What chose it: "model", "tuning" or "forced".
+  std::string basis = "model";
   std::string details;  ///< The algorithm's blocking, for people.
   std::string isa;
   int threads = 1;
   std::size_t workspace_bytes = 0;    ///< Scratch, for all threads together.
+  std::size_t packed_bytes = 0;       ///< The form of its weights that a layer keeps for this plan.
   std::vector<Candidate> candidates;  ///< Every algorithm: the cheapest first, refusals last.
 };
 

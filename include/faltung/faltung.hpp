@@ -11,3 +11,4 @@
 #include "faltung/matmul.hpp"
 #include "faltung/options.hpp"
 #include "faltung/problem_line.hpp"
+#include "faltung/tuning.hpp"

@@ -23,6 +23,8 @@ struct Options {
   std::optional<std::size_t> workspace_limit{};  ///< Bytes of scratch for one call, in all.
   std::optional<std::string> algorithm{};        ///< A candidate's name, or "auto".
   std::optional<std::string> isa{};              ///< One of Info::available_isas, or "auto".
+  std::optional<bool> tune{};  ///< Whether a call times the candidates if no stored result matches,
+  std::optional<double> tune_seconds{};  ///< and for about how long at most.
 };
 
 /// Sets options for the process. Throws ValueError, and changes nothing, if one is invalid.

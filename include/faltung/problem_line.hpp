@@ -30,7 +30,8 @@ struct MatmulCall {
   bool prepared = false;  ///< Whether it is a call of a Linear, whose weight is b transposed.
 };
 
-/// Throws a ValueError that names the word at fault.
+/// A whole line of the FALTUNG_VERBOSE log will do. Throws a ValueError that names the word at
+/// fault.
 std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line);
 
 /// What a call with the line's arguments would do.

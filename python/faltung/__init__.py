@@ -1,5 +1,6 @@
 """Convolution and matrix multiplication on tuned SIMD kernels, for NumPy and PyTorch arrays."""
 
+from faltung import _threadpoolctl
 from faltung._explain import explain
 from faltung._functions import (
     conv1d,
@@ -13,8 +14,17 @@ from faltung._functions import (
 from faltung._layers import Conv, Linear
 from faltung._native import __version__
 from faltung._options import configure, get_num_threads, options, set_num_threads
-from faltung._reports import Candidate, Explanation, Info, info, measure_peak, release_memory
+from faltung._reports import (
+    Candidate,
+    Explanation,
+    Info,
+    info,
+    measure_bandwidth,
+    measure_peak,
+    release_memory,
+)
 from faltung._steps import LeakyRelu, MaxPool
+from faltung._tuning import Tuning, tune
 
 __all__ = [
     "Candidate",
@@ -24,6 +34,7 @@ __all__ = [
     "LeakyRelu",
     "Linear",
     "MaxPool",
+    "Tuning",
     "__version__",
     "configure",
     "conv1d",
@@ -36,8 +47,12 @@ __all__ = [
     "get_num_threads",
     "info",
     "matmul",
+    "measure_bandwidth",
     "measure_peak",
     "options",
     "release_memory",
     "set_num_threads",
+    "tune",
 ]
+
+_threadpoolctl.register()

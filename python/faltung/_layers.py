@@ -58,6 +58,11 @@ class _Layer:
         bias = self._native.bias()
         return _arrays.readable(bias) if isinstance(bias, np.ndarray) else bias
 
+    @property
+    def held_bytes(self) -> int:
+        """Its copies, and the packed forms that calls have asked for, of which it keeps four."""
+        return self._native.held_bytes()
+
     # Only the arguments are stored: the packed forms belong to one kind of CPU.
     def __getstate__(self) -> dict[str, Any]:
         return {

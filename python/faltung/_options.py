@@ -6,11 +6,12 @@ import operator
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 from faltung import _native
 
-_MOST_THREADS = 1024
+MOST_THREADS = 1024
 
 
 class _Scopes(threading.local):
@@ -21,7 +22,7 @@ class _Scopes(threading.local):
 
     def apply(self) -> None:
         merged = {name: value for scope in self.open.values() for name, value in scope.items()}
-        _native.set_thread_options(**merged)
+        _native.set_thread_options(merged)
 
 
 _scopes = _Scopes()
@@ -34,6 +35,8 @@ def configure(
     workspace_limit: int | str | None = None,
     algorithm: str | None = None,
     isa: str | None = None,
+    tune: bool | None = None,
+    tune_seconds: float | None = None,
 ) -> None:
     """Sets options for the whole process. None leaves one as it is.
 
@@ -43,8 +46,12 @@ def configure(
         workspace_limit: The scratch of one call, in bytes or as in "64MiB".
         algorithm: The name of a candidate in an explanation, or "auto".
         isa: One of `info().available_isas`, or "auto".
+        tune: Whether a call times its candidates if no stored result matches.
+        tune_seconds: The limit on that, for each problem.
     """
-    _native.configure(**_checked(threads, accuracy, workspace_limit, algorithm, isa))
+    _native.configure(
+        _checked(threads, accuracy, workspace_limit, algorithm, isa, tune, tune_seconds)
+    )
 
 
 @contextmanager
@@ -55,10 +62,12 @@ def options(
     workspace_limit: int | str | None = None,
     algorithm: str | None = None,
     isa: str | None = None,
+    tune: bool | None = None,
+    tune_seconds: float | None = None,
 ) -> Iterator[None]:
     """Sets the options of `configure` for this thread's calls within a `with` block."""
     key, scopes = object(), _scopes.open
-    scopes[key] = _checked(threads, accuracy, workspace_limit, algorithm, isa)
+    scopes[key] = _checked(threads, accuracy, workspace_limit, algorithm, isa, tune, tune_seconds)
     try:
         _scopes.apply()
         yield
@@ -77,6 +86,15 @@ def get_num_threads() -> int:
     return _native.get_num_threads()
 
 
+def process_threads() -> int:
+    """The same, outside of any `options` block."""
+    _native.set_thread_options({})
+    try:
+        return _native.get_num_threads()
+    finally:
+        _scopes.apply()
+
+
 def _whole(name: str, value: Any) -> int:
     try:
         return operator.index(value)
@@ -85,14 +103,26 @@ def _whole(name: str, value: Any) -> int:
 
 
 def _checked(
-    threads: Any, accuracy: Any, workspace_limit: Any, algorithm: Any, isa: Any
+    threads: Any,
+    accuracy: Any,
+    workspace_limit: Any,
+    algorithm: Any,
+    isa: Any,
+    tune: Any,
+    tune_seconds: Any,
 ) -> dict[str, Any]:
-    if threads is not None and not 1 <= (threads := _whole("threads", threads)) <= _MOST_THREADS:
-        raise ValueError(f"threads is {threads}; it must be from 1 to {_MOST_THREADS}")
+    if threads is not None and not 1 <= (threads := _whole("threads", threads)) <= MOST_THREADS:
+        raise ValueError(f"threads is {threads}; it must be from 1 to {MOST_THREADS}")
     words = {"accuracy": accuracy, "algorithm": algorithm, "isa": isa}
     for name, word in words.items():
         if not isinstance(word, str | None):
             raise TypeError(f"{name} is {word!r}; it must be a name")
+    if tune not in (None, True, False):
+        raise TypeError(f"tune is {tune!r}; it must be True or False")
+    if not isinstance(tune_seconds, Real | None):
+        raise TypeError(f"tune_seconds is {tune_seconds!r}; it must be a number")
     limit = None if workspace_limit is None else str(workspace_limit)
     given = {"threads": threads, "workspace_limit": limit, **words}
+    given["tune"] = None if tune is None else bool(tune)
+    given["tune_seconds"] = None if tune_seconds is None else float(tune_seconds)
     return {name: value for name, value in given.items() if value is not None}

@@ -27,10 +27,12 @@ class Explanation:
 
     problem: str  # In canonical form, as the line that `faltung bench` takes.
     algorithm: str
+    basis: str  # What chose it: "model", "tuning" or "forced".
     details: str
     isa: str
     threads: int
     workspace_bytes: int  # Scratch, for all threads together.
+    packed_bytes: int  # The form of its weights that a layer keeps for this plan.
     candidates: tuple[Candidate, ...]  # The cheapest first, and refusals last.
     text: str = field(repr=False)
 
@@ -55,11 +57,17 @@ class Info:
     l2_bytes: int
     l3_bytes: int
     cores: int  # After the affinity mask and any cgroup quota.
+    machine_cores: int
+    cores_source: str  # "cores", "affinity mask" or "cgroup quota".
     threads: int
     threads_source: str  # What decided that, such as "OMP_NUM_THREADS".
     accuracy: str
     workspace_limit: int
     algorithm: str
+    tune: bool
+    tune_seconds: float
+    tuning_file: str  # It need not exist.
+    prepared_bytes: int  # What all layers hold: their weights and the packed forms.
     pooled_bytes: int  # Memory of freed results that is kept for reuse,
     pool_limit: int  # and its bound.
 
@@ -78,6 +86,11 @@ def measure_peak(dtype: DTypeLike = np.float32, seconds: float = 0.05) -> float:
     if name not in ("float32", "float64"):
         raise TypeError(f"dtype is {name}; it must be float32 or float64")
     return _native.measure_peak(name, seconds)
+
+
+def measure_bandwidth(seconds: float = 0.1) -> float:
+    """The bytes that a large copy reads and writes under the present options, in GB/s."""
+    return _native.measure_bandwidth(seconds)
 
 
 def release_memory() -> None:

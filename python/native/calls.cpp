@@ -30,10 +30,7 @@ struct Operands {
     if (!residual.is_none()) arrays.residual = view_of(residual);
     if (!out.is_none()) arrays.out = view_of(out);
     const View view = view_of(input);
-    return wrap([&] {
-      const Unlocked unlocked;
-      return call(view, arrays);
-    }());
+    return wrap(unlocked([&] { return call(view, arrays); }));
   }
 
   nb::object wrap(Array&& result) const {
@@ -99,6 +96,7 @@ void bind_layer(nb::module_& module, const char* name, ToParams to_params) {
       nb::arg(), nb::arg().none(), nb::arg().none());
   define(layer, "run", call_layer<Arrays, &Layer::operator(), Layer>);
   define(layer, "explain", call_layer<Arrays, &Layer::explain, Layer>);
+  layer.def("held_bytes", &Layer::held_bytes);
   layer.def("weight", [](const Layer& self) { return to_numpy(Array::copy_of(self.weight())); });
   layer.def("bias", [](const Layer& self) -> nb::object {
     const Bias& bias = self.params().bias;

@@ -17,6 +17,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
+/// Other packages have a module of this name too. threadpoolctl knows this one by the symbol.
+extern "C" NB_EXPORT const char* faltung_python_version() { return FALTUNG_VERSION; }
+
 NB_MODULE(_native, module) {
   using namespace faltung::python;
   nb::set_leak_warnings(false);  // A daemon thread may hold a layer to the very end.
@@ -24,6 +27,7 @@ NB_MODULE(_native, module) {
   module.attr("__version__") = FALTUNG_VERSION;
   import_numpy(module);
   watch_for_signals();
+  collect_warnings();
   bind_calls(module);
   bind_reports(module);
 }

@@ -3,6 +3,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <chrono>
+
+#include "api/line_problem.hpp"
+#include "api/settings.hpp"
 #include "bindings.hpp"
 #include "faltung/faltung.hpp"
 #include "threads.hpp"
@@ -99,23 +103,37 @@ nb::dict describe_machine() {
   fields["l2_bytes"] = found.l2_bytes;
   fields["l3_bytes"] = found.l3_bytes;
   fields["cores"] = found.cores;
+  fields["machine_cores"] = found.machine_cores;
+  fields["cores_source"] = found.cores_source;
   fields["threads"] = found.threads;
   fields["threads_source"] = found.threads_source;
   fields["accuracy"] = name_of(*options.accuracy);
   fields["workspace_limit"] = options.workspace_limit;
   fields["algorithm"] = options.algorithm;
+  fields["tune"] = options.tune;
+  fields["tune_seconds"] = options.tune_seconds;
+  fields["tuning_file"] = nb::steal(PyUnicode_DecodeFSDefault(found.tuning_file.c_str()));
+  fields["prepared_bytes"] = found.prepared_bytes;
   fields["pooled_bytes"] = found.pooled_bytes;
   fields["pool_limit"] = found.pool_limit;
   return fields;
 }
 
-using Word = std::optional<std::string>;
+template <class Value>
+std::optional<Value> given(const nb::dict& options, const char* name) {
+  return options.contains(name) ? std::optional(nb::cast<Value>(options[name])) : std::nullopt;
+}
 
-Options to_options(std::optional<int> threads, const Word& accuracy, const Word& workspace_limit,
-                   const Word& algorithm, const Word& isa) {
-  Options options = {.threads = threads, .algorithm = algorithm, .isa = isa};
-  if (accuracy) options.accuracy = parse_accuracy(*accuracy);
-  if (workspace_limit) options.workspace_limit = parse_bytes(*workspace_limit);
+Options to_options(const nb::dict& named) {
+  Options options = {.threads = given<int>(named, "threads"),
+                     .algorithm = given<std::string>(named, "algorithm"),
+                     .isa = given<std::string>(named, "isa"),
+                     .tune = given<bool>(named, "tune"),
+                     .tune_seconds = given<double>(named, "tune_seconds")};
+  if (const auto name = given<std::string>(named, "accuracy"))
+    options.accuracy = parse_accuracy(*name);
+  if (const auto size = given<std::string>(named, "workspace_limit"))
+    options.workspace_limit = parse_bytes(*size);
   return options;
 }
 
@@ -127,17 +145,29 @@ void set_thread_options(const Options& options) {
   scope.emplace(options);
 }
 
-template <auto Apply>
-void define_setter(nb::module_& module, const char* name) {
-  const auto optional = [](const char* key) { return nb::arg(key) = nb::none(); };
-  module.def(
-      name,
-      [](std::optional<int> threads, const Word& accuracy, const Word& workspace_limit,
-         const Word& algorithm, const Word& isa) {
-        Apply(to_options(threads, accuracy, workspace_limit, algorithm, isa));
-      },
-      optional("threads"), optional("accuracy"), optional("workspace_limit"), optional("algorithm"),
-      optional("isa"));
+/// For the benchmark: the seconds of the planner's part in a call, which is long only the first
+/// time.
+double time_planning(std::string_view line) {
+  const LineProblem parsed = LineProblem::of(line);
+  if (parsed.empty) return 0;
+  const Request request = current_settings().request;
+  const auto start = std::chrono::steady_clock::now();
+  std::visit([&](const auto& problem) { decide(problem, request); }, parsed.problem);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+nb::dict tune_line(const std::string& line, bool again) {
+  const Tuning tuning = unlocked([&] { return tune(line, again); });
+  nb::dict timings;
+  for (const Timing& timing : tuning.timings) timings[timing.algorithm.c_str()] = timing.seconds;
+  nb::dict fields;
+  fields["problem"] = tuning.problem;
+  fields["algorithm"] = tuning.algorithm;
+  fields["untuned"] = tuning.untuned;
+  fields["seconds"] = timings;
+  fields["known"] = tuning.known;
+  fields["saved"] = tuning.saved;
+  return fields;
 }
 
 }  // namespace
@@ -146,6 +176,8 @@ nb::dict to_dict(const Explanation& explanation) {
   nb::dict fields;
   fields["problem"] = explanation.problem;
   fields["algorithm"] = explanation.algorithm;
+  fields["basis"] = explanation.basis;
+  fields["packed_bytes"] = explanation.packed_bytes;
   fields["details"] = explanation.details;
   fields["isa"] = explanation.isa;
   fields["threads"] = explanation.threads;
@@ -159,16 +191,23 @@ nb::dict to_dict(const Explanation& explanation) {
 }
 
 void bind_reports(nb::module_& module) {
-  define_setter<configure>(module, "configure");
-  define_setter<set_thread_options>(module, "set_thread_options");
+  module.def("configure", [](const nb::dict& named) { configure(to_options(named)); });
+  module.def("set_thread_options",
+             [](const nb::dict& named) { set_thread_options(to_options(named)); });
   module.def("get_num_threads", get_num_threads);
   module.def("info", describe_machine);
   module.def("release_memory", release_memory);
   module.def("measure_peak", [](std::string_view dtype, double seconds) {
-    const Unlocked unlocked;
-    return measure_peak(dtype == "float64" ? DType::float64 : DType::float32, seconds);
+    const DType type = dtype == "float64" ? DType::float64 : DType::float32;
+    return unlocked([&] { return measure_peak(type, seconds); });
   });
-  module.def("explain_line", [](std::string_view line) { return to_dict(explain(line)); });
+  module.def("measure_bandwidth",
+             [](double seconds) { return unlocked([&] { return measure_bandwidth(seconds); }); });
+  module.def("explain_line", [](const std::string& line) {
+    return to_dict(unlocked([&] { return explain(line); }));
+  });
+  module.def("tune_line", tune_line);
+  module.def("time_planning", time_planning);
   module.def("parse_problem", [](std::string_view line) {
     return std::visit([](const auto& call) { return describe(call); }, parse_problem(line));
   });

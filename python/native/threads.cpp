@@ -3,6 +3,11 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "faltung/errors.hpp"
 #include "faltung/options.hpp"
 
 namespace faltung::python {
@@ -11,6 +16,8 @@ namespace {
 namespace nb = nanobind;
 
 unsigned long main_thread = 0;
+
+thread_local std::vector<std::string> warnings;
 
 bool handler_raised() {
   if (PyThread_get_thread_ident() != main_thread) return false;
@@ -28,6 +35,17 @@ Unlocked::~Unlocked() {
     // would abort the process. Later ones park them, as this does.
     for (;;) pause();
   }
+}
+
+void collect_warnings() {
+  set_warning_handler([](std::string_view message) { warnings.emplace_back(message); });
+}
+
+void issue_warnings() {
+  if (warnings.empty()) return;
+  const nb::object issue = nb::module_::import_("faltung._warnings").attr("issue");
+  for (const std::string& message : std::exchange(warnings, {}))
+    issue(nb::bytes(message.data(), message.size()));
 }
 
 void watch_for_signals() {

@@ -1,4 +1,4 @@
-// Living with the interpreter's lock and its signals.
+// Living with the interpreter's lock, its signals and its warnings.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -16,6 +16,23 @@ class Unlocked {
  private:
   PyThreadState* state_;
 };
+
+/// The library's warnings wait until their call has the lock again, and become RuntimeWarnings.
+void collect_warnings();
+
+/// Throws if a filter makes one an error.
+void issue_warnings();
+
+/// Returns call(), during which other Python threads run.
+template <class Call>
+auto unlocked(const Call& call) {
+  auto result = [&] {
+    const Unlocked scope;
+    return call();
+  }();
+  issue_warnings();
+  return result;
+}
 
 /// Makes long calls on the main thread run Python's signal handlers. If one raises, the call throws
 /// Interrupted and leaves that error set.

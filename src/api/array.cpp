@@ -42,7 +42,7 @@ Array::Array(DType dtype, const Dims& shape, const Dims& strides)
   }
   const auto bytes = static_cast<std::size_t>(count * size_of(dtype));
   try {
-    memory_ = allocate(bytes);
+    memory_ = allocate(bytes, "an array");
   } catch (const std::bad_alloc&) {
     throw OutOfMemory(concat("an array of the shape ", shape), bytes);
   }

@@ -1,17 +1,12 @@
 #include "api/call.hpp"
 
-#include <chrono>
-#include <cstdio>
-#include <iomanip>
-
 #include "api/conv_problem.hpp"
+#include "api/execute.hpp"
 #include "api/matmul_problem.hpp"
 #include "api/settings.hpp"
 #include "api/views.hpp"
 #include "core/text.hpp"
 #include "kernels/kernel_set.hpp"
-#include "runtime/memory.hpp"
-#include "runtime/thread_pool.hpp"
 
 namespace faltung {
 namespace {
@@ -66,40 +61,6 @@ void check_pointers(const Arguments& arguments) {
   if (arguments.out) check("out", *arguments.out);
 }
 
-void run_plan(const Plan& plan, const Arguments& arguments, void* output,
-              const Settings& settings) {
-  const DenseBias bias(arguments.bias, arguments.input.dtype);
-  const auto packed = arguments.layer != nullptr ? arguments.layer->packed_for(plan) : nullptr;
-  const Workspace workspace(plan.summary().workspace_bytes);
-  Cancellation cancellation(settings.interrupt_check);
-  // A call of under a millisecond or so is spared the readings of the clock.
-  const bool interruptible = settings.interrupt_check != nullptr && plan.summary().cost > 2e6;
-  plan.run({arguments.input.data, arguments.weight.data, packed.get(), bias.data(),
-            arguments.residual ? arguments.residual->data : nullptr, output},
-           {.workspace = workspace.bytes(),
-            .executor = &thread_pool(),
-            .cancellation = interruptible ? &cancellation : nullptr,
-            .flush_subnormals = settings.request.resources.accuracy != Accuracy::strict});
-  if (cancellation.requested()) throw Interrupted();
-}
-
-template <class Problem>
-void solve(const Problem& problem, const Arguments& arguments, void* output) {
-  const Settings settings = current_settings();
-  const Decision decision = decide(problem, settings.request);
-  if (!settings.verbose) return run_plan(*decision.plan, arguments, output, settings);
-
-  const auto start = std::chrono::steady_clock::now();
-  run_plan(*decision.plan, arguments, output, settings);
-  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-  const Plan::Summary& summary = decision.plan->summary();
-  const std::string line = concat(
-      "faltung: ", to_string(problem), " | ", decision.algorithm, " | ",
-      settings.request.resources.kernels->name, " | threads=", summary.threads,
-      " workspace=", summary.workspace_bytes, " | ", std::setprecision(3), time.count(), " ms\n");
-  (void)std::fputs(line.c_str(), stderr);
-}
-
 }  // namespace
 
 template <class Description>
@@ -109,8 +70,18 @@ Array run_call(const Description& description, const Arguments& arguments) {
   Array result =
       direct ? Array() : Array(arguments.input.dtype, description.shape, description.strides);
   const MutableView& target = direct ? *arguments.out : result.view();
+  const auto problem = description.problem(target.strides);
   if (count_elements("the result", description.shape) > 0) {
-    solve(description.problem(target.strides), arguments, target.data);
+    const DenseBias bias(arguments.bias, arguments.input.dtype);
+    execute(problem,
+            {.input = arguments.input.data,
+             .weight = arguments.weight.data,
+             .bias = bias.data(),
+             .residual = arguments.residual ? arguments.residual->data : nullptr,
+             .output = target.data},
+            arguments.layer);
+  } else {
+    log_empty(problem);
   }
   if (arguments.out && !direct) {
     copy_elements(result, *arguments.out);
@@ -119,19 +90,23 @@ Array run_call(const Description& description, const Arguments& arguments) {
   return result;
 }
 
+template <class Problem>
+Explanation explain_problem(const Problem& problem, bool empty) {
+  const Request request = current_settings().request;
+  if (!empty) return explain_decision(problem, request);
+  return {.problem = to_string(problem),
+          .algorithm = "none",
+          .details = "the result is empty",
+          .isa = request.resources.kernels->name,
+          .candidates = {}};
+}
+
 template <class Description>
 Explanation explain_call(const Description& description, const Arguments& arguments) {
-  const Request request = current_settings().request;
   const bool direct = writes_directly(arguments);
-  const auto problem = description.problem(direct ? arguments.out->strides : description.strides);
-  if (count_elements("the result", description.shape) == 0) {
-    return {.problem = to_string(problem),
-            .algorithm = "none",
-            .details = "the result is empty",
-            .isa = request.resources.kernels->name,
-            .candidates = {}};
-  }
-  Explanation explanation = explain_decision(problem, request);
+  Explanation explanation =
+      explain_problem(description.problem(direct ? arguments.out->strides : description.strides),
+                      count_elements("the result", description.shape) == 0);
   if (arguments.out && !direct) {
     explanation.details += "; out overlaps an operand, so the result is formed apart and copied";
   }
@@ -140,6 +115,8 @@ Explanation explain_call(const Description& description, const Arguments& argume
 
 template Array run_call(const ConvDescription&, const Arguments&);
 template Array run_call(const MatmulDescription&, const Arguments&);
+template Explanation explain_problem(const ConvProblem&, bool);
+template Explanation explain_problem(const MatmulProblem&, bool);
 template Explanation explain_call(const ConvDescription&, const Arguments&);
 template Explanation explain_call(const MatmulDescription&, const Arguments&);
 

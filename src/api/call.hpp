@@ -27,4 +27,8 @@ Array run_call(const Description& description, const Arguments& arguments);
 template <class Description>
 Explanation explain_call(const Description& description, const Arguments& arguments);
 
+/// For a canonical problem, whose result may be `empty`.
+template <class Problem>
+Explanation explain_problem(const Problem& problem, bool empty);
+
 }  // namespace faltung

@@ -45,6 +45,7 @@ Explanation Conv::explain(const View& input, const ConvArrays& arrays) const {
                       state_->arguments(input, arrays));
 }
 
+std::size_t Conv::held_bytes() const { return state_->prepared.held_bytes(); }
 View Conv::weight() const { return state_->weight; }
 const ConvParams& Conv::params() const { return state_->params; }
 

@@ -2,20 +2,45 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstring>
 
+#include "api/prepared.hpp"
 #include "api/settings.hpp"
 #include "core/text.hpp"
 #include "kernels/select.hpp"
+#include "planner/tunings.hpp"
 #include "runtime/cpu.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
+#include "runtime/system.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace faltung {
 
+namespace {
+
+/// Repeats `step` on every thread for about so long. It returns how much it did.
+double billions_a_second(int threads, double seconds, FunctionRef<double()> step) {
+  using Clock = std::chrono::steady_clock;
+  if (!(seconds > 0 && seconds <= 60)) fail("seconds is ", seconds, "; it must be in (0, 60]");
+  const Clock::time_point start = Clock::now();
+  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
+  std::atomic<std::int64_t> done = 0;
+  parallel_for({.workspace = {}, .executor = &thread_pool()}, {threads, threads},
+               [&](Index, const Worker&) {
+                 do {
+                   done += static_cast<Index>(step());
+                 } while (elapsed() < seconds);
+               });
+  return static_cast<double>(done) / elapsed() / 1e9;
+}
+
+}  // namespace
+
 Info info() {
   const Settings settings = current_settings();
   const PoolUsage pool = pool_usage();
+  const UsableCores cores = usable_cores();
   Info found = {.version = FALTUNG_VERSION,
                 .cpu = cpu().model,
                 .isa = settings.request.resources.kernels->name,
@@ -23,11 +48,15 @@ Info info() {
                 .l1_bytes = cpu().l1_bytes,
                 .l2_bytes = cpu().l2_bytes,
                 .l3_bytes = cpu().l3_bytes,
-                .cores = usable_cores().count,
+                .cores = cores.count,
+                .machine_cores = os::online_cores(),
+                .cores_source = cores.limited_by,
                 .threads = settings.request.resources.threads,
                 .threads_source = settings.threads_source,
                 .pooled_bytes = pool.bytes,
-                .pool_limit = pool.limit};
+                .pool_limit = pool.limit,
+                .prepared_bytes = Prepared::all_held_bytes(),
+                .tuning_file = settings.request.tunings->path().string()};
   for (const KernelSet* kernels : available_kernels()) {
     found.available_isas.emplace_back(kernels->name);
   }
@@ -35,23 +64,29 @@ Info info() {
 }
 
 double measure_peak(DType dtype, double seconds) {
-  using Clock = std::chrono::steady_clock;
-  if (!(seconds > 0 && seconds <= 60)) fail("seconds is ", seconds, "; it must be in (0, 60]");
   const Resources resources = current_settings().request.resources;
   const auto multiply_adds = with_kernels(
       *resources.kernels, dtype, [](const auto& kernels) { return kernels.multiply_adds; });
-
   constexpr Index rounds_between_clock_readings = 20'000;
-  const Clock::time_point start = Clock::now();
-  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
-  std::atomic<std::int64_t> operations = 0;
-  parallel_for({.workspace = {}, .executor = &thread_pool()},
-               {resources.threads, resources.threads}, [&](Index, const Worker&) {
-                 do {
-                   operations += static_cast<Index>(multiply_adds(rounds_between_clock_readings));
-                 } while (elapsed() < seconds);
-               });
-  return static_cast<double>(operations) / elapsed() / 1e9;
+  return billions_a_second(resources.threads, seconds,
+                           [&] { return multiply_adds(rounds_between_clock_readings); });
+}
+
+double measure_bandwidth(double seconds) {
+  const int threads = current_settings().request.resources.threads;
+  constexpr std::size_t piece = 256 << 10;
+  const std::size_t half =
+      std::min({2 * cpu().l3_bytes + (32 << 20), std::size_t{512} << 20, usable_memory() / 8});
+  const std::size_t pieces = half / piece;
+  const std::shared_ptr<void> memory = allocate(2 * half, "arrays to measure on");
+  auto* const first = static_cast<std::byte*>(memory.get());
+  std::memset(first, 1, 2 * half);
+  std::atomic<std::size_t> next = 0;
+  return billions_a_second(threads, seconds, [&] {
+    const std::size_t at = next++ % pieces * piece;
+    std::memcpy(first + half + at, first + at, piece);
+    return 2.0 * piece;
+  });
 }
 
 void release_memory() { drain_pool(); }

@@ -52,6 +52,7 @@ Explanation Linear::explain(const View& input, const MatmulArrays& arrays) const
                       state_->arguments(input, arrays));
 }
 
+std::size_t Linear::held_bytes() const { return state_->prepared.held_bytes(); }
 View Linear::weight() const { return state_->prepared.weight(); }
 const MatmulParams& Linear::params() const { return state_->params; }
 

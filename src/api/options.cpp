@@ -4,22 +4,17 @@
 
 #include <atomic>
 #include <cctype>
-#include <charconv>
-#include <cstdlib>
 #include <utility>
 
-#include "api/settings.hpp"
+#include "api/environment.hpp"
 #include "core/text.hpp"
 #include "kernels/select.hpp"
-#include "runtime/cpu.hpp"
+#include "planner/ranking.hpp"
 #include "runtime/lock.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace faltung {
 namespace {
-
-/// Far more than any cache-sized plan needs, so it binds only those that hold whole arrays.
-constexpr std::size_t default_workspace_limit = std::size_t{256} << 20;
 
 /// Counts the changes to what all threads share, so that each can keep its settings until then.
 std::atomic<std::uint64_t> version = 1;
@@ -60,69 +55,16 @@ std::string_view find_algorithm(std::string_view name) {
   return *found;
 }
 
-/// Throws ValueError if an option is invalid.
-void apply(const Options& options, const char* source, Settings& settings) {
-  Resources& resources = settings.request.resources;
-  if (options.threads) {
-    if (*options.threads < 1 || *options.threads > max_threads) {
-      fail("threads is ", *options.threads, "; it must be from 1 to ", max_threads);
-    }
-    resources.threads = *options.threads;
-    settings.threads_source = source;
-  }
-  if (options.accuracy) resources.accuracy = *options.accuracy;
-  if (options.workspace_limit) resources.workspace_limit = *options.workspace_limit;
-  if (options.algorithm) settings.request.algorithm = find_algorithm(*options.algorithm);
-  if (options.isa) resources.kernels = find_kernels(*options.isa);
-}
-
 /// Throws, before it changes anything, if an option is invalid.
 void merge(const Options& options, Options& into) {
-  Settings trial;
-  apply(options, "", trial);
+  Settings().apply(options, "");
   if (options.threads) into.threads = options.threads;
   if (options.accuracy) into.accuracy = options.accuracy;
   if (options.workspace_limit) into.workspace_limit = options.workspace_limit;
   if (options.algorithm) into.algorithm = options.algorithm;
   if (options.isa) into.isa = options.isa;
-}
-
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): there is no other way.
-  return value == nullptr ? "" : value;
-}
-
-std::optional<int> parse_count(std::string_view text) {
-  int count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  return error == std::errc{} && end == text.data() + text.size() ? std::optional(count)
-                                                                  : std::nullopt;
-}
-
-void read_environment(Settings& settings) {
-  const auto read = [&](const char* name, const auto& parse) {
-    const std::string_view value = variable(name);
-    try {
-      if (!value.empty()) apply(parse(value), name, settings);
-    } catch (const ValueError& error) {
-      fail("the environment variable ", name, " is invalid: ", error.what());
-    }
-  };
-  read("OMP_NUM_THREADS", [](std::string_view value) {
-    // It belongs to another library, so what does not suit this one is passed over.
-    const std::optional<int> outermost = parse_count(value.substr(0, value.find(',')));
-    return outermost > 0 ? Options{.threads = std::min(*outermost, max_threads)} : Options{};
-  });
-  read("FALTUNG_NUM_THREADS", [](std::string_view value) {
-    if (!parse_count(value)) fail("threads is '", value, "'; it must be a whole number");
-    return Options{.threads = parse_count(value)};
-  });
-  read("FALTUNG_ACCURACY", [](auto value) { return Options{.accuracy = parse_accuracy(value)}; });
-  read("FALTUNG_WORKSPACE_LIMIT",
-       [](auto value) { return Options{.workspace_limit = parse_bytes(value)}; });
-  read("FALTUNG_ALGORITHM", [](auto value) { return Options{.algorithm = std::string(value)}; });
-  read("FALTUNG_ISA", [](auto value) { return Options{.isa = std::string(value)}; });
-  settings.verbose = !variable("FALTUNG_VERBOSE").empty() && variable("FALTUNG_VERBOSE") != "0";
+  if (options.tune) into.tune = options.tune;
+  if (options.tune_seconds) into.tune_seconds = options.tune_seconds;
 }
 
 Settings detect() {
@@ -131,13 +73,7 @@ Settings detect() {
     shared().defaults.reset();
     ++version;
   });
-  const UsableCores cores = usable_cores();
-  Settings settings;
-  settings.request.resources = {available_kernels().front(), std::min(cores.count, max_threads),
-                                default_workspace_limit, Accuracy::standard};
-  settings.threads_source = cores.limited_by;
-  read_environment(settings);
-  return settings;
+  return detect_settings();
 }
 
 Settings resolve() {
@@ -150,13 +86,36 @@ Settings resolve() {
     shared().defaults = settings;
     lock.unlock();
   }
-  apply(seen.configured, "configure", settings);
-  apply(scoped, "options", settings);
-  settings.interrupt_check = interrupt_check;
+  settings.apply(seen.configured, "configure");
+  settings.apply(scoped, "options");
+  settings.request.interrupt_check = interrupt_check;
   return settings;
 }
 
 }  // namespace
+
+void Settings::apply(const Options& options, const char* source) {
+  Resources& resources = request.resources;
+  if (options.threads) {
+    if (*options.threads < 1 || *options.threads > max_threads) {
+      fail("threads is ", *options.threads, "; it must be from 1 to ", max_threads);
+    }
+    resources.threads = *options.threads;
+    threads_source = source;
+  }
+  if (options.accuracy) resources.accuracy = *options.accuracy;
+  if (options.workspace_limit) resources.workspace_limit = *options.workspace_limit;
+  if (options.algorithm) request.algorithm = find_algorithm(*options.algorithm);
+  if (options.isa) resources.kernels = find_kernels(*options.isa);
+  if (options.tune) request.tune = *options.tune;
+  if (options.tune_seconds) {
+    constexpr double a_day = 86'400;
+    if (!(*options.tune_seconds > 0 && *options.tune_seconds <= a_day)) {
+      fail("tune_seconds is ", *options.tune_seconds, "; it must be above 0, and at most ", a_day);
+    }
+    request.tune_seconds = *options.tune_seconds;
+  }
+}
 
 Settings current_settings() {
   if (const std::uint64_t now = version; now != resolved_version) {
@@ -173,9 +132,15 @@ void configure(const Options& options) {
 }
 
 Options current_options() {
-  const auto [resources, algorithm] = current_settings().request;
-  return {resources.threads, resources.accuracy, resources.workspace_limit,
-          std::string(algorithm.empty() ? "auto" : algorithm), resources.kernels->name};
+  const Request request = current_settings().request;
+  const Resources& resources = request.resources;
+  return {resources.threads,
+          resources.accuracy,
+          resources.workspace_limit,
+          std::string(request.algorithm.empty() ? "auto" : request.algorithm),
+          resources.kernels->name,
+          request.tune,
+          request.tune_seconds};
 }
 
 ScopedOptions::ScopedOptions(const Options& options) : outer_(scoped) {

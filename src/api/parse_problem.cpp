@@ -1,8 +1,6 @@
 // Reads the line that core/problem_line.cpp writes.
 
-#include "api/call.hpp"
 #include "api/conv_problem.hpp"
-#include "api/matmul_problem.hpp"
 #include "api/words.hpp"
 #include "core/names.hpp"
 #include "faltung/problem_line.hpp"
@@ -161,9 +159,10 @@ class Reader {
 }  // namespace
 
 std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line) {
-  std::istringstream stream{std::string(line)};
+  // A whole line of the log will do.
+  std::istringstream stream{std::string(line.substr(0, line.find('|')))};
   std::string kind;
-  stream >> kind;
+  if (stream >> kind && kind == "faltung:") stream >> kind;
   if (kind != "conv" && kind != "conv_transpose" && kind != "matmul") {
     fail("the line starts with '", kind, "'; it must start with conv, conv_transpose or matmul");
   }
@@ -179,18 +178,6 @@ std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line) {
   Reader reader(std::move(words), dtype);
   if (kind == "matmul") return reader.matmul();
   return reader.conv(kind == "conv_transpose");
-}
-
-Explanation explain(std::string_view line) {
-  const auto parsed = parse_problem(line);
-  if (const auto* c = std::get_if<ConvCall>(&parsed)) {
-    return explain_call(
-        ConvDescription(c->input, c->weight, c->params, c->arrays, c->prepared),
-        {c->input, c->weight, c->params.bias, c->arrays.residual, c->arrays.out, nullptr});
-  }
-  const auto& c = std::get<MatmulCall>(parsed);
-  return explain_call(MatmulDescription(c.a, c.b, c.params, c.arrays, c.prepared),
-                      {c.a, c.b, c.params.bias, c.arrays.residual, c.arrays.out, nullptr});
 }
 
 }  // namespace faltung

@@ -14,15 +14,23 @@ class Prepared {
  public:
   /// Copies both, and points `bias` at its copy.
   Prepared(const View& weight, Bias& bias);
+  ~Prepared();
+  Prepared(const Prepared&) = delete;
+  Prepared& operator=(const Prepared&) = delete;
 
   const Array& weight() const { return weight_; }
 
   /// Packs on the first request for a form.
   std::shared_ptr<const void> packed_for(const Plan& plan);
 
+  /// Of the copies and the packed forms: this layer's, and all layers'.
+  std::size_t held_bytes() const;
+  static std::size_t all_held_bytes();
+
  private:
-  /// Layouts and image sizes can ask for different forms. The oldest goes when there are more.
-  static constexpr std::size_t most_forms = 3;
+  /// Layouts and image sizes can ask for different forms. With more, the one unused for longest
+  /// goes.
+  static constexpr std::size_t most_forms = 4;
 
   struct Form {
     Packing packing;
@@ -31,7 +39,8 @@ class Prepared {
 
   Array weight_;
   Array bias_;
-  std::vector<Form> forms_;
+  std::size_t copied_bytes_;
+  std::vector<Form> forms_;  ///< The one used last is last.
 };
 
 }  // namespace faltung

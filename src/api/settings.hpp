@@ -9,7 +9,9 @@ struct Settings {
   Request request;
   const char* threads_source = "";
   bool verbose = false;
-  bool (*interrupt_check)() = nullptr;
+
+  /// Throws ValueError if an option is invalid.
+  void apply(const Options& options, const char* source);
 };
 
 /// This thread's. Throws ValueError if an environment variable is invalid.

@@ -10,15 +10,6 @@
 
 namespace faltung {
 
-inline std::vector<std::string_view> split(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
-    end = text.find(separator);
-    parts.push_back(text.substr(0, end));
-  }
-  return parts;
-}
-
 /// Each word is taken once; finish() objects to those that are left. All throw ValueError.
 class Words {
  public:

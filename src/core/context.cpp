@@ -2,13 +2,17 @@
 
 namespace faltung {
 
-void Cancellation::poll() {
+bool Cancellation::poll() {
   constexpr std::chrono::milliseconds interval{50};
-  const auto now = std::chrono::steady_clock::now();
-  if (now < next_poll_ || requested()) return;
-  // The first poll only starts the clock, so that a short call never asks.
-  if (next_poll_ != decltype(next_poll_){} && check_()) requested_ = true;
-  next_poll_ = now + interval;
+  if (requested()) return true;
+  const Clock::time_point now = Clock::now();
+  if (check_ != nullptr && now >= next_poll_) {
+    // The first poll only starts the clock, so that a short call never asks.
+    interrupted_ = next_poll_ != Clock::time_point{} && check_();
+    next_poll_ = now + interval;
+  }
+  if (interrupted_ || now >= deadline_) requested_ = true;
+  return requested();
 }
 
 }  // namespace faltung

@@ -24,16 +24,26 @@ class Executor {
 /// Tells the workers of one call to stop early.
 class Cancellation {
  public:
-  explicit Cancellation(bool (*check)()) : check_(check) {}
+  using Clock = std::chrono::steady_clock;
+
+  /// `check` asks the host program, and may be null.
+  explicit Cancellation(bool (*check)(), Clock::time_point deadline = Clock::time_point::max())
+      : check_(check), deadline_(deadline) {}
 
   bool requested() const { return requested_.load(std::memory_order_relaxed); }
 
-  /// Asks the host program, at most once in 50 ms. Only the calling thread may poll.
-  void poll();
+  /// Whether it was the host that asked, rather than the deadline.
+  bool interrupted() const { return interrupted_; }
+
+  /// Asks the host at most once in 50 ms, and returns requested(). Only the calling thread may
+  /// poll.
+  bool poll();
 
  private:
   bool (*check_)();
-  std::chrono::steady_clock::time_point next_poll_{};
+  Clock::time_point deadline_;
+  Clock::time_point next_poll_{};
+  bool interrupted_ = false;
   std::atomic<bool> requested_ = false;
 };
 

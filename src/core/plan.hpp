@@ -1,6 +1,7 @@
 // A plan: one algorithm for one problem, with its blocking. Immutable, and shared between threads.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -30,17 +31,17 @@ struct Packing {
 class Plan {
  public:
   struct Summary {
-    /// Estimated cycles on one core. It ranks the plans, so it must not depend on the threads.
-    double cost = 0;
     int threads = 1;
     std::size_t workspace_bytes = 0;  ///< For all threads together.
     Packing packing;                  ///< Only for a prepared problem.
-    std::string details;
   };
 
   virtual ~Plan() = default;
 
   const Summary& summary() const { return summary_; }
+
+  /// Its blocking, for people.
+  virtual std::string describe() const = 0;
 
   /// Writes summary().packing.bytes at `packed`, which is aligned to 64 bytes.
   virtual void pack(const void* /*weight*/, void* /*packed*/) const {}
@@ -49,6 +50,12 @@ class Plan {
   virtual void run(const Operands& operands, const Context& context) const = 0;
 
  protected:
+  /// Makes room for a part, which runs while this plan holds `beside` bytes of workspace itself.
+  void include(const Summary& part, std::size_t beside) {
+    summary_.threads = std::max(summary_.threads, part.threads);
+    summary_.workspace_bytes = std::max(summary_.workspace_bytes, beside + part.workspace_bytes);
+  }
+
   Summary summary_;
 };
 

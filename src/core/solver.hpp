@@ -1,7 +1,10 @@
-// A solver: one algorithm, which offers a plan for a problem or says why it cannot.
+// A solver: one algorithm, which bids for a problem or says why it cannot. A bid is only an
+// estimate, so that the planner pays for building one plan rather than all.
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <limits>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -13,6 +16,7 @@
 namespace faltung {
 
 struct KernelSet;
+struct Rates;
 
 /// What a plan may use.
 struct Resources {
@@ -20,30 +24,86 @@ struct Resources {
   int threads = 1;
   std::size_t workspace_limit = 0;
   Accuracy accuracy = Accuracy::standard;
+  const Rates* rates = nullptr;  ///< Of the cost model, if not the calibrated ones.
+
+  /// What remains for the parts of a plan that holds so much itself.
+  Resources without(std::size_t bytes) const {
+    Resources rest = *this;
+    rest.workspace_limit -= bytes < workspace_limit ? bytes : workspace_limit;
+    return rest;
+  }
 
   friend bool operator==(const Resources&, const Resources&) = default;
 };
 
+/// A plan, and what its bid said.
+struct Choice {
+  PlanPtr plan;
+  std::string_view algorithm;
+  double cost = 0;
+
+  const Plan::Summary& summary() const { return plan->summary(); }
+
+  /// A run of under a millisecond or so is spared the readings of the clock that cancelling takes.
+  bool is_long() const { return cost > 2e6; }
+
+  /// As the part of another plan.
+  std::string describe() const { return std::string(algorithm) + ": " + plan->describe(); }
+};
+
+inline constexpr double any_cost = std::numeric_limits<double>::infinity();
+
+/// Neither number depends on the threads, and so neither does the choice of an algorithm.
+struct Bid {
+  double cost = any_cost;           ///< Estimated cycles on one core.
+  std::size_t workspace_bytes = 0;  ///< With one thread. The plan takes more only within the limit.
+  std::function<PlanPtr()> build{};
+  std::string_view algorithm{};  ///< The planner fills it in.
+
+  Choice accept() const { return {build(), algorithm, cost}; }
+
+  /// One that keeps to the limit beats any that does not.
+  bool beats(const Bid& other, std::size_t limit) const {
+    if (!build || !other.build) return static_cast<bool>(build);
+    const bool fits = workspace_bytes <= limit;
+    return fits == (other.workspace_bytes <= limit) ? cost < other.cost : fits;
+  }
+};
+
 /// Plans the parts into which a solver has rewritten its problem. A part is made canonical first,
-/// and gets its cheapest plan whichever algorithm was forced on the whole. There always is one.
+/// and gets its cheapest plan whichever algorithm was forced on the whole. It outlives all bids.
 class PartPlanner {
  public:
   virtual ~PartPlanner() = default;
-  virtual PlanPtr plan(const ConvProblem& part, const Resources& resources) const = 0;
-  virtual PlanPtr plan(const MatmulProblem& part, const Resources& resources) const = 0;
+
+  /// The bid is empty if none costs less than `to_beat`.
+  virtual Bid bid(const ConvProblem& part, const Resources& resources, double to_beat) const = 0;
+  virtual Bid bid(const MatmulProblem& part, const Resources& resources, double to_beat) const = 0;
+
+  /// Remembers the plan, for parts that recur.
+  virtual Choice plan(const ConvProblem& part, const Resources& resources) const = 0;
+  virtual Choice plan(const MatmulProblem& part, const Resources& resources) const = 0;
+};
+
+/// The terms on which the planner asks for a bid.
+struct Tender {
+  const Resources& resources;
+  const PartPlanner& parts;
+  /// A solver that is sure to cost at least this may save its search, and make an empty bid.
+  double to_beat = any_cost;
 };
 
 struct Refusal {
   std::string reason;  ///< Follows the algorithm's name in a sentence: "needs a 1x1 kernel".
 };
 
-using Offer = std::variant<PlanPtr, Refusal>;
+using Offer = std::variant<Bid, Refusal>;
 
 template <class Problem>
 struct Solver {
   std::string_view name;  ///< Unique among the solvers of both kinds of problem.
   Device device;
-  Offer (*offer)(const Problem& problem, const Resources& resources, const PartPlanner& parts);
+  Offer (*offer)(const Problem& problem, const Tender& tender);
 };
 
 }  // namespace faltung

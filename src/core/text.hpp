@@ -1,25 +1,62 @@
-// Building messages.
+// Building messages, and taking lines apart.
 #pragma once
 
+#include <iomanip>
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <type_traits>
+#include <vector>
 
 #include "faltung/array.hpp"
 #include "faltung/errors.hpp"
 
 namespace faltung {
 
+namespace detail {
+
+/// Setting up a stream takes as long as a solver's whole bid, so these types do without one.
+template <class Part>
+concept Plain = std::is_convertible_v<const Part&, std::string_view> ||
+    (std::is_integral_v<Part> && !std::is_same_v<Part, bool>);
+
+template <Plain Part>
+void append(std::string& text, const Part& part) {
+  if constexpr (std::is_integral_v<Part> && !std::is_same_v<Part, char>) {
+    text += std::to_string(part);
+  } else {
+    text += part;
+  }
+}
+
+}  // namespace detail
+
+/// Of numbers or words.
 template <class Range>
 std::string join(const Range& items, std::string_view separator) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
+  std::string text;
   std::string_view before;
   for (const auto& item : items) {
-    text << before << item;
+    text += before;
+    detail::append(text, item);
     before = separator;
   }
-  return text.str();
+  return text;
+}
+
+inline std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+    end = text.find(separator);
+    parts.push_back(text.substr(0, end));
+  }
+  return parts;
+}
+
+inline std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
 /// As Python writes a tuple.
@@ -29,10 +66,24 @@ inline std::ostream& operator<<(std::ostream& text, const Dims& dims) {
 
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  (text << ... << parts);
-  return text.str();
+  if constexpr ((detail::Plain<Parts> && ...)) {
+    std::string text;
+    (detail::append(text, parts), ...);
+    return text;
+  } else {
+    std::ostringstream text;
+    text.imbue(std::locale::classic());
+    (text << ... << parts);
+    return text.str();
+  }
+}
+
+/// As in "1.5 MiB".
+inline std::string readable_bytes(std::size_t bytes) {
+  if (bytes < 1024) return concat(bytes, " B");
+  const bool large = bytes >= std::size_t{1} << 20;
+  return concat(std::fixed, std::setprecision(1),
+                static_cast<double>(bytes) / (large ? 1 << 20 : 1 << 10), large ? " MiB" : " KiB");
 }
 
 /// Out of line, so that a check that passes costs only its comparison.

@@ -6,11 +6,10 @@
 namespace faltung {
 namespace {
 
-std::string readable(std::size_t bytes) {
-  if (bytes < 1024) return concat(bytes, " B");
-  const bool large = bytes >= std::size_t{1} << 20;
-  return concat(std::fixed, std::setprecision(1),
-                static_cast<double>(bytes) / (large ? 1 << 20 : 1 << 10), large ? " MiB" : " KiB");
+std::string_view reason_for(std::string_view basis) {
+  if (basis == "forced") return "the option `algorithm` forces it";
+  return basis == "tuning" ? "it won a timing of this problem, or of one near it"
+                           : "its estimated cost is the lowest";
 }
 
 }  // namespace
@@ -18,14 +17,17 @@ std::string readable(std::size_t bytes) {
 std::string to_string(const Explanation& e) {
   std::string text = concat(e.problem, "\n", e.algorithm, " on ", e.isa, ", ", e.threads,
                             e.threads == 1 ? " thread, " : " threads, ",
-                            readable(e.workspace_bytes), " of workspace");
+                            readable_bytes(e.workspace_bytes), " of workspace");
+  if (e.packed_bytes > 0)
+    text += concat(", ", readable_bytes(e.packed_bytes), " of packed weights");
   if (!e.details.empty()) text += concat("\n", e.details);
+  if (!e.candidates.empty()) text += concat("\nchosen because ", reason_for(e.basis));
   for (const Candidate& candidate : e.candidates) {
     text += concat(candidate.algorithm == e.algorithm ? "\n* " : "\n  ", std::left, std::setw(19),
                    candidate.algorithm);
     text += candidate.refused ? concat("refused: ", *candidate.refused)
                               : concat("about ", std::setprecision(3), candidate.cost, " cycles, ",
-                                       readable(candidate.workspace_bytes));
+                                       readable_bytes(candidate.workspace_bytes));
   }
   return text;
 }

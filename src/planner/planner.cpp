@@ -1,111 +1,119 @@
 #include "planner/planner.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
-#include <limits>
+#include <atomic>
 
 #include "core/text.hpp"
 #include "kernels/kernel_set.hpp"
 #include "planner/plan_cache.hpp"
-#include "solvers/table.hpp"
+#include "planner/race.hpp"
+#include "planner/ranking.hpp"
+#include "planner/tunings.hpp"
 
 namespace faltung {
 namespace {
 
-auto solvers_for(const ConvProblem& /*problem*/) { return cpu_conv_solvers(); }
-auto solvers_for(const MatmulProblem& /*problem*/) { return cpu_matmul_solvers(); }
+/// One thread times at once, as two would spoil each other's figures. The others do not wait.
+std::atomic<bool> timing = false;
 
-class Parts final : public PartPlanner {
- public:
-  PlanPtr plan(const ConvProblem& part, const Resources& resources) const override {
-    return decide(canonical(part), {resources, {}}).plan;
-  }
-  PlanPtr plan(const MatmulProblem& part, const Resources& resources) const override {
-    return decide(canonical(part), {resources, {}}).plan;
-  }
-};
+[[maybe_unused]] const int ends_at_fork = pthread_atfork(nullptr, nullptr, [] { timing = false; });
 
-struct Answer {
-  std::string_view algorithm;
-  Offer offer;
-
-  const PlanPtr* plan() const { return std::get_if<PlanPtr>(&offer); }
-  double cost() const {
-    return plan() != nullptr ? (*plan())->summary().cost : std::numeric_limits<double>::infinity();
-  }
-};
-
-/// The cheapest first, and refusals last.
+/// False if another thread is timing.
 template <class Problem>
-std::vector<Answer> rank(const Problem& problem, const Resources& resources) {
-  std::vector<Answer> answers;
-  for (const Solver<Problem>& solver : solvers_for(problem)) {
-    if (solver.device != problem.device) continue;
-    Answer answer = {solver.name, solver.offer(problem, resources, Parts())};
-    const std::size_t needed = answer.plan() ? (*answer.plan())->summary().workspace_bytes : 0;
-    if (needed > resources.workspace_limit) {
-      answer.offer = Refusal{concat("needs ", needed, " bytes of workspace, and the limit is ",
-                                    resources.workspace_limit)};
-    }
-    answers.push_back(std::move(answer));
-  }
-  std::stable_sort(answers.begin(), answers.end(),
-                   [](const Answer& a, const Answer& b) { return a.cost() < b.cost(); });
-  return answers;
+bool try_to_tune(const Problem& problem, const Request& request) {
+  if (timing.exchange(true)) return false;
+  const struct Release {
+    ~Release() { timing = false; }
+  } release;
+  tune_problem(problem, request, false);
+  return true;
+}
+
+ConvProblem unprepared(ConvProblem problem) {
+  problem.prepared = false;
+  return problem;
+}
+
+MatmulProblem unprepared(MatmulProblem problem) {
+  problem.prepared = Factor::neither;
+  return problem;
 }
 
 template <class Problem>
-Decision pick(const std::vector<Answer>& answers, const Problem& problem, std::string_view forced) {
-  auto chosen = std::find_if(answers.begin(), answers.end(),
-                             [&](const Answer& answer) { return answer.algorithm == forced; });
-  if (chosen == answers.end()) chosen = answers.begin();
-  if (const auto* refusal = std::get_if<Refusal>(&chosen->offer)) {
-    std::vector<std::string_view> able;
-    for (const Answer& answer : answers) {
-      if (answer.plan() != nullptr) able.push_back(answer.algorithm);
-    }
-    fail("algorithm '", chosen->algorithm, "' ", refusal->reason, "; ", join(able, ", "),
-         " can run ", to_string(problem));
+Decision force(const Answer& forced, const Problem& problem, const Resources& resources) {
+  if (forced.bid() != nullptr) return {forced.bid()->accept(), "forced"};
+  std::vector<std::string_view> able;
+  for (const Answer& answer : rank(problem, resources)) {
+    if (answer.bid() != nullptr) able.push_back(answer.algorithm);
   }
-  return {std::get<PlanPtr>(chosen->offer), chosen->algorithm};
+  fail("algorithm '", forced.algorithm, "' ", std::get<Refusal>(forced.offer).reason, "; ",
+       join(able, ", "), " can run ", to_string(problem));
+}
+
+/// The bid of a stored result's algorithm. It may refuse a nearby size, or be a later release's.
+template <class Problem>
+std::optional<Bid> stored_bid(std::string_view algorithm, const Problem& problem,
+                              const Resources& resources) {
+  const std::optional<Answer> answer = ask(algorithm, problem, resources);
+  if (!answer || answer->bid() == nullptr) return std::nullopt;
+  return *answer->bid();
+}
+
+template <class Problem>
+Decision decide_anew(const Problem& problem, const Request& request) {
+  const Resources& resources = request.resources;
+  if (const auto forced = ask(request.algorithm, problem, resources))
+    return force(*forced, problem, resources);
+  if (request.tunings != nullptr && (request.tune || !request.tunings->empty())) {
+    const std::string line = to_string(problem);
+    if (request.tune && !request.tunings->find(resources, line) && !try_to_tune(problem, request)) {
+      return {best_bid(problem, resources).accept(), "model", true};
+    }
+    if (const auto stored = request.tunings->find(resources, line)) {
+      if (const auto bid = stored_bid(*stored, problem, resources))
+        return {bid->accept(), "tuning"};
+    }
+  }
+  return {best_bid(problem, resources).accept()};
 }
 
 }  // namespace
-
-std::vector<std::string_view> algorithm_names() {
-  std::vector<std::string_view> names;
-  for (const auto& solver : cpu_conv_solvers()) names.push_back(solver.name);
-  for (const auto& solver : cpu_matmul_solvers()) names.push_back(solver.name);
-  return names;
-}
 
 template <class Problem>
 Decision decide(const Problem& problem, const Request& request) {
   // Never destroyed: another thread may be inside a call when the process exits.
   static auto& cache = *new PlanCache<Problem>();
-  if (std::optional<Decision> known = cache.find(problem, request)) return *std::move(known);
-  Decision decision = pick(rank(problem, request.resources), problem, request.algorithm);
-  cache.insert(problem, request, decision);
+  // A new result outdates what was decided before it, this very decision included.
+  const std::uint64_t edition = request.tunings != nullptr ? request.tunings->edition() : 0;
+  if (std::optional<Decision> known = cache.find(problem, request, edition))
+    return *std::move(known);
+  Decision decision = decide_anew(problem, request);
+  if (!decision.provisional) cache.insert(problem, request, edition, decision);
   return decision;
 }
 
 template <class Problem>
-Explanation explain_decision(const Problem& problem, const Request& request) {
-  const std::vector<Answer> answers = rank(problem, request.resources);
-  const Decision decision = pick(answers, problem, request.algorithm);
-  const Plan::Summary& summary = decision.plan->summary();
+Explanation explain_decision(const Problem& problem, Request request) {
+  request.tune = false;
+  const Decision decision = decide_anew(problem, request);
+  const Plan::Summary& summary = decision.summary();
   Explanation explanation = {.problem = to_string(problem),
                              .algorithm = std::string(decision.algorithm),
-                             .details = summary.details,
+                             .basis = decision.basis,
+                             .details = decision.plan->describe(),
                              .isa = request.resources.kernels->name,
                              .threads = summary.threads,
                              .workspace_bytes = summary.workspace_bytes,
+                             .packed_bytes = summary.packing.bytes,
                              .candidates = {}};
-  for (const Answer& answer : answers) {
+  for (const Answer& answer : rank(problem, request.resources)) {
     Candidate& candidate = explanation.candidates.emplace_back();
     candidate.algorithm = answer.algorithm;
-    if (const PlanPtr* plan = answer.plan()) {
-      candidate.cost = answer.cost();
-      candidate.workspace_bytes = (*plan)->summary().workspace_bytes;
+    if (const Bid* bid = answer.bid()) {
+      candidate.cost = bid->cost;
+      candidate.workspace_bytes = bid->build()->summary().workspace_bytes;
     } else {
       candidate.refused = std::get<Refusal>(answer.offer).reason;
     }
@@ -113,9 +121,58 @@ Explanation explain_decision(const Problem& problem, const Request& request) {
   return explanation;
 }
 
+template <class Problem>
+Tuning tune_problem(const Problem& problem, const Request& request, bool again) {
+  const Resources& resources = request.resources;
+  const std::vector<Answer> answers = rank(problem, resources);
+  Tuning tuning = {.problem = to_string(problem), .untuned = std::string(answers[0].algorithm)};
+  tuning.algorithm = tuning.untuned;
+  request.tunings->reload();  // Another process may have measured it meanwhile.
+  if (const auto stored = request.tunings->find(resources, tuning.problem); stored && !again) {
+    if (stored_bid(*stored, problem, resources)) tuning.algorithm = *stored;
+    tuning.known = true;
+    return tuning;
+  }
+  Race race(request);
+  race.run(Specimen::shape_of(problem), answers);
+  tuning.timings = race.timings();
+  if (!tuning.timings.empty()) tuning.algorithm = race.winner();
+  tuning.saved = request.tunings->add(resources, tuning);
+  return tuning;
+}
+
+template <class Problem>
+Decision decide_within(const Problem& problem, const Request& request, const Shortage& shortage) {
+  Resources resources = request.resources;
+  resources.workspace_limit = std::min(resources.workspace_limit, shortage.workspace_bytes / 2);
+  std::vector<Answer> answers = rank(problem, resources);
+  if (const Problem plain = unprepared(problem); plain != problem) {
+    // A layer still has its weights as they were given, and can do without a packed form.
+    Resources less = resources;
+    less.workspace_limit = std::min(less.workspace_limit, shortage.packed_bytes / 2);
+    for (Answer& answer : rank(plain, less)) answers.push_back(std::move(answer));
+  }
+  const auto order = [&](const Answer& answer) {
+    return std::tuple(answer.bid() == nullptr, answer.algorithm != request.algorithm,
+                      answer.cost());
+  };
+  std::stable_sort(answers.begin(), answers.end(),
+                   [&](const Answer& a, const Answer& b) { return order(a) < order(b); });
+  // The reference is among the bids, and asks for nothing.
+  for (auto answer = answers.begin();; ++answer) {
+    Choice choice = answer->bid()->accept();
+    if (choice.summary().packing.bytes < shortage.packed_bytes)
+      return {std::move(choice), "shortage"};
+  }
+}
+
 template Decision decide(const ConvProblem&, const Request&);
 template Decision decide(const MatmulProblem&, const Request&);
-template Explanation explain_decision(const ConvProblem&, const Request&);
-template Explanation explain_decision(const MatmulProblem&, const Request&);
+template Explanation explain_decision(const ConvProblem&, Request);
+template Explanation explain_decision(const MatmulProblem&, Request);
+template Tuning tune_problem(const ConvProblem&, const Request&, bool);
+template Tuning tune_problem(const MatmulProblem&, const Request&, bool);
+template Decision decide_within(const ConvProblem&, const Request&, const Shortage&);
+template Decision decide_within(const MatmulProblem&, const Request&, const Shortage&);
 
 }  // namespace faltung

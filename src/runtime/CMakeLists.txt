@@ -1,2 +1,2 @@
 target_sources(faltung PRIVATE block_pool.cpp cgroup.cpp cpu.cpp lock.cpp memory.cpp parallel.cpp
-                               system.cpp thread_pool.cpp)
+                               system.cpp thread_pool.cpp warning.cpp)

@@ -7,7 +7,6 @@
 #include <new>
 
 #include "runtime/lock.hpp"
-#include "runtime/out_of_memory.hpp"
 #include "runtime/system.hpp"
 
 namespace faltung {
@@ -18,6 +17,10 @@ constexpr std::size_t huge_from_bytes = os::huge_page_bytes / 2;
 
 /// More classes waste less memory, and fewer let more sizes share a block.
 constexpr std::size_t classes_per_doubling = 8;
+
+/// A kept block may be this much larger than wanted. Results of varying size then share a few
+/// blocks, which stay in the cache.
+constexpr std::size_t widest_fit = 2;
 
 std::size_t round_up(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;
@@ -47,15 +50,15 @@ BlockPool::BlockPool(std::size_t limit) : usage_{.bytes = 0, .limit = limit} {
   kept_.reserve(max_blocks);  // So that freeing a block cannot throw.
 }
 
-std::shared_ptr<void> BlockPool::allocate(std::size_t bytes) {
-  bytes = size_class(bytes);
-  const std::optional<Block> kept = take(bytes);
+std::shared_ptr<void> BlockPool::allocate(std::size_t bytes, std::size_t most) {
+  const std::optional<Block> kept = take(bytes, std::min(most, widest_fit * bytes));
+  bytes = size_class(bytes) <= most ? size_class(bytes) : round_up(bytes, 64);
   Block block = kept ? *kept : Block::obtain(bytes);
   if (block.data == nullptr) {
     drain();
     block = Block::obtain(bytes);
   }
-  if (block.data == nullptr) throw OutOfMemory("scratch or packed weights", bytes);
+  if (block.data == nullptr) return nullptr;
   return {block.data, [this, block](void* /*data*/) { keep(block); }};
 }
 
@@ -68,10 +71,11 @@ void BlockPool::drain() {
   for (auto lock = lock_shared_state(); !kept_.empty();) release_oldest(lock);
 }
 
-std::optional<BlockPool::Block> BlockPool::take(std::size_t bytes) {
+std::optional<BlockPool::Block> BlockPool::take(std::size_t least, std::size_t most) {
   const auto lock = lock_shared_state();
-  const auto newest = std::find_if(kept_.rbegin(), kept_.rend(),
-                                   [&](const Block& block) { return block.bytes == bytes; });
+  const auto newest = std::find_if(kept_.rbegin(), kept_.rend(), [&](const Block& block) {
+    return block.bytes >= least && block.bytes <= most;
+  });
   if (newest == kept_.rend()) return std::nullopt;
   return remove(std::prev(newest.base()));
 }

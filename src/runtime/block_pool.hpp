@@ -23,9 +23,10 @@ class BlockPool {
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
 
-  /// The block of this size class that was freed last, as it is the likeliest to be in a cache, or
-  /// a new one. Aligned to 64 bytes, and from 1 MiB to a huge page. Throws std::bad_alloc.
-  std::shared_ptr<void> allocate(std::size_t bytes);
+  /// The fitting block that was freed last, as it is the likeliest to be in a cache, or a new one;
+  /// in either case of at most `most` bytes. Aligned to 64 bytes, and from 1 MiB to a huge page.
+  /// Null if the system has none.
+  std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most);
 
   PoolUsage usage() const;
   void drain();
@@ -40,7 +41,7 @@ class BlockPool {
     void release() const;
   };
 
-  std::optional<Block> take(std::size_t bytes);
+  std::optional<Block> take(std::size_t least, std::size_t most);
   void keep(Block block);
 
   /// The caller holds the lock.

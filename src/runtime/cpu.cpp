@@ -4,10 +4,10 @@
 #include <cpuid.h>
 #endif
 
+#include <algorithm>
 #include <array>
 
-#include <algorithm>
-
+#include "core/text.hpp"
 #include "runtime/cgroup.hpp"
 #include "runtime/system.hpp"
 
@@ -37,6 +37,10 @@ Cpu detect() {
   found.avx512 = found.avx2 && __builtin_cpu_supports("avx512f") &&
                  __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
                  __builtin_cpu_supports("avx512dq");
+  const unsigned family = (leaf[0] >> 8 & 0xf) + (leaf[0] >> 20 & 0xff);
+  const unsigned number = (leaf[0] >> 4 & 0xf) + (leaf[0] >> 12 & 0xf0);
+  found.model += concat(" (family ", family, ", model ", number, ')');
+  found.halves_avx512 = __builtin_cpu_is("amd") && family == 25;
 #endif
   found.l1_bytes = cache_or(1, assumed_l1_bytes);
   found.l2_bytes = cache_or(2, assumed_l2_bytes);

@@ -7,10 +7,11 @@
 namespace faltung {
 
 struct Cpu {
-  std::string model;
-  bool avx2 = false;         ///< With FMA and F16C, and enabled by the operating system.
-  bool avx512 = false;       ///< F, VL, BW and DQ, likewise.
-  std::size_t l1_bytes = 0;  ///< Data caches: the first two of one core. Never 0.
+  std::string model;    ///< With its family and number, since virtual machines blur the name.
+  bool avx2 = false;    ///< With FMA and F16C, and enabled by the operating system.
+  bool avx512 = false;  ///< F, VL, BW and DQ, likewise.
+  bool halves_avx512 = false;  ///< Whether it runs those vectors as two halves, as Zen 4 does.
+  std::size_t l1_bytes = 0;    ///< Data caches: the first two of one core. Never 0.
   std::size_t l2_bytes = 0;
   std::size_t l3_bytes = 0;  ///< The last level, which is the second if there is no third.
 };

@@ -27,12 +27,12 @@ constexpr std::size_t pool_fraction = 16;
 constexpr std::size_t max_kept_scratch_bytes = std::size_t{8} << 20;
 
 struct Heap {
-  static std::size_t usable_memory() {
+  static std::size_t measure() {
     const std::size_t physical = os::physical_memory();
     return std::min<std::size_t>(physical, cgroup_memory().value_or(physical));
   }
 
-  std::size_t memory = usable_memory();
+  std::size_t memory = measure();
   BlockPool pool{std::min(max_pool_bytes, memory / pool_fraction)};
 };
 
@@ -70,7 +70,7 @@ struct HeaderAllocator {
 /// Aligns by hand, since aligned_alloc bypasses malloc's per-thread cache.
 std::shared_ptr<void> allocate_small(std::size_t bytes) {
   void* block = std::malloc(header_bytes + alignment + bytes);
-  if (block == nullptr) throw OutOfMemory("scratch or packed weights", bytes);
+  if (block == nullptr) return nullptr;
   std::byte* data = static_cast<std::byte*>(block) + header_bytes;
   data += -reinterpret_cast<std::uintptr_t>(data) % alignment;
   return {data, [](void* /*data*/) {}, HeaderAllocator<std::byte>(block)};
@@ -94,22 +94,31 @@ KeptScratch* kept_scratch() {
 
 }  // namespace
 
-std::shared_ptr<void> allocate(std::size_t bytes) {
-  if (bytes < pooled_from_bytes) return allocate_small(bytes);
-  if (bytes > heap().memory) throw OutOfMemory("scratch or packed weights", bytes);
-  return heap().pool.allocate(bytes);
+std::size_t usable_memory() { return heap().memory; }
+
+std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose, std::size_t most) {
+  std::shared_ptr<void> block;
+  if (bytes < pooled_from_bytes) {
+    block = allocate_small(bytes);
+  } else if (bytes <= heap().memory) {
+    block = heap().pool.allocate(bytes, std::max(bytes, most));
+  }
+  if (!block) throw OutOfMemory(purpose, bytes);
+  return block;
 }
 
-Workspace::Workspace(std::size_t bytes) : size_(bytes) {
+Workspace::Workspace(std::size_t bytes, std::size_t limit) : size_(bytes) {
   if (bytes == 0) return;
-  if (KeptScratch* kept = kept_scratch(); kept != nullptr && kept->capacity >= bytes) {
+  if (KeptScratch* kept = kept_scratch()) {
     block_ = std::move(kept->block);
     capacity_ = std::exchange(kept->capacity, 0);
-    return;
+    if (capacity_ >= bytes) return;
+    block_.reset();
   }
   // A huge page is physically contiguous, so a block that fits the L2 cache has no conflicts in it.
-  capacity_ = bytes < pooled_from_bytes ? bytes : std::max(bytes, os::huge_page_bytes);
-  block_ = allocate(capacity_);
+  const bool huge = bytes >= pooled_from_bytes && limit >= os::huge_page_bytes;
+  capacity_ = huge ? std::max(bytes, os::huge_page_bytes) : bytes;
+  block_ = allocate(capacity_, "the workspace", limit);
 }
 
 Workspace::~Workspace() {

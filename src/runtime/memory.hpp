@@ -4,20 +4,28 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <memory>
 #include <span>
+#include <string_view>
 
 namespace faltung {
 
-/// Uninitialised, aligned to 64 bytes, and never null. Throws std::bad_alloc, at once if the
-/// request is larger than the machine's memory.
-std::shared_ptr<void> allocate(std::size_t bytes);
+/// The machine's, or less if a control group limits it.
+std::size_t usable_memory();
+
+/// Uninitialised, aligned to 64 bytes, and never null. To make blocks alike it may take more than
+/// `bytes`, but not more than `most`. Throws a std::bad_alloc that names the purpose, at once if
+/// the request is larger than the memory.
+std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose,
+                               std::size_t most = std::numeric_limits<std::size_t>::max());
 
 /// Scratch for one call. Each thread keeps its last block, so that a call seldom allocates; a call
 /// from within a call (a signal handler's, say) gets another.
 class Workspace {
  public:
-  explicit Workspace(std::size_t bytes);
+  /// Allocates at most `limit`.
+  Workspace(std::size_t bytes, std::size_t limit);
   ~Workspace();
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;

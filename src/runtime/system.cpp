@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include <pwd.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #ifdef __APPLE__
@@ -19,6 +20,7 @@
 namespace faltung::os {
 
 void* map_huge(std::size_t bytes) {
+  bytes += -bytes % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   void* mapping = mmap(nullptr, bytes + huge_page_bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
@@ -38,6 +40,14 @@ std::size_t physical_memory() {
   const long pages = sysconf(_SC_PHYS_PAGES);
   if (pages <= 0) return std::numeric_limits<std::ptrdiff_t>::max();
   return static_cast<std::size_t>(pages) * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+}
+
+std::string home_folder() {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> strings{};
+  getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
+  return found != nullptr ? found->pw_dir : "/";
 }
 
 int online_cores() { return static_cast<int>(std::max(1L, sysconf(_SC_NPROCESSORS_ONLN))); }

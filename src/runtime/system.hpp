@@ -13,11 +13,21 @@ namespace faltung::os {
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
 /// Fresh pages that start on a huge page, and are backed by huge pages if the system allows it.
-/// Null on failure. `bytes` is a multiple of the page size.
+/// Null on failure.
 void* map_huge(std::size_t bytes);
 void unmap(void* first, std::size_t bytes);
 
 std::size_t physical_memory();
+
+/// From the system's list of users; "/" if this one is not on it.
+std::string home_folder();
+
+/// Where programs keep what they can make again, relative to the user's home.
+#ifdef __APPLE__
+inline constexpr const char* cache_folder = "Library/Caches";
+#else
+inline constexpr const char* cache_folder = ".cache";
+#endif
 
 /// Empty if the system does not tell.
 std::string cpu_model();

@@ -1,10 +1,9 @@
-// Cutting work into blocks, and blocks into shares for threads.
+// Cutting work into blocks.
 #pragma once
 
 #include <algorithm>
-#include <initializer_list>
 
-#include "core/solver.hpp"
+#include "faltung/array.hpp"
 
 namespace faltung {
 
@@ -38,10 +37,12 @@ struct Blocks {
   Blocks() = default;
 
   /// As few as `most` allows, and as equal as a size that is a multiple of `unit` allows.
-  Blocks(Index length, Index most, Index unit = 1) : total(length) {
+  Blocks(Index length, Index most, Index unit = 1)
+      : total(length), size(std::max<Index>(length, 1)) {
+    if (most >= length) return;
     const Index units = std::max<Index>(1, ceil_div(length, unit));
-    const Index pieces = most >= length ? 1 : ceil_div(units, std::max<Index>(1, most / unit));
-    size = std::clamp<Index>(length, 1, ceil_div(units, pieces) * unit);
+    const Index pieces = ceil_div(units, std::max<Index>(1, most / unit));
+    size = std::min(size, ceil_div(units, pieces) * unit);
     count = std::max<Index>(1, ceil_div(length, size));
   }
 
@@ -60,52 +61,5 @@ struct Blocks {
   /// The count, with the last block as a fraction.
   double share() const { return total == 0 ? 1 : real(total) / real(size); }
 };
-
-/// The cycles that it takes to claim a task and find its data.
-inline constexpr double task_overhead = 600;
-
-/// How many threads are worth waking for so much work, and have room for their scratch.
-inline int useful_threads(const Resources& resources, double cycles, std::size_t scratch_bytes = 0,
-                          std::size_t shared_bytes = 0) {
-  // Some microseconds: below that, handing work over takes as long as doing it.
-  constexpr double least_cycles = 12'000;
-  double threads = std::min<double>(resources.threads, cycles / least_cycles);
-  if (scratch_bytes > 0 && shared_bytes <= resources.workspace_limit) {
-    const std::size_t room = (resources.workspace_limit - shared_bytes) / scratch_bytes;
-    threads = std::min(threads, static_cast<double>(room));
-  }
-  return std::max(1, static_cast<int>(threads));
-}
-
-/// Shrinks one of `limits` after another, for as long as the threads would finish sooner. `build`
-/// makes a blocking from limits; it has tasks() and task_cycles().
-template <class Limits, class Build>
-auto share_out(Limits limits, std::initializer_list<Index Limits::*> knobs, int threads,
-               const Build& build) {
-  // Threads start and run unevenly, so they end some part of a task apart.
-  constexpr double straggle = 0.1;
-  const auto duration = [&](const auto& blocking) {
-    return blocking.task_cycles() * (real(ceil_div(blocking.tasks(), threads)) + straggle);
-  };
-  auto best = build(limits);
-  for (bool improved = threads > 1; improved;) {
-    improved = false;
-    const Limits from = limits;
-    const double to_beat = duration(best) * 0.995;
-    for (Index Limits::*knob : knobs) {
-      // A small step can make the number of tasks a multiple of the threads.
-      for (const Index twentyfourths : {21, 18, 12, 8}) {
-        Limits smaller = from;
-        smaller.*knob = ceil_div(from.*knob * twentyfourths, 24);
-        const auto blocking = build(smaller);
-        if (duration(blocking) >= std::min(to_beat, duration(best))) continue;
-        best = blocking;
-        limits = smaller;
-        improved = true;
-      }
-    }
-  }
-  return best;
-}
 
 }  // namespace faltung

@@ -5,8 +5,8 @@
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/image.hpp"
-#include "solvers/machine.hpp"
 #include "solvers/offers.hpp"
+#include "solvers/sharing.hpp"
 
 namespace faltung {
 namespace {
@@ -34,6 +34,13 @@ struct RowWalk {
   Index inputs(Index count) const { return (tile_outputs - 1) * stride + count; }
 };
 
+/// Roughly, of a window's taps.
+double share_inside(const Window& w) {
+  const double padding = real(std::max<Index>(w.pad, 0)) / real(w.dilation);
+  const double lost = padding * (real(w.pad) / real(w.stride) + 1) / real(w.output * w.kernel);
+  return std::max(1 - lost, std::min(1.0, real(w.input) / real(w.span())) / 2);
+}
+
 struct Limits {
   Index rows;
   Index width;
@@ -44,66 +51,97 @@ struct DepthwiseBlocking {
   Blocks rows;  ///< Of all images and planes.
   Blocks columns;
   Blocks channels;
+  Index table;  ///< The room for a list of TapRuns.
   double cycles_each;
 
   DepthwiseBlocking(const ConvProblem& p, const Machine& machine, const RowWalk& walk,
                     const Limits& most)
       : rows(p.batch * p.axes[0].output * p.axes[1].output, most.rows),
         columns(p.axes[2].output, most.width, walk.pitch()),
-        channels(p.groups, most.channels, machine.whole_lines(1)) {
+        channels(p.groups, most.channels, machine.line) {
+    const Rates& rates = machine.rates;
+    const Window& w = p.axes[2];
     const Index runs = p.axes[0].kernel * p.axes[1].kernel * walk.taps.count;
+    table = ceil_div(runs * static_cast<Index>(sizeof(TapRun)), machine.element_bytes);
+
     // Pixels that lie a multiple of 1 KiB apart share a few sets of the first cache.
     const bool crowded =
         runs > 1 && walk.spacing * p.input.spatial[2] * machine.element_bytes % 1024 == 0;
+    const Index pitches = ceil_div(w.output, walk.pitch());
+    const double edges =
+        std::min(1.0, (2 * real(ceil_div(std::max<Index>(w.pad, 0), w.stride * walk.pitch())) +
+                       (w.pad > 0 ? 0 : 1)) /
+                          real(pitches));
+    const double load = rates.depthwise_load + edges * rates.depthwise_edge_load +
+                        (crowded ? rates.depthwise_crowded_load : 0);
     const double run =
-        std::max(0.55 * real(tile_outputs * walk.taps.size), real(walk.inputs(walk.taps.size))) *
-        (crowded ? 2 : 1);
+        machine.passes * (rates.depthwise_multiply_add * real(tile_outputs * walk.taps.size) +
+                          load * real(walk.inputs(walk.taps.size))) +
+        rates.depthwise_run;
+    // Rows of padding are passed over.
+    const double met = real(runs) * share_inside(p.axes[0]) * share_inside(p.axes[1]);
     const double tile =
-        (channels.size % machine.lanes == 0 ? 60 : 160) +
-        real(ceil_div(channels.size, machine.lanes)) * (real(runs) * (run + 2) + 20);
-    cycles_each = task_overhead +
-                  real(rows.size * round_up(columns.size, walk.pitch()) / tile_outputs) * tile +
-                  machine.fetch_cycles(rows.size * columns.size * channels.size);
+        rates.depthwise_tile +
+        (channels.size % machine.lanes == 0 ? 0 : met * rates.depthwise_ragged_run) +
+        real(machine.vectors(channels.size)) * (met * run + rates.depthwise_vector);
+    const Index tiles = ceil_div(columns.size, walk.pitch()) * std::min(walk.interleaved, w.output);
+    const double pixels = real(rows.size * columns.size);
+    double inputs = pixels;
+    for (const Window& axis : p.axes) inputs *= real(std::min(axis.stride, axis.kernel));
+    cycles_each = rates.task + real(rows.size) * (real(tiles) * tile + rates.depthwise_row) +
+                  rates.depthwise_traffic *
+                      (machine.read_cycles({inputs, channels.size, p.input.spatial[2]}) +
+                       machine.write_cycles({pixels, channels.size, p.output.spatial[2]}));
   }
 
   Index tasks() const { return rows.count * columns.count * channels.count; }
+  Index scratch() const { return table; }
   double task_cycles() const { return cycles_each; }
+  double cycles() const { return cycles_each * rows.share() * columns.share() * channels.share(); }
 };
+
+/// The rows under a window stay in the second cache until the next row of outputs needs them.
+Limits limits_for(const ConvProblem& p, const Machine& machine) {
+  const Index rows_held = p.axes[0].kernel * p.axes[1].kernel;
+  const Index channels = std::min(p.groups, std::max(machine.lanes, machine.l2 / 8 / p.taps()));
+  const Index width = std::clamp<Index>(machine.l2 / 4 / (rows_held * channels * p.axes[2].stride),
+                                        1, p.axes[2].output);
+  constexpr Index most_terms = 1 << 24;  // For a prompt interrupt.
+  const Index rows = p.batch * p.axes[0].output * p.axes[1].output;
+  return {std::clamp<Index>(most_terms / (width * channels * p.taps()), 1, rows), width, channels};
+}
+
+std::size_t weight_bytes(const ConvProblem& p, const Machine& machine) {
+  return machine.bytes(p.taps() * machine.odd_lines(p.groups));
+}
 
 template <class T>
 class DepthwisePlan final : public Plan {
  public:
-  DepthwisePlan(const ConvProblem& problem, const Machine& machine, const Resources& resources)
+  DepthwisePlan(const ConvProblem& problem, const DepthwiseBlocking& alone, const Machine& machine)
       : p_(problem),
-        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
         walk_(problem.axes[2]),
-        blocks_(p_, machine, walk_, limits(machine)),
-        weight_step_(machine.odd_lines(p_.groups)) {
-    const std::size_t weight_bytes = machine.bytes(p_.taps() * weight_step_);
-    shared_bytes_ = p_.prepared ? 0 : weight_bytes;
-    if (p_.prepared) summary_.packing = {"depthwise", weight_bytes};
-    summary_.cost = blocks_.task_cycles() * blocks_.rows.share() * blocks_.columns.share() *
-                    blocks_.channels.share();
-    if (!p_.prepared) summary_.cost += machine.copy_cycles(Move::transposed, p_.taps(), p_.groups);
-
-    const std::size_t table =
-        sizeof(TapRun) * p_.axes[0].kernel * p_.axes[1].kernel * walk_.taps.count;
-    const std::size_t scratch = machine.bytes(ceil_div(static_cast<Index>(table), sizeof(T)));
-    const int threads = useful_threads(resources, summary_.cost, scratch, shared_bytes_);
-    blocks_ =
-        share_out(limits(machine), {&Limits::rows, &Limits::width, &Limits::channels}, threads,
-                  [&](const Limits& most) { return DepthwiseBlocking(p_, machine, walk_, most); });
-    division_ = {blocks_.tasks(), static_cast<int>(std::min<Index>(threads, blocks_.tasks())),
-                 scratch};
+        blocks_(alone),
+        weight_step_(machine.odd_lines(p_.groups)),
+        shared_bytes_(p_.prepared ? 0 : weight_bytes(p_, machine)) {
+    if (p_.prepared) summary_.packing = {"depthwise", weight_bytes(p_, machine)};
+    const Crew crew(machine.resources, alone.cycles(), shared_bytes_);
+    blocks_ = share_out(
+        alone, limits_for(p_, machine), {&Limits::rows, &Limits::width, &Limits::channels}, crew,
+        machine, [&](const Limits& most) { return DepthwiseBlocking(p_, machine, walk_, most); });
+    division_ = crew.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
     summary_.threads = division_.threads;
-    summary_.workspace_bytes = shared_bytes_ + division_.threads * scratch;
-    summary_.details =
-        concat(division_.tasks, " tasks of ", blocks_.rows.size * blocks_.columns.size,
-               " pixels by ", blocks_.channels.size, " channels");
+    summary_.workspace_bytes = shared_bytes_ + division_.threads * division_.scratch_bytes;
     const ImageStrides& out = p_.output;
     streams_ = machine.should_stream(p_.batch * p_.groups * p_.pixels()) &&
                machine.lanes == machine.whole_lines(1) &&
                (out.outer | out.spatial[0] | out.spatial[1] | out.spatial[2]) % machine.lanes == 0;
+  }
+
+  std::string describe() const override {
+    return concat(division_.tasks, " tasks of ", blocks_.rows.size * blocks_.columns.size,
+                  " pixels by ", blocks_.channels.size, " channels");
   }
 
   /// By tap, and then by channel.
@@ -136,18 +174,6 @@ class DepthwisePlan final : public Plan {
   }
 
  private:
-  /// The rows under a window stay in the second cache until the next row of outputs needs them.
-  Limits limits(const Machine& machine) const {
-    const Index rows_held = p_.axes[0].kernel * p_.axes[1].kernel;
-    const Index channels = std::min(p_.groups, std::max(machine.lanes, machine.l2 / 8 / p_.taps()));
-    const Index width = std::clamp<Index>(
-        machine.l2 / 4 / (rows_held * channels * p_.axes[2].stride), 1, p_.axes[2].output);
-    constexpr Index most_terms = 1 << 24;  // For a prompt interrupt.
-    const Index rows = p_.batch * p_.axes[0].output * p_.axes[1].output;
-    return {std::clamp<Index>(most_terms / (width * channels * p_.taps()), 1, rows), width,
-            channels};
-  }
-
   /// Lists the runs of taps that meet rows of the input rather than padding. Returns their number.
   Index list_taps(Index z, Index y, TapRun* list) const {
     const auto& [planes, rows, columns] = p_.axes;
@@ -232,14 +258,14 @@ class DepthwisePlan final : public Plan {
   RowWalk walk_;
   DepthwiseBlocking blocks_;
   Index weight_step_;
-  std::size_t shared_bytes_ = 0;
+  std::size_t shared_bytes_;
   bool streams_ = false;
   Division division_;
 };
 
 }  // namespace
 
-Offer offer_depthwise(const ConvProblem& p, const Resources& resources, const PartPlanner&) {
+Offer offer_depthwise(const ConvProblem& p, const Tender& tender) {
   if (p.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
   if (p.groups == 1 || p.in_channels != 1 || p.out_channels != 1)
     return Refusal{"needs groups of one channel"};
@@ -252,7 +278,16 @@ Offer offer_depthwise(const ConvProblem& p, const Resources& resources, const Pa
   // It adds all terms in one run, so their number bounds its error.
   constexpr Index most_taps = 4096;
   if (p.taps() > most_taps) return Refusal{concat("needs at most ", most_taps, " taps")};
-  return make_plan<DepthwisePlan>(p.dtype, p, Machine(resources, p.dtype), resources);
+  const Machine machine(tender.resources, p);
+  const DepthwiseBlocking alone(p, machine, RowWalk(p.axes[2]), limits_for(p, machine));
+  Bid bid = {alone.cycles(), machine.bytes(alone.scratch()),
+             builder<DepthwisePlan>(p, alone, machine)};
+  if (!p.prepared) {
+    bid.cost +=
+        (1 + machine.rates.serial) * machine.copy_cycles(Move::transposed, p.taps(), p.groups);
+    bid.workspace_bytes += weight_bytes(p, machine);
+  }
+  return bid;
 }
 
 }  // namespace faltung

@@ -1,101 +1,132 @@
 #include "solvers/machine.hpp"
 
-#include <algorithm>
+#include <bit>
+#include <cstdlib>
 
 #include "kernels/select.hpp"
 #include "runtime/cpu.hpp"
-#include "solvers/blocks.hpp"
 
 namespace faltung {
 namespace {
 
 constexpr Index line_bytes = 64;
 
-// Every core with these vectors starts two multiply-adds and two loads in a cycle, and takes four
-// cycles over a multiply-add.
-constexpr double per_cycle = 2;
-constexpr double latency = 4;
-
-constexpr double tile_overhead = 20;
-constexpr double call_overhead = 60;
-constexpr double far_bytes_per_cycle = 24;
-constexpr double memory_bytes_per_cycle = 5;
+/// The cache lines under an image, in elements.
+double footprint_of(const ImageStrides& strides, Index images, Index channels,
+                    const Windows& windows, Index Window::*size, Index line) {
+  double count = real(images) * real(channels);
+  double span = 1 + real(images - 1) * real(std::abs(strides.outer)) +
+                real(channels - 1) * real(std::abs(strides.channel));
+  for (int axis = 0; axis < spatial_axes; ++axis) {
+    count *= real(windows[axis].*size);
+    span += real(windows[axis].*size - 1) * real(std::abs(strides.spatial[axis]));
+  }
+  return std::min(span, count * real(line));
+}
 
 }  // namespace
 
-Move move_for(Index along, Index other) {
-  if (along == 0 || along == 1) return Move::rows;
-  if (along == 2 || along == 4) return Move::spaced_rows;
-  return other == 1 ? Move::transposed : Move::elements;
-}
-
-Machine::Machine(const Resources& resources, DType dtype)
-    : element_bytes(size_of(working_type(dtype))),
+Machine::Machine(const Resources& given, DType dtype)
+    : resources(given),
+      rates(given.rates != nullptr ? *given.rates : calibrated_rates),
+      element_bytes(size_of(working_type(dtype))),
+      line(line_bytes / element_bytes),
       l1(static_cast<Index>(cpu().l1_bytes) / element_bytes),
       // A larger second cache is shared between cores, as on Apple's.
       l2(std::min<Index>(static_cast<Index>(cpu().l2_bytes), 2 << 20) / element_bytes),
       // A server's last cache is reported whole, but shared with many others.
       l3(std::min<Index>(static_cast<Index>(cpu().l3_bytes), 32 << 20) / element_bytes),
-      workspace(static_cast<Index>(resources.workspace_limit / element_bytes)) {
-  with_kernels(*resources.kernels, dtype, [&](const auto& kernels) {
+      workspace(static_cast<Index>(given.workspace_limit / element_bytes)) {
+  with_kernels(*given.kernels, dtype, [&](const auto& kernels) {
     lanes = kernels.lanes;
     panel = kernels.panel;
     accumulators = kernels.accumulators;
   });
+  lane_bits_ = std::countr_zero<std::uint64_t>(lanes);
+  passes = lanes == line && cpu().halves_avx512 ? 2 : 1;
+}
+
+Machine::Machine(const Resources& given, const ConvProblem& p) : Machine(given, p.dtype) {
+  place_operands(
+      footprint_of(p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input, line) +
+      footprint_of(p.output, p.batch, p.groups * p.out_channels, p.pool, &Window::output, line));
+}
+
+Machine::Machine(const Resources& given, const MatmulProblem& p) : Machine(given, p.dtype) {
+  place_operands(real(p.batch_size()) *
+                 (real(p.k) * (real(p.m) + real(p.n)) + real(p.m) * real(p.n)));
+}
+
+void Machine::place_operands(double footprint) {
+  const double near = beyond(l1, footprint);
+  const double far = beyond(l2, footprint);
+  const double memory = beyond(l3, footprint);
+  read_ = real(element_bytes) *
+          (near * rates.near_read + far * rates.far_read + memory * rates.memory_read);
+  write_ = real(element_bytes) *
+           (near * rates.near_write + far * rates.far_write + memory * rates.memory_write);
+  run_ = far * rates.far_run;
+}
+
+double Machine::traffic(const Runs& runs, double rate) const {
+  // A run that lies apart from the next wastes some of a cache line.
+  const Index stride = std::abs(runs.stride);
+  const Index touched = std::clamp(stride, runs.length, runs.length + line);
+  return runs.count * (real(touched) * rate + (stride > touched ? run_ : 0));
 }
 
 // Long enough to hide a tile's loads and stores, while its rows take a third of the first cache.
 Index Machine::depth() const { return std::clamp<Index>(l1 / 24 / 64 * 64, 128, 512); }
 
-bool Machine::should_stream(Index elements) const { return elements > l3 / 4 * 3; }
-
-Index Machine::whole_lines(Index elements) const {
-  return round_up(elements, line_bytes / element_bytes);
-}
-
-Index Machine::odd_lines(Index elements) const { return whole_lines(elements) | whole_lines(1); }
-
-std::size_t Machine::bytes(Index elements) const {
-  return static_cast<std::size_t>(whole_lines(elements)) * element_bytes;
-}
-
 double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
-  const auto one_panel = [&](Index vectors) {
-    const auto tiles = real(ceil_div(rows, std::min<Index>(max_tile_rows, accumulators / vectors)));
-    const double height = real(rows) / tiles;
-    const double sums = height * real(vectors);
-    const double step = std::max(std::max(sums, height + real(vectors) + 1) / per_cycle, latency);
-    return tiles * (real(depth) * step + sums + tile_overhead);
+  const auto one_panel = [&](Index width, bool ragged) {
+    const auto tiles = real(ceil_div(rows, std::min<Index>(max_tile_rows, accumulators / width)));
+    const double sums = real(rows) * real(width);
+    const double step = std::max(peak_cycles(sums), tiles * latency) +
+                        rates.load * (real(rows) + tiles * real(width) * passes) +
+                        (ragged ? tiles * rates.masked_load : 0);
+    return real(depth) * step + sums * passes * rates.tile_store + tiles * rates.tile +
+           (ragged ? real(rows) * rates.masked_store : 0);
   };
-  const Index rest = ceil_div(columns % panel, lanes);
   const Index whole = columns / panel;
-  return call_overhead + real(whole) * one_panel(panel / lanes) + (rest > 0 ? one_panel(rest) : 0);
+  const Index rest = columns - whole * panel;
+  return rates.product_call + (whole > 0 ? real(whole) * one_panel(vectors(panel), false) : 0) +
+         (rest > 0 ? one_panel(vectors(rest), (rest & (lanes - 1)) != 0) : 0);
 }
 
 double Machine::copy_cycles(Move move, Index runs, Index run_length) const {
-  const double vectors = real(runs) * real(ceil_div(run_length, lanes));
-  const double singly = real(runs) * real(run_length);
+  const double each = real(vectors(run_length)) * passes;
+  // As in the kernel, a square that is less than a quarter full goes by single elements.
+  if (move == Move::transposed &&
+      4 * std::min(runs, lanes) * std::min(run_length, lanes) < lanes * lanes) {
+    move = Move::elements;
+  }
   switch (move) {
-    case Move::rows: return call_overhead + 2 * vectors + 2 * real(runs);
-    case Move::spaced_rows: return call_overhead + 4 * vectors + 4 * real(runs);
+    case Move::rows: return rates.copy_call + real(runs) * (rates.row + each * rates.row_vector);
+    case Move::spaced_rows:
+      return rates.copy_call + real(runs) * (rates.spaced_row + each * rates.spaced_vector);
     case Move::transposed:
-      return call_overhead +
-             std::min(singly, 6 * vectors * real(round_up(runs, lanes)) / real(runs));
+      return rates.copy_call + real(vectors(runs) * lanes) * each * rates.transposed_vector;
     case Move::elements: break;
   }
-  return call_overhead + singly;
+  return rates.copy_call + real(runs) * real(run_length) * rates.element +
+         real(run_length < 8 ? std::min(runs, run_length) : runs) * rates.element_row;
 }
 
 double Machine::while_streaming(double cycles, Index elements, Index total) const {
   if (total <= l2 / 2) return cycles;
-  const double cached = std::min(1.0, 0.6 * real(l3) / real(total));
+  const double missed = beyond(l3, real(total));
   const double waiting = real(elements) * real(element_bytes) *
-                         (cached / far_bytes_per_cycle + (1 - cached) / memory_bytes_per_cycle);
-  return std::max(cycles, waiting) + std::min(cycles, waiting) / 4;
+                         ((1 - missed) * rates.far_byte + missed * rates.memory_byte);
+  return std::max(cycles, waiting) + std::min(cycles, waiting) * rates.overlap;
 }
 
-double Machine::fetch_cycles(Index elements) const {
-  return real(elements) * real(element_bytes) / far_bytes_per_cycle;
+double Machine::in_tasks(double cycles, Index tasks) const {
+  return cycles + rates.lone * std::max(0.0, cycles - 2 * least_shared_cycles) / real(tasks);
+}
+
+double Machine::as_part(double cycles) const {
+  return cycles + rates.part + rates.serial * std::min(cycles, 2 * least_shared_cycles);
 }
 
 }  // namespace faltung

@@ -1,7 +1,11 @@
 // The model of a core by which solvers size their blocks and estimate their cycles.
 #pragma once
 
+#include <algorithm>
+
 #include "core/solver.hpp"
+#include "solvers/blocks.hpp"
+#include "solvers/rates.hpp"
 
 namespace faltung {
 
@@ -10,11 +14,25 @@ enum class Move : std::uint8_t { rows, spaced_rows, transposed, elements };
 
 /// For a copy whose destination is contiguous along an axis that has stride `along` in the source.
 /// `other` is the source's stride along the block's other axis.
-Move move_for(Index along, Index other);
+inline Move move_for(Index along, Index other) {
+  if (along == 0 || along == 1) return Move::rows;
+  if (along == 2 || along == 4) return Move::spaced_rows;
+  return other == 1 ? Move::transposed : Move::elements;
+}
+
+/// Evenly spaced pieces of an operand.
+struct Runs {
+  double count;
+  Index length;
+  Index stride;
+};
 
 /// All sizes count elements of the problem's working type.
 struct Machine {
+  Resources resources;
+  const Rates& rates;
   Index element_bytes;
+  Index line;  ///< Of the caches. Like `lanes`, it is a power of two.
   Index lanes;
   Index panel;
   Index accumulators;
@@ -22,30 +40,86 @@ struct Machine {
   Index l2;
   Index l3;
   Index workspace;  ///< The limit on a call's scratch.
+  double passes;    ///< That a vector takes through the core: 2 if its units are half as wide.
 
-  Machine(const Resources& resources, DType dtype);
+  Machine(const Resources& given, const ConvProblem& problem);
+  Machine(const Resources& given, const MatmulProblem& problem);
 
   /// The longest sum that a tile forms at once.
   Index depth() const;
 
   /// Whether a result of this size would only push useful data out of the caches.
-  bool should_stream(Index elements) const;
+  bool should_stream(Index elements) const { return elements > l3 / 4 * 3; }
 
   /// Rounded up to whole cache lines.
-  std::size_t bytes(Index elements) const;
-  Index whole_lines(Index elements) const;
+  Index whole_lines(Index elements) const { return (elements + line - 1) & -line; }
+  std::size_t bytes(Index elements) const {
+    return static_cast<std::size_t>(whole_lines(elements)) * element_bytes;
+  }
 
   /// Rounded up to an odd number of lines: rows of this length fall into different sets of a cache.
-  Index odd_lines(Index elements) const;
+  Index odd_lines(Index elements) const { return whole_lines(elements) | line; }
+
+  Index vectors(Index elements) const { return (elements + lanes - 1) >> lane_bits_; }
+
+  /// No product of so many multiply-adds of vectors costs less.
+  double peak_cycles(double multiply_adds) const {
+    return multiply_adds * passes / per_cycle * rates.multiply_add;
+  }
 
   double multiply_cycles(Index rows, Index columns, Index depth) const;
   double copy_cycles(Move move, Index runs, Index run_length) const;
 
-  /// For data that comes from beyond the second cache, or goes there.
-  double fetch_cycles(Index elements) const;
+  /// For the operands, from wherever a problem of this size leaves them.
+  double read_cycles(const Runs& runs) const { return traffic(runs, read_); }
+  double write_cycles(const Runs& runs) const { return traffic(runs, write_); }
+
+  /// For scratch that comes from beyond the second cache, or goes there.
+  double spill_cycles(Index elements) const {
+    return real(elements) * real(element_bytes) * rates.far_byte;
+  }
 
   /// For work of so many `cycles` that reads, as it goes, `elements` of weights of size `total`.
   double while_streaming(double cycles, Index elements, Index total) const;
+
+  // A cost must not depend on the threads, but it can favour what would suit several.
+
+  /// For work that comes in so many tasks.
+  double in_tasks(double cycles, Index tasks) const;
+
+  /// For one of a series of parts, each of which is shared out by itself.
+  double as_part(double cycles) const;
+
+  /// The factor on the cost of a plan whose workspace would leave no room for a second thread.
+  double crowding(Index shared, Index scratch) const {
+    return shared + 2 * scratch > workspace ? 1.6 : 1;
+  }
+
+  /// Some microseconds: for a thread's share below that, the handing over takes as long.
+  static constexpr double least_shared_cycles = 12'000;
+
+ private:
+  // Every core with these vectors starts two multiply-adds in a cycle, and takes four over each.
+  static constexpr double per_cycle = 2;
+  static constexpr double latency = 4;
+
+  Machine(const Resources& given, DType dtype);
+
+  /// `footprint` is what all of them take in the caches.
+  void place_operands(double footprint);
+  double traffic(const Runs& runs, double rate) const;
+
+  int lane_bits_ = 0;
+  double read_ = 0;  ///< For an element.
+  double write_ = 0;
+  double run_ = 0;
 };
+
+/// The share of so many elements that a cache fails to hold from one use to the next.
+inline double beyond(Index cache, double elements) {
+  // Other data takes its part too, and no cache evicts perfectly.
+  constexpr double usable = 0.6;
+  return elements <= usable * real(cache) ? 0 : 1 - usable * real(cache) / elements;
+}
 
 }  // namespace faltung

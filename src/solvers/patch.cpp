@@ -1,20 +1,23 @@
 #include "solvers/patch.hpp"
 
+#include <cstdlib>
 #include <numeric>
 
 namespace faltung {
 namespace {
 
-/// Every sum of one of `outer` and one of offset(0) ... offset(count - 1), the latter running
-/// fastest.
+/// Replaces each of `all` by its sums with offset(0) ... offset(count - 1).
 template <class OffsetOf>
-std::vector<Offset> refine(const std::vector<Offset>& outer, Index count, const OffsetOf& offset) {
-  std::vector<Offset> all;
-  all.reserve(outer.size() * count);
-  for (const Offset base : outer) {
-    for (Index at = 0; at < count; ++at) all.push_back(static_cast<Offset>(base + offset(at)));
+void refine(std::vector<Offset>& all, Index count, const OffsetOf& offset) {
+  if (count == 1) return;  // The first offset is always 0.
+  const Index outer = std::ssize(all);
+  std::vector<Offset> inner(count);
+  for (Index at = 0; at < count; ++at) inner[at] = static_cast<Offset>(offset(at));
+  all.resize(outer * count);
+  for (Index number = outer - 1; number >= 0; --number) {
+    const Offset base = all[number];
+    for (Index at = 0; at < count; ++at) all[number * count + at] = base + inner[at];
   }
-  return all;
 }
 
 }  // namespace
@@ -22,7 +25,8 @@ std::vector<Offset> refine(const std::vector<Offset>& outer, Index count, const 
 PatchAxis PatchAxis::plain(const Window& w) { return {1, 1, w.stride, w.dilation}; }
 
 PatchAxis PatchAxis::phased(const Window& w) {
-  const Index common = std::gcd(w.stride, w.dilation);
+  if (w.stride == 1) return plain(w);
+  const Index common = w.dilation == 1 ? 1 : std::gcd(w.stride, w.dilation);
   return {std::min(w.kernel, w.stride / common), w.stride, 1, w.dilation / common};
 }
 
@@ -61,6 +65,8 @@ Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, Index channel
   PerPixelAxis<Index> lengths;
   for (int axis = 0; axis < pixel_axes; ++axis) {
     const Window& w = windows_[axis];
+    lengths[axis] = box[axis];
+    if (w.kernel == 1 && w.stride == 1) continue;
     const auto extent = [&](const PatchAxis& form) {
       return form.runs * form.length(w, box[axis]);
     };
@@ -98,10 +104,11 @@ PixelStrides Patch::window_strides() const {
 }
 
 std::vector<Offset> Patch::terms(Index channels) const {
-  std::vector<Offset> all = refine({0}, channels, [&](Index at) { return at * strides_.channel; });
+  std::vector<Offset> all = {0};
+  refine(all, channels, [&](Index at) { return at * strides_.channel; });
   for (int axis = 1; axis < pixel_axes; ++axis) {
     const PatchAxis& form = axes_[axis];
-    all = refine(all, windows_[axis].kernel, [&](Index tap) {
+    refine(all, windows_[axis].kernel, [&](Index tap) {
       return tap % form.runs * run_strides_[axis] +
              tap / form.runs * form.shift * strides_.pixel[axis];
     });
@@ -113,12 +120,38 @@ std::vector<Offset> Patch::origins() const {
   const PixelStrides strides = window_strides();
   std::vector<Offset> all = {0};
   for (int axis = 0; axis < pixel_axes; ++axis) {
-    all = refine(all, box_[axis], [&](Index at) { return at * strides.pixel[axis]; });
+    refine(all, box_[axis], [&](Index at) { return at * strides.pixel[axis]; });
   }
   return all;
 }
 
 double Patch::gather_cycles(const Machine& machine) const {
+  // What is read twice, or is padding, comes from no further than the first cache.
+  PerPixelAxis<Index> read;
+  double copies = 1;
+  double padded = 0;
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    const Window& w = windows_[axis];
+    const PatchAxis& form = axes_[axis];
+    read[axis] = std::min({w.input, w.reach(box_[axis]), form.runs * form.length(w, box_[axis])});
+    copies *= real(form.runs);
+    if (w.pad > 0) padded += real(box_[axis]) / real(std::max(box_[axis], w.output));
+  }
+  const double rows = real(read[0]) * real(read[1]) * real(read[2]);
+  const Index along = std::abs(input_.pixel[innermost]);
+  const Index width =
+      std::min(windows_[innermost].input, windows_[innermost].reach(box_[innermost]));
+  const Runs runs =
+      along > 1 && input_.channel == 1 ? Runs{rows * real(read[innermost]), channels_, along}
+      : along > 1                      ? Runs{rows * real(channels_ * read[innermost]), 1, along}
+      : width < windows_[innermost].input
+          ? Runs{rows * real(channels_), width, windows_[innermost].input}
+          : Runs{real(channels_ * read[0] * read[1]), width * read[2], width * windows_[2].input};
+  return copy_cycles(machine) + copies * padded * machine.rates.padded_copy +
+         machine.read_cycles(runs);
+}
+
+double Patch::copy_cycles(const Machine& machine) const {
   const PatchAxis& form = axes_[innermost];
   const Index width = form.length(windows_[innermost], box_[innermost]);
   const Index along = input_.pixel[innermost] * form.step;

@@ -28,7 +28,8 @@ struct PatchAxis {
   static PatchAxis unrolled(const Window& window);
 
   Index length(const Window& window, Index windows, Index run = 0) const {
-    return (windows - 1) * advance + (window.kernel - 1 - run) / runs * shift + 1;
+    const Index last_tap = runs == 1 ? window.kernel - 1 : (window.kernel - 1 - run) / runs;
+    return (windows - 1) * advance + last_tap * shift + 1;
   }
 };
 
@@ -67,9 +68,11 @@ class Patch {
   void gather(const Kernels<T>& kernels, Source input, Index channels, const Box& box, bool again,
               T* patch) const;
 
+  /// With the reading of the input.
   double gather_cycles(const Machine& machine) const;
 
  private:
+  double copy_cycles(const Machine& machine) const;
   template <class T>
   class Gather;
 

@@ -36,13 +36,13 @@ MatmulProblem as_product(const ConvProblem& p) {
 
 }  // namespace
 
-Offer offer_pointwise(const ConvProblem& p, const Resources& resources, const PartPlanner& parts) {
+Offer offer_pointwise(const ConvProblem& p, const Tender& tender) {
   if (p.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
   if (!std::all_of(p.axes.begin(), p.axes.end(), [](const Window& w) { return w.is_identity(); })) {
     return Refusal{"needs a kernel of size 1 and no padding"};
   }
   if (p.pooled()) return Refusal{"cannot pool"};
-  return parts.plan(as_product(p), resources);
+  return tender.parts.bid(as_product(p), tender.resources, tender.to_beat);
 }
 
 }  // namespace faltung

@@ -6,9 +6,9 @@
 #include <optional>
 
 #include "runtime/parallel.hpp"
-#include "solvers/blocks.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/operands.hpp"
+#include "solvers/sharing.hpp"
 
 namespace faltung {
 namespace {
@@ -33,17 +33,25 @@ double activate(const Activation& activation, double x) {
   return x;
 }
 
-/// Shares out the elements of a result, each of which is a sum of `terms`.
+/// A result's elements, each of which is a sum of `terms`.
+struct Sums {
+  Index elements;
+  double terms;
+
+  double cycles() const { return real(elements) * (terms + 1) * cycles_per_term; }
+};
+
+/// Shares out the elements.
 template <class T>
 class ElementPlan : public Plan {
+ public:
+  std::string describe() const override { return "one element at a time, in float64"; }
+
  protected:
-  ElementPlan(DType dtype, Index elements, double terms, const Resources& resources)
+  ElementPlan(DType dtype, const Sums& sums, const Resources& resources)
       : kernels_(kernels_for<T>(*resources.kernels, dtype)),
-        elements_(elements, 1 + static_cast<Index>(1e5 / (terms + 1))) {
-    const double cycles = real(elements) * (terms + 1) * cycles_per_term;
-    summary_.cost = cycles + cycles_per_call;
-    summary_.threads =
-        static_cast<int>(std::min<Index>(useful_threads(resources, cycles), elements_.count));
+        elements_(sums.elements, 1 + static_cast<Index>(1e5 / (sums.terms + 1))) {
+    summary_.threads = Crew(resources, sums.cycles()).divide(elements_.count, 0).threads;
   }
 
   template <class Compute>
@@ -113,12 +121,8 @@ std::optional<Extent> source_of(const Windows& windows, const Extent& position, 
 template <class T>
 class ReferenceConv final : public ElementPlan<T> {
  public:
-  ReferenceConv(const ConvProblem& p, const Resources& resources)
-      : ElementPlan<T>(
-            p.dtype, p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
-            real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel)),
-            resources),
-        p_(p) {}
+  ReferenceConv(const ConvProblem& p, const Sums& sums, const Resources& resources)
+      : ElementPlan<T>(p.dtype, sums, resources), p_(p) {}
 
   void run(const Operands& operands, const Context& context) const override {
     const Index pixels = volume(p_.pool, &Window::output);
@@ -169,8 +173,8 @@ class ReferenceConv final : public ElementPlan<T> {
 template <class T>
 class ReferenceProduct final : public ElementPlan<T> {
  public:
-  ReferenceProduct(const MatmulProblem& p, const Resources& resources)
-      : ElementPlan<T>(p.dtype, p.batch_size() * p.m * p.n, real(p.k), resources), p_(p) {}
+  ReferenceProduct(const MatmulProblem& p, const Sums& sums, const Resources& resources)
+      : ElementPlan<T>(p.dtype, sums, resources), p_(p) {}
 
   void run(const Operands& operands, const Context& context) const override {
     this->for_each_element(context, [&](Index element) {
@@ -192,13 +196,17 @@ class ReferenceProduct final : public ElementPlan<T> {
 
 }  // namespace
 
-Offer offer_reference(const ConvProblem& problem, const Resources& resources, const PartPlanner&) {
-  return make_plan<ReferenceConv>(problem.dtype, problem, resources);
+Offer offer_reference(const ConvProblem& p, const Tender& tender) {
+  const Sums sums = {
+      p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
+      real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel))};
+  return Bid{sums.cycles() + cycles_per_call, 0, builder<ReferenceConv>(p, sums, tender.resources)};
 }
 
-Offer offer_reference_product(const MatmulProblem& problem, const Resources& resources,
-                              const PartPlanner&) {
-  return make_plan<ReferenceProduct>(problem.dtype, problem, resources);
+Offer offer_reference_product(const MatmulProblem& p, const Tender& tender) {
+  const Sums sums = {p.batch_size() * p.m * p.n, real(p.k)};
+  return Bid{sums.cycles() + cycles_per_call, 0,
+             builder<ReferenceProduct>(p, sums, tender.resources)};
 }
 
 }  // namespace faltung

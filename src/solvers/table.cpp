@@ -6,15 +6,16 @@
 
 namespace faltung {
 
+// The likely winners come first: their bids spare the later ones their search.
 std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
   static constexpr auto solvers = std::to_array<Solver<ConvProblem>>({
       {"pointwise", Device::cpu, offer_pointwise},
-      {"direct-channels", Device::cpu, offer_direct_channels},
-      {"direct-pixels", Device::cpu, offer_direct_pixels},
-      {"direct-groups", Device::cpu, offer_direct_groups},
       {"depthwise", Device::cpu, offer_depthwise},
+      {"direct-channels", Device::cpu, offer_direct_channels},
       {"winograd", Device::cpu, offer_winograd},
       {"fft", Device::cpu, offer_fft},
+      {"direct-pixels", Device::cpu, offer_direct_pixels},
+      {"direct-groups", Device::cpu, offer_direct_groups},
       {"transposed-shuffle", Device::cpu, offer_shuffle},
       {"transposed-phases", Device::cpu, offer_phases},
       {"shift-add", Device::cpu, offer_shift_add},

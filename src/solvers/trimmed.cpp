@@ -12,34 +12,38 @@ namespace {
 
 class TrimmedPlan final : public Plan {
  public:
-  TrimmedPlan(PlanPtr part, const ConvProblem& rest, Index first_tap)
-      : part_(std::move(part)), dtype_(rest.dtype), first_tap_(first_tap) {
+  TrimmedPlan(Choice part, const ConvProblem& rest, Index first_tap)
+      : part_(std::move(part)), dtype_(rest.dtype), taps_(rest.taps()), first_tap_(first_tap) {
     const auto& [z, y, x] = rest.axes;
-    summary_ = part_->summary();
+    summary_ = part_.summary();
     summary_.packing.form +=
         concat(" from ", first_tap, ' ', z.kernel, ' ', y.kernel, ' ', x.kernel);
-    summary_.details = concat(rest.taps(), " of the taps remain; ", summary_.details);
+  }
+
+  std::string describe() const override {
+    return concat(taps_, " of the taps remain for ", part_.describe());
   }
 
   void pack(const void* weight, void* packed) const override {
-    part_->pack((Source(weight, dtype_) + first_tap_).data, packed);
+    part_.plan->pack((Source(weight, dtype_) + first_tap_).data, packed);
   }
 
   void run(const Operands& given, const Context& context) const override {
     Operands operands = given;
     operands.weight = (Source(given.weight, dtype_) + first_tap_).data;
-    part_->run(operands, context);
+    part_.plan->run(operands, context);
   }
 
  private:
-  PlanPtr part_;
+  Choice part_;
   DType dtype_;
+  Index taps_;
   Index first_tap_;
 };
 
 }  // namespace
 
-Offer offer_trimmed(const ConvProblem& p, const Resources& resources, const PartPlanner& parts) {
+Offer offer_trimmed(const ConvProblem& p, const Tender& tender) {
   if (p.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
   if (p.padding_mode != PaddingMode::zeros) return Refusal{"can pad only with zeros"};
   ConvProblem rest = p;
@@ -54,7 +58,10 @@ Offer offer_trimmed(const ConvProblem& p, const Resources& resources, const Part
     first_tap += taps.first * p.weight.spatial[axis];
   }
   if (rest.taps() == p.taps()) return Refusal{"needs taps that meet nothing but padding"};
-  return std::make_shared<TrimmedPlan>(parts.plan(rest, resources), rest, first_tap);
+  const Bid part = tender.parts.bid(rest, tender.resources, tender.to_beat);
+  if (!part.build) return part;
+  return Bid{part.cost, part.workspace_bytes,
+             [=] { return std::make_shared<TrimmedPlan>(part.accept(), rest, first_tap); }};
 }
 
 }  // namespace faltung

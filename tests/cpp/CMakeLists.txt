@@ -15,11 +15,13 @@ if(NOT GTest_FOUND)
 endif()
 include(GoogleTest)
 
-add_executable(faltung_tests conv_test.cpp interface_test.cpp matmul_test.cpp planner_test.cpp
-                             runtime_test.cpp)
+add_executable(faltung_tests budget_test.cpp conv_test.cpp interface_test.cpp matmul_test.cpp
+                             planner_test.cpp runtime_test.cpp tuning_test.cpp)
 faltung_configure(faltung_tests)
 target_link_libraries(faltung_tests PRIVATE faltung GTest::gtest_main Threads::Threads)
-gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+# The folder keeps the user's tuning results out of the tests.
+gtest_discover_tests(faltung_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                     PROPERTIES ENVIRONMENT FALTUNG_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR})
 
 # See src/kernels/simd.hpp: code for one instruction set must not be shared with the others.
 get_property(isas GLOBAL PROPERTY faltung_isas)

@@ -79,7 +79,7 @@ TEST(Planner, SmallCallsStayOnTheCallersThread) {
   EXPECT_EQ(explain("conv in=64 out=64 size=56x56 kernel=3").threads, 8);
 }
 
-TEST(Planner, SomethingRunsWithoutAnyWorkspace) {
+TEST(Planner, ARefusalNamesTheLimit) {
   const ScopedOptions scope({.workspace_limit = 0});
   const Explanation found = explain("conv in=8 out=8 size=20x20 kernel=3");
   EXPECT_EQ(found.algorithm, "reference");
@@ -95,11 +95,12 @@ TEST(Planner, TheCacheKeepsWhatIsUsedAndDropsTheRest) {
     return problem;
   };
   for (Index rows = 1; rows < 5000; ++rows) {
-    cache.insert(with_rows(rows), {}, {});
-    ASSERT_TRUE(cache.find(with_rows(1), {}));
+    cache.insert(with_rows(rows), {}, 0, {});
+    ASSERT_TRUE(cache.find(with_rows(1), {}, 0));
   }
-  EXPECT_FALSE(cache.find(with_rows(2), {}));
-  EXPECT_FALSE(cache.find(with_rows(1), {{}, "gemm"}));
+  EXPECT_FALSE(cache.find(with_rows(2), {}, 0));
+  EXPECT_FALSE(cache.find(with_rows(1), {{}, "gemm"}, 0));
+  EXPECT_FALSE(cache.find(with_rows(1), {}, 1));
 }
 
 }  // namespace

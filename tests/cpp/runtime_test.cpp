@@ -43,15 +43,24 @@ TEST(Threads, SleepingWorkersWakeUp) {
 TEST(Memory, ThePoolReusesBlocksWithinItsLimit) {
   constexpr std::size_t block = 4 << 20;
   BlockPool pool(3 * block);
-  const void* first = pool.allocate(block).get();
-  EXPECT_EQ(pool.allocate(block).get(), first);
+  const void* first = pool.allocate(block, block).get();
+  EXPECT_EQ(pool.allocate(block, block).get(), first);
   std::vector<std::shared_ptr<void>> held(10);
-  for (auto& one : held) one = pool.allocate(block);
+  for (auto& one : held) one = pool.allocate(block, block);
   held.clear();
   EXPECT_GE(pool.usage().bytes, block);
   EXPECT_LE(pool.usage().bytes, 3 * block);
   pool.drain();
   EXPECT_EQ(pool.usage().bytes, 0U);
+}
+
+TEST(Memory, ABlockIsNoLargerThanItsLimit) {
+  constexpr std::size_t wanted = 1'100'032;
+  for (const std::size_t most : {wanted, 2 * wanted}) {
+    BlockPool pool(1 << 30);
+    pool.allocate(wanted, most);
+    EXPECT_EQ(pool.usage().bytes, most == wanted ? wanted : 2U << 20);
+  }
 }
 
 /// A made-up /proc and /sys.

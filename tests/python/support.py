@@ -40,8 +40,9 @@ def by_every_algorithm(fn, *args, **kwargs):
 
 
 def run_python(code, check=True, **environment):
-    """Runs the code in a new process that has only these of Faltung's variables."""
+    """Runs the code in a new process that has only these of Faltung's options."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FALTUNG_", "OMP_"))}
+    inherited["FALTUNG_CACHE_DIR"] = os.environ["FALTUNG_CACHE_DIR"]
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
         env=inherited | environment,

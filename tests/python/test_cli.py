@@ -61,6 +61,11 @@ def test_conv_turns_a_photograph_upright():
         ("conv x.npy w.npy -o absent/y.npy", "no directory absent"),
         ("conv x.npy w.npy -o y.jpg", "must be a .npy or a .png"),
         ("explain conv in=3", "'out=...'"),
+        ("tune", "name a problem"),
+        ("tune conv in=3", "'out=...'"),
+        ("tune --log y.npy", "names no problem"),
+        ("tune stem --seconds 0", "tune_seconds is 0"),
+        ("tune stem --algorithm fft", "leaves nothing to choose"),
         ("bench headlin", "did you mean 'headline'?"),
         ("bench stem --peers cudnn", "'cudnn' is no peer"),
         ("bench stem --json y.npy --rounds 0", "--rounds is 0"),
@@ -101,16 +106,61 @@ def test_bench_races_a_line_against_the_peers(line, libraries, capsys):
     assert Image.open("chart.png").format == "PNG"
 
 
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "conv f16 in=4 out=4 size=9x9 kernel=3 bias=scalar pool=2 weights=prepared",
+        "conv bf16 in=4 out=4 size=9 kernel=3 bias=vector residual=dense input=channels-last",
+        "matmul bf16 batch=2x3 m=5 k=6 n=7 bias=scalar activation=gelu a=100,40,6,1",
+        "matmul f32 m=5 k=6 n=7 b=transposed residual=dense weights=prepared",
+    ],
+)
+def test_bench_takes_any_line_of_the_log(problem, capsys):
+    logged = f"faltung: {problem} | gemm | avx2 | threads=1 workspace=0 basis=model | 0.01 ms"
+    assert main(["bench", logged, "--peers", "pytorch", "--rounds", "1", "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert (row["line"], row["seconds"] > 0) == (problem, True)
+
+
+def test_explain_shows_the_choice_and_every_candidate(capsys):
+    assert (
+        main(
+            [
+                "explain",
+                "conv",
+                "in=64",
+                "out=64",
+                "size=56x1x56",
+                "kernel=3x1x3",
+                "weights=prepared",
+            ]
+        )
+        == 0
+    )
+    problem, choice, *rest = capsys.readouterr().out.splitlines()
+    assert problem == "conv f32 batch=1 in=64 out=64 size=56x56 kernel=3x3 weights=prepared"
+    plan = faltung.explain(problem)
+    assert choice.startswith(f"{plan.algorithm} on {plan.isa}, {plan.threads} thread")
+    assert "of workspace" in choice
+    assert "of packed weights" in choice
+    for candidate, line in zip(plan.candidates, rest[2:], strict=True):
+        assert line[2:].startswith(candidate.algorithm)
+        assert (candidate.refused or "cycles") in line
+
+
+def test_the_shortcuts_of_planning_find_the_cheapest_candidate():
+    for drawn in random_problems.draw(300, 0):
+        for line in (drawn.line, f"{drawn.larger} weights=prepared"):
+            plan = faltung.explain(line)
+            assert plan.algorithm == plan.candidates[0].algorithm, line
+            assert not plan.algorithm.startswith("reference"), line
+
+
 def test_a_sweep_is_seeded_and_checked(capsys):
     assert main(["bench", "--sweep", "3", "--seed", "1", "--rounds", "1", "--json"]) == 0
     probes = json.loads(capsys.readouterr().out)["sweep"]
     assert [probe["line"] for probe in probes] == [one.line for one in random_problems.draw(3, 1)]
     assert all(probe["ratio"] > 0 and probe["fault"] is None for probe in probes)
-
-
-def test_no_random_problem_falls_to_the_reference():
-    for drawn in random_problems.draw(100, 0):
-        assert not faltung.explain(drawn.line).algorithm.startswith("reference"), drawn.line
 
 
 def test_bench_does_not_time_a_wrong_result(monkeypatch):

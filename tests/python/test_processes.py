@@ -32,7 +32,19 @@ def test_the_affinity_mask_limits_the_threads():
     assert run_python(pin + THREADS).stdout.split()[0] == "1"
 
 
-@pytest.mark.parametrize("name", ["NUM_THREADS", "ACCURACY", "WORKSPACE_LIMIT", "ALGORITHM", "ISA"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "NUM_THREADS",
+        "ACCURACY",
+        "WORKSPACE_LIMIT",
+        "ALGORITHM",
+        "ISA",
+        "TUNE",
+        "TUNE_SECONDS",
+        "VERBOSE",
+    ],
+)
 def test_a_bad_variable_is_named(name):
     done = run_python(THREADS, check=False, **{f"FALTUNG_{name}": "lots"})
     assert f"ValueError: the environment variable FALTUNG_{name} is invalid" in done.stderr
@@ -63,11 +75,17 @@ def test_scopes_may_end_in_any_order_and_belong_to_their_thread():
     assert faltung.info().accuracy == before.accuracy
 
 
-def test_verbose_logs_a_line_that_can_be_explained():
-    code = "import faltung, numpy as np; faltung.matmul(np.ones((2, 3)), np.ones((3, 4)))"
-    problem, algorithm, *_ = run_python(code, FALTUNG_VERBOSE="1").stderr.split(" | ")
-    assert problem == "faltung: matmul f64 m=2 k=3 n=4"
-    assert faltung.explain(problem.removeprefix("faltung: ")).algorithm == algorithm
+def test_verbose_logs_a_line_for_each_call_that_can_be_pasted():
+    code = """
+        import faltung, numpy as np
+        for rows in (2, 2, 0):
+            faltung.matmul(np.ones((rows, 3)), np.ones((3, 4)))
+    """
+    lines = run_python(code, FALTUNG_VERBOSE="1").stderr.splitlines()
+    problems = [line.split(" | ")[0] for line in lines]
+    assert problems == [f"faltung: matmul f64 m={rows} k=3 n=4" for rows in (2, 2, 0)]
+    for line in lines:
+        assert faltung.explain(line).algorithm == line.split(" | ")[1]
 
 
 def test_a_forked_child_computes_on_its_own_threads():
@@ -119,7 +137,9 @@ def test_any_order_of_imports_works(order):
 
 
 def test_importing_loads_no_heavy_package():
-    code = "import faltung, sys; print({'torch', 'PIL', 'rich'} & set(sys.modules))"
+    code = (
+        "import faltung, sys; print({'torch', 'PIL', 'rich', 'threadpoolctl'} & set(sys.modules))"
+    )
     assert run_python(code).stdout.strip() == "set()"
 
 

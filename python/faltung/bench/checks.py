@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
 
 import numpy as np
 
 import faltung
 from faltung.bench import ours, race, timing
 from faltung.bench.contender import Contender
-from faltung.bench.problem import Convolution, make_problem
+from faltung.bench.problem import Convolution, make_problem, narrowed
 from faltung.bench.results import Check
 from faltung.bench.workloads import named
 
@@ -90,8 +89,7 @@ def sixteen_bits(rounds: int) -> list[Check]:
     checks = []
     for name in _HALVED_ROWS:
         problem = make_problem(named(name).line)
-        arrays = {k: np.float16(v) for k, v in vars(problem).items() if isinstance(v, np.ndarray)}
-        halved = replace(problem, **cast(Any, arrays))
+        halved = narrowed(problem, "float16")
         variant = ours.counted(problem)[-1]
         both = {"32": ours.variants(problem)[variant](), "16": ours.variants(halved)[variant]()}
         times = _best(both, rounds)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -123,10 +123,6 @@ def channels_last(array: Array) -> Array:
 def parse(line: str) -> dict[str, Any]:
     """The fields of a line that can be timed; a ValueError says what is wrong with any other."""
     fields: dict[str, Any] = dict(_native.parse_problem(line))
-    if fields["dtype"] not in ("float32", "float64"):
-        raise ValueError(
-            f"'{line}' cannot be raced: only f32 and f64 are; 'checks' times the others"
-        )
     for name, (shape, _) in fields["operands"].items():
         if 0 in shape:
             raise ValueError(f"nothing to time in '{line}': {name} has the empty shape {shape}")
@@ -134,10 +130,29 @@ def parse(line: str) -> dict[str, Any]:
 
 
 def make_problem(line: str) -> Convolution | Product:
-    """The line's problem on data of both signs, scaled to give sums of about 1."""
+    """The line's problem on data of both signs, scaled to give sums of about 1. The 16-bit types
+    come as float32, which is what the peers get; see `narrowed`.
+    """
     fields = parse(line)
-    noise = _Noise(fields["dtype"])
+    noise = _Noise("float64" if fields["dtype"] == "float64" else "float32")
     return _product(fields, noise) if fields["op"] == "matmul" else _convolution(fields, noise)
+
+
+def narrowed(problem: Convolution | Product, dtype: str) -> Convolution | Product:
+    """With its float32 arrays rounded to float16 or bfloat16."""
+
+    def rounded(array: Array) -> Array:
+        if dtype == "float16":
+            return array.astype(np.float16)
+        bits = np.asarray((array.view(np.uint32) + 0x8000) >> 16)
+        return bits.astype(np.uint16).view(_native.BFLOAT16)
+
+    arrays: dict[str, Any] = {
+        name: rounded(value)
+        for name, value in vars(problem).items()
+        if isinstance(value, np.ndarray)
+    }
+    return replace(problem, **arrays)
 
 
 class _Noise:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from faltung import _native
+from faltung._arrays import readable
 from faltung.bench import ours, timing
 from faltung.bench.contender import Contender, Unsupported
 from faltung.bench.peers import Peer
-from faltung.bench.problem import Convolution, Product, make_problem
+from faltung.bench.problem import Array, Convolution, Product, make_problem, narrowed, parse
 from faltung.bench.reference import Reference, reference
 from faltung.bench.results import FALTUNG, Entry, RowResult
 from faltung.bench.workloads import Row
@@ -19,6 +20,7 @@ _PEAK_SECONDS = 0.02
 
 # Faltung is held to its promise. The peers' bound admits Winograd, but no 16-bit arithmetic.
 _PROMISED_ERROR = {"float32": 1e-5, "float64": 1e-12}
+_ROUNDING_ERROR = {"float16": 2e-3, "bfloat16": 1.5e-2}  # Of the operands and the result.
 _PEER_ERROR = {"float32": 1e-4, "float64": 1e-10}
 _FAST_ERROR = 1e-4
 
@@ -32,6 +34,8 @@ class Settings:
 
 
 def promised_error(dtype: str, accuracy: str) -> float:
+    if dtype in _ROUNDING_ERROR:
+        return _ROUNDING_ERROR[dtype]
     return _FAST_ERROR if accuracy == "fast" else _PROMISED_ERROR[dtype]
 
 
@@ -42,14 +46,17 @@ def measure_peak(dtype: str) -> float:
 def race(row: Row, settings: Settings) -> RowResult:
     """Faltung runs with the calling thread's options, which must agree with the settings."""
     problem = make_problem(row.line)
+    stored = parse(row.line)["dtype"]
     expected = reference(problem)
     entries: dict[str, Entry] = {}
     contenders: dict[str, Contender] = {}
     first_calls: dict[str, float] = {}
-    for entry, build in _entrants(problem, settings):
+    for entry, build in _entrants(problem, stored, settings):
         try:
             contender = build()
-            tolerance = _tolerance(entry, problem.dtype, settings)
+            tolerance = _tolerance(
+                entry, stored if entry.library == FALTUNG else problem.dtype, settings
+            )
             first_calls[entry.name] = _check(contender, expected, tolerance)
             contenders[entry.name] = contender
             entries[entry.name] = replace(entry, algorithm=contender.algorithm)
@@ -84,9 +91,10 @@ class _WrongResult(Exception):
 
 
 def _entrants(
-    problem: Convolution | Product, settings: Settings
+    problem: Convolution | Product, stored: str, settings: Settings
 ) -> Iterator[tuple[Entry, Callable[[], Contender]]]:
-    for variant, build in ours.variants(problem).items():
+    own = problem if stored == problem.dtype else narrowed(problem, stored)
+    for variant, build in ours.variants(own).items():
         yield Entry(FALTUNG, variant), build
     for peer in settings.peers:
         for variant, build in peer.variants(problem, settings.threads).items():
@@ -102,9 +110,13 @@ def _tolerance(entry: Entry, dtype: str, settings: Settings) -> float:
 def _check(contender: Contender, expected: Reference, tolerance: float) -> float:
     """The time of a first call, if its result is right."""
     result, seconds = timing.first_call(contender)
-    if fault := expected.fault(contender.to_numpy(result), tolerance):
+    if fault := expected.fault(_widened(contender.to_numpy(result)), tolerance):
         raise _WrongResult(fault)
     return seconds
+
+
+def _widened(result: Array) -> Array:
+    return readable(result) if result.dtype == _native.BFLOAT16 else result
 
 
 def _describe(error: Exception) -> str:

@@ -49,7 +49,8 @@ def show(run: Run, console: Console) -> None:
         console.print(_checks_table(checks))
     for row in run.rows:
         if row.suite == CUSTOM:
-            console.print(Text(f"{row.name}: {row.line}"))
+            note = " (the peers ran in float32)" if {"f16", "bf16"} & set(row.line.split()) else ""
+            console.print(Text(f"{row.name}: {row.line}{note}"))
         for entry in row.entries:
             if entry.fault:
                 style = "bold red" if entry.library == FALTUNG else "yellow"

@@ -23,11 +23,11 @@ class Sweep:
     settings: race.Settings
 
     def probe(self, drawn: Drawn) -> Probe:
-        problem = _problem(drawn.line)
+        problem = drawn_problem(drawn.line)
         contenders = {
-            "ours": _function(problem),
+            "ours": plain_function(problem),
             "pytorch": self.pytorch.variants(problem, self.settings.threads)[""](),
-            "larger": _function(_problem(drawn.larger)),
+            "larger": plain_function(drawn_problem(drawn.larger)),
         }
         tolerance = race.promised_error(problem.dtype, self.settings.accuracy)
         fault = reference(problem).fault(contenders["ours"].call(), tolerance)
@@ -45,14 +45,14 @@ class Sweep:
         return Probe(drawn.line, algorithm, fault, drawn.larger, *times)
 
 
-def _problem(line: str) -> Convolution | Product:
+def drawn_problem(line: str) -> Convolution | Product:
     problem = make_problem(line)
     if isinstance(problem, Convolution) and "input=channels-last" in line:
         return replace(problem, input=channels_last(problem.input))
     return problem
 
 
-def _function(problem: Convolution | Product) -> Contender:
+def plain_function(problem: Convolution | Product) -> Contender:
     if isinstance(problem, Convolution):
         return ours.function(problem, problem.bias)
     return ours.variants(problem)[ours.FUNCTION]()

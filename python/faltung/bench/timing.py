@@ -41,7 +41,7 @@ def wait_until_idle() -> None:
             return
 
 
-def median_seconds(call: Callable[[], object]) -> float:
+def median_seconds(call: Callable[[], object], turn_seconds: float = _TURN_SECONDS) -> float:
     """The median time of a call over one turn. Short calls are timed in batches."""
     samples: list[float] = []
     batch = 1
@@ -55,7 +55,7 @@ def median_seconds(call: Callable[[], object]) -> float:
         samples.append(seconds / batch)
         elapsed = time.perf_counter() - start
         # It takes three samples for the median to pass over a cold one.
-        if elapsed >= _TURN_SECONDS * (1 if len(samples) >= 3 else 4):
+        if elapsed >= turn_seconds * (1 if len(samples) >= 3 else 4):
             return statistics.median(samples)
 
 

@@ -12,7 +12,10 @@ from importlib import resources
 from faltung.bench.problem import parse
 
 CHECKS = "checks"
+PLANNER = "planner"
 CUSTOM = "custom"  # The suite of rows that were given as lines.
+_KINDS = ("conv", "conv_transpose", "matmul")
+_LOGGED = "faltung:"
 _ON_REQUEST = "giant"  # It takes minutes.
 
 
@@ -27,6 +30,7 @@ class Row:
 class Selection:
     rows: list[Row]
     checks: bool
+    planner: bool = False
 
 
 @cache
@@ -42,25 +46,51 @@ def named(name: str) -> Row:
 
 def select(words: Iterable[str]) -> Selection:
     """Each word is a suite, a row or a problem line. None at all means every quick suite."""
-    words = list(words)
+    words = rejoined(list(words))
     if not words:
         return Selection([row for row in all_rows() if row.suite != _ON_REQUEST], checks=True)
     rows: list[Row] = []
     lines = 0
     for word in dict.fromkeys(words):
-        if "=" in word or " " in word:
+        if is_line(word):
             parse(word)
             lines += 1
-            rows.append(Row(CUSTOM, f"line-{lines}", word))
-        elif word != CHECKS:
-            rows += _matching(word)
-    return Selection(list(dict.fromkeys(rows)), checks=CHECKS in words)
+            rows.append(Row(CUSTOM, f"line-{lines}", without_log(word)))
+        elif word not in (CHECKS, PLANNER):
+            rows += matching(word)
+    return Selection(list(dict.fromkeys(rows)), CHECKS in words, PLANNER in words)
 
 
-def _matching(word: str) -> list[Row]:
+def is_line(word: str) -> bool:
+    return "=" in word or " " in word
+
+
+def is_whole_line(text: str) -> bool:
+    return text.startswith(tuple(f"{kind} " for kind in _KINDS)) and "=" in text
+
+
+def without_log(line: str) -> str:
+    """The problem in a line of FALTUNG_VERBOSE's log, or in what follows a launcher's own words."""
+    return line.rpartition(f"{_LOGGED} ")[2].partition("|")[0].strip()
+
+
+def rejoined(words: list[str]) -> list[str]:
+    """A line that was typed without quotes, as one word."""
+    return [" ".join(words)] if len(words) > 1 and words[0] in (*_KINDS, _LOGGED) else words
+
+
+def as_raced(row: Row) -> list[str]:
+    """The lines of the calls that Faltung makes in a row's race."""
+    layer = f"{row.line} weights=prepared"
+    if row.line.startswith("matmul"):
+        return [row.line]
+    return [row.line, layer, f"{layer} input=channels-last output=channels-last"]
+
+
+def matching(word: str) -> list[Row]:
     if rows := [row for row in all_rows() if word in (row.suite, row.name)]:
         return rows
-    suites = [*dict.fromkeys(row.suite for row in all_rows()), CHECKS]
+    suites = [*dict.fromkeys(row.suite for row in all_rows()), CHECKS, PLANNER]
     close = difflib.get_close_matches(word, [*suites, *(row.name for row in all_rows())], n=1)
     hint = f"did you mean '{close[0]}'?" if close else f"the suites are {', '.join(suites)}"
     raise ValueError(f"'{word}' is no suite, row or problem line; {hint} (--list shows all)")

@@ -5,17 +5,19 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
+from functools import partial
 
 import faltung
-from faltung.cli import bench, conv, demo, explain, info
+from faltung.cli import bench, conv, demo, doctor, explain, info, tune
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="faltung", description=faltung.__doc__)
     parser.add_argument("--version", action="version", version=f"faltung {faltung.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in (conv, bench, explain, info, demo):
+    for module in (conv, bench, explain, tune, doctor, info, demo):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
@@ -29,12 +31,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _show_warning(command: str, message: Warning | str, *_: object, **__: object) -> None:
+    print(f"faltung {command}: warning: {message}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, 1 if a result was wrong, 2 if the input was, or 130 after Ctrl-C."""
     args = _parser().parse_args(argv)
     names = ("threads", "accuracy", "workspace_limit", "algorithm", "isa")
     try:
-        with faltung.options(**{name: getattr(args, name) for name in names}):
+        with (
+            faltung.options(**{name: getattr(args, name) for name in names}),
+            warnings.catch_warnings(),
+        ):
+            warnings.showwarning = partial(_show_warning, args.command)
             status: int = args.run(args)
             sys.stdout.flush()
             return status

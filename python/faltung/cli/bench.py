@@ -12,15 +12,20 @@ from typing import TYPE_CHECKING
 
 import faltung
 from faltung.bench import peers, workloads
-from faltung.cli import files
+from faltung.cli import files, progress
 
 if TYPE_CHECKING:
-    from faltung.bench.results import Machine, Run
+    from faltung.bench.results import Check, Machine, Run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("what", nargs="*", metavar="SUITE", help="suites, rows, 'checks' or quoted problem lines")
+    add(
+        "what",
+        nargs="*",
+        metavar="SUITE",
+        help="suites, rows, 'checks', 'planner' or problem lines",
+    )
     add("--list", action="store_true", help="show the rows, and time nothing")
     add(
         "--sweep",
@@ -30,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="COUNT",
         help="race PyTorch on random problems",
     )
-    add("--seed", type=int, default=0, help="of the sweep (default: 0)")
+    add("--seed", type=int, default=0, help="of random problems (default: 0)")
     add("--peers", metavar="NAMES", help=f"none, or some of {','.join(peers.NAMES)}")
     add("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
     add(
@@ -44,11 +49,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--plot", type=Path, nargs="?", const=Path("bench.png"), metavar="FILE", help=".png or .svg"
     )
-
-
-def _select(words: list[str]) -> workloads.Selection:
-    unquoted = len(words) > 1 and words[0] in ("conv", "conv_transpose", "matmul")
-    return workloads.select([" ".join(words)] if unquoted else words)
 
 
 def _peer_names(text: str | None, rows: list[workloads.Row]) -> list[str]:
@@ -109,10 +109,10 @@ def _save(results: Run, args: argparse.Namespace) -> None:
 
 def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], None]]]]:
     """An empty run, and the named steps that fill it."""
-    from faltung.bench import checks, race, random_problems, sweep
+    from faltung.bench import checks, planner, race, random_problems, sweep
     from faltung.bench.results import Run
 
-    selection = workloads.Selection([], checks=False) if args.sweep else _select(args.what)
+    selection = workloads.Selection([], checks=False) if args.sweep else workloads.select(args.what)
     loaded, missing = peers.load(
         ["pytorch"] if args.sweep else _peer_names(args.peers, selection.rows)
     )
@@ -124,8 +124,8 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
     def run_row(row: workloads.Row) -> None:
         results.rows.append(race.race(row, settings))
 
-    def run_check(measure: checks.Measure) -> None:
-        results.checks += measure(args.rounds)
+    def run_check(measure: Callable[..., list[Check]], *more: int) -> None:
+        results.checks += measure(args.rounds, *more)
 
     def run_probe(drawn: random_problems.Drawn) -> None:
         results.probes.append(sweep.Sweep(loaded[0], settings).probe(drawn))
@@ -133,6 +133,11 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
     return results, [
         *((row.name, partial(run_row, row)) for row in selection.rows),
         *(("checks", partial(run_check, one)) for one in checks.ALL if selection.checks),
+        *(
+            ("planner", partial(run_check, one, args.seed))
+            for one in planner.ALL
+            if selection.planner
+        ),
         *(
             ("sweep", partial(run_probe, one))
             for one in random_problems.draw(args.sweep or 0, args.seed)
@@ -143,30 +148,21 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
 def run(args: argparse.Namespace) -> int:
     # Imported here, so that the other commands start quickly.
     from rich.console import Console
-    from rich.progress import Progress
 
     from faltung.bench import report
 
     if args.list:
-        for row in _select(args.what).rows if args.what else workloads.all_rows():
+        for row in workloads.select(args.what).rows if args.what else workloads.all_rows():
             print(f"{row.suite:11}{row.name:20}{row.line}")
         return 0
     _check_arguments(args)
     results, steps = _steps(args)
-    errors = Console(stderr=True)
-    # It is drawn between steps only: a thread that redrew it would disturb the timing.
-    progress = Progress(
-        console=errors, auto_refresh=False, transient=True, disable=not errors.is_terminal
-    )
     try:
-        with progress:
-            bar = progress.add_task("", total=len(steps))
-            for done, (name, step) in enumerate(steps):
-                progress.update(bar, description=f"{name:20}", completed=done, refresh=True)
-                step()
+        for step in progress.track(steps):
+            step()
     finally:  # What was measured before an interrupt is kept.
         if results.rows or results.checks or results.probes:
-            report.show(results, errors if args.json == Path("-") else Console())
+            report.show(results, Console(stderr=args.json == Path("-")))
             _save(results, args)
     wrong = any(row.failed for row in results.rows) or any(probe.fault for probe in results.probes)
     return 1 if wrong else 0

@@ -11,6 +11,7 @@
 #include "solvers/box_result.hpp"
 #include "solvers/direct/tiling.hpp"
 #include "solvers/offers.hpp"
+#include "solvers/sharing.hpp"
 
 namespace faltung {
 namespace {
@@ -23,29 +24,25 @@ constexpr Index most_taps = Index{1} << 26;
 template <class T>
 class DirectPlan final : public Plan {
  public:
-  DirectPlan(const ConvProblem& problem, const Tiling& alone, const Limits& limits,
-             const Machine& machine, const Resources& resources, bool repairs)
+  DirectPlan(const ConvProblem& problem, const Tiling& alone, const Machine& machine, bool repairs)
       : p_(problem),
         weights_(alone.lanes == Lanes::groups ? groups_as_outputs(problem) : problem),
         repairs_(repairs),
-        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
         tiling_(alone),
         longest_sum_(2 * machine.depth()) {
-    summary_.cost = alone.cycles();
     const std::size_t shared = machine.bytes(alone.shared());
-    const int threads =
-        useful_threads(resources, summary_.cost, machine.bytes(alone.scratch()), shared);
+    const Crew crew(machine.resources, alone.cycles(), shared);
     // What is repaired must not depend on the threads.
-    tiling_ = share_out(limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
-                        repairs ? 1 : threads, [&](const Limits& most) {
-                          const Tiling smaller(p_, alone.lanes, machine, most);
-                          return smaller.scratch() <= alone.scratch() ? smaller : alone;
-                        });
-    division_ = {tiling_.tasks(), static_cast<int>(std::min<Index>(threads, tiling_.tasks())),
-                 machine.bytes(tiling_.scratch())};
+    if (!repairs) {
+      tiling_ = share_out(alone, alone.limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
+                          crew, machine, [&](const Limits& most) {
+                            return Tiling(p_, alone.lanes, machine, most).estimate(p_, machine);
+                          });
+    }
+    division_ = crew.divide(tiling_.tasks(), machine.bytes(tiling_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = shared + division_.threads * division_.scratch_bytes;
-    summary_.details = tiling_.describe();
     if (tiling_.filters == Filters::prepared) {
       const FilterLayout& layout = tiling_.filter_layout;
       summary_.packing = {concat("direct ", static_cast<int>(tiling_.lanes), ' ', layout.width, ' ',
@@ -56,6 +53,8 @@ class DirectPlan final : public Plan {
     terms_ = tiling_.patch.terms(tiling_.channels.size);
     if (tiling_.lanes != Lanes::pixels) origins_ = tiling_.patch.origins();
   }
+
+  std::string describe() const override { return tiling_.describe(); }
 
   void pack(const void* weight, void* packed) const override {
     tiling_.filter_layout.pack(kernels_, weights_, {weight, p_.dtype}, FilterBlock::whole(weights_),
@@ -261,49 +260,47 @@ class DirectPlan final : public Plan {
   std::vector<Offset> origins_;
 };
 
-Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Resources& resources,
+Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Tender& tender,
                    bool repairs = false) {
   if (problem.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
   if (lanes == Lanes::groups && problem.groups == 1) return Refusal{"needs more than one group"};
-  const Machine machine(resources, problem.dtype);
-  const Limits limits = Tiling::for_one_thread(problem, lanes, machine);
-  const Tiling alone(problem, lanes, machine, limits);
+  const Machine machine(tender.resources, problem);
+  if (Tiling::least_cycles(problem, lanes, machine) >= tender.to_beat) return Bid{};
+  const Tiling alone = Tiling::for_one_thread(problem, lanes, machine);
   if (problem.taps() > most_taps || alone.patch_size > std::numeric_limits<Offset>::max()) {
     return Refusal{"needs a smaller kernel: its table of offsets would be too large"};
   }
-  return make_plan<DirectPlan>(problem.dtype, problem, alone, limits, machine, resources, repairs);
+  return Bid{machine.in_tasks(alone.cycles(), alone.tasks()),
+             machine.bytes(alone.shared() + alone.scratch()),
+             builder<DirectPlan>(problem, alone, machine, repairs)};
 }
 
 }  // namespace
 
-Offer offer_direct_channels(const ConvProblem& problem, const Resources& resources,
-                            const PartPlanner&) {
-  return offer_direct(problem, Lanes::channels, resources);
+Offer offer_direct_channels(const ConvProblem& problem, const Tender& tender) {
+  return offer_direct(problem, Lanes::channels, tender);
 }
 
-Offer offer_direct_groups(const ConvProblem& problem, const Resources& resources,
-                          const PartPlanner&) {
-  return offer_direct(problem, Lanes::groups, resources);
+Offer offer_direct_pixels(const ConvProblem& problem, const Tender& tender) {
+  return offer_direct(problem, Lanes::pixels, tender);
 }
 
-PlanPtr plan_repair(ConvProblem problem, const Resources& resources) {
+Offer offer_direct_groups(const ConvProblem& problem, const Tender& tender) {
+  return offer_direct(problem, Lanes::groups, tender);
+}
+
+// It seldom runs, so it is not worth a search for the best.
+PlanPtr plan_repair(ConvProblem problem, const Resources& resources, const PartPlanner& parts) {
   problem.prepared = false;
-  const auto rank = [&](const PlanPtr& plan) {
-    return std::pair(plan->summary().workspace_bytes > resources.workspace_limit,
-                     plan->summary().cost);
-  };
-  PlanPtr best;
-  for (const Lanes lanes : {Lanes::channels, Lanes::pixels, Lanes::groups}) {
-    const Offer offer = offer_direct(problem, lanes, resources, true);
-    const PlanPtr* plan = std::get_if<PlanPtr>(&offer);
-    if (plan != nullptr && (!best || rank(*plan) < rank(best))) best = *plan;
+  const Tender tender = {resources, parts};
+  const bool wide = problem.out_channels > 2 * max_tile_rows;
+  for (const Lanes lanes : {Lanes::channels, Lanes::pixels}) {
+    if (lanes == Lanes::channels && !wide) continue;
+    const Offer offer = offer_direct(problem, lanes, tender, true);
+    const Bid* bid = std::get_if<Bid>(&offer);
+    if (bid != nullptr && bid->workspace_bytes <= resources.workspace_limit) return bid->build();
   }
-  return best;
-}
-
-Offer offer_direct_pixels(const ConvProblem& problem, const Resources& resources,
-                          const PartPlanner&) {
-  return offer_direct(problem, Lanes::pixels, resources);
+  return std::get<Bid>(offer_reference(problem, tender)).build();
 }
 
 }  // namespace faltung

@@ -17,44 +17,66 @@ constexpr Index most_terms = Index{1} << 28;
 
 bool channels_innermost(const ImageStrides& strides) { return strides.channel == 1; }
 
+double lane_factor(Lanes lanes, const Rates& rates) {
+  return lanes == Lanes::channels ? rates.direct_channels
+         : lanes == Lanes::pixels ? rates.direct_pixels
+                                  : rates.direct_groups;
+}
+
 /// Shrinks the box, and when that is not enough the other blocks, until a task fits.
-Limits fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits limits) {
+Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits limits) {
   // Thin layers do little with each element, so their patch has to stay in the first cache.
   const bool thin = lanes == Lanes::pixels && limits.outs <= 2 * max_tile_rows;
-  const auto fits = [&](const Limits& tried) {
-    const Tiling t(p, lanes, machine, tried);
+  // The factor by which it is too large.
+  const auto excess = [&](const Tiling& t) {
     const Index results = t.pixels() * t.groups.size * t.outs.size;
     const bool revisited = t.staged || t.channels.count > 1 || p.epilogue.residual;
-    const bool roomy = t.pixels() <= 8 * machine.panel;
-    return t.patch_size <= (thin && !roomy ? machine.l1 / 2 : machine.l2 / 4) &&
-           (!revisited || results <= machine.l2 / 4) &&
-           results * t.channels.size <= most_terms / p.taps() &&
-           t.shared() + t.scratch() <= machine.workspace;
+    const double hard =
+        std::max({real(std::max(t.patch_size, revisited ? results : 0)) / real(machine.l2 / 4),
+                  real(results * t.channels.size) * real(p.taps()) / real(most_terms),
+                  real(t.shared() + t.scratch()) / real(std::max<Index>(machine.workspace, 1))});
+    const double crowded = std::min(real(t.patch_size) / real(machine.l1 / 2),
+                                    real(t.pixels()) / real(8 * machine.panel));
+    return thin ? std::max(hard, crowded) : hard;
   };
+  Tiling t(p, lanes, machine, limits);
   const Index least_pixels = lanes == Lanes::pixels ? machine.panel : 24;
-  while (!fits(limits) && limits.pixels > least_pixels) limits.pixels = limits.pixels * 3 / 4;
+  for (double over = excess(t); over > 1 && limits.pixels > least_pixels; over = excess(t)) {
+    // Nothing shrinks faster than the box does, so the steps down to this size need no trying.
+    const double most = real(t.box_pixels()) / over * 4 / 3;
+    do {
+      limits.pixels = limits.pixels * 3 / 4;
+    } while (limits.pixels > least_pixels && real(limits.pixels) > most);
+    t = Tiling(p, lanes, machine, limits);
+  }
 
-  for (;;) {
-    const Tiling t(p, lanes, machine, limits);
-    if (t.shared() + t.scratch() <= std::min(machine.workspace, 2 * machine.l2)) break;
+  while (t.shared() + t.scratch() > std::min(machine.workspace, 2 * machine.l2)) {
     Index& largest = limits.groups > 1                               ? limits.groups
                      : limits.channels > 1                           ? limits.channels
                      : limits.outs > machine.panel                   ? limits.outs
                      : t.shared() + t.scratch() <= machine.workspace ? limits.channels
                      : limits.pixels > 1 || lanes != Lanes::pixels   ? limits.pixels
                                                                      : limits.outs;
-    if (largest == 1) return limits;
+    if (largest == 1) return t;
     largest /= 2;
+    t = Tiling(p, lanes, machine, limits);
   }
 
   // Small images leave room for more groups, which spreads the cost of a task.
-  while (limits.groups < p.groups && (lanes != Lanes::groups || limits.groups < machine.panel)) {
-    Limits more = limits;
-    more.groups = std::min(p.groups, 2 * limits.groups);
-    if (!fits(more)) break;
-    limits = more;
+  const Index most_groups = lanes == Lanes::groups ? std::min(p.groups, machine.panel) : p.groups;
+  const bool can_grow = lanes == Lanes::groups || t.channels.count * t.outs.count == 1;
+  while (can_grow && limits.groups < most_groups) {
+    const Index before = limits.groups;
+    const double room = 1 / excess(t);
+    do {
+      limits.groups *= 2;
+    } while (limits.groups < most_groups && real(4 * limits.groups) <= real(before) * room);
+    limits.groups = std::min(limits.groups, p.groups);
+    const Tiling more(p, lanes, machine, limits);
+    if (excess(more) > 1) break;
+    t = more;
   }
-  return limits;
+  return t;
 }
 
 }  // namespace
@@ -69,8 +91,8 @@ PixelRun::PixelRun(const PerPixelAxis<Index>& sizes, const PixelStrides& patch,
   }
 }
 
-Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const Limits& limits)
-    : lanes(along) {
+Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const Limits& most)
+    : lanes(along), limits(most) {
   const bool interleaved = channels_innermost(p.input);
   const Index line = machine.whole_lines(1);
   channels = Blocks(p.in_channels, limits.channels, limits.channels >= 2 * line ? line : 1);
@@ -98,7 +120,6 @@ Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const 
   place_result(p, machine);
   place_filters(p, machine);
   boxes_innermost = p.out_channels * p.taps() > p.batch * p.pixels();
-  estimate(p, machine);
 }
 
 void Tiling::cut_boxes(const ConvProblem& p, const Machine& machine, Index pixels) {
@@ -168,48 +189,72 @@ void Tiling::place_filters(const ConvProblem& p, const Machine& machine) {
   }
 }
 
-void Tiling::estimate(const ConvProblem& p, const Machine& machine) {
+Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
+  const Rates& rates = machine.rates;
   const Index terms = channels.size * p.taps();
   const Index width = groups.size * outs.size;
+  double factor = lane_factor(lanes, rates);
   double chunk = 0;
   if (lanes == Lanes::channels) {
-    // A tile of one vector has more rows than there are registers for their addresses.
-    const double penalty = outs.size <= machine.lanes ? 1.3 : 1;
-    chunk = penalty * real(groups.size) * machine.multiply_cycles(pixels(), outs.size, terms);
+    if (outs.size <= machine.lanes) factor += rates.direct_narrow;
+    if (!channels_innermost(p.input) && channels.size > machine.line) factor += rates.direct_planes;
+    chunk = real(groups.size) * machine.multiply_cycles(pixels(), outs.size, terms);
   } else if (lanes == Lanes::groups) {
-    constexpr double penalty = 1.4;  // Each multiply-add has a load of its own.
-    chunk = penalty * machine.multiply_cycles(pixels(), groups.size, terms);
+    chunk = machine.multiply_cycles(pixels(), groups.size, terms);
   } else {
-    // Its loads are seldom aligned, and its stores are far apart.
-    constexpr double penalty = 1.06;
+    factor += rates.direct_far_patch * beyond(machine.l1, real(patch_size));
     const Index run = PixelRun(sums, patch.window_strides(), result).length;
-    chunk = penalty * real(groups.size * pixels()) / real(run) *
-            machine.multiply_cycles(outs.size, run, terms);
+    chunk =
+        real(groups.size * pixels()) / real(run) * machine.multiply_cycles(outs.size, run, terms);
   }
-  chunk = machine.while_streaming(chunk, width * terms,
+  chunk = machine.while_streaming(factor * chunk, width * terms,
                                   p.groups * p.out_channels * p.in_channels * p.taps()) +
-          patch.gather_cycles(machine) + machine.fetch_cycles(patch.size()) / 2;
-  const Move packing = !FilterLayout::in_place(p)                      ? Move::elements
-                       : lanes == Lanes::pixels || p.weight.outer == 1 ? Move::rows
-                                                                       : Move::transposed;
-  if (filters == Filters::packed_by_task) chunk += machine.copy_cycles(packing, terms, width);
-  if (filters == Filters::packed_by_call)
-    call_cycles_ = machine.copy_cycles(packing, 1, packed_size);
+          patch.gather_cycles(machine) + rates.direct_chunk;
+  double once = 0;
+  if (filters == Filters::packed_by_task || filters == Filters::packed_by_call) {
+    const Move move = !FilterLayout::in_place(p)                      ? Move::elements
+                      : lanes == Lanes::pixels || p.weight.outer == 1 ? Move::rows
+                                                                      : Move::transposed;
+    const double packing = rates.direct_packing * machine.copy_cycles(move, terms, width);
+    if (filters == Filters::packed_by_task) {
+      chunk += packing;
+    } else {
+      // One thread does it, while the others wait.
+      once = (1 + rates.serial) * packing * channels.share() * outs.share() * groups.share();
+    }
+  }
 
-  task_cycles_ =
-      chunk * channels.share() + machine.fetch_cycles(width * pixels()) / 2 + task_overhead;
+  const bool by_pixel = channels_innermost(p.output);
+  const Index step = std::abs(p.output.spatial.back());
+  const bool scattered = by_pixel ? lanes == Lanes::groups && p.out_channels > 1 : step > 1;
+  const Runs written = scattered ? Runs{real(width * pixels()), 1, by_pixel ? p.out_channels : step}
+                       : by_pixel ? Runs{real(pixels()), width, step}
+                                  : Runs{real(width), pixels(), p.pixels()};
+  task_cycles_ = chunk * channels.share() + machine.write_cycles(written) + rates.task;
+  if (!by_pixel && pixels() < p.pixels()) task_cycles_ += rates.direct_result_run * real(width);
   if (staged) {
-    const bool by_pixel = channels_innermost(p.output);
     const Index along = by_pixel ? result.channel : result.pixel[innermost];
-    const bool scattered = by_pixel ? lanes == Lanes::groups && p.out_channels > 1
-                                    : std::abs(p.output.spatial.back()) > 1;
     const Move move = scattered ? Move::elements : move_for(along, 1);
     task_cycles_ += by_pixel ? machine.copy_cycles(move, pixels(), width)
                              : machine.copy_cycles(move, width, pixels());
   }
+  double count = groups.share() * outs.share();
+  for (const Blocks& axis : boxes) count *= axis.share();
+  cycles_ = once + count * task_cycles_;
+  return *this;
 }
 
-Limits Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& machine) {
+double Tiling::least_cycles(const ConvProblem& p, Lanes along, const Machine& machine) {
+  const Index across = along == Lanes::channels ? p.out_channels
+                       : along == Lanes::groups ? p.groups
+                                                : machine.lanes;
+  double sums = real(p.groups * p.out_channels) / real(std::min(across, machine.lanes));
+  for (const Window& window : with_batch(p.batch, p.pool)) sums *= real(window.output);
+  return lane_factor(along, machine.rates) *
+         machine.peak_cycles(sums * real(p.in_channels * p.taps()));
+}
+
+Tiling Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& machine) {
   Limits limits = {.pixels = 1, .groups = 1, .outs = 1, .channels = 1, .flat = false};
   for (const Window& window : with_batch(p.batch, p.pool)) limits.pixels *= window.output;
   limits.pixels = std::min(limits.pixels, most_pixels);
@@ -233,36 +278,27 @@ Limits Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
         channels_innermost(p.input) && p.taps() < 100 ? 4 * machine.panel : machine.lanes;
   }
 
-  const auto rank = [&](const Limits& tried) {
-    const Tiling t(p, along, machine, tried);
+  const auto rank = [&](const Tiling& t) {
     return std::pair(t.shared() + t.scratch() > machine.workspace, t.cycles());
   };
-  Limits best = fit(p, along, machine, limits);
-  const auto consider = [&](const Limits& other) {
-    const Limits fitted = fit(p, along, machine, other);
-    if (rank(fitted) < rank(best)) best = fitted;
-  };
+  const Tiling first = fit(p, along, machine, limits).estimate(p, machine);
   if (along == Lanes::pixels) {
+    if (first.pixels() == first.sums[innermost] && first.boxes[innermost].count > 1) return first;
     limits.flat = true;
-    consider(limits);
-  } else if (Tiling(p, along, machine, best).filters == Filters::packed_by_task) {
+  } else if (first.filters == Filters::packed_by_task) {
     // Fewer channels leave room for more pixels, which spread the cost of packing.
     limits.channels = ceil_div(limits.channels, 2);
-    consider(limits);
+  } else {
+    return first;
   }
-  return best;
+  const Tiling second = fit(p, along, machine, limits).estimate(p, machine);
+  return rank(second) < rank(first) ? second : first;
 }
 
 Index Tiling::tasks() const {
   Index count = groups.count * outs.count;
   for (const Blocks& axis : boxes) count *= axis.count;
   return count;
-}
-
-double Tiling::cycles() const {
-  double count = groups.share() * outs.share();
-  for (const Blocks& axis : boxes) count *= axis.share();
-  return call_cycles_ + count * task_cycles_;
 }
 
 std::string Tiling::describe() const {

@@ -31,6 +31,7 @@ struct Tiling {
   enum class Filters : std::uint8_t { in_place, prepared, packed_by_call, packed_by_task };
 
   Lanes lanes;
+  Limits limits;
   Blocks channels;
   Blocks outs;
   Blocks groups;  ///< Several only with all of their channels and outputs, or in the lanes.
@@ -51,27 +52,33 @@ struct Tiling {
   Index staging_size = 0;
   Index bias_size = 0;
 
-  Tiling(const ConvProblem& problem, Lanes along, const Machine& machine, const Limits& limits);
+  Tiling(const ConvProblem& problem, Lanes along, const Machine& machine, const Limits& most);
 
-  /// The largest tasks that suit the caches and the workspace.
-  static Limits for_one_thread(const ConvProblem& problem, Lanes along, const Machine& machine);
+  /// Sets the cycles, which a search for the size does not need.
+  Tiling& estimate(const ConvProblem& problem, const Machine& machine);
+
+  /// The largest tasks that suit the caches and the workspace, estimated.
+  static Tiling for_one_thread(const ConvProblem& problem, Lanes along, const Machine& machine);
+
+  /// No tiling takes fewer.
+  static double least_cycles(const ConvProblem& problem, Lanes along, const Machine& machine);
 
   Index shared() const { return filters == Filters::packed_by_call ? packed_size : 0; }
   Index scratch() const { return patch_size + filter_size + staging_size + bias_size; }
   Index pixels() const { return sums[0] * sums[1] * sums[2] * sums[3]; }
+  Index box_pixels() const { return boxes[0].size * boxes[1].size * boxes[2].size * boxes[3].size; }
   Index tasks() const;
   double task_cycles() const { return task_cycles_; }
-  double cycles() const;
+  double cycles() const { return cycles_; }
   std::string describe() const;
 
  private:
   void cut_boxes(const ConvProblem& problem, const Machine& machine, Index pixels);
   void place_result(const ConvProblem& problem, const Machine& machine);
   void place_filters(const ConvProblem& problem, const Machine& machine);
-  void estimate(const ConvProblem& problem, const Machine& machine);
 
   double task_cycles_ = 0;
-  double call_cycles_ = 0;
+  double cycles_ = 0;
 };
 
 }  // namespace faltung

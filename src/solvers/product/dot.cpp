@@ -2,10 +2,9 @@
 // factor has so few rows that the other is hardly reused.
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
-#include "solvers/blocks.hpp"
-#include "solvers/machine.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/operands.hpp"
+#include "solvers/sharing.hpp"
 
 namespace faltung {
 namespace {
@@ -30,40 +29,52 @@ struct DotBlocking {
         columns(p.n, limits.columns, tile),
         depth(p.k, machine.depth() * machine.lanes / 2, machine.lanes),
         products(p.batch_size()) {
-    // A tile has few sums for its loads, most of which are not aligned.
-    constexpr double cycles_per_vector = 0.7;
-    constexpr double cycles_to_add_lanes = 3;
+    const Rates& rates = machine.rates;
     const double sums = real(std::max<Index>(rows.size, 2) * round_up(columns.size, tile));
-    const double chunk = sums * (real(ceil_div(depth.size, machine.lanes)) * cycles_per_vector +
-                                 cycles_to_add_lanes);
-    cycles_each = chunk * depth.share() + machine.multiply_cycles(rows.size, columns.size, 0) +
-                  machine.fetch_cycles(p.k * (rows.size + columns.size)) / 2 + task_overhead;
+    const double chunk =
+        sums *
+        (real(machine.vectors(depth.size)) * machine.passes * rates.dot_vector + rates.dot_lanes);
+    cycles_each =
+        chunk * depth.share() + rates.task +
+        machine.copy_cycles(move_for(p.c.column == 1 ? 1 : columns.size, 1), rows.size,
+                            columns.size) +
+        machine.write_cycles({real(rows.size), columns.size, p.c.row}) +
+        rates.dot_traffic * machine.read_cycles({real(rows.size + columns.size), p.k, p.k});
+  }
+
+  static Limits for_one_thread(const MatmulProblem& p, const Machine& machine) {
+    const Index rows = std::min<Index>(p.m, 16);
+    const Index room = std::min(machine.l1 / 4, machine.workspace);
+    return {rows, std::min(p.n, std::max<Index>(1, room / rows))};
   }
 
   Index tasks() const { return rows.count * columns.count * products; }
+  Index scratch() const { return rows.size * columns.size; }
   double task_cycles() const { return cycles_each; }
+  double cycles() const { return cycles_each * rows.share() * columns.share() * real(products); }
 };
 
 template <class T>
 class DotPlan final : public Plan {
  public:
-  DotPlan(const MatmulProblem& problem, const Machine& machine, const Resources& resources)
-      : exchanged_(problem.m > problem.n),
-        p_(exchanged_ ? transposed(problem) : problem),
-        kernels_(kernels_for<T>(*resources.kernels, p_.dtype)),
-        blocks_(p_, machine, limits(machine)) {
-    const auto scratch = [&] { return machine.bytes(blocks_.rows.size * blocks_.columns.size); };
-    summary_.cost = blocks_.task_cycles() * blocks_.rows.share() * blocks_.columns.share() *
-                    real(blocks_.products);
-    const int threads = useful_threads(resources, summary_.cost, scratch());
-    blocks_ = share_out(limits(machine), {&Limits::columns, &Limits::rows}, threads,
+  DotPlan(const MatmulProblem& problem, bool exchanged, const DotBlocking& alone,
+          const Machine& machine)
+      : exchanged_(exchanged),
+        p_(problem),
+        kernels_(kernels_for<T>(*machine.resources.kernels, p_.dtype)),
+        blocks_(alone) {
+    const Crew crew(machine.resources, alone.cycles());
+    blocks_ = share_out(alone, DotBlocking::for_one_thread(p_, machine),
+                        {&Limits::columns, &Limits::rows}, crew, machine,
                         [&](const Limits& most) { return DotBlocking(p_, machine, most); });
-    division_ = {blocks_.tasks(), static_cast<int>(std::min<Index>(threads, blocks_.tasks())),
-                 scratch()};
+    division_ = crew.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = division_.threads * division_.scratch_bytes;
-    summary_.details = concat(division_.tasks, " tasks of ", blocks_.rows.size, " by ",
-                              blocks_.columns.size, " dot products");
+  }
+
+  std::string describe() const override {
+    return concat(division_.tasks, " tasks of ", blocks_.rows.size, " by ", blocks_.columns.size,
+                  " dot products");
   }
 
   void run(const Operands& operands, const Context& context) const override {
@@ -78,12 +89,6 @@ class DotPlan final : public Plan {
   }
 
  private:
-  Limits limits(const Machine& machine) const {
-    const Index rows = std::min<Index>(p_.m, 16);
-    const Index room = std::min(machine.l1 / 4, machine.workspace);
-    return {rows, std::min(p_.n, std::max<Index>(1, room / rows))};
-  }
-
   void run_block(const Matrices<T>& at, Index rows, Index columns, const Worker& worker) const {
     const Rows<T> sums = {reinterpret_cast<T*>(worker.scratch), columns};
     if (p_.epilogue.residual) {
@@ -125,11 +130,16 @@ class DotPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_dot(const MatmulProblem& problem, const Resources& resources, const PartPlanner&) {
+Offer offer_dot(const MatmulProblem& problem, const Tender& tender) {
   if (problem.a.column != 1 || problem.b.row != 1) {
     return Refusal{"needs both factors contiguous along the sum"};
   }
-  return make_plan<DotPlan>(problem.dtype, problem, Machine(resources, problem.dtype), resources);
+  const bool exchanged = problem.m > problem.n;
+  const MatmulProblem p = exchanged ? transposed(problem) : problem;
+  const Machine machine(tender.resources, p);
+  const DotBlocking alone(p, machine, DotBlocking::for_one_thread(p, machine));
+  return Bid{alone.cycles(), machine.bytes(alone.scratch()),
+             builder<DotPlan>(p, exchanged, alone, machine)};
 }
 
 }  // namespace faltung

@@ -6,6 +6,7 @@
 #include "solvers/offers.hpp"
 #include "solvers/operands.hpp"
 #include "solvers/product/gemm_blocking.hpp"
+#include "solvers/sharing.hpp"
 
 namespace faltung {
 namespace {
@@ -30,23 +31,24 @@ struct Orientation {
 template <class T>
 class GemmPlan final : public Plan {
  public:
-  GemmPlan(const Orientation& chosen, const Machine& machine, const Resources& resources)
+  GemmPlan(const MatmulProblem& /*given*/, const Orientation& chosen, const Machine& machine)
       : p_(chosen.problem),
         exchanged_(chosen.exchanged),
-        kernels_(kernels_for<T>(*resources.kernels, p_.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, p_.dtype)),
         blocks_(chosen.blocking),
         left_stride_(machine.whole_lines(blocks_.depth.size)) {
-    summary_.cost = blocks_.cycles();
-    const int threads = useful_threads(resources, summary_.cost, machine.bytes(blocks_.scratch()));
-    blocks_ =
-        share_out(chosen.limits, {&Limits::products, &Limits::columns, &Limits::rows}, threads,
-                  [&](const Limits& limits) { return GemmBlocking(p_, machine, limits); });
-    division_ = {blocks_.tasks(), static_cast<int>(std::min<Index>(threads, blocks_.tasks())),
-                 machine.bytes(blocks_.scratch())};
+    const Crew crew(machine.resources, blocks_.cycles());
+    blocks_ = share_out(chosen.blocking, chosen.limits,
+                        {&Limits::products, &Limits::columns, &Limits::rows}, crew, machine,
+                        [&](const Limits& limits) { return GemmBlocking(p_, machine, limits); });
+    division_ = crew.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = division_.threads * division_.scratch_bytes;
-    summary_.details = (exchanged_ ? "as the transposed product, " : "") + blocks_.describe();
     if (blocks_.right == Right::prepared) prepare_packing(machine);
+  }
+
+  std::string describe() const override {
+    return (exchanged_ ? "as the transposed product, " : "") + blocks_.describe();
   }
 
   void pack(const void* weight, void* packed) const override {
@@ -213,15 +215,16 @@ class GemmPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_gemm(const MatmulProblem& problem, const Resources& resources, const PartPlanner&) {
-  const Machine machine(resources, problem.dtype);
+Offer offer_gemm(const MatmulProblem& problem, const Tender& tender) {
+  const Machine machine(tender.resources, problem);
   const Orientation given(problem, false, machine);
   const Orientation other(problem, true, machine);
   const auto rank = [&](const Orientation& o) {
     return std::pair(o.blocking.scratch() > machine.workspace, o.blocking.cycles());
   };
-  return make_plan<GemmPlan>(problem.dtype, rank(other) < rank(given) ? other : given, machine,
-                             resources);
+  const Orientation& best = rank(other) < rank(given) ? other : given;
+  return Bid{best.blocking.cycles(), machine.bytes(best.blocking.scratch()),
+             builder<GemmPlan>(problem, best, machine)};
 }
 
 }  // namespace faltung

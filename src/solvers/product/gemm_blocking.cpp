@@ -122,7 +122,9 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
 }
 
 void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
-  double chunk = machine.multiply_cycles(rows.size, columns.size, std::min(p.k, depth.size));
+  const Rates& rates = machine.rates;
+  double chunk = rates.gemm_multiply *
+                 machine.multiply_cycles(rows.size, columns.size, std::min(p.k, depth.size));
   if (right == Right::packed) {
     chunk += machine.copy_cycles(move_for(p.b.column, p.b.row), depth.size, columns.size);
   }
@@ -132,31 +134,34 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   if (right == Right::prepared)
     chunk = machine.while_streaming(chunk, depth.size * columns.size, p.k * p.n);
 
-  // A run that lies apart from the next wastes some of a cache line.
-  const auto fetch = [&](Index count, Index run, Index stride) {
-    return machine.fetch_cycles(count *
-                                std::clamp(std::abs(stride), run, run + machine.whole_lines(1)));
+  const auto runs_of = [](Index height, Index width, MatrixStrides strides) {
+    return strides.row == 1 && strides.column != 1 ? Runs{real(width), height, strides.column}
+                                                   : Runs{real(height), width, strides.row};
   };
-  // What a tile reads in place arrives mostly behind the arithmetic; what is copied does not. A
-  // large factor that several blocks read has left the near caches in between.
   const auto exposed = [&](bool copied, Index size, Index readers) {
-    return (copied ? 2 : 0.75) * (readers > 1 && size > machine.l2 ? 3 : 1);
+    return (copied ? rates.gemm_copied : rates.gemm_in_place) +
+           (readers > 1 && size > machine.l2 ? rates.gemm_reread : 0);
   };
-  chunk += exposed(copies_left, p.m * p.k, columns.count) * fetch(rows.size, depth.size, p.a.row);
+  chunk += exposed(copies_left, p.m * p.k, columns.count) *
+           machine.read_cycles(runs_of(rows.size, depth.size, p.a));
   chunk += exposed(right == Right::packed, p.k * p.n, rows.count) *
-           fetch(depth.size, columns.size, right == Right::prepared ? 0 : p.b.row);
-  // The hardware's prefetchers take some lines to notice each new run.
-  constexpr double cycles_to_notice = 60;
-  if (is_banded(p, machine) && columns.count > 1) chunk += cycles_to_notice * real(depth.size);
+           machine.read_cycles(
+               runs_of(depth.size, columns.size, right == Right::prepared ? MatrixStrides{} : p.b));
+  if (is_banded(p, machine) && columns.count > 1) chunk += rates.gemm_band * real(depth.size);
 
-  const double visit = fetch(rows.size, columns.size, p.c.row) / 2;
-  const bool revisits = depth.count > 1 && rows.size * columns.size > machine.l1;
-  double block = chunk * depth.share() + visit * (revisits ? depth.share() : 1);
+  const double visit =
+      rates.gemm_result * machine.write_cycles(runs_of(rows.size, columns.size, p.c));
+  const bool revisits = !staged && depth.count > 1 && rows.size * columns.size > machine.l1;
+  double block =
+      chunk * depth.share() + visit * (revisits ? depth.share() : 1) + rates.gemm_product;
   if (staged) {
-    block += machine.copy_cycles(move_for(columns.size, p.c.row), columns.size, rows.size) +
-             machine.fetch_cycles(rows.size * columns.size);
+    block += rates.gemm_staging * machine.spill_cycles(rows.size * columns.size) +
+             (p.c.column == 1
+                  ? machine.copy_cycles(Move::rows, rows.size, columns.size)
+                  : machine.copy_cycles(p.c.row == 1 ? move_for(columns.size, 1) : Move::elements,
+                                        columns.size, rows.size));
   }
-  task_cycles_ = block * real(products.size) + task_overhead;
+  task_cycles_ = block * real(products.size) + rates.task;
 }
 
 double GemmBlocking::cycles() const {

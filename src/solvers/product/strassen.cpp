@@ -87,7 +87,7 @@ class StrassenPlan final : public Plan {
                const PartPlanner& parts)
       : p_(problem),
         kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
-        machine_(resources, problem.dtype),
+        machine_(resources, problem),
         side_(Index{1} << levels),
         steps_(steps_for(levels)),
         c_(p_.m / side_, p_.n / side_, p_.c, machine_),
@@ -113,17 +113,21 @@ class StrassenPlan final : public Plan {
     block.a = a_.sum;
     block.b = b_.sum;
     block.c = c_.sum;
-    rest.workspace_limit -= std::min(own_bytes_, rest.workspace_limit);
-    block_ = add(parts.plan(block, rest), chunks_ * std::ssize(steps_), own_bytes_);
+    block_ =
+        add(parts.plan(block, rest.without(own_bytes_)), chunks_ * std::ssize(steps_), own_bytes_);
     for (const Step& step : steps_) {
       const Index moved = (std::ssize(step.a) + 1) * a_.sum_size() +
                           (std::ssize(step.b) + 1) * b_.sum_size() +
                           2 * std::ssize(step.c) * c_.sum_size();
-      summary_.cost += machine_.while_streaming(0, chunks_ * moved, p_.k * (p_.m + p_.n));
+      cost_ += machine_.while_streaming(0, chunks_ * moved, p_.k * (p_.m + p_.n));
     }
-    summary_.details =
-        concat(levels, levels == 1 ? " level: " : " levels: ", chunks_ * std::ssize(steps_),
-               " products of ", c_.rows, " by ", a_.columns, " by ", c_.columns);
+  }
+
+  double cost() const { return cost_; }
+
+  std::string describe() const override {
+    return concat(side_ == 2 ? "1 level: " : "2 levels: ", chunks_ * std::ssize(steps_),
+                  " products of ", c_.rows, " by ", a_.columns, " by ", c_.columns);
   }
 
   void run(const Operands& operands, const Context& context) const override {
@@ -160,12 +164,10 @@ class StrassenPlan final : public Plan {
     return part;
   }
 
-  PlanPtr add(PlanPtr part, Index runs, std::size_t beside) {
-    summary_.cost += real(runs) * part->summary().cost;
-    summary_.threads = std::max(summary_.threads, part->summary().threads);
-    summary_.workspace_bytes =
-        std::max(summary_.workspace_bytes, beside + part->summary().workspace_bytes);
-    return part;
+  PlanPtr add(const Choice& part, Index runs, std::size_t beside) {
+    cost_ += real(runs) * part.cost;
+    include(part.summary(), beside);
+    return part.plan;
   }
 
   template <class Body>
@@ -244,6 +246,7 @@ class StrassenPlan final : public Plan {
   Blocked a_;
   Blocked b_;
   std::size_t own_bytes_ = 0;
+  double cost_ = 0;
   PlanPtr start_;  ///< The bias, the residual, and the terms that the blocks leave over.
   PlanPtr block_;
   PlanPtr last_rows_;
@@ -251,9 +254,20 @@ class StrassenPlan final : public Plan {
   PlanPtr whole_;
 };
 
+/// It serves only products beside which planning is nothing, so it bids by making a plan.
+template <class T>
+Bid bid_for(const MatmulProblem& p, int levels, const Tender& tender) {
+  Resources alone = tender.resources;
+  alone.threads = 1;
+  const StrassenPlan<T> plan(p, levels, alone, tender.parts);
+  return {plan.cost(), plan.summary().workspace_bytes,
+          builder<StrassenPlan>(p, levels, tender.resources, std::cref(tender.parts))};
+}
+
 }  // namespace
 
-Offer offer_strassen(const MatmulProblem& p, const Resources& resources, const PartPlanner& parts) {
+Offer offer_strassen(const MatmulProblem& p, const Tender& tender) {
+  const Resources& resources = tender.resources;
   constexpr Index least_size = 64;
   if (resources.accuracy != Accuracy::fast) return Refusal{"needs the accuracy 'fast'"};
   if (converts(p)) return Refusal{"needs float32 or float64, as its sums would each be rounded"};
@@ -263,10 +277,10 @@ Offer offer_strassen(const MatmulProblem& p, const Resources& resources, const P
   const auto has_runs = [](MatrixStrides s) { return s.row == 1 || s.column == 1; };
   if (!has_runs(p.a) || !has_runs(p.b) || p.c.column != 1)
     return Refusal{"needs contiguous rows or columns"};
-  const PlanPtr one = make_plan<StrassenPlan>(p.dtype, p, 1, resources, parts);
-  const PlanPtr two = make_plan<StrassenPlan>(p.dtype, p, 2, resources, parts);
-  const bool fits = one->summary().workspace_bytes <= resources.workspace_limit;
-  return fits && one->summary().cost < two->summary().cost ? one : two;
+  const auto bid = p.dtype == DType::float32 ? bid_for<float> : bid_for<double>;
+  const Bid one = bid(p, 1, tender);
+  const Bid two = bid(p, 2, tender);
+  return one.beats(two, resources.workspace_limit) ? one : two;
 }
 
 }  // namespace faltung

@@ -30,26 +30,28 @@ class FftPlan final : public TransformPlan<T> {
 
  public:
   FftPlan(const ConvProblem& problem, const FftTiling& tiling, const Machine& machine,
-          const Resources& resources, const PlanPtr& repair)
-      : TransformPlan<T>(problem, resources, repair),
+          const PartPlanner& parts)
+      : TransformPlan<T>(problem, tiling.weights, machine, parts),
         t_(tiling),
         patch_(tile_as_patch(problem, tiling)),
         fourier_(kernels_, tiling),
         strides_{t_.lengths[1] * t_.lengths[2], t_.lengths[2], 1} {
-    const typename TransformPlan<T>::Sizes sizes = {t_.cycles, t_.weights, t_.scratch()};
-    const Index tasks = p_.groups * t_.outs.count * p_.batch * t_.pairs();
-    const std::string shape = join(std::span(t_.lengths)
-                                       .last(t_.folded           ? 1
-                                             : t_.lengths[0] > 1 ? 3
-                                                                 : 2),
-                                   "x");
-    this->summarize(sizes, machine, this->threads_for(sizes, machine, resources), tasks,
-                    t_.weights / (2 * t_.size), "fft " + shape);
-    this->summary_.details = concat(tasks, " tasks of two tiles of ", shape, " by ", t_.outs.size,
-                                    " outputs", t_.staged ? "; the result is staged" : "");
+    this->summarize(Crew(machine.resources, t_.cycles, this->shared_bytes()),
+                    machine.bytes(t_.scratch()), t_.tasks, t_.weights / (2 * t_.size),
+                    "fft " + shape());
+  }
+
+  std::string describe() const override {
+    return concat(t_.tasks, " tasks of two tiles of ", shape(), " by ", t_.outs.size, " outputs",
+                  t_.staged ? "; the result is staged" : "");
   }
 
  private:
+  std::string shape() const {
+    const std::size_t axes = t_.folded ? 1 : t_.lengths[0] > 1 ? 3 : 2;
+    return join(std::span(t_.lengths).last(axes), "x");
+  }
+
   /// The scratch holds a tile, its spectrum, and the sums' spectra.
   Split<T> slot(T* scratch, Index number) const {
     return {scratch + 2 * number * t_.part, scratch + (2 * number + 1) * t_.part};
@@ -173,19 +175,25 @@ class FftPlan final : public TransformPlan<T> {
   Extent strides_;  ///< Of a tile.
 };
 
+Offer offer_whole(const ConvProblem& p, const Tender& tender) {
+  const Machine machine(tender.resources, p);
+  const auto tiling = FftTiling::choose(p, machine);
+  if (!tiling) return Refusal{"needs a kernel that spans less"};
+  return Bid{tiling->cost, machine.bytes(tiling->scratch() + (p.prepared ? 0 : tiling->weights)),
+             builder<FftPlan>(p, *tiling, machine, std::cref(tender.parts))};
+}
+
 }  // namespace
 
-Offer offer_fft(const ConvProblem& problem, const Resources& resources, const PartPlanner&) {
-  if (auto refusal = refuse_transform(problem, resources)) return *std::move(refusal);
-  // Below this it never wins, and its tables would only slow the planning.
+Offer offer_fft(const ConvProblem& problem, const Tender& tender) {
+  if (auto refusal = refuse_transform(problem, tender.resources)) return *std::move(refusal);
+  // Below this it never wins, and its search would only slow the planning.
   constexpr Index least_taps = 16;
   if (problem.taps() < least_taps)
     return Refusal{concat("needs a kernel of at least ", least_taps, " taps")};
-  const Machine machine(resources, problem.dtype);
-  const auto tiling = FftTiling::choose(problem, machine);
-  const PlanPtr repair = plan_repair(problem, resources);
-  if (!tiling || !repair) return Refusal{"needs a kernel that spans less"};
-  return make_plan<FftPlan>(problem.dtype, problem, *tiling, machine, resources, repair);
+  if (FftTiling::least_cycles(problem, Machine(tender.resources, problem)) >= tender.to_beat)
+    return Bid{};
+  return offer_in_slices(problem, tender, offer_whole);
 }
 
 }  // namespace faltung

@@ -52,45 +52,87 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   }
   part = size +
          machine.whole_lines(1) * 5;  // An odd number of lines, to spread over the cache's sets.
-  const Index room = std::min(machine.l2 * 3 / 4, machine.workspace) / (2 * part);
+  const Index room = std::min(machine.l2 * 3 / 4, machine.workspace / 2) / (2 * part);
   outs = Blocks(p.out_channels, std::max<Index>(room - 2, p.in_channels > 1 ? 4 : 1));
   staged = p.pooled() || converts(p) || !is_contiguous(sums[2], p.output.spatial[2]);
   weights = p.groups * p.out_channels * p.in_channels * 2 * size;
 
+  tasks = p.groups * outs.count * p.batch * pairs();
+
   // All for one pair of vectors, real and imaginary.
-  const double vectors = real(size) / real(machine.lanes);
+  const Rates& rates = machine.rates;
+  const double vectors = machine.passes * real(size) / real(machine.lanes);
   const double overflow = real(4 * part) / real(machine.l2);
-  const double crowding = overflow > 1            ? 2.5 + std::log2(overflow)
-                          : 4 * part > machine.l1 ? 1.3
-                                                  : 1;
+  const double crowding = 1 + rates.fft_near * beyond(machine.l1, real(4 * part)) +
+                          (overflow > 0.5 ? rates.fft_far * std::log2(2 * overflow) : 0);
+  const int levels = std::countr_zero<std::uint64_t>(size);
   const double transform =
-      crowding * vectors * (1.6 * std::log2(real(size)) + (folded ? 16 : 12)) + 500;
-  const auto move = [&](const ImageStrides& strides, Index stride) {
-    const Move how = move_for(strides.spatial[2] * stride, 0);
-    return 2 * machine.copy_cycles(how, size / lengths[2], lengths[2] / stride) *
-               (how == Move::elements ? 2 : 1) +
-           600;
+      crowding * vectors *
+          (rates.fft_level * levels + rates.fft_vector + (folded ? rates.fft_folded_vector : 0)) +
+      rates.fft_transform;
+  // Both tiles of a task, of which so many elements are not padding.
+  const auto move = [&](Index step, const Extent& used, auto traffic) {
+    const Index runs = used[0] * used[1];
+    const Runs touched =
+        std::abs(step) > 1 ? Runs{real(runs * used[2]), 1, step}
+                           : Runs{real(runs), used[2], tiles > 1 ? 2 * used[2] + machine.line : 0};
+    return (tiles > 1 ? 2 : 1) * (machine.copy_cycles(move_for(step, 0), runs, used[2]) +
+                                  (machine.*traffic)(touched)) +
+           rates.fft_tile;
   };
-  const double products =
-      machine.while_streaming(5 * vectors * real(outs.size), 2 * size * outs.size, weights);
-  const double task = real(p.in_channels) * (move(p.input, 1) + transform + products) +
-                      real(outs.size) * (transform + move(p.output, p.axes[2].stride));
-  cycles = real(p.batch * p.groups * pairs()) * outs.share() * (task + task_overhead);
+  Extent read;
+  for (int axis = 0; axis < spatial_axes; ++axis)
+    read[axis] = std::min(lengths[axis], p.axes[axis].input);
+  const double gathering = move(p.input.spatial[2], read, &Machine::read_cycles);
+  const double delivering =
+      move(p.output.spatial[2], sums, &Machine::write_cycles) +
+      (p.axes[2].stride > 1
+           ? 2 * machine.copy_cycles(move_for(p.axes[2].stride, 0), sums[0] * sums[1], sums[2])
+           : 0);
+  const double products = machine.while_streaming(rates.fft_product * vectors * real(outs.size),
+                                                  2 * size * outs.size, weights);
+  const double task = real(p.in_channels) * (gathering + transform + products) +
+                      real(outs.size) * (transform + delivering);
+  cycles = real(p.batch * p.groups * pairs()) * outs.share() * (task + rates.task);
+  cost = machine.in_tasks(cycles, tasks);
   if (!p.prepared) {
-    cycles += real(weights) / real(2 * size) * (transform + real(p.taps())) +
-              machine.while_streaming(0, 2 * weights, weights);
+    const double preparing =
+        real(weights) / real(2 * size) *
+            (rates.fft_weight * transform + rates.element * real(p.taps())) +
+        rates.fft_weight_traffic * machine.while_streaming(0, weights, weights);
+    cycles += preparing;
+    cost += machine.as_part(preparing);
   }
+  cost *= machine.crowding(p.prepared ? 0 : weights, scratch());
+}
+
+double FftTiling::least_cycles(const ConvProblem& p, const Machine& machine) {
+  const Rates& rates = machine.rates;
+  // Two real tiles travel as one, and the smallest has 8 levels.
+  double vectors = machine.passes * real(p.batch * p.groups) / real(2 * machine.lanes);
+  for (int axis = 0; axis < spatial_axes; ++axis)
+    vectors *= real((p.pool[axis].output - 1) * p.axes[axis].stride + 1);
+  const double transform = 8 * rates.fft_level + rates.fft_vector;
+  const auto filters = real(p.in_channels * p.out_channels);
+  const double spectra =
+      p.prepared ? 0
+                 : machine.passes * real(p.groups * shortest * shortest / machine.lanes) * filters;
+  return vectors *
+             (filters * rates.fft_product + real(p.in_channels + p.out_channels) * transform) +
+         spectra * rates.fft_weight * transform;
 }
 
 std::optional<FftTiling> FftTiling::choose(const ConvProblem& p, const Machine& machine) {
   const auto rank = [&](const FftTiling& t) {
-    return std::pair(t.scratch() + (p.prepared ? 0 : t.weights) > machine.workspace, t.cycles);
+    return std::pair(t.scratch() + (p.prepared ? 0 : t.weights) > machine.workspace, t.cost);
   };
   const bool one_axis = has_one_axis(p);
   std::optional<FftTiling> best;
+  const std::vector<Index> heights = options_for(p, 1, one_axis ? 1 : shortest);
+  const std::vector<Index> widths = options_for(p, 2, one_axis ? shortest * shortest : shortest);
   for (const Index z : options_for(p, 0, 1)) {
-    for (const Index y : options_for(p, 1, one_axis ? 1 : shortest)) {
-      for (const Index x : options_for(p, 2, one_axis ? shortest * shortest : shortest)) {
+    for (const Index y : heights) {
+      for (const Index x : widths) {
         const double filters = real(p.groups * p.out_channels * p.in_channels);
         if (z * y > largest_tile / x || filters * real(z * y * x) > 0x1p50) continue;
         const FftTiling tiling(p, machine, {z, y, x});

@@ -25,12 +25,17 @@ struct FftTiling {
   bool staged;
   Index part;  ///< From the real to the imaginary part of a tile.
   Index weights;
+  Index tasks;
   double cycles = 0;
+  double cost = 0;  ///< With what a lack of tasks or room costs.
 
   FftTiling(const ConvProblem& problem, const Machine& machine, const Extent& tile);
 
   /// The cheapest. None if the kernel or the pooling window is too large for any tile.
   static std::optional<FftTiling> choose(const ConvProblem& problem, const Machine& machine);
+
+  /// No tiling takes fewer.
+  static double least_cycles(const ConvProblem& problem, const Machine& machine);
 
   Index pairs() const { return ceil_div(tiles, 2); }
   Index scratch() const { return 2 * part * (2 + outs.size); }

@@ -2,10 +2,13 @@
 // an order of their own, which an element-wise product does not mind.
 #pragma once
 
+#include <bit>
 #include <cmath>
+#include <memory>
 #include <numbers>
 #include <vector>
 
+#include "runtime/lock.hpp"
 #include "solvers/transform/fft_tiling.hpp"
 
 namespace faltung {
@@ -25,31 +28,26 @@ class FourierTile {
         columns_(tiling.columns),
         plane_roots_(roots_of(planes_)),
         row_roots_(roots_of(rows_)),
-        column_roots_(roots_of(columns_)) {
-    if (!tiling.folded) return;
-    // The folded axis is transformed in Cooley and Tukey's two steps, with these factors between.
-    twiddles_ = table(rows_ * columns_, [&](Index at) {
-      return real(reversed(at / columns_, rows_) * (at % columns_)) / real(rows_ * columns_);
-    });
-  }
+        column_roots_(roots_of(columns_)),
+        twiddles_(tiling.folded ? twiddles_of(rows_, columns_) : nullptr) {}
 
   /// Overwrites `tile`.
   void forward(Split<T> tile, Split<T> spectrum) const {
-    each_plane(kernels_.transforms.forward, tile, rows_, columns_, row_roots_);
-    if (!twiddles_.re.empty()) twiddle(tile);
+    each_plane(kernels_.transforms.forward, tile, rows_, columns_, *row_roots_);
+    if (twiddles_) twiddle(tile);
     transpose(tile, spectrum, rows_, columns_);
-    each_plane(kernels_.transforms.forward, spectrum, columns_, rows_, column_roots_);
-    kernels_.transforms.forward({spectrum, planes_, area(), area(), plane_roots_.view()});
+    each_plane(kernels_.transforms.forward, spectrum, columns_, rows_, *column_roots_);
+    kernels_.transforms.forward({spectrum, planes_, area(), area(), plane_roots_->view()});
   }
 
   /// Overwrites `spectrum`. The result is too large by the tile's size.
   void backward(Split<T> spectrum, Split<T> tile) const {
-    kernels_.transforms.backward({spectrum, planes_, area(), area(), plane_roots_.view()});
-    each_plane(kernels_.transforms.backward, spectrum, columns_, rows_, column_roots_);
+    kernels_.transforms.backward({spectrum, planes_, area(), area(), plane_roots_->view()});
+    each_plane(kernels_.transforms.backward, spectrum, columns_, rows_, *column_roots_);
     transpose(spectrum, tile, columns_, rows_);
     // Exchanging the parts before and after a product conjugates the other factor.
-    if (!twiddles_.re.empty()) twiddle({tile.im, tile.re});
-    each_plane(kernels_.transforms.backward, tile, rows_, columns_, row_roots_);
+    if (twiddles_) twiddle({tile.im, tile.re});
+    each_plane(kernels_.transforms.backward, tile, rows_, columns_, *row_roots_);
   }
 
  private:
@@ -60,20 +58,42 @@ class FourierTile {
     Split<const T> view() const { return {re.data(), im.data()}; }
   };
 
-  /// exp(-2 pi i turns(j)).
+  using TablePtr = std::shared_ptr<const Table>;
+
+  /// The tables of one kind that some plan holds, by the logarithm of their size. To compute one
+  /// can take longer than the call. Never destroyed: calls may outlast main().
+  using Shelf = std::array<std::weak_ptr<const Table>, 64>;
+
+  /// exp(-2 pi i turns(j)). Each type of `turns` has a shelf of its own.
   template <class Turns>
-  static Table table(Index count, const Turns& turns) {
-    Table made;
+  static TablePtr table(Index count, const Turns& turns) {
+    static Shelf* shelf = nullptr;
+    const auto place = [&]() -> std::weak_ptr<const Table>& {
+      if (shelf == nullptr) shelf = new Shelf;
+      return (*shelf)[std::bit_width<std::uint64_t>(count)];
+    };
+    if (const auto lock = lock_shared_state(); TablePtr known = place().lock()) return known;
+    const auto made = std::make_shared<Table>();
     for (Index at = 0; at < count; ++at) {
       const double angle = -2 * std::numbers::pi * turns(at);
-      made.re.push_back(static_cast<T>(std::cos(angle)));
-      made.im.push_back(static_cast<T>(std::sin(angle)));
+      made->re.push_back(static_cast<T>(std::cos(angle)));
+      made->im.push_back(static_cast<T>(std::sin(angle)));
     }
+    const auto lock = lock_shared_state();
+    place() = made;
     return made;
   }
 
-  static Table roots_of(Index length) {
+  static TablePtr roots_of(Index length) {
     return table(length / 2, [&](Index at) { return real(at) / real(length); });
+  }
+
+  /// A folded axis is transformed in Cooley and Tukey's two steps, with these factors between. Its
+  /// length decides the rows.
+  static TablePtr twiddles_of(Index rows, Index columns) {
+    return table(rows * columns, [&](Index at) {
+      return real(reversed(at / columns, rows) * (at % columns)) / real(rows * columns);
+    });
   }
 
   static Index reversed(Index bits, Index length) {
@@ -92,7 +112,7 @@ class FourierTile {
   }
 
   void twiddle(Split<T> data) const {
-    kernels_.transforms.multiply_complex(as_const(data), twiddles_.view(), data, area(), false);
+    kernels_.transforms.multiply_complex(as_const(data), twiddles_->view(), data, area(), false);
   }
 
   void transpose(Split<T> from, Split<T> to, Index height, Index width) const {
@@ -107,10 +127,10 @@ class FourierTile {
   Index planes_;
   Index rows_;
   Index columns_;
-  Table plane_roots_;
-  Table row_roots_;
-  Table column_roots_;
-  Table twiddles_;
+  TablePtr plane_roots_;
+  TablePtr row_roots_;
+  TablePtr column_roots_;
+  TablePtr twiddles_;
 };
 
 }  // namespace faltung

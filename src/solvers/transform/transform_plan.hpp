@@ -8,10 +8,10 @@
 #include "core/text.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
-#include "solvers/blocks.hpp"
 #include "solvers/direct/direct.hpp"
-#include "solvers/machine.hpp"
 #include "solvers/operands.hpp"
+#include "solvers/sharing.hpp"
+#include "solvers/slices.hpp"
 
 namespace faltung {
 
@@ -28,7 +28,7 @@ template <class T>
 class TransformPlan : public Plan {
  public:
   void pack(const void* weight, void* packed) const final {
-    const Workspace scratch(tasks_.scratch_bytes);
+    const Workspace scratch(tasks_.scratch_bytes, summary_.workspace_bytes);
     transform_all(weight, packed, 1, {.workspace = scratch.bytes()});
   }
 
@@ -48,35 +48,24 @@ class TransformPlan : public Plan {
   }
 
  protected:
-  struct Sizes {
-    double cycles;
-    Index weights;  ///< Elements, once transformed.
-    Index scratch;  ///< Elements for each thread, in either kind of task.
-  };
-
-  TransformPlan(const ConvProblem& problem, const Resources& resources, PlanPtr repair)
+  TransformPlan(const ConvProblem& problem, Index weights, const Machine& machine,
+                const PartPlanner& parts)
       : p_(problem),
-        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
-        repair_(std::move(repair)) {}
+        kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
+        repair_(plan_repair(problem, machine.resources, parts)),
+        weight_bytes_(machine.bytes(weights)) {}
 
-  int threads_for(const Sizes& sizes, const Machine& machine, const Resources& resources) const {
-    return useful_threads(resources, sizes.cycles, machine.bytes(sizes.scratch),
-                          p_.prepared ? 0 : machine.bytes(sizes.weights));
-  }
+  std::size_t shared_bytes() const { return p_.prepared ? 0 : weight_bytes_; }
 
-  /// `form` names the transformed weights.
-  void summarize(const Sizes& sizes, const Machine& machine, int threads, Index tasks,
-                 Index weight_tasks, std::string form) {
-    threads = static_cast<int>(
-        std::min<Index>(threads, p_.prepared ? tasks : std::max(tasks, weight_tasks)));
-    tasks_ = {tasks, threads, machine.bytes(sizes.scratch)};
+  /// The scratch serves either kind of task. `form` names the transformed weights.
+  void summarize(const Crew& crew, std::size_t scratch_bytes, Index tasks, Index weight_tasks,
+                 std::string form) {
+    tasks_ = crew.divide(p_.prepared ? tasks : std::max(tasks, weight_tasks), scratch_bytes);
+    tasks_.tasks = tasks;
     weight_tasks_ = weight_tasks;
-    weight_bytes_ = machine.bytes(sizes.weights);
-    summary_.cost = sizes.cycles;
-    summary_.threads = threads;
-    summary_.workspace_bytes =
-        std::max((p_.prepared ? 0 : weight_bytes_) + threads * tasks_.scratch_bytes,
-                 repair_->summary().workspace_bytes);
+    summary_.threads = tasks_.threads;
+    summary_.workspace_bytes = std::max(shared_bytes() + tasks_.threads * scratch_bytes,
+                                        repair_->summary().workspace_bytes);
     if (p_.prepared) summary_.packing = {std::move(form), weight_bytes_};
   }
 
@@ -100,7 +89,7 @@ class TransformPlan : public Plan {
   PlanPtr repair_;
   Division tasks_;
   Index weight_tasks_ = 0;
-  std::size_t weight_bytes_ = 0;
+  std::size_t weight_bytes_;
 };
 
 }  // namespace faltung

@@ -40,28 +40,28 @@ class WinogradPlan final : public TransformPlan<T> {
 
  public:
   WinogradPlan(const ConvProblem& problem, const WinogradTiling& alone, const Machine& machine,
-               const Resources& resources, const PlanPtr& repair)
-      : TransformPlan<T>(problem, resources, repair),
+               const PartPlanner& parts)
+      : TransformPlan<T>(problem, alone.weights, machine, parts),
         t_(alone),
         weights_are_far_(alone.weights > machine.l2 / 2) {
-    const int threads =
-        this->threads_for({alone.cycles(), alone.weights, alone.scratch()}, machine, resources);
-    t_ = share_out(alone.limits, {&Limits::tiles, &Limits::outs}, threads, [&](const Limits& most) {
-      const WinogradTiling smaller(problem, machine, alone.axes, most);
-      return smaller.scratch() <= alone.scratch() ? smaller : alone;
-    });
+    const Crew crew(machine.resources, alone.cycles(), this->shared_bytes());
+    t_ = share_out(
+        alone, alone.limits, {&Limits::tiles, &Limits::outs}, crew, machine,
+        [&](const Limits& most) { return WinogradTiling(problem, machine, alone.axes, most); });
     this->summarize(
-        {alone.cycles(), t_.weights, t_.scratch()}, machine, threads, t_.tasks(),
+        crew, machine.bytes(t_.scratch()), t_.tasks(),
         p_.groups * ceil_div(p_.out_channels, t_.panel) * ceil_div(p_.in_channels, t_.weight_slice),
         concat("winograd ", t_.shape(), ' ', t_.panel));
-    this->summary_.details =
-        concat(t_.shape(), "; ", t_.tasks(), " tasks of ", t_.tiles, " tiles by ", t_.outs.size,
-               " outputs", t_.staged ? "; the result is staged" : "");
     positions_ = t_.patch.window_strides();
     for (int at = 0; at < spatial_axes; ++at) {
       if (t_.axes[at].points > 1) last_transformed_ = at;
     }
     expand_filter_matrix();
+  }
+
+  std::string describe() const override {
+    return concat(t_.shape(), "; ", t_.tasks(), " tasks of ", t_.tiles, " tiles by ", t_.outs.size,
+                  " outputs", t_.staged ? "; the result is staged" : "");
   }
 
  private:
@@ -71,15 +71,12 @@ class WinogradPlan final : public TransformPlan<T> {
 
   /// The Kronecker product of the axes' G.
   void expand_filter_matrix() {
-    std::vector<WinogradMatrices> matrices;
-    for (const WinogradAxis& axis : t_.axes) {
-      matrices.emplace_back(static_cast<int>(axis.points), static_cast<int>(axis.outputs));
-    }
+    filter_matrix_.reserve(t_.points * t_.taps);
     for_each_position(each_axis(&WinogradAxis::points), [&](const Extent& point) {
       for_each_position(each_axis(&WinogradAxis::taps), [&](const Extent& tap) {
         double product = 1;
         for (int at = 0; at < spatial_axes; ++at)
-          product *= matrices[at].filter[point[at]][tap[at]];
+          product *= t_.axes[at].matrices->filter[point[at]][tap[at]];
         filter_matrix_.push_back(static_cast<T>(product));
       });
     });
@@ -353,16 +350,20 @@ class WinogradPlan final : public TransformPlan<T> {
   std::vector<T> filter_matrix_;
 };
 
+Offer offer_whole(const ConvProblem& p, const Tender& tender) {
+  const Machine machine(tender.resources, p);
+  const auto tiling = WinogradTiling::choose(p, machine, tender.to_beat);
+  if (!tiling && tender.to_beat < any_cost) return Bid{};
+  if (!tiling) return Refusal{"needs a kernel that is longer than the stride"};
+  return Bid{tiling->cost(), machine.bytes(tiling->scratch() + (p.prepared ? 0 : tiling->weights)),
+             builder<WinogradPlan>(p, *tiling, machine, std::cref(tender.parts))};
+}
+
 }  // namespace
 
-Offer offer_winograd(const ConvProblem& problem, const Resources& resources, const PartPlanner&) {
-  if (auto refusal = refuse_transform(problem, resources)) return *std::move(refusal);
-  const Machine machine(resources, problem.dtype);
-  const auto tiling = WinogradTiling::choose(problem, machine, resources.accuracy);
-  if (!tiling) return Refusal{"needs a kernel that is longer than the stride"};
-  const PlanPtr repair = plan_repair(problem, resources);
-  if (!repair) return Refusal{"needs a smaller kernel"};
-  return make_plan<WinogradPlan>(problem.dtype, problem, *tiling, machine, resources, repair);
+Offer offer_winograd(const ConvProblem& problem, const Tender& tender) {
+  if (auto refusal = refuse_transform(problem, tender.resources)) return *std::move(refusal);
+  return offer_in_slices(problem, tender, offer_whole);
 }
 
 }  // namespace faltung

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "kernels/winograd_matrices.hpp"
 #include "solvers/patch.hpp"
 
 namespace faltung {
@@ -19,6 +20,7 @@ struct WinogradAxis {
   Index runs = 1;
   Index shift = 1;    ///< Between the outputs of a tile: a dilation interleaves so many tiles.
   double growth = 1;  ///< Of the square of the rounding error.
+  const WinogradMatrices* matrices = nullptr;
 
   /// Tiles lie on a grid of this pitch, however the work is divided.
   Index pitch() const { return points == 1 ? 1 : outputs * shift; }
@@ -65,15 +67,20 @@ struct WinogradTiling {
   WinogradTiling(const ConvProblem& problem, const Machine& machine, const WinogradAxes& shape,
                  const Limits& most);
 
-  /// The cheapest that keeps the promise of the accuracy. None if no axis has two taps in a run.
+  /// The cheapest that keeps the promise of the accuracy. None if no axis has two taps in a run, or
+  /// if none can cost less than `to_beat`.
   static std::optional<WinogradTiling> choose(const ConvProblem& problem, const Machine& machine,
-                                              Accuracy accuracy);
+                                              double to_beat);
 
   Index scratch() const;
   Index tasks() const;
   double task_cycles() const { return task_cycles_; }
   double cycles() const { return cycles_; }
+  double cost() const { return cost_; }  ///< With what a lack of tasks or room costs.
   std::string shape() const;
+
+  /// The transforms magnify the error of the sums, so these are kept short.
+  static constexpr Index longest_sum = 128;
 
   /// Of the channels whose weights are transformed together.
   static constexpr Index weight_slice = 16;
@@ -85,6 +92,7 @@ struct WinogradTiling {
   Index groups_;
   double task_cycles_ = 0;
   double cycles_ = 0;
+  double cost_ = 0;
 };
 
 }  // namespace faltung

@@ -16,9 +16,6 @@ namespace {
 /// Keeps a plan's size and its planning time bounded.
 constexpr Index most_phases = 1 << 16;
 
-/// Each phase writes to every cache line of the result, which a part does not reckon with.
-constexpr double scattering = 1.15;
-
 /// The outputs `phase`, `phase` + stride, ... along one axis.
 struct AxisPhase {
   Window window;  ///< Its kernel is 0 if no tap reaches them.
@@ -46,40 +43,129 @@ Index count_phases(const ConvProblem& p) {
   return phases_along(p.axes[0]) * phases_along(p.axes[1]) * phases_along(p.axes[2]);
 }
 
-struct Part {
-  PlanPtr plan;
+struct Part : Choice {
   Index weight = 0;  ///< Where its operands start.
   Index residual = 0;
   Index output = 0;
   std::size_t packed = 0;
 };
 
+class Phases {
+ public:
+  ImageStrides sums;  ///< Of the result before pooling.
+  Index images;       ///< Those that are formed at once.
+  std::size_t unpooled_bytes = 0;
+
+  Phases(const ConvProblem& problem, const Machine& machine)
+      : sums(problem.output), images(problem.batch), p_(problem) {
+    if (p_.pooled()) hold_unpooled(machine);
+  }
+
+  /// The phase with this number as a convolution; sets the offsets of its operands.
+  ConvProblem rewrite(Index number, Part& part) const {
+    ConvProblem conv = p_;
+    conv.pass = Pass::forward;
+    conv.batch = images;
+    conv.output = sums;
+    conv.weight.outer = p_.weight.channel;
+    conv.weight.channel = p_.weight.outer;
+    for (int axis = spatial_axes - 1; axis >= 0; --axis) {
+      const Window& w = p_.axes[axis];
+      const Index phase = number % phases_along(w);
+      number /= phases_along(w);
+      const AxisPhase along(w, phase);
+      conv.axes[axis] = along.window;
+      if (along.window.kernel == 0) {
+        conv.axes[axis].kernel = 1;
+        conv.in_channels = 0;
+      }
+      conv.pool[axis] = {.input = along.window.output, .output = along.window.output};
+      part.weight += along.last_tap * p_.weight.spatial[axis];
+      part.residual += phase * p_.residual.spatial[axis];
+      part.output += phase * sums.spatial[axis];
+      conv.weight.spatial[axis] *= -along.tap_step;
+      conv.residual.spatial[axis] *= w.stride;
+      conv.output.spatial[axis] *= w.stride;
+    }
+    return conv;
+  }
+
+  /// The convolution of the phase that the first tap reaches, which has the most taps.
+  ConvProblem fullest() const {
+    Index number = 0;
+    for (const Window& w : p_.axes) {
+      number =
+          number * phases_along(w) + (w.stride - w.pad % w.stride) % w.stride % phases_along(w);
+    }
+    Part unused;
+    return rewrite(number, unused);
+  }
+
+  /// Of all phases, if the fullest takes `fullest_cycles`. To ask about each would take too long.
+  double cycles(double fullest_cycles, const Machine& machine) const {
+    const Rates& rates = machine.rates;
+    double reached = 1;  // The share of the phases that any tap reaches,
+    double taps = 1;     // and their mean share of the fullest's taps.
+    for (const Window& w : p_.axes) {
+      const Index step = std::min(w.kernel, w.stride / std::gcd(w.stride, w.dilation));
+      reached *= real(step) / real(w.stride);
+      taps *= real(w.kernel) / real(round_up(w.kernel, step));
+    }
+    const auto count = real(count_phases(p_));
+    const double results = real(images * p_.groups * p_.out_channels) * real(p_.pixels()) / count;
+    const double full = (count > 1 ? rates.phases_part : 1) * fullest_cycles *
+                        (taps + (1 - taps) * rates.phases_fixed);
+    const Index run = p_.output.channel == 1 ? p_.groups * p_.out_channels : 1;
+    const double empty = rates.task +
+                         rates.phases_empty * results / real(std::min(run, machine.lanes)) +
+                         machine.write_cycles({results / real(run), run, run * p_.axes[2].stride});
+    return real(ceil_div(p_.batch, images)) * count *
+           (reached * machine.as_part(full) + (1 - reached) * machine.as_part(empty));
+  }
+
+ private:
+  /// A pooling window spans phases, so whole images are formed before they are pooled.
+  void hold_unpooled(const Machine& machine) {
+    const Index channels = p_.groups * p_.out_channels;
+    const Index room = std::min(machine.l3 / 8, machine.workspace / 2);
+    images = Blocks(p_.batch, std::max<Index>(1, room / (channels * p_.pixels()))).size;
+    const PixelStrides dense(
+        channels, {images, p_.axes[0].output, p_.axes[1].output, p_.axes[2].output},
+        p_.output.channel == 1 ? Layout::channels_last : Layout::channels_first);
+    sums = {dense.pixel[0], dense.channel, {dense.pixel[1], dense.pixel[2], dense.pixel[3]}};
+    unpooled_bytes = machine.bytes(images * channels * p_.pixels());
+  }
+
+  ConvProblem p_;
+};
+
 template <class T>
 class PhasesPlan final : public Plan {
  public:
-  PhasesPlan(const ConvProblem& problem, const Resources& resources, const PartPlanner& planner)
+  /// `fullest` is the bid for that phase.
+  PhasesPlan(const ConvProblem& problem, const Phases& phases, const Bid& fullest,
+             const Resources& resources, const PartPlanner& planner)
       : p_(problem),
         kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
-        sums_(problem.output),
-        images_(problem.batch) {
-    if (p_.pooled()) hold_unpooled(Machine(resources, p_.dtype));
-    Resources rest = resources;
-    rest.workspace_limit -= std::min(unpooled_bytes_, rest.workspace_limit);
-    for (Index number = 0; number < count_phases(p_); ++number) {
-      Part& part = parts_.emplace_back();
-      part.plan = planner.plan(rewrite(number, part), rest);
-      const Summary& added = part.plan->summary();
+        phases_(phases),
+        parts_(count_phases(problem)) {
+    const Resources rest = resources.without(phases.unpooled_bytes);
+    const ConvProblem known = phases.fullest();
+    const Choice known_part = fullest.accept();
+    for (Index number = 0; number < std::ssize(parts_); ++number) {
+      Part& part = parts_[number];
+      const ConvProblem conv = phases.rewrite(number, part);
+      static_cast<Choice&>(part) = conv == known ? known_part : planner.plan(conv, rest);
+      include(part.summary(), phases.unpooled_bytes);
       part.packed = summary_.packing.bytes;
-      summary_.cost += added.cost * (count_phases(p_) > 1 ? scattering : 1);
-      summary_.threads = std::max(summary_.threads, added.threads);
-      summary_.workspace_bytes =
-          std::max(summary_.workspace_bytes, unpooled_bytes_ + added.workspace_bytes);
-      summary_.packing.bytes += added.packing.bytes;
-      summary_.packing.form += concat(part.weight, ':', added.packing.form, ';');
+      if (!p_.prepared) continue;
+      summary_.packing.bytes += part.summary().packing.bytes;
+      summary_.packing.form += concat(part.weight, ':', part.summary().packing.form, ';');
     }
-    summary_.cost *= real(ceil_div(p_.batch, images_));
-    summary_.details =
-        concat(parts_.size(), " phases; the first has ", parts_[0].plan->summary().details);
+  }
+
+  std::string describe() const override {
+    return concat(parts_.size(), " phases; the first runs ", parts_[0].describe());
   }
 
   void pack(const void* weight, void* packed) const override {
@@ -92,9 +178,9 @@ class PhasesPlan final : public Plan {
 
   void run(const Operands& operands, const Context& context) const override {
     Context rest = context;
-    rest.workspace = context.workspace.subspan(unpooled_bytes_);
-    for (Index done = 0; done < p_.batch; done += images_) {
-      const Index first = std::min(done, p_.batch - images_);  // Rather than fall short.
+    rest.workspace = context.workspace.subspan(phases_.unpooled_bytes);
+    for (Index done = 0; done < p_.batch; done += phases_.images) {
+      const Index first = std::min(done, p_.batch - phases_.images);  // Rather than fall short.
       const Source residual = Source(operands.residual, p_.dtype) + first * p_.residual.outer;
       const Target output = Target(operands.output, p_.dtype) + first * p_.output.outer;
       const Target sums = p_.pooled() ? Target(context.workspace.data(), p_.dtype) : output;
@@ -113,74 +199,35 @@ class PhasesPlan final : public Plan {
   }
 
  private:
-  /// A pooling window spans phases, so whole images are formed before they are pooled.
-  void hold_unpooled(const Machine& machine) {
-    const Index channels = p_.groups * p_.out_channels;
-    const Index room = std::min(machine.l3 / 8, machine.workspace / 2);
-    images_ = Blocks(p_.batch, std::max<Index>(1, room / (channels * p_.pixels()))).size;
-    const PixelStrides dense(
-        channels, {images_, p_.axes[0].output, p_.axes[1].output, p_.axes[2].output},
-        p_.output.channel == 1 ? Layout::channels_last : Layout::channels_first);
-    sums_ = {dense.pixel[0], dense.channel, {dense.pixel[1], dense.pixel[2], dense.pixel[3]}};
-    unpooled_bytes_ = machine.bytes(images_ * channels * p_.pixels());
-  }
-
   void pool(Source sums, Target output, const Context& context) const {
-    parallel_for(context, {images_, summary_.threads}, [&](Index image, const Worker&) {
+    parallel_for(context, {phases_.images, summary_.threads}, [&](Index image, const Worker&) {
       const Box box = {Range{image, 1}, Range{0, p_.pool[0].output}, Range{0, p_.pool[1].output},
                        Range{0, p_.pool[2].output}};
-      max_pool<T>(kernels_, with_batch(p_.batch, p_.pool), sums + image * sums_.outer, sums_,
-                  {(output + image * p_.output.outer).data, p_.output}, p_.groups * p_.out_channels,
-                  box);
+      max_pool<T>(kernels_, with_batch(p_.batch, p_.pool), sums + image * phases_.sums.outer,
+                  phases_.sums, {(output + image * p_.output.outer).data, p_.output},
+                  p_.groups * p_.out_channels, box);
     });
-  }
-
-  /// The phase with this number as a convolution; sets the offsets of its operands.
-  ConvProblem rewrite(Index number, Part& part) const {
-    ConvProblem conv = p_;
-    conv.pass = Pass::forward;
-    conv.batch = images_;
-    conv.output = sums_;
-    conv.weight.outer = p_.weight.channel;
-    conv.weight.channel = p_.weight.outer;
-    for (int axis = spatial_axes - 1; axis >= 0; --axis) {
-      const Window& w = p_.axes[axis];
-      const Index phase = number % phases_along(w);
-      number /= phases_along(w);
-      const AxisPhase along(w, phase);
-      conv.axes[axis] = along.window;
-      if (along.window.kernel == 0) {
-        conv.axes[axis].kernel = 1;
-        conv.in_channels = 0;
-      }
-      conv.pool[axis] = {.input = along.window.output, .output = along.window.output};
-      part.weight += along.last_tap * p_.weight.spatial[axis];
-      part.residual += phase * p_.residual.spatial[axis];
-      part.output += phase * sums_.spatial[axis];
-      conv.weight.spatial[axis] *= -along.tap_step;
-      conv.residual.spatial[axis] *= w.stride;
-      conv.output.spatial[axis] *= w.stride;
-    }
-    return conv;
   }
 
   ConvProblem p_;
   const Kernels<T>& kernels_;
-  ImageStrides sums_;  ///< Of the result before pooling.
-  Index images_;       ///< Those that are formed at once.
-  std::size_t unpooled_bytes_ = 0;
+  Phases phases_;
   std::vector<Part> parts_;
 };
 
 }  // namespace
 
-Offer offer_phases(const ConvProblem& problem, const Resources& resources,
-                   const PartPlanner& parts) {
+Offer offer_phases(const ConvProblem& problem, const Tender& tender) {
   if (problem.pass != Pass::input_gradient) return Refusal{"needs a transposed convolution"};
   if (count_phases(problem) > most_phases) {
     return Refusal{concat("needs strides whose product is at most ", most_phases)};
   }
-  return make_plan<PhasesPlan>(problem.dtype, problem, resources, parts);
+  const Machine machine(tender.resources, problem);
+  const Phases phases(problem, machine);
+  const Bid part =
+      tender.parts.bid(phases.fullest(), tender.resources.without(phases.unpooled_bytes), any_cost);
+  return Bid{phases.cycles(part.cost, machine), phases.unpooled_bytes + part.workspace_bytes,
+             builder<PhasesPlan>(problem, phases, part, tender.resources, std::cref(tender.parts))};
 }
 
 }  // namespace faltung

@@ -1,0 +1,20 @@
+"""The library's warnings, as Python's."""
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def issue(message: bytes) -> None:
+    """Points at the first caller outside the package. The message may hold a file's name."""
+    level, frame = 1, sys._getframe()
+    while (caller := _caller_if_inside(frame)) is not None:
+        level, frame = level + 1, caller
+    warnings.warn(message.decode(errors="backslashreplace"), RuntimeWarning, stacklevel=level)
+
+
+def _caller_if_inside(frame: FrameType) -> FrameType | None:
+    return frame.f_back if frame.f_code.co_filename.startswith(_PACKAGE) else None

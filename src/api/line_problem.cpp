@@ -1,0 +1,51 @@
+#include "api/line_problem.hpp"
+
+#include "api/call.hpp"
+#include "api/conv_problem.hpp"
+#include "api/matmul_problem.hpp"
+#include "api/settings.hpp"
+#include "api/views.hpp"
+#include "faltung/problem_line.hpp"
+#include "faltung/tuning.hpp"
+
+namespace faltung {
+namespace {
+
+ConvDescription describe(const ConvCall& c) {
+  return {c.input, c.weight, c.params, c.arrays, c.prepared};
+}
+MatmulDescription describe(const MatmulCall& c) {
+  return {c.a, c.b, c.params, c.arrays, c.prepared};
+}
+
+}  // namespace
+
+LineProblem LineProblem::of(std::string_view line) {
+  return std::visit(
+      [](const auto& call) -> LineProblem {
+        const auto description = describe(call);
+        return {description.problem(call.arrays.out->strides),
+                count_elements("the result", description.shape) == 0};
+      },
+      parse_problem(line));
+}
+
+Explanation explain(std::string_view line) {
+  const LineProblem parsed = LineProblem::of(line);
+  return std::visit([&](const auto& problem) { return explain_problem(problem, parsed.empty); },
+                    parsed.problem);
+}
+
+Tuning tune(std::string_view line, bool again) {
+  const LineProblem parsed = LineProblem::of(line);
+  return std::visit(
+      [&](const auto& problem) -> Tuning {
+        if (parsed.empty)
+          return {
+              .problem = to_string(problem), .algorithm = "none", .untuned = "none", .known = true};
+        return tune_problem(problem, current_settings().request, again);
+      },
+      parsed.problem);
+}
+
+}  // namespace faltung

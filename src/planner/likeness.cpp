@@ -1,0 +1,64 @@
+#include "planner/likeness.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "core/text.hpp"
+
+namespace faltung {
+namespace {
+
+// Wider bounds mean fewer measurements, and more results used where another would have won.
+constexpr double most_ratio_of_a_size = 1.5;
+constexpr double most_ratio_of_the_work = 2;
+
+std::optional<std::vector<Index>> numbers_in(std::string_view text, char separator) {
+  std::vector<Index> numbers;
+  for (const std::string_view word : split(text, separator)) {
+    const char* const end = word.data() + word.size();
+    const auto result = std::from_chars(word.data(), end, numbers.emplace_back());
+    if (result.ec != std::errc{} || result.ptr != end) return std::nullopt;
+  }
+  return numbers;
+}
+
+}  // namespace
+
+std::optional<Likeness> Likeness::of(std::string_view line) {
+  if (!line.starts_with("conv") && !line.starts_with("matmul ")) return std::nullopt;
+  Likeness likeness;
+  for (const std::string_view word : split(line, ' ')) {
+    const std::string_view key = word.substr(0, word.find('='));
+    const std::string_view value = word.substr(std::min(word.size(), key.size() + 1));
+    // These two follow from whether a size is even.
+    if (word.empty() || key == "pool_mode" || key == "output_padding") continue;
+    if (key == "batch" || key == "size" || key == "m" || key == "k" || key == "n") {
+      const auto sizes = numbers_in(value, 'x');
+      if (!sizes) return std::nullopt;
+      for (const Index size : *sizes)
+        likeness.sizes.push_back(std::log(static_cast<double>(std::max<Index>(size, 1))));
+      likeness.family += concat(key, sizes->size(), ' ');
+    } else if (const auto strides = numbers_in(value, ','); strides && strides->size() > 1) {
+      // Strides grow with the sizes. What matters is which axis is contiguous.
+      likeness.family += concat(key, '@', std::ranges::find(*strides, 1) - strides->begin(), ' ');
+    } else {
+      likeness.family += concat(word, ' ');
+    }
+  }
+  if (likeness.sizes.size() < 2) return std::nullopt;
+  return likeness;
+}
+
+double Likeness::distance(const Likeness& other) const {
+  double widest = 0;
+  double total = 0;
+  for (std::size_t at = 0; at < sizes.size(); ++at) {
+    widest = std::max(widest, std::abs(sizes[at] - other.sizes[at]));
+    total += sizes[at] - other.sizes[at];
+  }
+  return std::max(widest / std::log(most_ratio_of_a_size),
+                  std::abs(total) / std::log(most_ratio_of_the_work));
+}
+
+}  // namespace faltung

@@ -1,0 +1,167 @@
+#include "planner/race.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "faltung/errors.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace faltung {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+constexpr std::size_t most_rounds = 11;
+constexpr double turn_seconds = 1e-3;  // Many short turns share a busy moment more evenly.
+
+/// A gain below this is not worth a change, however steady.
+constexpr double least_gain = 1.03;
+
+// How far behind the best an entrant is dropped: the better the evidence, the sooner.
+constexpr double margin_of_first_call = 5;
+constexpr double margin_after_two_rounds = 1.6;
+
+/// Packing cannot be stopped, so it is not begun unless it would end in time at this rate.
+constexpr double packed_bytes_per_second = 5e8;
+
+/// The caller's arrays are as large again, so the copies take at most this share of the memory.
+constexpr double memory_share = 0.25;
+
+double quantile(std::vector<double> values, std::size_t quarters) {
+  std::sort(values.begin(), values.end());
+  return values[(values.size() - 1) * quarters / 4];
+}
+
+double median(const std::vector<double>& values) { return quantile(values, 2); }
+
+template <class Clock>
+typename Clock::time_point after(double seconds) {
+  return Clock::now() + std::chrono::duration_cast<typename Clock::duration>(Seconds(seconds));
+}
+
+}  // namespace
+
+bool clearly_beats(std::span<const double> challenger, std::span<const double> holder) {
+  std::vector<double> gains;
+  for (std::size_t round = 0; round < std::min(challenger.size(), holder.size()); ++round) {
+    gains.push_back(holder[round] / challenger[round]);
+  }
+  // It has to be ahead in three rounds of four. Few rounds do not show the noise, so assume much.
+  return !gains.empty() && quantile(gains, 1) > (gains.size() < 4 ? 1.2 : least_gain);
+}
+
+Race::Race(const Request& request)
+    : request_(request),
+      deadline_(after<Clock>(request.tune_seconds)),
+      host_(request.interrupt_check, deadline_) {}
+
+void Race::run(const Specimen::Shape& shape, std::span<const Answer> answers, double reach) {
+  if (shape.bytes() > memory_share * static_cast<double>(usable_memory())) return;
+  try {
+    const Specimen specimen(shape, &host_);
+    for (const Answer& answer : answers) {
+      if (answer.cost() > reach * answers[0].cost()) break;
+      if (!enter(*answer.bid(), specimen.operands()) && entrants_.empty()) break;
+    }
+    run_rounds(specimen.operands());
+  } catch (const std::bad_alloc&) {
+    // What has been measured so far stands.
+  }
+  if (host_.interrupted()) throw Interrupted();
+}
+
+bool Race::enter(const Bid& bid, const Operands& operands) try {
+  if (host_.poll()) return false;
+  Entrant entrant = {bid.accept()};
+  if (const std::size_t bytes = entrant.choice.summary().packing.bytes; bytes > 0) {
+    if (static_cast<double>(bytes) > packed_bytes_per_second * seconds_left()) return false;
+    entrant.packed = allocate(bytes, "packed weights");
+    entrant.choice.plan->pack(operands.weight, entrant.packed.get());
+  }
+  // The first call touches fresh pages, and wakes the threads.
+  constexpr double allowance = 0.02;
+  double patience = seconds_left();
+  for (const Entrant& other : entrants_)
+    patience = std::min(patience, allowance + margin_of_first_call * other.seconds[0]);
+  const std::optional<double> first = time(entrant, operands, 1, after<Clock>(patience));
+  if (!first) return false;
+  entrant.seconds = {*first};
+  entrants_.push_back(std::move(entrant));
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+void Race::run_rounds(const Operands& operands) {
+  for (std::size_t round = 0; round < most_rounds; ++round) {
+    // A round counts only if it is whole.
+    std::vector<double> times(entrants_.size(), any_cost);
+    for (std::size_t at = 0; at < entrants_.size(); ++at) {
+      const Entrant& entrant = entrants_[at];
+      if (!entrant.running) continue;
+      const double expected = std::ranges::min(entrant.seconds);
+      const auto calls = static_cast<Index>(std::ceil(turn_seconds / std::max(expected, 1e-7)));
+      // The one before has taken the caches, which a short call would feel.
+      if (expected < 5 * turn_seconds) time(entrant, operands, 1, deadline_);
+      const std::optional<double> seconds = time(entrant, operands, calls, deadline_);
+      if (!seconds) return;
+      times[at] = *seconds;
+    }
+    double best = any_cost;
+    for (std::size_t at = 0; at < entrants_.size(); ++at) {
+      if (!entrants_[at].running) continue;
+      if (round == 0) entrants_[at].seconds.clear();  // The first calls only stood in for it.
+      entrants_[at].seconds.push_back(times[at]);
+      best = std::min(best, std::ranges::min(entrants_[at].seconds));
+    }
+    if (round == 0) continue;
+    for (Entrant& entrant : entrants_) {
+      entrant.running =
+          entrant.running && std::ranges::min(entrant.seconds) < margin_after_two_rounds * best;
+    }
+    if (std::ranges::count(entrants_, true, &Entrant::running) < 2) return;
+  }
+}
+
+std::optional<double> Race::time(const Entrant& entrant, Operands operands, Index calls,
+                                 Clock::time_point deadline) {
+  if (host_.poll()) return std::nullopt;
+  const Resources& resources = request_.resources;
+  const Workspace workspace(entrant.choice.summary().workspace_bytes, resources.workspace_limit);
+  Cancellation cancellation(request_.interrupt_check, deadline);
+  const Context context = {.workspace = workspace.bytes(),
+                           .executor = &thread_pool(),
+                           .cancellation = entrant.choice.is_long() ? &cancellation : nullptr,
+                           .flush_subnormals = resources.accuracy != Accuracy::strict};
+  operands.packed = entrant.packed.get();
+  const Clock::time_point start = Clock::now();
+  for (Index call = 0; call < calls; ++call) entrant.choice.plan->run(operands, context);
+  const double seconds = Seconds(Clock::now() - start).count();
+  if (cancellation.interrupted()) throw Interrupted();
+  if (cancellation.requested()) return std::nullopt;
+  return seconds / static_cast<double>(calls);
+}
+
+double Race::seconds_left() const { return Seconds(deadline_ - Clock::now()).count(); }
+
+std::vector<Timing> Race::timings() const {
+  std::vector<Timing> all;
+  all.reserve(entrants_.size());
+  for (const Entrant& entrant : entrants_) {
+    all.push_back({std::string(entrant.choice.algorithm), median(entrant.seconds)});
+  }
+  return all;
+}
+
+std::string_view Race::winner() const {
+  const Entrant& holder = entrants_.front();
+  const Entrant* best = &holder;
+  for (const Entrant& entrant : entrants_) {
+    if (!clearly_beats(entrant.seconds, holder.seconds)) continue;
+    if (best == &holder || median(entrant.seconds) < median(best->seconds)) best = &entrant;
+  }
+  return best->choice.algorithm;
+}
+
+}  // namespace faltung

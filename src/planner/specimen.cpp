@@ -1,0 +1,120 @@
+#include "planner/specimen.hpp"
+
+#include <cstring>
+#include <initializer_list>
+#include <random>
+
+#include "runtime/memory.hpp"
+
+namespace faltung {
+namespace {
+
+using Span = Specimen::Span;
+
+struct Axis {
+  Index size;
+  Index stride;
+};
+
+Span extended(Span span, DType dtype, std::initializer_list<Axis> axes) {
+  for (const auto [size, stride] : axes) {
+    if (size == 0) return {};
+    (stride < 0 ? span.low : span.high) +=
+        static_cast<double>(size - 1) * static_cast<double>(stride * size_of(dtype));
+  }
+  return span;
+}
+
+Span span_of(DType dtype, std::initializer_list<Axis> axes) {
+  return extended({0, static_cast<double>(size_of(dtype))}, dtype, axes);
+}
+
+/// With room to put the first element on a cache line.
+std::size_t room_for(const Span& span) {
+  return static_cast<std::size_t>(span.high - span.low) + 128;
+}
+
+/// Any run of these words is a small normal number of either sign, in all four types.
+std::array<std::uint16_t, 8192> make_noise() {
+  std::minstd_rand random;  // NOLINT(cert-msc51-cpp): the same noise each time is what is wanted.
+  std::array<std::uint16_t, 8192> words{};
+  for (std::uint16_t& word : words) word = 0x3400 | (random() & 0x83ff);
+  return words;
+}
+
+}  // namespace
+
+double Specimen::Shape::bytes() const {
+  double total = 0;
+  for (const Span& span : {input, weight, bias, residual, output}) total += span.high - span.low;
+  return total;
+}
+
+Specimen::Shape Specimen::shape_of(const ConvProblem& p) {
+  const auto image = [&](const ImageStrides& s, Index outer, Index channels, const Windows& windows,
+                         Index Window::*size) {
+    return span_of(p.dtype, {{outer, s.outer},
+                             {channels, s.channel},
+                             {windows[0].*size, s.spatial[0]},
+                             {windows[1].*size, s.spatial[1]},
+                             {windows[2].*size, s.spatial[2]}});
+  };
+  const bool forward = p.pass == Pass::forward;
+  const Index outs = p.groups * p.out_channels;
+  const Span filters = image(p.weight, forward ? p.out_channels : p.in_channels,
+                             forward ? p.in_channels : p.out_channels, p.axes, &Window::kernel);
+  return {.input = image(p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input),
+          .weight = extended(filters, p.dtype, {{p.groups, p.weight_group}}),
+          .bias = p.epilogue.bias == BiasKind::none ? Span{}
+                                                    : span_of(working_type(p.dtype), {{outs, 1}}),
+          .residual = p.epilogue.residual
+                          ? image(p.residual, p.batch, outs, p.axes, &Window::output)
+                          : Span{},
+          .output = image(p.output, p.batch, outs, p.pool, &Window::output)};
+}
+
+Specimen::Shape Specimen::shape_of(const MatmulProblem& p) {
+  const auto matrices = [&](DType dtype, Index rows, Index columns, MatrixStrides strides,
+                            Index BatchAxis::*step) {
+    Span span = span_of(dtype, {{rows, strides.row}, {columns, strides.column}});
+    for (const BatchAxis& axis : p.batch) span = extended(span, dtype, {{axis.size, axis.*step}});
+    return span;
+  };
+  return {.input = matrices(p.dtype, p.m, p.k, p.a, &BatchAxis::a),
+          .weight = matrices(p.dtype, p.k, p.n, p.b, &BatchAxis::b),
+          .bias = p.epilogue.bias == BiasKind::none
+                      ? Span{}
+                      : matrices(working_type(p.dtype), p.m, p.n, p.bias, &BatchAxis::bias),
+          .residual = p.epilogue.residual
+                          ? matrices(p.dtype, p.m, p.n, p.residual, &BatchAxis::residual)
+                          : Span{},
+          .output = matrices(p.dtype, p.m, p.n, p.c, &BatchAxis::c)};
+}
+
+Specimen::Specimen(const Shape& shape, Cancellation* cancellation) {
+  std::size_t bytes = 0;
+  for (const Span& span : {shape.input, shape.weight, shape.bias, shape.residual, shape.output})
+    bytes += room_for(span);
+  memory_ = allocate(bytes, "arrays to time on");
+  auto* const start = static_cast<std::byte*>(memory_.get());
+
+  const auto noise = make_noise();
+  for (std::size_t done = 0; done < bytes; done += sizeof noise) {
+    if (cancellation != nullptr && cancellation->poll()) break;
+    std::memcpy(start + done, noise.data(), std::min(sizeof noise, bytes - done));
+  }
+
+  std::size_t used = 0;
+  const auto place = [&](const Span& span) -> void* {
+    const std::size_t first = (used + static_cast<std::size_t>(-span.low) + 63) / 64 * 64;
+    used += room_for(span);
+    return span.high > span.low ? start + first : nullptr;
+  };
+  operands_ = {.input = place(shape.input),
+               .weight = place(shape.weight),
+               .bias = place(shape.bias),
+               .residual = place(shape.residual),
+               .output = place(shape.output)};
+}
+
+}  // namespace faltung

@@ -1,0 +1,107 @@
+#include "planner/tunings.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "core/text.hpp"
+#include "kernels/kernel_set.hpp"
+#include "runtime/cpu.hpp"
+#include "runtime/lock.hpp"
+#include "runtime/warning.hpp"
+
+namespace faltung {
+namespace {
+
+std::string setting_of(const Resources& resources) {
+  std::string model(trimmed(cpu().model));
+  std::ranges::replace(model, '|', '/');
+  return concat(model, " | ", resources.kernels->name, " | threads=", resources.threads,
+                " accuracy=", name_of(resources.accuracy),
+                " workspace_limit=", resources.workspace_limit);
+}
+
+std::string note_on(const Tuning& tuning) {
+  if (tuning.timings.empty()) return "not timed, for lack of time or memory";
+  std::vector<std::string> times;
+  times.reserve(tuning.timings.size());
+  for (const Timing& timing : tuning.timings) {
+    times.push_back(
+        concat(timing.algorithm, ' ', std::setprecision(3), timing.seconds * 1e3, " ms"));
+  }
+  return join(times, ", ");
+}
+
+}  // namespace
+
+Tunings& Tunings::at(const std::filesystem::path& path) {
+  static std::map<std::filesystem::path, Tunings>* all = nullptr;
+  const auto lock = lock_shared_state();
+  if (all == nullptr) all = new std::map<std::filesystem::path, Tunings>;
+  return all->try_emplace(path, path).first->second;
+}
+
+std::optional<std::string> Tunings::find(const Resources& resources, std::string_view line) {
+  const std::shared_ptr<const Results> results = current();
+  const std::optional<Likeness> wanted = Likeness::of(line);
+  if (!wanted) return std::nullopt;
+  const auto family = results->index.find(setting_of(resources) + wanted->family);
+  if (family == results->index.end()) return std::nullopt;
+  std::optional<std::string> algorithm;
+  double nearest = 1 + 1e-9;
+  for (const auto& [likeness, number] : family->second) {
+    if (likeness.distance(*wanted) > nearest) continue;  // Of two as near, the later one counts.
+    nearest = likeness.distance(*wanted);
+    algorithm = results->records[number].algorithm;
+  }
+  return algorithm;
+}
+
+bool Tunings::add(const Resources& resources, const Tuning& tuning) {
+  const TuningRecord record = {setting_of(resources), tuning.problem,
+                               tuning.timings.empty() ? "auto" : tuning.algorithm, note_on(tuning)};
+  {
+    const auto lock = lock_shared_state();
+    own_.push_back(record);
+  }
+  TuningFile file = TuningFile::add(path_, record);
+  const bool saved = file.saved;
+  adopt(std::move(file));
+  return saved;
+}
+
+std::shared_ptr<const Tunings::Results> Tunings::current() {
+  if (const auto lock = lock_shared_state(); results_) return results_;
+  reload();
+  const auto lock = lock_shared_state();
+  return results_;
+}
+
+void Tunings::adopt(TuningFile file) {
+  for (bool done = false; !done;) {
+    auto lock = lock_shared_state();
+    const std::vector<TuningRecord> own = own_;
+    const std::shared_ptr<const Results> before = results_;
+    lock.unlock();
+
+    const auto results = std::make_shared<Results>();
+    results->records = file.records;
+    results->records.insert(results->records.end(), own.begin(), own.end());
+    if (before && before->records == results->records) break;
+    for (std::size_t number = 0; number < results->records.size(); ++number) {
+      const TuningRecord& record = results->records[number];
+      if (const auto likeness = Likeness::of(record.problem)) {
+        results->index[record.setting + likeness->family].emplace_back(*likeness, number);
+      }
+    }
+
+    lock.lock();
+    done = own_.size() == own.size();  // Or else another thread has added one meanwhile.
+    if (done) results_ = results;
+    if (done && before) ++edition_;
+  }
+  if (!file.fault.empty() && !warned_.exchange(true)) {
+    warn(concat("the tuning file ", path_.string(), ' ', file.fault));
+  }
+}
+
+}  // namespace faltung

@@ -1,0 +1,245 @@
+// shift-add: sums over the input channels first. One 1x1 convolution gives an image for each tap
+// and output, and these are shifted and added. It fills the vectors however few the outputs are,
+// reads the input once, and multiplies neither padding nor the zeros of a transposed convolution.
+#include <utility>
+
+#include "core/text.hpp"
+#include "runtime/parallel.hpp"
+#include "solvers/box_result.hpp"
+#include "solvers/offers.hpp"
+#include "solvers/sharing.hpp"
+#include "solvers/shift_add/bands.hpp"
+
+namespace faltung {
+namespace {
+
+/// The taps are added in one run, so their number bounds the error.
+constexpr Index most_taps = 1024;
+
+template <class T>
+class ShiftAddPlan final : public Plan {
+ public:
+  ShiftAddPlan(const ConvProblem& problem, const ShiftBands& bands, const Bid& product,
+               const Machine& machine)
+      : p_(problem),
+        windows_(with_batch(p_.batch, p_.axes)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, p_.dtype)),
+        bands_(bands),
+        product_(product.accept()) {
+    const std::size_t scratch = machine.bytes(bands.task_size());
+    const Crew crew(machine.resources, bands.adding_cycles(p_, machine), bands.shared_bytes);
+    if (const int threads = crew.size(scratch); threads > 1) {
+      bands_.cut_tasks(std::min(bands.task_size(), ceil_div(bands.results(), 2 * threads)));
+    }
+    division_ = crew.divide(bands_.task_outs.count * bands_.task_boxes.count, scratch);
+    summary_.threads = division_.threads;
+    summary_.workspace_bytes = bands.shared_bytes + division_.threads * scratch;
+    include(product_.summary(), bands.shared_bytes);
+    if (p_.prepared) {
+      summary_.packing = {concat("shift-add ", bands.outs.size),
+                          p_.groups * bands.outs.count * bands.weight_bytes};
+    }
+  }
+
+  std::string describe() const override {
+    return concat(p_.groups * bands_.outs.count * bands_.boxes.count, " bands of ", bands_.columns,
+                  " taps and outputs for ", product_.describe());
+  }
+
+  void pack(const void* weight, void* packed) const override {
+    for (Index block = 0; block < p_.groups * bands_.outs.count; ++block) {
+      arrange_weights(weight, block, static_cast<std::byte*>(packed) + block * bands_.weight_bytes,
+                      {});
+    }
+  }
+
+  void run(const Operands& operands, const Context& context) const override {
+    T* const images = reinterpret_cast<T*>(context.workspace.data());
+    Context rest = context;
+    rest.workspace = context.workspace.subspan(bands_.shared_bytes);
+    for (Index block = 0; block < p_.groups * bands_.outs.count; ++block) {
+      const auto* weights =
+          moved(static_cast<const std::byte*>(operands.packed), block * bands_.weight_bytes);
+      if (!p_.prepared) {
+        std::byte* const room = rest.workspace.data() - bands_.weight_bytes;
+        arrange_weights(operands.weight, block, room, rest);
+        weights = room;
+      }
+      const Index group = block / bands_.outs.count;
+      for (Index number = 0; number < bands_.boxes.count; ++number) {
+        const Band band = find_band(number, group * p_.out_channels + first_out(block), images);
+        const Index start = PixelStrides(p_.input).offset(group * p_.in_channels, band.inputs);
+        product_.plan->run({.input = static_cast<const T*>(operands.input) + start,
+                            .weight = weights,
+                            .output = images},
+                           rest);
+        parallel_for(rest, division_, [&](Index task, const Worker& worker) {
+          add_up(operands, band, task, reinterpret_cast<T*>(worker.scratch));
+        });
+      }
+    }
+  }
+
+ private:
+  struct Band {
+    Box outputs;
+    Box inputs;
+    Index first_out;
+    const T* images;
+  };
+
+  bool forward() const { return p_.pass == Pass::forward; }
+
+  /// Blocks are numbered through the groups. A group's last starts early rather than fall short.
+  Index first_out(Index block) const {
+    const Blocks& outs = bands_.outs;
+    return std::min(outs.take(block).first, outs.total - outs.size);
+  }
+
+  void arrange_weights(const void* all, Index block, std::byte* room,
+                       const Context& context) const {
+    const T* weight = static_cast<const T*>(all) + block / bands_.outs.count * p_.weight_group;
+    T* const to = reinterpret_cast<T*>(room);
+    const Index in_step = forward() ? p_.weight.channel : p_.weight.outer;
+    const Index out_step = forward() ? p_.weight.outer : p_.weight.channel;
+    const Index outs = bands_.outs.size;
+    const Index row = p_.axes[2].kernel * outs;
+    const Blocks channels(p_.in_channels, ceil_div(1 << 14, bands_.columns));
+    parallel_for(context, {channels.count, summary_.threads}, [&](Index task, const Worker&) {
+      const Range ins = channels[task];
+      copy(kernels_, weight + ins.first * in_step + first_out(block) * out_step,
+           to + ins.first * bands_.columns,
+           {{ins.size, in_step, bands_.columns},
+            {p_.axes[0].kernel, p_.weight.spatial[0], p_.axes[1].kernel * row},
+            {p_.axes[1].kernel, p_.weight.spatial[1], row},
+            {p_.axes[2].kernel, p_.weight.spatial[2], outs},
+            {outs, out_step, 1}});
+    });
+  }
+
+  Band find_band(Index number, Index first_out, const T* images) const {
+    Band band = {bands_.boxes.take(number), {}, first_out, images};
+    for (int axis = 0; axis < pixel_axes; ++axis) {
+      const Window& w = windows_[axis];
+      const Index first = band.outputs[axis].first;
+      const Index start =
+          forward() ? first * w.stride - w.pad : floor_div(first + w.pad - w.span(), w.stride) + 1;
+      const Index size = bands_.inputs[axis];
+      band.inputs[axis] = {std::clamp<Index>(start, 0, w.input - size), size};
+    }
+    return band;
+  }
+
+  void add_up(const Operands& operands, const Band& band, Index task, T* staging) const {
+    Box box = bands_.task_boxes.take(task);
+    const Range outs = bands_.task_outs[task];
+    Sizes sizes;
+    for (int axis = 0; axis < pixel_axes; ++axis) {
+      const Range whole = band.outputs[axis];
+      sizes[axis] = std::min(box[axis].size, whole.size - box[axis].first);
+      if (sizes[axis] <= 0) return;  // The last band is short.
+      box[axis] = {whole.first + box[axis].first, sizes[axis]};
+    }
+    const PixelStrides strides(outs.size, sizes, bands_.layout);
+    const BoxResult<T> result(p_, kernels_, operands, {band.first_out + outs.first, outs.size}, box,
+                              {staging, strides});
+    static constexpr T zero = 0;
+    const T* bias = result.bias() != nullptr ? result.bias() : &zero;
+    result.start();
+    transfer(p_.epilogue.residual ? kernels_.add : kernels_.copy,
+             {bias, ImageStrides{.channel = result.bias_step()}}, {staging, strides}, outs.size,
+             box);
+
+    Shift shift = {band, box, strides, {}};
+    shift.copy.back() = {outs.size, bands_.images.channel, strides.channel};
+    add_taps(shift, 0, 0, band.images + outs.first * bands_.images.channel, staging);
+    activate(kernels_, p_.epilogue.activation, staging, outs.size * count_of(sizes));
+    result.deliver();
+  }
+
+  struct Shift {
+    const Band& band;
+    const Box& box;
+    const PixelStrides& sums;
+    std::array<CopyAxis, pixel_axes + 1> copy;
+  };
+
+  /// `outer_tap` numbers the taps of the axes before this one.
+  void add_taps(Shift& shift, int axis, Index outer_tap, const T* from, T* to) const {
+    if (axis == pixel_axes) {
+      return kernels_.add(from + outer_tap * bands_.outs.size * bands_.images.channel, to,
+                          shift.copy.data(), pixel_axes + 1);
+    }
+    const Window& w = windows_[axis];
+    const Range box = shift.box[axis];
+    const Index from_step = bands_.images.pixel[axis];
+    const Index to_step = shift.sums.pixel[axis];
+    for (Index tap = 0; tap < w.kernel; ++tap) {
+      const Index offset = tap * w.dilation - w.pad;
+      Index input = 0;
+      Index output = 0;
+      if (forward()) {
+        const Range met =
+            steps_within(box.first * w.stride + offset, w.stride, box.size, 0, w.input);
+        output = box.first + met.first;
+        input = output * w.stride + offset;
+        shift.copy[axis] = {met.size, w.stride * from_step, to_step};
+      } else {
+        const Range met = steps_within(offset, w.stride, w.input, box.first, box.end());
+        input = met.first;
+        output = input * w.stride + offset;
+        shift.copy[axis] = {met.size, from_step, w.stride * to_step};
+      }
+      if (shift.copy[axis].size == 0) continue;
+      add_taps(shift, axis + 1, outer_tap * w.kernel + tap,
+               from + (input - shift.band.inputs[axis].first) * from_step,
+               to + (output - box.first) * to_step);
+    }
+  }
+
+  ConvProblem p_;
+  PerPixelAxis<Window> windows_;
+  const Kernels<T>& kernels_;
+  ShiftBands bands_;
+  Choice product_;
+  Division division_;
+};
+
+}  // namespace
+
+Offer offer_shift_add(const ConvProblem& p, const Tender& tender) {
+  if (p.pass == Pass::forward && p.taps() == 1) return Refusal{"needs more than one tap"};
+  if (p.taps() > most_taps) return Refusal{concat("needs at most ", most_taps, " taps")};
+  if (p.in_channels < 2) return Refusal{"needs several input channels in a group"};
+  if (converts(p)) return Refusal{"would round its partial results to 16 bits"};
+  if (p.pooled() || p.padding_mode != PaddingMode::zeros)
+    return Refusal{"can pad only with zeros, and cannot pool"};
+  const Machine machine(tender.resources, p);
+  const std::size_t limit = tender.resources.workspace_limit;
+  Bid best;
+  // Under a very wide kernel, small bands would repeat most of each other's work.
+  for (const Index room : {machine.l3 / 16, machine.l3 / 2}) {
+    const Banding banding = Banding::within(p, std::min(room, machine.workspace / 2));
+    for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
+      const ShiftBands bands(p, banding, layout, machine);
+      const double to_beat =
+          best.workspace_bytes <= limit ? std::min(tender.to_beat, best.cost) : tender.to_beat;
+      const double own = bands.own_cycles(p, machine);
+      const auto runs = real(p.groups * bands.outs.count * bands.boxes.count);
+      const double left = (to_beat - own) / runs;  // For each product.
+      if (left <= 0) continue;
+      const Bid product = tender.parts.bid(bands.as_pointwise(p),
+                                           tender.resources.without(bands.shared_bytes), left);
+      if (!product.build) continue;
+      Bid bid = {
+          own + runs * machine.as_part(product.cost),
+          bands.shared_bytes + std::max(product.workspace_bytes, machine.bytes(bands.task_size())),
+          builder<ShiftAddPlan>(p, bands, product, machine)};
+      if (bid.beats(best, limit)) best = std::move(bid);
+    }
+    if (banding.boxes.count == 1) break;
+  }
+  return best;
+}
+
+}  // namespace faltung

@@ -1,0 +1,111 @@
+#include "solvers/slices.hpp"
+
+#include "core/text.hpp"
+#include "solvers/machine.hpp"
+#include "solvers/operands.hpp"
+
+namespace faltung {
+namespace {
+
+/// About the most by which Winograd's transform enlarges the weights.
+constexpr double growth = 16;
+
+/// Several groups only with all of their outputs.
+struct Slicing {
+  Blocks groups;
+  Blocks outs;
+
+  Index count() const { return groups.count * outs.count; }
+
+  /// False if a slice is one output already.
+  bool halve(Index lanes) {
+    if (groups.size > 1) {
+      groups = Blocks(groups.total, ceil_div(groups.size, 2));
+    } else if (outs.size > 1) {
+      outs = Blocks(outs.total, ceil_div(outs.size, 2), outs.size >= 2 * lanes ? lanes : 1);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  ConvProblem of(ConvProblem p) const {
+    p.groups = groups.size;
+    p.out_channels = outs.size;
+    return canonical(p);
+  }
+};
+
+class SlicedPlan final : public Plan {
+ public:
+  SlicedPlan(const ConvProblem& problem, const Slicing& slicing, PlanPtr slice)
+      : p_(problem), slicing_(slicing), slice_(std::move(slice)) {
+    summary_ = slice_->summary();
+  }
+
+  std::string describe() const override {
+    return concat(slicing_.count(), " slices of the weights; ", slice_->describe());
+  }
+
+  void run(const Operands& all, const Context& context) const override {
+    // The last block starts early rather than fall short.
+    const auto start = [](const Blocks& blocks, Index& number) {
+      return std::min(blocks.take(number).first, blocks.total - blocks.size);
+    };
+    const Index out_step = p_.pass == Pass::forward ? p_.weight.outer : p_.weight.channel;
+    const Index bias_step = p_.epilogue.bias == BiasKind::vector ? 1 : 0;
+    for (Index slice = 0; slice < slicing_.count(); ++slice) {
+      Index number = slice;
+      const Index out = start(slicing_.outs, number);
+      const Index group = start(slicing_.groups, number);
+      const Index channel = group * p_.out_channels + out;
+      slice_->run(
+          {.input = (Source(all.input, p_.dtype) + group * p_.in_channels * p_.input.channel).data,
+           .weight = (Source(all.weight, p_.dtype) + group * p_.weight_group + out * out_step).data,
+           .bias = (Source(all.bias, working_type(p_.dtype)) + channel * bias_step).data,
+           .residual = (Source(all.residual, p_.dtype) + channel * p_.residual.channel).data,
+           .output = (Target(all.output, p_.dtype) + channel * p_.output.channel).data},
+          context);
+    }
+  }
+
+ private:
+  ConvProblem p_;
+  Slicing slicing_;
+  PlanPtr slice_;
+};
+
+}  // namespace
+
+Offer offer_in_slices(const ConvProblem& p, const Tender& tender,
+                      Offer (*offer)(const ConvProblem&, const Tender&)) {
+  if (p.prepared) return offer(p, tender);
+  const std::size_t limit = tender.resources.workspace_limit;
+  const double weight_bytes = real(p.groups * p.out_channels) * real(p.in_channels * p.taps()) *
+                              real(size_of(working_type(p.dtype)));
+  // The whole may then fit only in a slow form, so its cost tells nothing about the slices'.
+  const bool tight = growth * weight_bytes > static_cast<double>(limit);
+  const Tender open = {tender.resources, tender.parts};
+  Offer whole = offer(p, tight ? open : tender);
+  Bid* best = std::get_if<Bid>(&whole);
+  if (best == nullptr || (!tight && best->workspace_bytes <= limit)) return whole;
+
+  const Machine machine(tender.resources, p);
+  Slicing slicing = {Blocks(p.groups, p.groups), Blocks(p.out_channels, p.out_channels)};
+  for (std::size_t needed = best->workspace_bytes;
+       needed > limit / 4 && slicing.halve(machine.lanes);) {
+    const Offer answer = offer(slicing.of(p), open);
+    const Bid* slice = std::get_if<Bid>(&answer);
+    if (slice == nullptr) break;
+    needed = slice->workspace_bytes;
+    Bid sliced = {
+        real(slicing.count()) * machine.as_part(slice->cost), needed,
+        [=, build = slice->build] { return std::make_shared<SlicedPlan>(p, slicing, build()); }};
+    // If none fits, the refusal should name the least that would do.
+    const bool closer = best->workspace_bytes > limit && needed < best->workspace_bytes;
+    if (closer || (needed <= limit && sliced.cost < best->cost)) *best = std::move(sliced);
+  }
+  return whole;
+}
+
+}  // namespace faltung

@@ -1,0 +1,218 @@
+// Finds the best of Winograd's tiles. There are hundreds of shapes, so a rough figure picks the few
+// that are worth laying out.
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "solvers/transform/winograd_tiling.hpp"
+
+namespace faltung {
+namespace {
+
+constexpr Index fewest_tiles = 6;
+constexpr Index most_tiles = 192;
+constexpr std::size_t modest_bytes = 500'000;
+
+/// More find a slightly better tile now and then, and each takes some microseconds.
+constexpr int shapes_tried = 4;
+
+/// F(outputs, points - outputs + 1).
+struct Method {
+  WinogradMatrices matrices{1, 1};
+  double growth = 1;  ///< Of an output's squared error, if inputs and weights are noise.
+
+  constexpr Method() = default;
+  constexpr Method(int points, int outputs) : matrices(points, outputs), growth(0) {
+    const auto squares = [](const auto& row) {
+      return std::inner_product(std::begin(row), std::end(row), std::begin(row), 0.0);
+    };
+    for (int point = 0; point < points; ++point) {
+      for (int row = 0; row < outputs; ++row) {
+        const double weight = matrices.output[row][point];
+        growth +=
+            weight * weight * squares(matrices.filter[point]) * squares(matrices.input[point]);
+      }
+    }
+    growth /= outputs * (points - outputs + 1);
+  }
+};
+
+/// By half of the points, and by the outputs.
+constexpr auto methods = [] {
+  std::array<std::array<Method, most_points>, most_points / 2 + 1> all;
+  for (int points = 4; points <= most_points; points += 2) {
+    for (int outputs = 2; outputs < points; ++outputs) all[points / 2][outputs] = {points, outputs};
+  }
+  return all;
+}();
+
+/// A way to treat an axis, and the tiles that it takes along it.
+struct Option {
+  WinogradAxis axis;
+  double tiles;
+};
+
+/// Those that save multiplications, after the one that leaves the axis alone.
+std::vector<Option> options_for(const Window& window) {
+  const PatchAxis form = PatchAxis::phased(window);
+  const Index length = ceil_div(window.kernel, form.runs);
+  std::vector<Option> options;
+  const auto add = [&](int points, int taps, Index pieces) {
+    const int outputs = points - taps + 1;
+    const Method& method = methods[points / 2][outputs];
+    const WinogradAxis axis = {points,    outputs,    taps,          pieces,
+                               form.runs, form.shift, method.growth, &method.matrices};
+    options.push_back({axis, real(axis.tiles_in(round_up(window.output, axis.pitch())))});
+  };
+  add(1, 1, length);
+  for (int points = 4; points <= most_points; points += 2) {
+    for (int taps = 2; taps < points && taps <= length; ++taps) {
+      const Index pieces = ceil_div(length, taps);
+      if (ceil_div(length, pieces) == taps && points * pieces < length * (points - taps + 1))
+        add(points, taps, pieces);
+    }
+  }
+  return options;
+}
+
+/// What one option of each axis comes to.
+struct Shape {
+  std::array<const Option*, spatial_axes> options{};
+  double least = 0;  ///< No tiling of this shape costs less.
+  double likely = 0;
+};
+
+class Search {
+ public:
+  Search(const ConvProblem& problem, const Machine& machine)
+      : p_(problem),
+        machine_(machine),
+        options_{options_for(p_.axes[0]), options_for(p_.axes[1]), options_for(p_.axes[2])} {
+    const double promise = machine.resources.accuracy == Accuracy::fast ? 1e-4
+                           : p_.dtype == DType::float64                 ? 1e-12
+                                                                        : 1e-5;
+    // The relative L2 error of one rounding, fitted to measurements.
+    const double unit = p_.dtype == DType::float64 ? 4e-17 : 2e-8;
+    most_roundings_ = (0.6 * promise / unit) * (0.6 * promise / unit);
+  }
+
+  std::optional<WinogradTiling> run(double to_beat) {
+    std::vector<Shape> shapes = list_shapes();
+    const auto later = [](const Shape& a, const Shape& b) { return a.likely > b.likely; };
+    std::make_heap(shapes.begin(), shapes.end(), later);
+    for (int tried = 0; !shapes.empty() && tried < shapes_tried; shapes.pop_back()) {
+      std::pop_heap(shapes.begin(), shapes.end(), later);
+      const Shape& shape = shapes.back();
+      // Pooling may pass over outputs, so the bound does not hold for it.
+      const bool hopeless =
+          !p_.pooled() &&
+          (shape.least >= to_beat || (best_ && fits(*best_) && shape.least >= best_->cost()));
+      if (hopeless || lay_out(shape)) ++tried;
+    }
+    return best_;
+  }
+
+ private:
+  std::vector<Shape> list_shapes() const {
+    const Rates& rates = machine_.rates;
+    const auto outs = real(std::max(p_.out_channels, machine_.lanes)) / real(machine_.lanes);
+    const double multiply_add = rates.winograd_multiply * machine_.peak_cycles(outs);
+    const double point_in = rates.winograd_input_point * machine_.passes;
+    const double point_out = rates.winograd_output_point * machine_.passes * outs;
+    const Index stored_outs = p_.groups * round_up(p_.out_channels, machine_.lanes);
+
+    std::vector<Shape> shapes;
+    shapes.reserve(options_[0].size() * options_[1].size() * options_[2].size());
+    const auto add = [&](Shape shape) {
+      Index points = 1;
+      Index taps = 1;
+      Index pieces = 1;
+      Index width = p_.in_channels;
+      double tiles = real(p_.batch * p_.groups);
+      double growth = 1;
+      double passes = 0;
+      for (const Option* option : shape.options) {
+        points *= option->axis.points;
+        taps *= option->axis.taps;
+        pieces *= option->axis.pieces;
+        width *= option->axis.runs;
+        tiles *= option->tiles;
+        growth *= option->axis.growth;
+        passes += option->axis.points > 1 ? 1 : 0;
+      }
+      const Index depth = pieces * width;
+      if (points == 1 || !is_accurate(depth, growth)) return;
+      shape.least = tiles * real(points) *
+                    (multiply_add * real(depth) +
+                     passes * (point_in * real(pieces * machine_.vectors(width)) + point_out));
+      const Index weights = points * depth * stored_outs;
+      const double streaming = machine_.while_streaming(0, weights, weights);
+      shape.likely =
+          shape.least + streaming +
+          tiles * passes * (real(pieces) * rates.winograd_input_pass + rates.winograd_output_pass);
+      if (!p_.prepared) {
+        shape.likely +=
+            rates.winograd_weight_traffic * streaming +
+            real(depth * stored_outs * taps) *
+                (rates.winograd_tap +
+                 rates.winograd_weight * machine_.peak_cycles(real(points)) / real(machine_.lanes));
+      }
+      const Index least_room = fewest_tiles * points * depth + (p_.prepared ? 0 : weights);
+      if (least_room > machine_.workspace) shape.likely *= 1e6 * real(least_room);
+      shapes.push_back(shape);
+    };
+    for (const Option& z : options_[0]) {
+      for (const Option& y : options_[1]) {
+        for (const Option& x : options_[2]) add({{&z, &y, &x}});
+      }
+    }
+    return shapes;
+  }
+
+  bool is_accurate(Index depth, double growth) const {
+    constexpr double roundings_in_transforms = 25;
+    const Blocks sums(depth, WinogradTiling::longest_sum, machine_.line);
+    return (real(sums.size + sums.count) + roundings_in_transforms) * growth <= most_roundings_;
+  }
+
+  bool fits(const WinogradTiling& t) const {
+    return t.scratch() + (p_.prepared ? 0 : t.weights) <= machine_.workspace;
+  }
+
+  /// Tries more tiles in a task for as long as that pays. False if the shape needs too much room,
+  /// and another may do better.
+  bool lay_out(const Shape& shape) {
+    const auto& [z, y, x] = shape.options;
+    double previous = any_cost;
+    for (Index tiles = fewest_tiles; tiles <= most_tiles; tiles *= 2) {
+      const WinogradTiling t(p_, machine_, {z->axis, y->axis, x->axis}, {tiles, p_.out_channels});
+      // More tiles only spread the cost of fetching weights, so small weights keep the scratch
+      // small.
+      const bool lavish =
+          machine_.bytes(t.weights) < modest_bytes && machine_.bytes(t.scratch()) > modest_bytes;
+      if (tiles > fewest_tiles && (lavish || !fits(t))) break;
+      if (!best_ || std::pair(!fits(t), t.cost()) < std::pair(!fits(*best_), best_->cost()))
+        best_ = t;
+      if (!fits(t)) return ++too_large_ > shapes_tried;
+      if (t.tasks() == p_.groups || t.cost() > previous * 1.02) break;
+      previous = t.cost();
+    }
+    return true;
+  }
+
+  const ConvProblem& p_;
+  const Machine& machine_;
+  std::array<std::vector<Option>, spatial_axes> options_;
+  double most_roundings_;  ///< The square of the error that is allowed, in those of one rounding.
+  int too_large_ = 0;
+  std::optional<WinogradTiling> best_;
+};
+
+}  // namespace
+
+std::optional<WinogradTiling> WinogradTiling::choose(const ConvProblem& problem,
+                                                     const Machine& machine, double to_beat) {
+  return Search(problem, machine).run(to_beat);
+}
+
+}  // namespace faltung
