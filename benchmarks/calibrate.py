@@ -30,8 +30,8 @@ RATE = re.compile(r"(double (\w+) = )([\d.e+-]+);")
 Sample = dict[str, Any]  # "isa", "line", and "seconds" by algorithm.
 Vector = NDArray[np.float64]
 
-# It sets the unit: a cycle is the time of two multiply-adds at the peak.
-FIXED = ("multiply_add",)
+# The sample cannot set it: the planner shuns the tiles that it applies to.
+FIXED = ("fft_far",)
 RESTRAINT = 0.06  # How strongly a rate that the sample says little about is held where it is.
 
 

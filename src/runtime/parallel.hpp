@@ -17,6 +17,9 @@ struct Worker {
   bool is_caller;
   FloatMode host_mode{};  ///< The caller's own, in which its interrupt check runs.
 
+  /// For a task to note what it has left in the scratch, which this thread's next may reuse.
+  mutable Index holds = -1;
+
   /// A task that can last more than some milliseconds asks now and then, and returns if so.
   bool cancelled() const;
 };

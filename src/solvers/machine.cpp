@@ -84,7 +84,8 @@ double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
     const double sums = real(rows) * real(width);
     const double step = std::max(peak_cycles(sums), tiles * latency) +
                         rates.load * (real(rows) + tiles * real(width) * passes) +
-                        (ragged ? tiles * rates.masked_load : 0);
+                        (ragged ? tiles * rates.masked_load : 0) +
+                        (width == 1 ? real(rows) * rates.tall_tile : 0);
     return real(depth) * step + sums * passes * rates.tile_store + tiles * rates.tile +
            (ragged ? real(rows) * rates.masked_store : 0);
   };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/solver.hpp"
 #include "solvers/blocks.hpp"
@@ -63,16 +64,17 @@ struct Machine {
   Index vectors(Index elements) const { return (elements + lanes - 1) >> lane_bits_; }
 
   /// No product of so many multiply-adds of vectors costs less.
-  double peak_cycles(double multiply_adds) const {
-    return multiply_adds * passes / per_cycle * rates.multiply_add;
-  }
+  double peak_cycles(double multiply_adds) const { return multiply_adds * passes / per_cycle; }
 
   double multiply_cycles(Index rows, Index columns, Index depth) const;
   double copy_cycles(Move move, Index runs, Index run_length) const;
 
   /// For the operands, from wherever a problem of this size leaves them.
   double read_cycles(const Runs& runs) const { return traffic(runs, read_); }
-  double write_cycles(const Runs& runs) const { return traffic(runs, write_); }
+  double write_cycles(const Runs& runs) const {
+    const bool split = runs.length > 1 && std::abs(runs.stride) > runs.length;
+    return traffic(runs, write_) + (split ? runs.count * rates.split_run : 0);
+  }
 
   /// For scratch that comes from beyond the second cache, or goes there.
   double spill_cycles(Index elements) const {

@@ -6,12 +6,12 @@ namespace faltung {
 
 struct Rates {
   // The tile kernel.
-  double multiply_add = 0.95;   ///< A factor on the time at the peak.
-  double load = 0.296;          ///< Of a vector or a scalar, within a tile's loop.
+  double load = 0.1;            ///< Of a vector or a scalar, within a tile's loop.
+  double tall_tile = 0.1;       ///< More for each row, in a tile that is one vector wide.
   double masked_load = 0.0157;  ///< In a tile whose last vector is not full,
   double masked_store = 4.17;   ///< and one of its rows.
   double tile = 0.784;
-  double tile_store = 2.24;
+  double tile_store = 1.5;
   double product_call = 82.3;
 
   // Strided copies.
@@ -32,7 +32,8 @@ struct Rates {
   double near_write = 0.0177;
   double far_write = 0.019;
   double memory_write = 0.128;
-  double far_run = 0;  ///< The prefetchers take some lines to notice each new run.
+  double split_run = 1;  ///< A written run whose neighbours in memory another thread may write.
+  double far_run = 0;    ///< The prefetchers take some lines to notice each new run.
 
   // A byte of weights or scratch that does not stay in the second cache.
   double far_byte = 0.0556;
@@ -41,14 +42,14 @@ struct Rates {
 
   // Dividing work.
   double task = 262;
-  double part = 0.067;   ///< One run of a part's plan.
-  double serial = 0.57;  ///< A factor on work that is too short to share, if it repeats.
-  double lone = 0.06;    ///< A factor on work that comes as one task.
+  double part = 100;         ///< One run of a part's plan.
+  double handed_byte = 0.1;  ///< That one thread writes for another to read.
+  double serial = 0.57;      ///< A factor on work that is too short to share, if it repeats.
+  double lone = 0.06;        ///< A factor on work that comes as one task.
 
-  // direct-*. The first three are factors on the tile kernel's time.
-  double direct_channels = 0.699;
-  double direct_pixels = 0.723;
-  double direct_groups = 0.963;
+  // direct-*. The first five add up to a factor on the tile kernel's time, which is 1 for channels.
+  double direct_pixels = 1.03;
+  double direct_groups = 1.3;
   double direct_narrow = 0.012;  ///< More, if a tile has more rows than registers for addresses.
   double direct_far_patch = 0.000354;  ///< More, if a patch does not fit the first cache.
   double direct_planes = 0.0108;       ///< More, if the broadcast pixels lie in planes.
@@ -70,7 +71,7 @@ struct Rates {
   double depthwise_traffic = 1.33;  ///< A factor on the time to read and write.
 
   // winograd.
-  double winograd_multiply = 0.751;    ///< A factor on the tile kernel's time.
+  double winograd_multiply = 1.05;     ///< A factor on the tile kernel's time.
   double winograd_input_point = 1.23;  ///< One vector's way through one axis of a transform.
   double winograd_output_point = 2.21;
   double winograd_input_pass = 96.3;
@@ -78,6 +79,7 @@ struct Rates {
   double winograd_tile = 25.4;
   double winograd_near_byte = 0;  ///< Of the points that leave the first cache,
   double winograd_spill = 2.63;   ///< and a factor on the time of those that leave the second.
+  double winograd_handed = 0.3;   ///< A factor on handed_byte, for weights that a call transforms.
   double winograd_tap = 2.02;     ///< To gather one weight,
   double winograd_weight = 1.09;  ///< a factor on the time to transform them,
   double winograd_weight_traffic = 0.425;  ///< and how often they pass through memory then.
@@ -88,10 +90,11 @@ struct Rates {
   double fft_vector = 4.39;
   double fft_folded_vector = 2.91;
   double fft_near = 0.452;  ///< A factor more for a tile that leaves the first cache,
-  double fft_far = 39.5;    ///< and for each doubling past the second.
+  double fft_far = 1.2;     ///< and for each doubling past the second.
   double fft_product = 8.96;
   double fft_transform = 524;  ///< Whatever its size.
   double fft_tile = 323;
+  double fft_lone = 0.2;     ///< A factor on one task's time, for which other threads may wait.
   double fft_weight = 1.63;  ///< A factor on the time to transform it.
   double fft_weight_traffic = 0;
 
@@ -99,7 +102,7 @@ struct Rates {
   double shift_add_adding = 2.08;  ///< A factor on the time of a copy.
   double shift_add_tap = 0;
   double shift_add_near_byte = 0.00544;  ///< Of the taps' images.
-  double shift_add_far_byte = 0;
+  double shift_add_far_byte = 0.03;
   double shift_add_weight = 2.51;
 
   // transposed-*, for an element.
@@ -114,12 +117,12 @@ struct Rates {
   double phases_empty = 1.93;   ///< In a phase that no tap reaches.
 
   // gemm. Most are factors on the time to read or write.
-  double gemm_multiply = 0.718;
+  double gemm_multiply = 1.0;
   double gemm_in_place = 0.512;  ///< What a tile reads in place arrives behind the arithmetic,
   double gemm_copied = 1.68;     ///< and what is copied does not.
   double gemm_reread = 3.06;     ///< More, for a large factor that several blocks read.
   double gemm_result = 0.583;
-  double gemm_band = 886;    ///< For each row of a band.
+  double gemm_band = 60;     ///< For each row of a band.
   double gemm_product = 45;  ///< Of a batch.
   double gemm_staging = 0.000239;
 

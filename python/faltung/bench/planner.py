@@ -90,7 +90,8 @@ def planning(rounds: int, seed: int) -> list[Check]:
             # No plan has been made under this limit, nor any of a plan's parts.
             with faltung.options(workspace_limit=faltung.info().workspace_limit + next(_unused)):
                 least = np.minimum(least, [_native.time_planning(line) * 1e6 for line in problems])
-        measured = f"median {np.median(least):.0f} µs, {np.mean(least < 50):.0%} under 50, worst {least.max():.0f}"
+        middle, under = np.median(least), np.mean(least < 50)
+        measured = f"median {middle:.0f} µs, {under:.0%} under 50, worst {least.max():.0f}"
         checks.append(Check(f"planning, {name}", measured, "50 µs", bool(least.max() < 50)))
     return checks
 

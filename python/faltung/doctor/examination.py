@@ -1,4 +1,4 @@
-"""All that the doctor knows about the machine, as data that `dataclasses.asdict` turns into JSON."""
+"""What the doctor knows about the machine, as data that `dataclasses.asdict` turns into JSON."""
 
 from __future__ import annotations
 

@@ -72,7 +72,8 @@ def _threads(e: Examination) -> Iterator[Finding]:
         if pool.threads > cores:
             yield Finding(
                 "too-many-threads",
-                f"{pool.label} runs more threads than there are cores: {threads}{cause}, while only {usable}. They take turns, and wait for each other.",
+                f"{pool.label} runs more threads than there are cores: {threads}{cause}, while "
+                f"only {usable}. They take turns, and wait for each other.",
                 f"Set {pool.variable}={cores}.",
             )
         # Some libraries leave out the second thread of each core by themselves, and lose nothing.
@@ -80,7 +81,8 @@ def _threads(e: Examination) -> Iterator[Finding]:
             remedy = (
                 f"Set {pool.variable}={cores}, unless you run one process for each core."
                 if pool.setting
-                else f"Set {pool.variable}={cores}. If that changes nothing, it was built without threads: install one that has them."
+                else f"Set {pool.variable}={cores}. If that changes nothing, it was built without "
+                "threads: install one that has them."
             )
             yield Finding(
                 "too-few-threads",
@@ -92,8 +94,10 @@ def _threads(e: Examination) -> Iterator[Finding]:
         ) and speed.all_threads.busy_cores < _IDLE_SHARE * pool.threads:
             yield Finding(
                 "idle-cores",
-                f"{pool.label} has {threads} but kept only {speed.all_threads.busy_cores:.1f} cores busy.",
-                "See with `top` whether other programs take the cores, and whether OMP_PROC_BIND, OMP_PLACES or KMP_AFFINITY ties the threads to one.",
+                f"{pool.label} has {threads} but kept only {speed.all_threads.busy_cores:.1f} "
+                "cores busy.",
+                "See with `top` whether other programs take the cores, and whether "
+                "OMP_PROC_BIND, OMP_PLACES or KMP_AFFINITY ties the threads to one.",
             )
 
 
@@ -101,20 +105,25 @@ def _cores(e: Examination) -> Iterator[Finding]:
     info = e.faltung
     if info.cores < info.machine_cores:
         fixes = {
-            "affinity mask": "Start it without taskset or numactl, or ask the batch system or the container (--cpuset-cpus) for more.",
-            "cgroup quota": "Raise the container's CPU limit (docker --cpus, or resources.limits.cpu in Kubernetes).",
+            "affinity mask": "Start it without taskset or numactl, or ask the batch system or "
+            "the container (--cpuset-cpus) for more.",
+            "cgroup quota": "Raise the container's CPU limit (docker --cpus, or "
+            "resources.limits.cpu in Kubernetes).",
         }
         yield Finding(
             "few-cores",
-            f"The {info.cores_source} leaves this process {info.cores} of the machine's {info.machine_cores} cores.",
+            f"The {info.cores_source} leaves this process {info.cores} of the machine's "
+            f"{info.machine_cores} cores.",
             fixes[info.cores_source],
         )
     gain = e.all_cores.peak_gflops / e.one_core.peak_gflops
     if gain < _IDLE_SHARE * info.cores:
         yield Finding(
             "shared-cores",
-            f"{info.cores} cores together do only {gain:.1f} times the arithmetic of one. They are hyper-threads, or other programs or virtual machines use them too.",
-            "Stop what else is running. If they are hyper-threads, nothing is wrong: expect the speed of half as many cores.",
+            f"{info.cores} cores together do only {gain:.1f} times the arithmetic of one. They "
+            "are hyper-threads, or other programs or virtual machines use them too.",
+            "Stop what else is running. If they are hyper-threads, nothing is wrong: expect the "
+            "speed of half as many cores.",
         )
 
 
@@ -128,8 +137,10 @@ def _blas(e: Examination) -> Iterator[Finding]:
         if package is e.numpy and reference is not None:
             yield Finding(
                 "reference-blas",
-                f"NumPy uses the reference BLAS ({reference.path}), which is not tuned and has one thread. Its product {figure}.",
-                "Install a tuned BLAS (Debian: apt install libopenblas0-pthread; conda: 'libblas=*=*openblas'), or NumPy's own wheel with pip.",
+                f"NumPy uses the reference BLAS ({reference.path}), which is not tuned and has "
+                f"one thread. Its product {figure}.",
+                "Install a tuned BLAS (Debian: apt install libopenblas0-pthread; conda: "
+                "'libblas=*=*openblas'), or NumPy's own wheel with pip.",
             )
         elif share < _SLOW_SHARE:
             kernels = [f", on its {one.kernel} kernel" for one in package.libraries if one.kernel]
@@ -141,10 +152,12 @@ def _blas(e: Examination) -> Iterator[Finding]:
             forced = [name for name in names if name in e.variables]
             yield Finding(
                 "slow-blas",
-                f"{package.name}'s product {figure}{''.join(kernels[:1])}; a tuned BLAS reaches 70% or more.",
+                f"{package.name}'s product {figure}{''.join(kernels[:1])}; a tuned BLAS reaches "
+                "70% or more.",
                 f"Unset {' and '.join(forced)}."
                 if forced
-                else f"Install a newer {package.name}, whose BLAS knows this CPU, or call faltung.matmul.",
+                else f"Install a newer {package.name}, whose BLAS knows this CPU, or call "
+                "faltung.matmul.",
             )
 
 
@@ -157,7 +170,8 @@ def _runtimes(e: Examination) -> Iterator[Finding]:
     if len(names) > 1:
         yield Finding(
             "several-openmp",
-            f"Several OpenMP runtimes are loaded ({', '.join(sorted(names))}). The idle threads of one spin while the other works.",
+            f"Several OpenMP runtimes are loaded ({', '.join(sorted(names))}). The idle threads "
+            "of one spin while the other works.",
             "Install NumPy and PyTorch from one source, either pip or conda.",
         )
 
@@ -174,25 +188,30 @@ def _settings(e: Examination) -> Iterator[Finding]:
         yield Finding(
             "old-cpu",
             "The CPU shows neither AVX2 with FMA nor NEON, so Faltung runs its slowest kernels.",
-            "In a virtual machine, pass the host's CPU through (QEMU: -cpu host). Under an emulator, install a native Python.",
+            "In a virtual machine, pass the host's CPU through (QEMU: -cpu host). Under an "
+            "emulator, install a native Python.",
         )
     if info.algorithm != "auto":
         yield Finding(
             "forced-algorithm",
-            f"Faltung is held to the algorithm {info.algorithm}, whatever the shape. The figures above are without that.",
+            f"Faltung is held to the algorithm {info.algorithm}, whatever the shape. The figures "
+            "above are without that.",
             "Unset FALTUNG_ALGORITHM.",
         )
     if info.workspace_limit < max(_TIGHT_WORKSPACE, info.threads * info.l2_bytes // 4):
         yield Finding(
             "tight-workspace",
-            f"The workspace limit of {info.workspace_limit} bytes rules out fast algorithms, or keeps threads idle.",
+            f"The workspace limit of {info.workspace_limit} bytes rules out fast algorithms, or "
+            "keeps threads idle.",
             "Unset FALTUNG_WORKSPACE_LIMIT, or allow at least 1 MiB for each thread.",
         )
     if e.huge_pages == "never":
         yield Finding(
             "no-huge-pages",
-            "Transparent huge pages are off, so filling a new large array takes several times as long.",
-            "Write madvise to /sys/kernel/mm/transparent_hugepage/enabled, or pass out= to reuse arrays.",
+            "Transparent huge pages are off, so filling a new large array takes several times as "
+            "long.",
+            "Write madvise to /sys/kernel/mm/transparent_hugepage/enabled, or pass out= to reuse "
+            "arrays.",
         )
     for message in e.warnings:
         yield Finding("warning", f"A warning came up: {message}", "Mend what it names.")

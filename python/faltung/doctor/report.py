@@ -37,7 +37,8 @@ def _machine(e: Examination) -> Iterator[str]:
         "Environment": " ".join(map("=".join, e.variables.items()))
         or "no variable steers these libraries",
         "FMA peak": f"{one.peak_gflops:.0f} GFLOP/s on one core, {every.peak_gflops:.0f} on all",
-        "Memory bandwidth": f"{one.bandwidth_gbps:.1f} GB/s on one core, {every.bandwidth_gbps:.1f} on all",
+        "Memory bandwidth": f"{one.bandwidth_gbps:.1f} GB/s on one core, "
+        f"{every.bandwidth_gbps:.1f} on all",
     }
     return (f"{name:19}{fact}" for name, fact in facts.items())
 

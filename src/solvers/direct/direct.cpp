@@ -31,8 +31,7 @@ class DirectPlan final : public Plan {
         kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
         tiling_(alone),
         longest_sum_(2 * machine.depth()) {
-    const std::size_t shared = machine.bytes(alone.shared());
-    const Crew crew(machine.resources, alone.cycles(), shared);
+    const Crew crew(machine.resources, alone.cycles());
     // What is repaired must not depend on the threads.
     if (!repairs) {
       tiling_ = share_out(alone, alone.limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
@@ -42,7 +41,7 @@ class DirectPlan final : public Plan {
     }
     division_ = crew.divide(tiling_.tasks(), machine.bytes(tiling_.scratch()));
     summary_.threads = division_.threads;
-    summary_.workspace_bytes = shared + division_.threads * division_.scratch_bytes;
+    summary_.workspace_bytes = division_.threads * division_.scratch_bytes;
     if (tiling_.filters == Filters::prepared) {
       const FilterLayout& layout = tiling_.filter_layout;
       summary_.packing = {concat("direct ", static_cast<int>(tiling_.lanes), ' ', layout.width, ' ',
@@ -61,16 +60,8 @@ class DirectPlan final : public Plan {
                                static_cast<T*>(packed));
   }
 
-  void run(const Operands& given, const Context& context) const override {
-    Operands operands = given;
-    Context rest = context;
-    if (tiling_.filters == Filters::in_place) operands.packed = operands.weight;
-    if (tiling_.filters == Filters::packed_by_call) {
-      pack(operands.weight, context.workspace.data());
-      operands.packed = context.workspace.data();
-      rest.workspace = context.workspace.subspan(tiling_.shared() * sizeof(T));
-    }
-    parallel_for(rest, division_, [&](Index number, const Worker& worker) {
+  void run(const Operands& operands, const Context& context) const override {
+    parallel_for(context, division_, [&](Index number, const Worker& worker) {
       run_task(operands, find_task(number), worker);
     });
   }
@@ -148,8 +139,7 @@ class DirectPlan final : public Plan {
       const Index first_in = task.groups.first * p_.in_channels + channels.first;
       tiling_.patch.gather(kernels_, Source(operands.input, p_.dtype) + first_in * p_.input.channel,
                            task.groups.size * channels.size, box, chunk > 0, patch);
-      const T* filters =
-          find_filters(operands, {task.groups, task.outs, channels}, patch + tiling_.patch_size);
+      const T* filters = find_filters(operands, {task.groups, task.outs, channels}, worker);
 
       // A very large kernel is summed in parts too, which keeps the rounding error small.
       const Index terms = channels.size * p_.taps();
@@ -165,14 +155,23 @@ class DirectPlan final : public Plan {
     }
   }
 
-  const T* find_filters(const Operands& operands, FilterBlock block, T* scratch) const {
+  const T* find_filters(const Operands& operands, FilterBlock block, const Worker& worker) const {
     if (tiling_.lanes == Lanes::groups) std::swap(block.groups, block.outs);
     const FilterLayout& layout = tiling_.filter_layout;
-    if (tiling_.filters != Filters::packed_by_task) {
-      return moved(static_cast<const T*>(operands.packed), layout.offset(block, p_.taps()));
+    T* const scratch = reinterpret_cast<T*>(worker.scratch) + tiling_.patch_size;
+    const void* all = scratch;
+    switch (tiling_.filters) {
+      case Filters::in_place: all = operands.weight; break;
+      case Filters::prepared: all = operands.packed; break;
+      // To fetch a copy from another core's cache can take longer than to make one.
+      case Filters::packed_by_thread:
+        if (std::exchange(worker.holds, 0) != 0) pack(operands.weight, scratch);
+        break;
+      case Filters::packed_by_task:
+        layout.pack(kernels_, weights_, {operands.weight, p_.dtype}, block, scratch);
+        return scratch;
     }
-    layout.pack(kernels_, weights_, {operands.weight, p_.dtype}, block, scratch);
-    return scratch;
+    return moved(static_cast<const T*>(all), layout.offset(block, p_.taps()));
   }
 
   void multiply(const Step& step, const Task& task, const Box& box, T* sums) const {
@@ -270,8 +269,7 @@ Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Tender& tender
   if (problem.taps() > most_taps || alone.patch_size > std::numeric_limits<Offset>::max()) {
     return Refusal{"needs a smaller kernel: its table of offsets would be too large"};
   }
-  return Bid{machine.in_tasks(alone.cycles(), alone.tasks()),
-             machine.bytes(alone.shared() + alone.scratch()),
+  return Bid{machine.in_tasks(alone.cycles(), alone.tasks()), machine.bytes(alone.scratch()),
              builder<DirectPlan>(problem, alone, machine, repairs)};
 }
 

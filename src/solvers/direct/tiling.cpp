@@ -15,10 +15,13 @@ constexpr Index most_pixels = 4096;
 /// A task polls for an interrupt between patches, so one patch must not be more work than this.
 constexpr Index most_terms = Index{1} << 28;
 
+/// With no more than these, threads do better to divide the weights than to pack them all.
+constexpr Index few_pixels = 256;
+
 bool channels_innermost(const ImageStrides& strides) { return strides.channel == 1; }
 
 double lane_factor(Lanes lanes, const Rates& rates) {
-  return lanes == Lanes::channels ? rates.direct_channels
+  return lanes == Lanes::channels ? 1
          : lanes == Lanes::pixels ? rates.direct_pixels
                                   : rates.direct_groups;
 }
@@ -34,7 +37,7 @@ Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
     const double hard =
         std::max({real(std::max(t.patch_size, revisited ? results : 0)) / real(machine.l2 / 4),
                   real(results * t.channels.size) * real(p.taps()) / real(most_terms),
-                  real(t.shared() + t.scratch()) / real(std::max<Index>(machine.workspace, 1))});
+                  real(t.scratch()) / real(std::max<Index>(machine.workspace, 1))});
     const double crowded = std::min(real(t.patch_size) / real(machine.l1 / 2),
                                     real(t.pixels()) / real(8 * machine.panel));
     return thin ? std::max(hard, crowded) : hard;
@@ -50,13 +53,13 @@ Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
     t = Tiling(p, lanes, machine, limits);
   }
 
-  while (t.shared() + t.scratch() > std::min(machine.workspace, 2 * machine.l2)) {
-    Index& largest = limits.groups > 1                               ? limits.groups
-                     : limits.channels > 1                           ? limits.channels
-                     : limits.outs > machine.panel                   ? limits.outs
-                     : t.shared() + t.scratch() <= machine.workspace ? limits.channels
-                     : limits.pixels > 1 || lanes != Lanes::pixels   ? limits.pixels
-                                                                     : limits.outs;
+  while (t.scratch() > std::min(machine.workspace, 2 * machine.l2)) {
+    Index& largest = limits.groups > 1                             ? limits.groups
+                     : limits.channels > 1                         ? limits.channels
+                     : limits.outs > machine.panel                 ? limits.outs
+                     : t.scratch() <= machine.workspace            ? limits.channels
+                     : limits.pixels > 1 || lanes != Lanes::pixels ? limits.pixels
+                                                                   : limits.outs;
     if (largest == 1) return t;
     largest /= 2;
     t = Tiling(p, lanes, machine, limits);
@@ -179,8 +182,10 @@ void Tiling::place_filters(const ConvProblem& p, const Machine& machine) {
                                     filter_layout.group);
   if (p.prepared) {
     filters = Filters::prepared;
-  } else if (packed_size <= std::min(machine.l2 / 4, machine.workspace / 4)) {
-    filters = Filters::packed_by_call;
+  } else if (packed_size <= std::min(machine.l2 / 4, machine.workspace / 8) &&
+             p.batch * p.pixels() > few_pixels) {
+    filters = Filters::packed_by_thread;
+    filter_size = packed_size;
   } else {
     filters = Filters::packed_by_task;
     filter_layout = layout(groups.size, outs.size, channels.size);
@@ -211,7 +216,7 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
                                   p.groups * p.out_channels * p.in_channels * p.taps()) +
           patch.gather_cycles(machine) + rates.direct_chunk;
   double once = 0;
-  if (filters == Filters::packed_by_task || filters == Filters::packed_by_call) {
+  if (filters == Filters::packed_by_task || filters == Filters::packed_by_thread) {
     const Move move = !FilterLayout::in_place(p)                      ? Move::elements
                       : lanes == Lanes::pixels || p.weight.outer == 1 ? Move::rows
                                                                       : Move::transposed;
@@ -219,7 +224,7 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
     if (filters == Filters::packed_by_task) {
       chunk += packing;
     } else {
-      // One thread does it, while the others wait.
+      // More threads do not shorten it.
       once = (1 + rates.serial) * packing * channels.share() * outs.share() * groups.share();
     }
   }
@@ -279,7 +284,7 @@ Tiling Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
   }
 
   const auto rank = [&](const Tiling& t) {
-    return std::pair(t.shared() + t.scratch() > machine.workspace, t.cycles());
+    return std::pair(t.scratch() > machine.workspace, t.cycles());
   };
   const Tiling first = fit(p, along, machine, limits).estimate(p, machine);
   if (along == Lanes::pixels) {
@@ -302,7 +307,7 @@ Index Tiling::tasks() const {
 }
 
 std::string Tiling::describe() const {
-  constexpr std::array forms = {"read in place", "packed ahead", "packed by each call",
+  constexpr std::array forms = {"read in place", "packed ahead", "packed by each thread",
                                 "packed by each task"};
   return concat(tasks(), " tasks of ", pixels(), " pixels by ", groups.size * outs.size,
                 " outputs, ", channels.size, " input channels at a time; the weights are ",

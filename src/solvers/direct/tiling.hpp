@@ -28,7 +28,7 @@ struct Tiling {
     bool flat;       ///< See Patch::Style.
   };
 
-  enum class Filters : std::uint8_t { in_place, prepared, packed_by_call, packed_by_task };
+  enum class Filters : std::uint8_t { in_place, prepared, packed_by_thread, packed_by_task };
 
   Lanes lanes;
   Limits limits;
@@ -63,7 +63,6 @@ struct Tiling {
   /// No tiling takes fewer.
   static double least_cycles(const ConvProblem& problem, Lanes along, const Machine& machine);
 
-  Index shared() const { return filters == Filters::packed_by_call ? packed_size : 0; }
   Index scratch() const { return patch_size + filter_size + staging_size + bias_size; }
   Index pixels() const { return sums[0] * sums[1] * sums[2] * sums[3]; }
   Index box_pixels() const { return boxes[0].size * boxes[1].size * boxes[2].size * boxes[3].size; }

@@ -96,21 +96,17 @@ double ShiftBands::adding_cycles(const ConvProblem& p, const Machine& machine) c
          real(task_outs.count * task_boxes.count) *
              (rates.task + rates.shift_add_tap * real(p.taps())) +
          held * real(machine.element_bytes) *
-             (rates.shift_add_near_byte + rates.shift_add_far_byte * beyond(machine.l3 / 4, held)) +
+             (rates.shift_add_near_byte + rates.shift_add_far_byte * beyond(machine.l2, held)) +
          (by_pixel ? machine.copy_cycles(delivery, pixels, outs.size)
                    : machine.copy_cycles(delivery, outs.size, pixels)) +
          machine.write_cycles(by_pixel ? Runs{real(pixels), outs.size, p.output.spatial[2]}
                                        : Runs{real(outs.size), pixels, p.output.channel});
 }
 
-double ShiftBands::own_cycles(const ConvProblem& p, const Machine& machine) const {
-  const double arranging =
-      p.prepared ? 0
-                 : machine.as_part(
-                       machine.rates.shift_add_weight *
-                       machine.copy_cycles(Move::transposed, p.in_channels * p.taps(), outs.size));
-  return real(p.groups * outs.count) *
-         (arranging + real(boxes.count) * machine.as_part(adding_cycles(p, machine)));
+double ShiftBands::arranging_cycles(const ConvProblem& p, const Machine& machine) const {
+  if (p.prepared) return 0;
+  const double block = machine.copy_cycles(Move::transposed, p.in_channels * p.taps(), outs.size);
+  return real(p.groups * outs.count) * machine.as_part(machine.rates.shift_add_weight * block);
 }
 
 }  // namespace faltung

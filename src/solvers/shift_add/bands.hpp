@@ -58,6 +58,9 @@ struct ShiftBands : Banding {
   ShiftBands(const ConvProblem& problem, const Banding& banding, Layout chosen,
              const Machine& machine);
 
+  Index count(const ConvProblem& problem) const {
+    return problem.groups * outs.count * boxes.count;
+  }
   Index results() const { return outs.size * count_of(boxes.sizes); }
   Index task_size() const { return task_outs.size * count_of(task_boxes.sizes); }
 
@@ -70,8 +73,8 @@ struct ShiftBands : Banding {
   /// For one band.
   double adding_cycles(const ConvProblem& problem, const Machine& machine) const;
 
-  /// For all but the products.
-  double own_cycles(const ConvProblem& problem, const Machine& machine) const;
+  /// For all of the weights.
+  double arranging_cycles(const ConvProblem& problem, const Machine& machine) const;
 };
 
 }  // namespace faltung

@@ -7,7 +7,7 @@
 #include "runtime/parallel.hpp"
 #include "solvers/box_result.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/sharing.hpp"
+#include "solvers/series.hpp"
 #include "solvers/shift_add/bands.hpp"
 
 namespace faltung {
@@ -20,14 +20,17 @@ template <class T>
 class ShiftAddPlan final : public Plan {
  public:
   ShiftAddPlan(const ConvProblem& problem, const ShiftBands& bands, const Bid& product,
-               const Machine& machine)
+               const Machine& machine, const PartPlanner& planner)
       : p_(problem),
         windows_(with_batch(p_.batch, p_.axes)),
         kernels_(kernels_for<T>(*machine.resources.kernels, p_.dtype)),
         bands_(bands),
-        product_(product.accept()) {
+        series_(bands.count(p_), product.cost + bands.adding_cycles(p_, machine),
+                bands.shared_bytes, product.workspace_bytes, machine.resources),
+        product_(series_.side_by_side() ? planner.plan(bands.as_pointwise(p_), series_.for_parts())
+                                        : product.accept()) {
     const std::size_t scratch = machine.bytes(bands.task_size());
-    const Crew crew(machine.resources, bands.adding_cycles(p_, machine), bands.shared_bytes);
+    const Crew crew(series_.for_parts(), bands.adding_cycles(p_, machine));
     if (const int threads = crew.size(scratch); threads > 1) {
       bands_.cut_tasks(std::min(bands.task_size(), ceil_div(bands.results(), 2 * threads)));
     }
@@ -35,6 +38,7 @@ class ShiftAddPlan final : public Plan {
     summary_.threads = division_.threads;
     summary_.workspace_bytes = bands.shared_bytes + division_.threads * scratch;
     include(product_.summary(), bands.shared_bytes);
+    summary_ = series_.settle(summary_);
     if (p_.prepared) {
       summary_.packing = {concat("shift-add ", bands.outs.size),
                           p_.groups * bands.outs.count * bands.weight_bytes};
@@ -42,8 +46,8 @@ class ShiftAddPlan final : public Plan {
   }
 
   std::string describe() const override {
-    return concat(p_.groups * bands_.outs.count * bands_.boxes.count, " bands of ", bands_.columns,
-                  " taps and outputs for ", product_.describe());
+    return concat(bands_.count(p_), " bands of ", bands_.columns, " taps and outputs for ",
+                  product_.describe());
   }
 
   void pack(const void* weight, void* packed) const override {
@@ -53,31 +57,31 @@ class ShiftAddPlan final : public Plan {
     }
   }
 
-  void run(const Operands& operands, const Context& context) const override {
-    T* const images = reinterpret_cast<T*>(context.workspace.data());
-    Context rest = context;
-    rest.workspace = context.workspace.subspan(bands_.shared_bytes);
-    for (Index block = 0; block < p_.groups * bands_.outs.count; ++block) {
+  void run(const Operands& operands, const Context& whole) const override {
+    series_.run(whole, [&](Index number, const Context& context, Index& arranged) {
+      T* const images = reinterpret_cast<T*>(context.workspace.data());
+      Context rest = context;
+      rest.workspace = context.workspace.subspan(bands_.shared_bytes);
+      const Index block = number / bands_.boxes.count;
       const auto* weights =
           moved(static_cast<const std::byte*>(operands.packed), block * bands_.weight_bytes);
       if (!p_.prepared) {
         std::byte* const room = rest.workspace.data() - bands_.weight_bytes;
-        arrange_weights(operands.weight, block, room, rest);
+        if (std::exchange(arranged, block) != block)
+          arrange_weights(operands.weight, block, room, rest);
         weights = room;
       }
       const Index group = block / bands_.outs.count;
-      for (Index number = 0; number < bands_.boxes.count; ++number) {
-        const Band band = find_band(number, group * p_.out_channels + first_out(block), images);
-        const Index start = PixelStrides(p_.input).offset(group * p_.in_channels, band.inputs);
-        product_.plan->run({.input = static_cast<const T*>(operands.input) + start,
-                            .weight = weights,
-                            .output = images},
-                           rest);
-        parallel_for(rest, division_, [&](Index task, const Worker& worker) {
-          add_up(operands, band, task, reinterpret_cast<T*>(worker.scratch));
-        });
-      }
-    }
+      const Band band = find_band(number, group * p_.out_channels + first_out(block), images);
+      const Index start = PixelStrides(p_.input).offset(group * p_.in_channels, band.inputs);
+      product_.plan->run({.input = static_cast<const T*>(operands.input) + start,
+                          .weight = weights,
+                          .output = images},
+                         rest);
+      parallel_for(rest, division_, [&](Index task, const Worker& worker) {
+        add_up(operands, band, task, reinterpret_cast<T*>(worker.scratch));
+      });
+    });
   }
 
  private:
@@ -201,6 +205,7 @@ class ShiftAddPlan final : public Plan {
   PerPixelAxis<Window> windows_;
   const Kernels<T>& kernels_;
   ShiftBands bands_;
+  Series series_;
   Choice product_;
   Division division_;
 };
@@ -218,26 +223,29 @@ Offer offer_shift_add(const ConvProblem& p, const Tender& tender) {
   const std::size_t limit = tender.resources.workspace_limit;
   Bid best;
   // Under a very wide kernel, small bands would repeat most of each other's work.
-  for (const Index room : {machine.l3 / 16, machine.l3 / 2}) {
+  for (const Index room : {machine.l2 / 2, machine.l3 / 16, machine.l3 / 2}) {
     const Banding banding = Banding::within(p, std::min(room, machine.workspace / 2));
     for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
       const ShiftBands bands(p, banding, layout, machine);
       const double to_beat =
           best.workspace_bytes <= limit ? std::min(tender.to_beat, best.cost) : tender.to_beat;
-      const double own = bands.own_cycles(p, machine);
-      const auto runs = real(p.groups * bands.outs.count * bands.boxes.count);
-      const double left = (to_beat - own) / runs;  // For each product.
+      const auto runs = real(bands.count(p));
+      const double adding = bands.adding_cycles(p, machine);
+      const double arranging = bands.arranging_cycles(p, machine);
+      const double left = (to_beat - arranging) / runs - adding;  // For each product.
       if (left <= 0) continue;
       const Bid product = tender.parts.bid(bands.as_pointwise(p),
                                            tender.resources.without(bands.shared_bytes), left);
       if (!product.build) continue;
       Bid bid = {
-          own + runs * machine.as_part(product.cost),
+          arranging + Series::cost(runs, product.cost, adding, bands.shared_bytes, machine),
           bands.shared_bytes + std::max(product.workspace_bytes, machine.bytes(bands.task_size())),
-          builder<ShiftAddPlan>(p, bands, product, machine)};
+          builder<ShiftAddPlan>(p, bands, product, machine, std::cref(tender.parts))};
       if (bid.beats(best, limit)) best = std::move(bid);
     }
-    if (banding.boxes.count == 1) break;
+    const double repeated = real(banding.boxes.count * count_of(banding.inputs)) /
+                            real(p.batch * p.axes[0].input * p.axes[1].input * p.axes[2].input);
+    if (banding.outs.count == 1 && repeated < 1.15) break;
   }
   return best;
 }

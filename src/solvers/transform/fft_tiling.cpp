@@ -94,7 +94,8 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   const double task = real(p.in_channels) * (gathering + transform + products) +
                       real(outs.size) * (transform + delivering);
   cycles = real(p.batch * p.groups * pairs()) * outs.share() * (task + rates.task);
-  cost = machine.in_tasks(cycles, tasks);
+  cost = cycles +
+         rates.fft_lone * std::max(0.0, cycles - 2 * Machine::least_shared_cycles) / real(tasks);
   if (!p.prepared) {
     const double preparing =
         real(weights) / real(2 * size) *

@@ -124,7 +124,9 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
         rates.winograd_tap * real(filters * taps) + rates.winograd_weight_piece * pieces +
         rates.winograd_weight_traffic * machine.while_streaming(0, weights, weights);
     cycles_ += preparing;
-    cost_ += machine.as_part(preparing);
+    cost_ += machine.as_part(preparing) +
+             rates.winograd_handed * rates.handed_byte *
+                 real(std::min(weights, 2 * machine.l2) * machine.element_bytes);
   }
   cost_ *= machine.crowding(p.prepared ? 0 : weights, scratch());
 }

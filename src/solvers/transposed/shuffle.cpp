@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/offers.hpp"
+#include "solvers/series.hpp"
 #include "solvers/slices.hpp"
 #include "solvers/transposed/shuffle_bands.hpp"
 
@@ -43,12 +44,16 @@ class ShufflePlan final : public Plan {
   /// `typical` is the bid for the convolution of typical_band().
   ShufflePlan(const ConvProblem& problem, const ShuffleBands& bands, const Bid& typical,
               const Resources& resources, const PartPlanner& planner)
-      : p_(problem), kernels_(kernels_for<T>(*resources.kernels, problem.dtype)), bands_(bands) {
+      : p_(problem),
+        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
+        bands_(bands),
+        series_(bands.count(), typical.cost, bands.band_bytes, typical.workspace_bytes,
+                resources.without(bands.shared_bytes())) {
     if (p_.prepared)
       summary_.packing = {concat("shuffle ", bands.out_step, ';'), bands.weight_bytes};
-    const Resources rest = resources.without(bands.own_bytes());
     const ConvProblem usual = typical_band(bands);
-    const Choice usual_part = typical.accept();
+    const Choice usual_part =
+        series_.side_by_side() ? planner.plan(usual, series_.for_parts()) : typical.accept();
 
     // Only the bands at the ends meet the padding, or fall short. The others share one part.
     const Blocks& batch = bands.axes[0];
@@ -58,14 +63,17 @@ class ShufflePlan final : public Plan {
       for (Index band = 0; band < bands.axes[bands.cut].count; ++band) {
         const ConvProblem conv = bands.rewrite(images, band);
         if (band == 0 || conv != previous)
-          add_part(conv == usual ? usual_part : planner.plan(conv, rest), last_images, band);
+          add_part(conv == usual ? usual_part : planner.plan(conv, series_.for_parts()),
+                   last_images, band);
         previous = conv;
       }
     }
+    summary_ = series_.settle(summary_);
+    summary_.workspace_bytes += bands.shared_bytes();
   }
 
   std::string describe() const override {
-    return concat(bands_.axes[0].count * bands_.axes[bands_.cut].count, " bands with ", bands_.outs,
+    return concat(bands_.count(), " bands with ", bands_.outs,
                   " phases and outputs; the first runs ", parts_[0].describe());
   }
 
@@ -77,11 +85,10 @@ class ShufflePlan final : public Plan {
   }
 
   void run(const Operands& operands, const Context& context) const override {
-    std::byte* const band = context.workspace.data();
-    std::byte* const bias = band + bands_.band_bytes;
+    std::byte* const bias = context.workspace.data();
     std::byte* const weight = bias + bands_.bias_bytes;
     Context rest = context;
-    rest.workspace = context.workspace.subspan(bands_.own_bytes());
+    rest.workspace = context.workspace.subspan(bands_.shared_bytes());
     if (!p_.prepared) arrange_weights(operands.weight, weight, rest, summary_.threads);
     if (bands_.bias_bytes > 0) {
       copy(kernels_, static_cast<const T*>(operands.bias), reinterpret_cast<T*>(bias),
@@ -89,22 +96,22 @@ class ShufflePlan final : public Plan {
             {p_.out_channels, 1, bands_.out_step},
             {bands_.outs / p_.out_channels, 0, bands_.phase_steps[2]}});
     }
-    for (Index images = 0; images < bands_.axes[0].count; ++images) {
-      for (Index rows = 0; rows < bands_.axes[bands_.cut].count; ++rows) {
-        const Part& part = find_part(images + 1 == bands_.axes[0].count, rows);
-        const Index start = bands_.axes[0][images].first * p_.input.outer +
-                            bands_.inputs_of(rows).first * p_.input.spatial[bands_.cut - 1];
-        part.plan->run(
-            {.input = (Source(operands.input, p_.dtype) + start).data,
-             .weight = p_.prepared ? operands.packed : weight,
-             .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
-             .bias = bands_.bias_bytes > 0 ? bias : operands.bias,
-             .output = band},
-            rest);
-        shuffle({band, p_.dtype}, {operands.output, p_.dtype},
-                bands_.box_of(bands_.axes[0][images], rows), rest);
-      }
-    }
+    series_.run(rest, [&](Index number, Context own, Index& /*holds*/) {
+      std::byte* const band = own.workspace.data();
+      own.workspace = own.workspace.subspan(bands_.band_bytes);
+      const Index rows = number % bands_.axes[bands_.cut].count;
+      const Range images = bands_.axes[0][number / bands_.axes[bands_.cut].count];
+      const Part& part = find_part(images.end() == p_.batch, rows);
+      const Index start = images.first * p_.input.outer +
+                          bands_.inputs_of(rows).first * p_.input.spatial[bands_.cut - 1];
+      part.plan->run({.input = (Source(operands.input, p_.dtype) + start).data,
+                      .weight = p_.prepared ? operands.packed : weight,
+                      .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
+                      .bias = bands_.bias_bytes > 0 ? bias : operands.bias,
+                      .output = band},
+                     own);
+      shuffle({band, p_.dtype}, {operands.output, p_.dtype}, bands_.box_of(images, rows), own);
+    });
   }
 
  private:
@@ -132,7 +139,7 @@ class ShufflePlan final : public Plan {
       summary_.packing.bytes += added.packing.bytes;
       summary_.packing.form += added.packing.form + ';';
     }
-    include(added, bands_.own_bytes());
+    include(added, bands_.band_bytes);
     parts_.push_back({choice, last_images, band, packed, packs});
   }
 
@@ -204,15 +211,16 @@ class ShufflePlan final : public Plan {
   ConvProblem p_;
   const Kernels<T>& kernels_;
   ShuffleBands bands_;
+  Series series_;
   std::vector<Part> parts_;
 };
 
 Offer offer_whole(const ConvProblem& p, const Tender& tender) {
   const Machine machine(tender.resources, p);
   const ShuffleBands bands(p, machine);
-  const Bid part =
-      tender.parts.bid(typical_band(bands), tender.resources.without(bands.own_bytes()), any_cost);
-  return Bid{bands.cycles(part.cost, machine), bands.own_bytes() + part.workspace_bytes,
+  const std::size_t own = bands.shared_bytes() + bands.band_bytes;
+  const Bid part = tender.parts.bid(typical_band(bands), tender.resources.without(own), any_cost);
+  return Bid{bands.cycles(part.cost, machine), own + part.workspace_bytes,
              builder<ShufflePlan>(p, bands, part, tender.resources, std::cref(tender.parts))};
 }
 

@@ -1,6 +1,8 @@
 #include "solvers/transposed/shuffle_bands.hpp"
 
-#include <cstdlib>
+#include <bit>
+
+#include "solvers/series.hpp"
 
 namespace faltung {
 namespace {
@@ -11,6 +13,18 @@ Range positions_of(const Window& w) {
 
 Index count_weights(const ConvProblem& p) {
   return p.groups * p.in_channels * p.out_channels * p.taps();
+}
+
+/// A band stays in the second cache, unless that leaves too few positions to pay for the weights.
+Index band_positions(const ConvProblem& p, Index width, const Machine& machine) {
+  Index all = p.batch;
+  for (const Window& w : p.axes) all *= positions_of(w).size;
+  const Index enough = p.prepared ? 256 : 1024;
+  const Index wanted = std::max(enough, machine.l2 / 2 / width);
+  const Index even =
+      ceil_div(all, static_cast<Index>(std::bit_ceil<std::uint64_t>(ceil_div(all, wanted))));
+  return std::max<Index>(1,
+                         std::min(even, std::min(machine.l3 / 8, machine.workspace / 4) / width));
 }
 
 }  // namespace
@@ -27,8 +41,7 @@ ShuffleBands::ShuffleBands(const ConvProblem& problem, const Machine& machine) :
   planar_ = !outs_innermost && stride < machine.lanes / 2;
 
   while (cut < innermost && p_.axes[cut - 1] == Window{}) ++cut;
-  Index room =
-      std::max<Index>(1, std::min(machine.l3 / 8, machine.workspace / 4) / (p_.groups * outs));
+  Index room = band_positions(p_, p_.groups * outs, machine);
   PerPixelAxis<Index> sizes;
   for (int axis = innermost; axis >= 0; --axis) {
     const Index length = axis == 0 ? p_.batch : positions_of(p_.axes[axis - 1]).size;
@@ -100,8 +113,8 @@ double ShuffleBands::cycles(double band_cycles, const Machine& machine) const {
   const double shuffling = moving + machine.copy_cycles(Move::rows, size / run, run) +
                            real(size * machine.element_bytes) * rates.shuffle_band_byte +
                            machine.write_cycles({1, size, size});
-  double total = axes[0].share() * axes[cut].share() *
-                 (machine.as_part(rates.shuffle_part * band_cycles) + machine.as_part(shuffling));
+  double total = Series::cost(axes[0].share() * axes[cut].share(), rates.shuffle_part * band_cycles,
+                              shuffling, band_bytes, machine);
   if (!p_.prepared) {
     const double each =
         rates.shuffle_weight +

@@ -18,15 +18,16 @@ class ShuffleBands {
   Index size;
 
   // The parts of the workspace, in this order.
-  std::size_t band_bytes;
   std::size_t bias_bytes;
   std::size_t weight_bytes;  ///< Only if they are not prepared.
+  std::size_t band_bytes;
 
   ShuffleBands(const ConvProblem& problem, const Machine& machine);
 
-  std::size_t own_bytes() const {
-    return band_bytes + bias_bytes + (p_.prepared ? 0 : weight_bytes);
-  }
+  Index count() const { return axes[0].count * axes[cut].count; }
+
+  /// What all bands read.
+  std::size_t shared_bytes() const { return bias_bytes + (p_.prepared ? 0 : weight_bytes); }
 
   /// The positions of the band with the number `rows` along the cut.
   Box box_of(Range images, Index rows) const;
