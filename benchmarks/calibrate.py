@@ -25,13 +25,13 @@ from faltung.bench import random_problems
 
 ROOT = Path(__file__).resolve().parent.parent
 HEADER = ROOT / "src/solvers/rates.hpp"
-RATE = re.compile(r"(double (\w+) = )([\d.e+-]+);")
+RATE = re.compile(r"(double (\w+) =\s+)([\d.e+-]+);")
 
 Sample = dict[str, Any]  # "isa", "line", and "seconds" by algorithm.
 Vector = NDArray[np.float64]
 
-# The sample cannot set it: the planner shuns the tiles that it applies to.
-FIXED = ("fft_far",)
+# These steer a solver away from bad blockings, which the sample therefore lacks.
+FIXED = ("fft_far", "gemm_band", "gemm_reread")
 RESTRAINT = 0.06  # How strongly a rate that the sample says little about is held where it is.
 
 

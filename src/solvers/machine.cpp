@@ -1,6 +1,7 @@
 #include "solvers/machine.hpp"
 
 #include <bit>
+#include <cmath>
 #include <cstdlib>
 
 #include "kernels/select.hpp"
@@ -60,19 +61,29 @@ Machine::Machine(const Resources& given, const MatmulProblem& p) : Machine(given
 void Machine::place_operands(double footprint) {
   const double near = beyond(l1, footprint);
   const double far = beyond(l2, footprint);
-  const double memory = beyond(l3, footprint);
+  const double memory = beyond_caches(footprint);
   read_ = real(element_bytes) *
           (near * rates.near_read + far * rates.far_read + memory * rates.memory_read);
   write_ = real(element_bytes) *
            (near * rates.near_write + far * rates.far_write + memory * rates.memory_write);
-  run_ = far * rates.far_run;
+}
+
+double Machine::beyond_caches(double elements) const {
+  return std::lerp(beyond(l3, elements), beyond(l3 / 4, elements), rates.shared_cache);
+}
+
+double Machine::write_cycles(const Runs& runs) const {
+  const bool split = runs.length > 1 && std::abs(runs.stride) > runs.length;
+  const bool ragged = ((runs.length | runs.stride) & (line - 1)) != 0;
+  return traffic(runs, write_) +
+         (split ? runs.count * (rates.split_run + (ragged ? rates.ragged_run : 0)) : 0);
 }
 
 double Machine::traffic(const Runs& runs, double rate) const {
   // A run that lies apart from the next wastes some of a cache line.
   const Index stride = std::abs(runs.stride);
   const Index touched = std::clamp(stride, runs.length, runs.length + line);
-  return runs.count * (real(touched) * rate + (stride > touched ? run_ : 0));
+  return runs.count * real(touched) * rate;
 }
 
 // Long enough to hide a tile's loads and stores, while its rows take a third of the first cache.
@@ -83,10 +94,8 @@ double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
     const auto tiles = real(ceil_div(rows, std::min<Index>(max_tile_rows, accumulators / width)));
     const double sums = real(rows) * real(width);
     const double step = std::max(peak_cycles(sums), tiles * latency) +
-                        rates.load * (real(rows) + tiles * real(width) * passes) +
-                        (ragged ? tiles * rates.masked_load : 0) +
-                        (width == 1 ? real(rows) * rates.tall_tile : 0);
-    return real(depth) * step + sums * passes * rates.tile_store + tiles * rates.tile +
+                        rates.load * (real(rows) + tiles * real(width) * passes);
+    return real(depth) * step + sums * passes * rates.tile_store +
            (ragged ? real(rows) * rates.masked_store : 0);
   };
   const Index whole = columns / panel;
@@ -116,7 +125,7 @@ double Machine::copy_cycles(Move move, Index runs, Index run_length) const {
 
 double Machine::while_streaming(double cycles, Index elements, Index total) const {
   if (total <= l2 / 2) return cycles;
-  const double missed = beyond(l3, real(total));
+  const double missed = beyond_caches(real(total));
   const double waiting = real(elements) * real(element_bytes) *
                          ((1 - missed) * rates.far_byte + missed * rates.memory_byte);
   return std::max(cycles, waiting) + std::min(cycles, waiting) * rates.overlap;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "core/solver.hpp"
 #include "solvers/blocks.hpp"
@@ -71,10 +70,7 @@ struct Machine {
 
   /// For the operands, from wherever a problem of this size leaves them.
   double read_cycles(const Runs& runs) const { return traffic(runs, read_); }
-  double write_cycles(const Runs& runs) const {
-    const bool split = runs.length > 1 && std::abs(runs.stride) > runs.length;
-    return traffic(runs, write_) + (split ? runs.count * rates.split_run : 0);
-  }
+  double write_cycles(const Runs& runs) const;
 
   /// For scratch that comes from beyond the second cache, or goes there.
   double spill_cycles(Index elements) const {
@@ -109,12 +105,12 @@ struct Machine {
 
   /// `footprint` is what all of them take in the caches.
   void place_operands(double footprint);
+  double beyond_caches(double elements) const;
   double traffic(const Runs& runs, double rate) const;
 
   int lane_bits_ = 0;
   double read_ = 0;  ///< For an element.
   double write_ = 0;
-  double run_ = 0;
 };
 
 /// The share of so many elements that a cache fails to hold from one use to the next.

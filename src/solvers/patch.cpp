@@ -139,11 +139,13 @@ double Patch::gather_cycles(const Machine& machine) const {
   }
   const double rows = real(read[0]) * real(read[1]) * real(read[2]);
   const Index along = std::abs(input_.pixel[innermost]);
+  const Index across = std::abs(input_.channel);
   const Index width =
       std::min(windows_[innermost].input, windows_[innermost].reach(box_[innermost]));
   const Runs runs =
-      along > 1 && input_.channel == 1 ? Runs{rows * real(read[innermost]), channels_, along}
-      : along > 1                      ? Runs{rows * real(channels_ * read[innermost]), 1, along}
+      along > 1 && across < std::min(along, machine.line)
+          ? Runs{rows * real(read[innermost]), channels_ * across, along}
+      : along > 1 ? Runs{rows * real(channels_ * read[innermost]), 1, along}
       : width < windows_[innermost].input
           ? Runs{rows * real(channels_), width, windows_[innermost].input}
           : Runs{real(channels_ * read[0] * read[1]), width * read[2], width * windows_[2].input};

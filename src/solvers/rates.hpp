@@ -6,133 +6,125 @@ namespace faltung {
 
 struct Rates {
   // The tile kernel.
-  double load = 0.1;            ///< Of a vector or a scalar, within a tile's loop.
-  double tall_tile = 0.1;       ///< More for each row, in a tile that is one vector wide.
-  double masked_load = 0.0157;  ///< In a tile whose last vector is not full,
-  double masked_store = 4.17;   ///< and one of its rows.
-  double tile = 0.784;
-  double tile_store = 1.5;
-  double product_call = 82.3;
+  double load = 0.516;         ///< Of a vector or a scalar, within a tile's loop.
+  double masked_store = 3.36;  ///< For each row of a tile whose last vector is not full.
+  double tile_store = 3.76;
+  double product_call = 76.3;
 
   // Strided copies.
-  double copy_call = 22.9;
-  double row = 2.81;
-  double row_vector = 2.34;
-  double spaced_row = 5.51;  ///< Every second or fourth element.
-  double spaced_vector = 3.57;
-  double transposed_vector = 4.19;
-  double element = 1.29;
+  double copy_call = 16.4;
+  double row = 4.08;
+  double row_vector = 4.61;
+  double spaced_row = 11.7;  ///< Every second or fourth element.
+  double spaced_vector = 6.53;
+  double transposed_vector = 7.28;
+  double element = 2.47;
   double element_row = 0;
-  double padded_copy = 25.4;  ///< The further calls for a patch that meets the padding.
+  double padded_copy = 69.3;  ///< The further calls for a patch that meets the padding.
 
   // A byte of an operand, by the first level that holds all operands.
-  double near_read = 0.00941;
-  double far_read = 0.00581;
-  double memory_read = 0.0827;
-  double near_write = 0.0177;
-  double far_write = 0.019;
-  double memory_write = 0.128;
-  double split_run = 1;  ///< A written run whose neighbours in memory another thread may write.
-  double far_run = 0;    ///< The prefetchers take some lines to notice each new run.
+  double near_read = 0.0214;
+  double far_read = 0.000791;
+  double memory_read = 0.129;
+  double near_write = 0;
+  double far_write = 0;
+  double memory_write = 0.259;
+  double split_run = 6.63;   ///< A written run whose neighbours another thread may write;
+  double ragged_run = 6.01;  ///< more, if they share a cache line.
 
   // A byte of weights or scratch that does not stay in the second cache.
-  double far_byte = 0.0556;
-  double memory_byte = 0.287;
-  double overlap = 0.32;  ///< The share of the shorter of work and waiting that shows.
+  double far_byte = 0.0384;
+  double memory_byte = 0.405;
+  double shared_cache =
+      0.668;               ///< The share of the time in which others take most of the last cache.
+  double overlap = 0.422;  ///< The share of the shorter of work and waiting that shows.
 
   // Dividing work.
-  double task = 262;
-  double part = 100;         ///< One run of a part's plan.
-  double handed_byte = 0.1;  ///< That one thread writes for another to read.
-  double serial = 0.57;      ///< A factor on work that is too short to share, if it repeats.
-  double lone = 0.06;        ///< A factor on work that comes as one task.
+  double task = 819;
+  double part = 0.991;         ///< One run of a part's plan.
+  double handed_byte = 0.382;  ///< That one thread writes for another to read.
+  double serial = 0.463;       ///< A factor on work that is too short to share, if it repeats.
+  double lone = 0.0554;        ///< A factor on work that comes as one task.
 
-  // direct-*. The first five add up to a factor on the tile kernel's time, which is 1 for channels.
-  double direct_pixels = 1.03;
-  double direct_groups = 1.3;
-  double direct_narrow = 0.012;  ///< More, if a tile has more rows than registers for addresses.
-  double direct_far_patch = 0.000354;  ///< More, if a patch does not fit the first cache.
-  double direct_planes = 0.0108;       ///< More, if the broadcast pixels lie in planes.
-  double direct_result_run = 47.6;     ///< Each plane of the result that a task writes a piece of.
-  double direct_chunk = 263;
-  double direct_packing = 1.15;  ///< A factor on its copy.
+  // direct-*. The first three are factors on the tile kernel's time, which is 1 for channels.
+  double direct_pixels = 1.06;
+  double direct_groups = 1.34;
+  double direct_planes = 0.0255;    ///< More, if the broadcast pixels lie in planes.
+  double direct_result_run = 74.1;  ///< Each plane of the result that a task writes a piece of.
+  double direct_chunk = 175;
+  double direct_packing = 1.24;  ///< A factor on its copy.
 
   // depthwise.
-  double depthwise_multiply_add = 0.168;
-  double depthwise_load = 0.461;
-  double depthwise_crowded_load =
-      0.00721;  ///< More, if the pixels fall into a few sets of the cache.
-  double depthwise_run = 12.7;
-  double depthwise_vector = 6.51;
-  double depthwise_tile = 70;
-  double depthwise_ragged_run = 6.23;  ///< More, if the last vector is not full.
-  double depthwise_edge_load = 0.293;  ///< More, in a tile that meets the padding.
-  double depthwise_row = 0.000405;
-  double depthwise_traffic = 1.33;  ///< A factor on the time to read and write.
+  double depthwise_multiply_add = 0.0909;
+  double depthwise_load = 0.482;
+  double depthwise_crowded_load = 0.387;  ///< More, if the pixels crowd a few cache sets.
+  double depthwise_run = 35.1;
+  double depthwise_vector = 0;
+  double depthwise_tile = 97.4;
+  double depthwise_ragged_run = 5.14;  ///< More, if the last vector is not full.
+  double depthwise_edge_load = 0.964;  ///< More, in a tile that meets the padding.
+  double depthwise_row = 89.7;
+  double depthwise_traffic = 1.86;  ///< A factor on the time to read and write.
 
   // winograd.
-  double winograd_multiply = 1.05;     ///< A factor on the tile kernel's time.
-  double winograd_input_point = 1.23;  ///< One vector's way through one axis of a transform.
-  double winograd_output_point = 2.21;
-  double winograd_input_pass = 96.3;
-  double winograd_output_pass = 77.6;
-  double winograd_tile = 25.4;
-  double winograd_near_byte = 0;  ///< Of the points that leave the first cache,
-  double winograd_spill = 2.63;   ///< and a factor on the time of those that leave the second.
-  double winograd_handed = 0.3;   ///< A factor on handed_byte, for weights that a call transforms.
-  double winograd_tap = 2.02;     ///< To gather one weight,
-  double winograd_weight = 1.09;  ///< a factor on the time to transform them,
-  double winograd_weight_traffic = 0.425;  ///< and how often they pass through memory then.
-  double winograd_weight_piece = 37.6;
+  double winograd_multiply = 1.09;     ///< A factor on the tile kernel's time.
+  double winograd_input_point = 2.28;  ///< One vector's way through one axis of a transform.
+  double winograd_output_point = 3.23;
+  double winograd_input_pass = 160;
+  double winograd_output_pass = 137;
+  double winograd_tile = 29.1;
+  double winograd_spill = 5.04;    ///< A factor on the time of points that leave the second cache.
+  double winograd_handed = 0.821;  ///< A factor on handed_byte, for weights that a call transforms.
+  double winograd_tap = 2.31;      ///< To gather one weight,
+  double winograd_weight = 1.26;   ///< a factor on the time to transform them,
+  double winograd_weight_traffic = 1.34;  ///< and how often they pass through memory then.
 
   // fft, for a pair of vectors, real and imaginary.
-  double fft_level = 0.921;
-  double fft_vector = 4.39;
-  double fft_folded_vector = 2.91;
-  double fft_near = 0.452;  ///< A factor more for a tile that leaves the first cache,
+  double fft_level = 1.99;
+  double fft_vector = 6.99;
+  double fft_folded_vector = 5.73;
+  double fft_near = 0.347;  ///< A factor more for a tile that leaves the first cache,
   double fft_far = 1.2;     ///< and for each doubling past the second.
-  double fft_product = 8.96;
-  double fft_transform = 524;  ///< Whatever its size.
-  double fft_tile = 323;
-  double fft_lone = 0.2;     ///< A factor on one task's time, for which other threads may wait.
-  double fft_weight = 1.63;  ///< A factor on the time to transform it.
-  double fft_weight_traffic = 0;
+  double fft_product = 10.5;
+  double fft_transform = 1080;  ///< Whatever its size.
+  double fft_tile = 414;
+  double fft_lone = 0.838;   ///< A factor on one task's time, for which other threads may wait.
+  double fft_weight = 1.87;  ///< A factor on the time to transform it.
+  double fft_weight_traffic = 0.00844;
 
   // shift-add.
-  double shift_add_adding = 2.08;  ///< A factor on the time of a copy.
-  double shift_add_tap = 0;
-  double shift_add_near_byte = 0.00544;  ///< Of the taps' images.
-  double shift_add_far_byte = 0.03;
-  double shift_add_weight = 2.51;
+  double shift_add_adding = 1.12;       ///< A factor on the time of a copy.
+  double shift_add_near_byte = 0.0148;  ///< Of the taps' images.
+  double shift_add_far_byte = 0;
+  double shift_add_weight = 1.84;
 
   // transposed-*, for an element.
-  double shuffle_pair = 0.919;
-  double shuffle_element = 1.72;
-  double shuffle_band_byte = 0.0428;
-  double shuffle_weight = 2.67;
-  double shuffle_short_weight = 0.0283;  ///< More, in runs shorter than a vector.
-  double shuffle_part = 1.06;            ///< A factor on its part's time.
-  double phases_part = 1.13;             ///< Likewise.
-  double phases_fixed = 0.206;  ///< The share of a phase's time that fewer taps do not save.
-  double phases_empty = 1.93;   ///< In a phase that no tap reaches.
+  double shuffle_pair = 1.98;
+  double shuffle_element = 1.67;
+  double shuffle_weight = 3.54;
+  double shuffle_short_weight = 0.168;  ///< More, in runs shorter than a vector.
+  double shuffle_part = 1.02;           ///< A factor on its part's time.
+  double phases_part = 1.14;            ///< Likewise.
+  double phases_fixed = 0.17;  ///< The share of a phase's time that fewer taps do not save.
+  double phases_empty = 3.88;  ///< In a phase that no tap reaches.
 
   // gemm. Most are factors on the time to read or write.
-  double gemm_multiply = 1.0;
-  double gemm_in_place = 0.512;  ///< What a tile reads in place arrives behind the arithmetic,
-  double gemm_copied = 1.68;     ///< and what is copied does not.
-  double gemm_reread = 3.06;     ///< More, for a large factor that several blocks read.
-  double gemm_result = 0.583;
-  double gemm_band = 60;     ///< For each row of a band.
-  double gemm_product = 45;  ///< Of a batch.
-  double gemm_staging = 0.000239;
+  double gemm_multiply = 1.04;
+  double gemm_in_place = 0.643;  ///< What a tile reads in place arrives behind the arithmetic,
+  double gemm_copied = 1.21;     ///< and what is copied does not.
+  double gemm_reread = 3;        ///< More, for a large factor that several blocks read.
+  double gemm_result = 0.573;
+  double gemm_band = 100;      ///< For each row of a band.
+  double gemm_product = 10.6;  ///< Of a batch.
+  double gemm_staging = 5.78;
 
   // dot, for one sum.
-  double dot_vector = 0.473;
-  double dot_lanes = 4.43;  ///< To add them up.
-  double dot_traffic = 0.51;
+  double dot_vector = 0.752;
+  double dot_lanes = 8.34;  ///< To add them up.
+  double dot_traffic = 1.22;
 
   /// A factor on its parts' time. On one core splitting gains nothing; this stands for several.
-  double split_k = 0.827;
+  double split_k = 0.927;
 };
 
 inline constexpr Rates calibrated_rates;

@@ -18,7 +18,8 @@ several_cores = pytest.mark.skipif(CORES < 2, reason="there is only one core")
 
 
 def doctor(before=WITHOUT_TORCH, flags=("--json",), **environment):
-    code = f"import os, sys; {before}; from faltung.cli import main; sys.exit(main({['doctor', *flags]}))"
+    words = ["doctor", *flags]
+    code = f"import os, sys; {before}; from faltung.cli import main; sys.exit(main({words}))"
     output = run_python(
         code, **{"OPENBLAS_NUM_THREADS": "", "MKL_NUM_THREADS": ""} | environment
     ).stdout

@@ -80,7 +80,7 @@ def test_tuning_leaves_the_callers_arrays_alone(file):
         x, w, out = np.ones((8, 40, 40), "f"), np.ones((8, 8, 1, 1), "f"), np.ones((8, 40, 80), "f")
         with faltung.options(tune=True):
             faltung.conv2d(x, w, residual=x, out=out[..., ::2])
-        right = [(x == 1).all(), (w == 1).all(), (out[..., ::2] == 9).all(), (out[..., 1::2] == 1).all()]
+        right = [(one == 1).all() for one in (x, w, out[..., ::2] / 9, out[..., 1::2])]
     """
     assert run(file, code, "bool(all(right))")
     assert len(records(file)) == 1

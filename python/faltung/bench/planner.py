@@ -120,7 +120,7 @@ def _vary(name: str, line: str, channels_last: bool, seed: int) -> list[Check]:
     noise = np.random.default_rng(0).standard_normal(channels * 300 * 300, np.float32)
 
     def image(height: int, width: int) -> Array:
-        flat = noise[: channels * height * width]
+        flat: Array = noise[: channels * height * width]
         if channels_last:
             return np.moveaxis(flat.reshape(1, height, width, channels), -1, 1)
         return flat.reshape(1, channels, height, width)

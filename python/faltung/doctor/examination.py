@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import faltung
-from faltung.doctor import libraries, speeds
+from faltung.doctor import libraries
+from faltung.doctor.speeds import LEAST_WORKSPACE, Limits, Speed, measure_limits, measure_speeds
 
 _RELEVANT = re.compile(r"(FALTUNG|OMP|GOMP|KMP|OPENBLAS|GOTO|MKL|BLIS|VECLIB|DNNL|ONEDNN|ATEN)_")
 
@@ -21,12 +22,12 @@ class Examination:
     huge_pages: str | None  # Linux's setting: "always", "madvise" or "never".
     numpy: libraries.Package
     pytorch: libraries.Package
-    one_core: speeds.Limits  # With the best instruction set, whichever is in use.
-    all_cores: speeds.Limits
-    speeds: list[speeds.Speed]
+    one_core: Limits  # With the best instruction set, whichever is in use.
+    all_cores: Limits
+    speeds: list[Speed]
     warnings: list[str]  # Those that came up meanwhile.
 
-    def speed(self, library: str, work: str) -> speeds.Speed | None:
+    def speed(self, library: str, work: str) -> Speed | None:
         return next(
             (one for one in self.speeds if (one.library, one.work) == (library, work)), None
         )
@@ -38,14 +39,14 @@ def examine() -> Examination:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         numpy, pytorch = libraries.survey()
-        one_core, all_cores = (speeds.measure_limits(n, "auto") for n in (1, info.cores))
+        one_core, all_cores = (measure_limits(n, "auto") for n in (1, info.cores))
         # A forced algorithm may refuse this work, and tuning would write to the user's file.
         with faltung.options(
             algorithm="auto",
             tune=False,
-            workspace_limit=max(info.workspace_limit, speeds.LEAST_WORKSPACE),
+            workspace_limit=max(info.workspace_limit, LEAST_WORKSPACE),
         ):
-            measured = speeds.measure_speeds(with_torch=pytorch.fault is None)
+            measured = measure_speeds(with_torch=pytorch.fault is None)
     messages = [str(one.message).strip() for one in caught if one.category is RuntimeWarning]
     return Examination(
         info,

@@ -101,7 +101,7 @@ def _rate(call: Callable[[], object], flops: float) -> Rate:
 
 def _unfolded(x: Array, w: Array) -> Array:
     """NumPy has no such convolution, so this is how its users write one."""
-    windows = sliding_window_view(x, w.shape[2:], axis=(2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(x, w.shape[2:], axis=(2, 3))
     return np.tensordot(windows, w, axes=((1, 4, 5), (1, 2, 3)))
 
 

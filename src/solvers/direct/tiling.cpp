@@ -201,13 +201,11 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
   double factor = lane_factor(lanes, rates);
   double chunk = 0;
   if (lanes == Lanes::channels) {
-    if (outs.size <= machine.lanes) factor += rates.direct_narrow;
     if (!channels_innermost(p.input) && channels.size > machine.line) factor += rates.direct_planes;
     chunk = real(groups.size) * machine.multiply_cycles(pixels(), outs.size, terms);
   } else if (lanes == Lanes::groups) {
     chunk = machine.multiply_cycles(pixels(), groups.size, terms);
   } else {
-    factor += rates.direct_far_patch * beyond(machine.l1, real(patch_size));
     const Index run = PixelRun(sums, patch.window_strides(), result).length;
     chunk =
         real(groups.size * pixels()) / real(run) * machine.multiply_cycles(outs.size, run, terms);

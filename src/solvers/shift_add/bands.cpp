@@ -93,8 +93,7 @@ double ShiftBands::adding_cycles(const ConvProblem& p, const Machine& machine) c
   const auto held = real(columns * count_of(inputs));
   return real(p.taps()) * rates.shift_add_adding *
              machine.copy_cycles(move, outs.size * count_of(met) / run, run) +
-         real(task_outs.count * task_boxes.count) *
-             (rates.task + rates.shift_add_tap * real(p.taps())) +
+         real(task_outs.count * task_boxes.count) * rates.task +
          held * real(machine.element_bytes) *
              (rates.shift_add_near_byte + rates.shift_add_far_byte * beyond(machine.l2, held)) +
          (by_pixel ? machine.copy_cycles(delivery, pixels, outs.size)

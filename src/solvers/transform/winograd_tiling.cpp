@@ -82,13 +82,10 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   const double spilt = rates.winograd_spill *
                        std::clamp(real(held) / real(machine.l2) - 0.6, 0.0, 1.0) *
                        (held > machine.l3 / 4 ? 4 : 1);
-  const double near =
-      rates.winograd_near_byte * real(machine.element_bytes) * beyond(machine.l1, real(held));
-
   const double input = patch.gather_cycles(machine) +
                        transform(width, rates.winograd_input_point, rates.winograd_input_pass) *
                            real(depth.total) / real(width) +
-                       near * real(points * input_point) +
+
                        2 * spilt * machine.spill_cycles(points * input_point);
   const double products = rates.winograd_multiply * real(points) * depth.share() *
                           machine.multiply_cycles(tiles, columns, depth.size);
@@ -99,8 +96,10 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
       real(tiles) * rates.winograd_tile + machine.copy_cycles(Move::rows, pixels, columns) +
       machine.write_cycles(
           by_pixel ? Runs{real(pixels), columns, p.output.spatial[2]}
-                   : Runs{real(columns * pixels) / real(sums[3]), sums[3], p.axes[2].output}) +
-      near * real(points * product_point) + spilt * machine.spill_cycles(held) / 2;
+          : sums[3] == p.axes[2].output
+              ? Runs{real(columns * sums[0]), pixels / sums[0], p.pixels()}
+              : Runs{real(columns * pixels) / real(sums[3]), sums[3], p.axes[2].output}) +
+      spilt * machine.spill_cycles(held) / 2;
   if (staged) {
     each_block += by_pixel ? machine.copy_cycles(Move::rows, pixels, columns)
                            : machine.copy_cycles(Move::transposed, columns, sums[3]) *
@@ -118,10 +117,9 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   cost_ = machine.in_tasks(cycles_, tasks());
   if (!p.prepared) {
     const Index filters = weights / points;
-    const double pieces = real(filters) / real(panel * std::min(weight_slice, p.in_channels));
     const double preparing =
         rates.winograd_weight * machine.multiply_cycles(points, filters, taps) +
-        rates.winograd_tap * real(filters * taps) + rates.winograd_weight_piece * pieces +
+        rates.winograd_tap * real(filters * taps) +
         rates.winograd_weight_traffic * machine.while_streaming(0, weights, weights);
     cycles_ += preparing;
     cost_ += machine.as_part(preparing) +

@@ -111,7 +111,7 @@ double ShuffleBands::cycles(double band_cycles, const Machine& machine) const {
                                                                           : rates.shuffle_element)
                                               : 0;
   const double shuffling = moving + machine.copy_cycles(Move::rows, size / run, run) +
-                           real(size * machine.element_bytes) * rates.shuffle_band_byte +
+
                            machine.write_cycles({1, size, size});
   double total = Series::cost(axes[0].share() * axes[cut].share(), rates.shuffle_part * band_cycles,
                               shuffling, band_bytes, machine);
