@@ -142,7 +142,7 @@ class Fit:
             absolute = 0.3 * (errors - np.median(errors)) * self.weights
             return np.concatenate([relative, absolute, 5 * RESTRAINT * steps])
 
-        bounds = (np.maximum(-self.rates[free] / scale - 1e-9, -0.7), 2)
+        bounds = (np.maximum(-0.5 * self.rates[free] / scale - 1e-9, -0.7), 2)
         start = np.zeros(len(scale))
         return np.maximum(
             moved(

@@ -119,8 +119,7 @@ double Machine::copy_cycles(Move move, Index runs, Index run_length) const {
       return rates.copy_call + real(vectors(runs) * lanes) * each * rates.transposed_vector;
     case Move::elements: break;
   }
-  return rates.copy_call + real(runs) * real(run_length) * rates.element +
-         real(run_length < 8 ? std::min(runs, run_length) : runs) * rates.element_row;
+  return rates.copy_call + real(runs) * real(run_length) * rates.element;
 }
 
 double Machine::while_streaming(double cycles, Index elements, Index total) const {
@@ -136,7 +135,7 @@ double Machine::in_tasks(double cycles, Index tasks) const {
 }
 
 double Machine::as_part(double cycles) const {
-  return cycles + rates.part + rates.serial * std::min(cycles, 2 * least_shared_cycles);
+  return cycles + rates.serial * std::min(cycles, 2 * least_shared_cycles);
 }
 
 }  // namespace faltung

@@ -44,8 +44,9 @@ Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, Index channel
   }
 }
 
-Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, const Extent& taps)
-    : Patch(p, box, p.in_channels, Layout::channels_last) {
+Patch::Patch(const ConvProblem& p, const PerPixelAxis<Index>& box, Index channels,
+             const Extent& taps)
+    : Patch(p, box, channels, Layout::channels_last) {
   PerPixelAxis<Index> lengths;
   Index width = channels_;
   for (int axis = innermost; axis >= 0; --axis) {

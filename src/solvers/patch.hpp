@@ -49,7 +49,8 @@ class Patch {
 
   /// Phased along every axis, with a position's runs side by side and its channels innermost. The
   /// kernel is taken to have `taps`; whatever lies past the last true window is zero.
-  Patch(const ConvProblem& problem, const PerPixelAxis<Index>& box, const Extent& taps);
+  Patch(const ConvProblem& problem, const PerPixelAxis<Index>& box, Index channels,
+        const Extent& taps);
 
   Index size() const { return size_; }
 

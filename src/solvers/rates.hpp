@@ -19,15 +19,14 @@ struct Rates {
   double spaced_vector = 6.53;
   double transposed_vector = 7.28;
   double element = 2.47;
-  double element_row = 0;
   double padded_copy = 69.3;  ///< The further calls for a patch that meets the padding.
 
   // A byte of an operand, by the first level that holds all operands.
-  double near_read = 0.0214;
-  double far_read = 0.000791;
+  double near_read = 0.015;
+  double far_read = 0.008;
   double memory_read = 0.129;
-  double near_write = 0;
-  double far_write = 0;
+  double near_write = 0.012;
+  double far_write = 0.02;
   double memory_write = 0.259;
   double split_run = 6.63;   ///< A written run whose neighbours another thread may write;
   double ragged_run = 6.01;  ///< more, if they share a cache line.
@@ -35,13 +34,11 @@ struct Rates {
   // A byte of weights or scratch that does not stay in the second cache.
   double far_byte = 0.0384;
   double memory_byte = 0.405;
-  double shared_cache =
-      0.668;               ///< The share of the time in which others take most of the last cache.
-  double overlap = 0.422;  ///< The share of the shorter of work and waiting that shows.
+  double shared_cache = 0.668;  ///< How often others take most of the last cache.
+  double overlap = 0.422;       ///< The share of the shorter of work and waiting that shows.
 
   // Dividing work.
   double task = 819;
-  double part = 0.991;         ///< One run of a part's plan.
   double handed_byte = 0.382;  ///< That one thread writes for another to read.
   double serial = 0.463;       ///< A factor on work that is too short to share, if it repeats.
   double lone = 0.0554;        ///< A factor on work that comes as one task.
@@ -59,7 +56,7 @@ struct Rates {
   double depthwise_load = 0.482;
   double depthwise_crowded_load = 0.387;  ///< More, if the pixels crowd a few cache sets.
   double depthwise_run = 35.1;
-  double depthwise_vector = 0;
+  double depthwise_vector = 2;
   double depthwise_tile = 97.4;
   double depthwise_ragged_run = 5.14;  ///< More, if the last vector is not full.
   double depthwise_edge_load = 0.964;  ///< More, in a tile that meets the padding.
@@ -90,12 +87,11 @@ struct Rates {
   double fft_tile = 414;
   double fft_lone = 0.838;   ///< A factor on one task's time, for which other threads may wait.
   double fft_weight = 1.87;  ///< A factor on the time to transform it.
-  double fft_weight_traffic = 0.00844;
 
   // shift-add.
   double shift_add_adding = 1.12;       ///< A factor on the time of a copy.
   double shift_add_near_byte = 0.0148;  ///< Of the taps' images.
-  double shift_add_far_byte = 0;
+  double shift_add_far_byte = 0.005;
   double shift_add_weight = 1.84;
 
   // transposed-*, for an element.

@@ -23,7 +23,7 @@ class Series {
   /// Of so many bands, each of which hands `band_bytes` from its part to its second step.
   static double cost(double bands, double part, double step, std::size_t band_bytes,
                      const Machine& machine) {
-    if (bands > 1.5) return bands * (part + step + 2 * machine.rates.part);
+    if (bands > 1.5) return bands * (part + step);
     return bands * (machine.as_part(part) + machine.as_part(step) +
                     machine.rates.handed_byte * static_cast<double>(band_bytes));
   }

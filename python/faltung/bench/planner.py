@@ -28,6 +28,7 @@ _TURN_SECONDS = 0.004
 _HOPELESS = 20  # A candidate whose estimate is this many times the choice's is not timed.
 
 _SIZES = 1000
+_FRAMES = 10
 _VARIED_LAYERS = (
     ("3x3", "conv in=64 out=64 size=1x1 kernel=3 padding=1 bias=vector", True),
     ("7x7 stem", "conv in=3 out=64 size=1x1 kernel=7 stride=2 padding=3 bias=vector", False),
@@ -117,16 +118,18 @@ def _vary(name: str, line: str, channels_last: bool, seed: int) -> list[Check]:
     problem = make_problem(line)
     assert isinstance(problem, Convolution)
     layer, channels = ours.prepare(problem), problem.input.shape[1]
-    noise = np.random.default_rng(0).standard_normal(channels * 300 * 300, np.float32)
+    # As in a real stream, no image is the one before it, which the caches would still hold.
+    noise = np.random.default_rng(0).standard_normal((_FRAMES, channels * 300 * 300), np.float32)
+    frames = itertools.cycle(noise)
 
     def image(height: int, width: int) -> Array:
-        flat: Array = noise[: channels * height * width]
+        flat: Array = next(frames)[: channels * height * width]
         if channels_last:
             return np.moveaxis(flat.reshape(1, height, width, channels), -1, 1)
         return flat.reshape(1, channels, height, width)
 
     sizes = random.Random(seed).sample(list(itertools.product(range(100, 300), repeat=2)), _SIZES)
-    fixed, shares, resident = [image(200, 200)] * 50, [], []
+    fixed, shares, resident = [image(200, 200) for _ in range(50)], [], []
     for first in range(0, _SIZES, len(fixed)):
         varied = [image(*size) for size in sizes[first : first + len(fixed)]]
         shares.append(_seconds_a_pixel(layer, fixed) / _seconds_a_pixel(layer, varied))

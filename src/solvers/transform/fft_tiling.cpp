@@ -97,10 +97,8 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   cost = cycles +
          rates.fft_lone * std::max(0.0, cycles - 2 * Machine::least_shared_cycles) / real(tasks);
   if (!p.prepared) {
-    const double preparing =
-        real(weights) / real(2 * size) *
-            (rates.fft_weight * transform + rates.element * real(p.taps())) +
-        rates.fft_weight_traffic * machine.while_streaming(0, weights, weights);
+    const double preparing = real(weights) / real(2 * size) *
+                             (rates.fft_weight * transform + rates.element * real(p.taps()));
     cycles += preparing;
     cost += machine.as_part(preparing);
   }

@@ -231,10 +231,14 @@ class WinogradPlan final : public TransformPlan<T> {
     const Index group = task;
 
     const Scratch scratch(t_, worker.scratch);
-    t_.patch.gather(kernels_,
-                    Source(operands.input, p_.dtype) + group * p_.in_channels * p_.input.channel,
-                    p_.in_channels, covering, false, scratch.patch);
-    const Index tiles = transform_input(covering, scratch);
+    Index tiles = 0;
+    for (Index number = 0; number < t_.gathered.count; ++number) {
+      const Range ins = t_.gathered[number];
+      const Index first = group * p_.in_channels + ins.first;
+      t_.patch.gather(kernels_, Source(operands.input, p_.dtype) + first * p_.input.channel,
+                      ins.size, covering, number > 0, scratch.patch);
+      tiles = transform_input(covering, t_.gathered.count > 1 ? ins : Range{0, t_.width}, scratch);
+    }
     bool finite = true;
     for (Index out = outs.first; out < outs.end(); out += t_.block) {
       const Index count = std::min(t_.block, outs.end() - out);
@@ -251,8 +255,8 @@ class WinogradPlan final : public TransformPlan<T> {
     return finite;
   }
 
-  /// Returns the number of tiles.
-  Index transform_input(const Box& covering, const Scratch& scratch) const {
+  /// The patch holds these `values` of each position. Returns the number of tiles.
+  Index transform_input(const Box& covering, Range values, const Scratch& scratch) const {
     const Extent points = each_axis(&WinogradAxis::points);
     const Extent positions = {positions_.pixel[1], positions_.pixel[2], positions_.pixel[3]};
     Extent steps;
@@ -265,11 +269,11 @@ class WinogradPlan final : public TransformPlan<T> {
     const Extent point_strides = strides_of(points, t_.input_point);
     return for_each_tile(covering, [&](Index tile, Index image, const Extent& origin) {
       const T* from = scratch.patch + image * positions_.pixel[0] + dot(origin, positions);
-      T* to = scratch.inputs + tile * t_.input_row;
+      T* to = scratch.inputs + tile * t_.input_row + values.first;
       for_each_position(each_axis(&WinogradAxis::pieces), [&](const Extent& piece) {
-        for (Index done = 0; done < t_.width; done += t_.slice) {
+        for (Index done = 0; done < values.size; done += t_.slice) {
           transform<true>({from + dot(piece, piece_steps) + done, steps}, held,
-                          {to + done, point_strides}, std::min(t_.slice, t_.width - done));
+                          {to + done, point_strides}, std::min(t_.slice, values.size - done));
         }
         to += t_.width;
       });

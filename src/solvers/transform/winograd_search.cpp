@@ -184,7 +184,8 @@ class Search {
   bool lay_out(const Shape& shape) {
     const auto& [z, y, x] = shape.options;
     double previous = any_cost;
-    for (Index tiles = fewest_tiles; tiles <= most_tiles; tiles *= 2) {
+    Index step = 0;
+    for (Index tiles = fewest_tiles; tiles <= most_tiles; tiles += step) {
       const WinogradTiling t(p_, machine_, {z->axis, y->axis, x->axis}, {tiles, p_.out_channels});
       // More tiles only spread the cost of fetching weights, so small weights keep the scratch
       // small.
@@ -196,6 +197,9 @@ class Search {
       if (!fits(t)) return ++too_large_ > shapes_tried;
       if (t.tasks() == p_.groups || t.cost() > previous * 1.02) break;
       previous = t.cost();
+      // Near the limit, take small steps: each tile more saves a part of the weights' traffic.
+      const Index held = 4 * t.scratch() + (p_.prepared ? 0 : t.weights);
+      step = held > machine_.workspace ? tiles / 2 : tiles;
     }
     return true;
   }

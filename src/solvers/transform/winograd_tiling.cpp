@@ -22,6 +22,11 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   block = std::min(4 * line, round_up(p.out_channels, panel));
   slice = std::max(line, machine.l1 / 3 / points / line * line);
   outs = Blocks(p.out_channels, limits.outs, block);
+  // A patch of few channels leaves its room to more tiles, and still reads several lines at once.
+  gathered = Blocks(
+      p.in_channels,
+      width == p.in_channels && (pieces == 1 || width % line == 0) ? 8 * line : p.in_channels,
+      line);
   cut_boxes(p);
 
   // The transforms work on whole vectors, so the last piece needs room for its surplus.
@@ -63,7 +68,7 @@ void WinogradTiling::cut_boxes(const ConvProblem& p) {
   boxes[0] = Blocks(p.batch, std::max<Index>(1, (limits.tiles + tiles / 3) / tiles));
   sums[0] = lengths[0] = boxes[0].size;
   tiles *= lengths[0];
-  patch = Patch(p, lengths, kernel);
+  patch = Patch(p, lengths, gathered.size, kernel);
 }
 
 void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
@@ -82,7 +87,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   const double spilt = rates.winograd_spill *
                        std::clamp(real(held) / real(machine.l2) - 0.6, 0.0, 1.0) *
                        (held > machine.l3 / 4 ? 4 : 1);
-  const double input = patch.gather_cycles(machine) +
+  const double input = patch.gather_cycles(machine) * gathered.share() +
                        transform(width, rates.winograd_input_point, rates.winograd_input_pass) *
                            real(depth.total) / real(width) +
 

@@ -41,8 +41,9 @@ struct WinogradTiling {
   Limits limits;
   Index points = 1;  ///< Of a whole tile.
   Index taps = 1;
-  Index width;                 ///< The values at one position of the patch: runs times channels.
+  Index width;                 ///< The values at one position: runs times channels.
   Blocks depth;                ///< Pieces times width.
+  Blocks gathered;             ///< The input channels of one patch.
   Index panel;                 ///< The outputs in a row of the transformed weights,
   Index block;                 ///< and those that are multiplied together.
   Index slice;                 ///< The values that pass through the first cache together.
