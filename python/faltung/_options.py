@@ -41,7 +41,7 @@ def configure(
     """Sets options for the whole process. None leaves one as it is.
 
     Args:
-        threads: The most that a call uses. The result's bits do not depend on it.
+        threads: The most that a call uses. Unless it is tuned, a result does not depend on it.
         accuracy: "strict", "standard" or "fast".
         workspace_limit: The scratch of one call, in bytes or as in "64MiB".
         algorithm: The name of a candidate in an explanation, or "auto".

@@ -34,7 +34,12 @@ def _register_with(threadpoolctl: Any) -> None:
             return _options.process_threads()
 
         def set_num_threads(self, num_threads: int) -> None:
-            _options.set_num_threads(min(max(num_threads, 1), _options.MOST_THREADS))
+            # Every block of limits ends here. It must not pin a number that was only detected.
+            threads = min(max(num_threads, 1), _options.MOST_THREADS)
+            if threads != _options.process_threads():
+                _native.forget_configured_threads()
+            if threads != _options.process_threads():
+                _options.set_num_threads(threads)
 
         def get_version(self) -> str:
             return _native.__version__

@@ -195,6 +195,7 @@ void bind_reports(nb::module_& module) {
   module.def("set_thread_options",
              [](const nb::dict& named) { set_thread_options(to_options(named)); });
   module.def("get_num_threads", get_num_threads);
+  module.def("forget_configured_threads", forget_configured_threads);
   module.def("info", describe_machine);
   module.def("release_memory", release_memory);
   module.def("measure_peak", [](std::string_view dtype, double seconds) {

@@ -7,6 +7,7 @@
 #include "api/settings.hpp"
 #include "core/text.hpp"
 #include "kernels/kernel_set.hpp"
+#include "planner/likeness.hpp"
 #include "runtime/lock.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/thread_pool.hpp"
@@ -47,13 +48,15 @@ bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
 }
 
 bool is_first_shortage(const std::string& line) {
+  // Other sizes of one layer do not warn again.
+  const std::string family = Likeness::of(line).value_or(Likeness{line, {}}).family;
   constexpr std::size_t most_remembered = 4096;
   static std::unordered_set<std::size_t>* seen =
       nullptr;  // Never destroyed: calls may outlast main().
   const auto lock = lock_shared_state();
   if (seen == nullptr) seen = new std::unordered_set<std::size_t>;
   if (seen->size() == most_remembered) seen->clear();
-  return seen->insert(std::hash<std::string>()(line)).second;
+  return seen->insert(std::hash<std::string>()(family)).second;
 }
 
 /// Returns the plan that ran in place of the best.

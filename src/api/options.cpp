@@ -131,6 +131,12 @@ void configure(const Options& options) {
   ++version;
 }
 
+void forget_configured_threads() {
+  const auto lock = lock_shared_state();
+  shared().configured.threads.reset();
+  ++version;
+}
+
 Options current_options() {
   const Request request = current_settings().request;
   const Resources& resources = request.resources;

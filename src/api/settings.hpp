@@ -17,4 +17,7 @@ struct Settings {
 /// This thread's. Throws ValueError if an environment variable is invalid.
 Settings current_settings();
 
+/// Undoes configure({.threads}), so that they are detected again, as a forked child needs.
+void forget_configured_threads();
+
 }  // namespace faltung

@@ -128,16 +128,19 @@ Tuning tune_problem(const Problem& problem, const Request& request, bool again) 
   Tuning tuning = {.problem = to_string(problem), .untuned = std::string(answers[0].algorithm)};
   tuning.algorithm = tuning.untuned;
   request.tunings->reload();  // Another process may have measured it meanwhile.
-  if (const auto stored = request.tunings->find(resources, tuning.problem); stored && !again) {
-    if (stored_bid(*stored, problem, resources)) tuning.algorithm = *stored;
-    tuning.known = true;
-    return tuning;
-  }
+  const std::optional<std::string> stored = request.tunings->find(resources, tuning.problem);
+  const bool measured = stored && *stored != "auto";
+  if (measured && stored_bid(*stored, problem, resources)) tuning.algorithm = *stored;
+  tuning.known = measured && !again;
+  if (tuning.known) return tuning;
   Race race(request);
   race.run(Specimen::shape_of(problem), answers);
   tuning.timings = race.timings();
+  // What a lack of time or memory has decided holds only for this process, and replaces nothing.
+  const bool sound = !tuning.timings.empty() && !race.lacked_memory();
+  if (!sound && measured) return tuning;
   if (!tuning.timings.empty()) tuning.algorithm = race.winner();
-  tuning.saved = request.tunings->add(resources, tuning);
+  tuning.saved = request.tunings->add(resources, tuning, sound);
   return tuning;
 }
 

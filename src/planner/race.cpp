@@ -57,7 +57,8 @@ Race::Race(const Request& request)
       host_(request.interrupt_check, deadline_) {}
 
 void Race::run(const Specimen::Shape& shape, std::span<const Answer> answers, double reach) {
-  if (shape.bytes() > memory_share * static_cast<double>(usable_memory())) return;
+  room_ = memory_share * static_cast<double>(usable_memory()) - shape.bytes();
+  if (room_ < 0) return;
   try {
     const Specimen specimen(shape, &host_);
     for (const Answer& answer : answers) {
@@ -66,7 +67,7 @@ void Race::run(const Specimen::Shape& shape, std::span<const Answer> answers, do
     }
     run_rounds(specimen.operands());
   } catch (const std::bad_alloc&) {
-    // What has been measured so far stands.
+    lacked_memory_ = true;
   }
   if (host_.interrupted()) throw Interrupted();
 }
@@ -75,7 +76,9 @@ bool Race::enter(const Bid& bid, const Operands& operands) try {
   if (host_.poll()) return false;
   Entrant entrant = {bid.accept()};
   if (const std::size_t bytes = entrant.choice.summary().packing.bytes; bytes > 0) {
-    if (static_cast<double>(bytes) > packed_bytes_per_second * seconds_left()) return false;
+    const auto size = static_cast<double>(bytes);
+    if (size > std::min(room_, packed_bytes_per_second * seconds_left())) return false;
+    room_ -= size;
     entrant.packed = allocate(bytes, "packed weights");
     entrant.choice.plan->pack(operands.weight, entrant.packed.get());
   }
@@ -90,6 +93,7 @@ bool Race::enter(const Bid& bid, const Operands& operands) try {
   entrants_.push_back(std::move(entrant));
   return true;
 } catch (const std::bad_alloc&) {
+  lacked_memory_ = true;
   return false;
 }
 

@@ -30,6 +30,9 @@ class Race {
   /// The first, unless another clearly beats it.
   std::string_view winner() const;
 
+  /// Whether an allocation failed, so that a candidate may be missing.
+  bool lacked_memory() const { return lacked_memory_; }
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -53,6 +56,8 @@ class Race {
   Clock::time_point deadline_;
   Cancellation host_;
   std::vector<Entrant> entrants_;
+  double room_ = 0;  ///< In bytes, for more packed weights.
+  bool lacked_memory_ = false;
 };
 
 }  // namespace faltung

@@ -127,14 +127,17 @@ void replace(const fs::path& path, const TuningFile& file) {
 TuningFile TuningFile::read(const fs::path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
-  if (status.type() == fs::file_type::not_found) return {};
+  if (!fs::exists(status)) return {};  // Or its folder is closed, which only a writer need know.
   std::ifstream stream;
   if (fs::is_regular_file(status) && fs::file_size(path, error) <= most_bytes) stream.open(path);
-  if (!stream.is_open())
-    return {.fault = "cannot be read, so it is neither used nor changed", .replaceable = false};
+  const auto unreadable = [] {
+    return TuningFile{.fault = "cannot be read, so it is neither used nor changed",
+                      .replaceable = false};
+  };
+  if (!stream.is_open()) return unreadable();
 
   std::string line;
-  if (!std::getline(stream, line)) return {};
+  if (!std::getline(stream, line)) return stream.bad() ? unreadable() : TuningFile{};
   const int found = version_in(line);
   if (found > version) {
     return {.fault = concat("has the format ", found,
@@ -156,7 +159,7 @@ TuningFile TuningFile::read(const fs::path& path) {
           concat("is damaged at line ", number, ", so only its sound lines are used", remedy);
     }
   }
-  return file;
+  return stream.bad() ? unreadable() : file;
 }
 
 TuningFile TuningFile::add(const fs::path& path, const TuningRecord& record) {

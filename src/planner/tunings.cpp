@@ -21,7 +21,6 @@ std::string setting_of(const Resources& resources) {
 }
 
 std::string note_on(const Tuning& tuning) {
-  if (tuning.timings.empty()) return "not timed, for lack of time or memory";
   std::vector<std::string> times;
   times.reserve(tuning.timings.size());
   for (const Timing& timing : tuning.timings) {
@@ -56,14 +55,14 @@ std::optional<std::string> Tunings::find(const Resources& resources, std::string
   return algorithm;
 }
 
-bool Tunings::add(const Resources& resources, const Tuning& tuning) {
+bool Tunings::add(const Resources& resources, const Tuning& tuning, bool lasting) {
   const TuningRecord record = {setting_of(resources), tuning.problem,
                                tuning.timings.empty() ? "auto" : tuning.algorithm, note_on(tuning)};
   {
     const auto lock = lock_shared_state();
     own_.push_back(record);
   }
-  TuningFile file = TuningFile::add(path_, record);
+  TuningFile file = lasting ? TuningFile::add(path_, record) : TuningFile::read(path_);
   const bool saved = file.saved;
   adopt(std::move(file));
   return saved;
@@ -85,7 +84,11 @@ void Tunings::adopt(TuningFile file) {
 
     const auto results = std::make_shared<Results>();
     results->records = file.records;
-    results->records.insert(results->records.end(), own.begin(), own.end());
+    for (const TuningRecord& record : own) {
+      // Another process may have measured what this one could not.
+      results->records.insert(
+          record.algorithm == "auto" ? results->records.begin() : results->records.end(), record);
+    }
     if (before && before->records == results->records) break;
     for (std::size_t number = 0; number < results->records.size(); ++number) {
       const TuningRecord& record = results->records[number];

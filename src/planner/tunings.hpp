@@ -34,8 +34,8 @@ class Tunings {
   /// is "auto" where the time or the memory did not suffice to measure.
   std::optional<std::string> find(const Resources& resources, std::string_view line);
 
-  /// Returns whether it reached the file.
-  bool add(const Resources& resources, const Tuning& tuning);
+  /// Returns whether it reached the file, which it does not try unless it is `lasting`.
+  bool add(const Resources& resources, const Tuning& tuning, bool lasting = true);
 
   void reload() { adopt(TuningFile::read(path_)); }
 

@@ -102,7 +102,7 @@ def test_threadpoolctl_governs_the_threads(imports):
             print(faltung.explain("matmul m=999 k=999 n=999").threads)
         with faltung.options(threads=7), threadpoolctl.threadpool_limits(2, user_api="faltung"):
             print(faltung.get_num_threads())
-        print(faltung.get_num_threads())
+        print(faltung.get_num_threads(), faltung.info().threads_source)
     """
     found = run_python(code, FALTUNG_NUM_THREADS="3").stdout.split()
-    assert found == ["3", faltung.__version__, "1", "7", "3"]
+    assert found == ["3", faltung.__version__, "1", "7", "3", "FALTUNG_NUM_THREADS"]

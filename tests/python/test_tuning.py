@@ -229,8 +229,8 @@ def test_the_time_limit_holds_for_a_problem_that_would_take_hours(file):
     found = run(
         file, f"t = faltung.tune({line!r})", "[t.seconds, t.saved]", FALTUNG_TUNE_SECONDS="0.2"
     )
-    assert found == [{}, True]
-    assert records(file)[0][4] == "auto"
+    assert found == [{}, False]
+    assert not file.exists()
 
 
 def test_the_file_is_under_the_users_cache_folder(tmp_path):

@@ -46,7 +46,7 @@ def _outcome(tuning: faltung.Tuning) -> str:
     if tuning.known:
         return f"{tuning.algorithm}, known already"
     if not tuning.seconds:
-        return f"{tuning.algorithm}, not timed for lack of time or memory; try --again --seconds 60"
+        return f"{tuning.algorithm}, not timed for lack of time or memory; try --seconds 60"
     times = ", ".join(f"{name} {time * 1e3:.3g} ms" for name, time in tuning.seconds.items())
     if tuning.algorithm == tuning.untuned:
         return f"{tuning.algorithm} stays ({times})"
@@ -62,8 +62,11 @@ def run(args: argparse.Namespace) -> int:
         for line in progress.track([("tuning", line) for line in _problems(args)]):
             results.append(faltung.tune(line, again=args.again))
             print(f"{line}\n    {_outcome(results[-1])}", flush=True)
-    file = faltung.info().tuning_file
-    if not all(result.known or result.saved for result in results):
-        raise OSError(f"the results were not saved in {file}")
-    print(f"The results are in {file}")
+    info = faltung.info()
+    if any(result.seconds and not result.saved for result in results):
+        raise OSError(f"some results were not saved in {info.tuning_file}")
+    print(
+        f"The results hold for --threads {info.threads} --isa {info.isa} --accuracy {info.accuracy}"
+        f" --workspace-limit {info.workspace_limit}, and are in {info.tuning_file}"
+    )
     return 0

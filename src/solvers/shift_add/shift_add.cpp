@@ -72,7 +72,7 @@ class ShiftAddPlan final : public Plan {
         weights = room;
       }
       const Index group = block / bands_.outs.count;
-      const Band band = find_band(number, group * p_.out_channels + first_out(block), images);
+      const Band band = find_band(number, images);
       const Index start = PixelStrides(p_.input).offset(group * p_.in_channels, band.inputs);
       product_.plan->run({.input = static_cast<const T*>(operands.input) + start,
                           .weight = weights,
@@ -89,6 +89,7 @@ class ShiftAddPlan final : public Plan {
     Box outputs;
     Box inputs;
     Index first_out;
+    Index repeated;  ///< The first outputs, which the block before has too.
     const T* images;
   };
 
@@ -121,13 +122,16 @@ class ShiftAddPlan final : public Plan {
     });
   }
 
-  Band find_band(Index number, Index first_out, const T* images) const {
-    Band band = {bands_.boxes.take(number), {}, first_out, images};
+  Band find_band(Index number, const T* images) const {
+    const Box outputs = bands_.boxes.take(number);
+    const Index first = first_out(number);
+    const Index repeated = bands_.outs.take(number).first - first;
+    Band band = {outputs, {}, number * p_.out_channels + first, repeated, images};
     for (int axis = 0; axis < pixel_axes; ++axis) {
       const Window& w = windows_[axis];
-      const Index first = band.outputs[axis].first;
-      const Index start =
-          forward() ? first * w.stride - w.pad : floor_div(first + w.pad - w.span(), w.stride) + 1;
+      const Index corner = outputs[axis].first;
+      const Index start = forward() ? corner * w.stride - w.pad
+                                    : floor_div(corner + w.pad - w.span(), w.stride) + 1;
       const Index size = bands_.inputs[axis];
       band.inputs[axis] = {std::clamp<Index>(start, 0, w.input - size), size};
     }
@@ -136,7 +140,10 @@ class ShiftAddPlan final : public Plan {
 
   void add_up(const Operands& operands, const Band& band, Index task, T* staging) const {
     Box box = bands_.task_boxes.take(task);
-    const Range outs = bands_.task_outs[task];
+    const Range all = bands_.task_outs[task];
+    const Index first = std::max(all.first, band.repeated);
+    const Range outs = {first, all.end() - first};
+    if (outs.size <= 0) return;
     Sizes sizes;
     for (int axis = 0; axis < pixel_axes; ++axis) {
       const Range whole = band.outputs[axis];
