@@ -37,7 +37,7 @@ target_include_directories(faltung PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
                                           $<INSTALL_INTERFACE:include>)
 target_link_libraries(faltung PRIVATE Threads::Threads)
 
-foreach(layer core runtime kernels solvers planner api)
+foreach(layer core runtime kernels solvers planner api graph)
   add_subdirectory(src/${layer})
 endforeach()
 

@@ -11,9 +11,13 @@ from faltung._functions import (
     conv_transpose3d,
     matmul,
 )
+from faltung._graph import Graph, Value
 from faltung._layers import Conv, Linear
+from faltung._load import load
+from faltung._model import Model, Port
 from faltung._native import __version__
 from faltung._options import configure, get_num_threads, options, set_num_threads
+from faltung._profile import Profile, Step
 from faltung._reports import (
     Candidate,
     Explanation,
@@ -30,11 +34,17 @@ __all__ = [
     "Candidate",
     "Conv",
     "Explanation",
+    "Graph",
     "Info",
     "LeakyRelu",
     "Linear",
     "MaxPool",
+    "Model",
+    "Port",
+    "Profile",
+    "Step",
     "Tuning",
+    "Value",
     "__version__",
     "configure",
     "conv1d",
@@ -46,6 +56,7 @@ __all__ = [
     "explain",
     "get_num_threads",
     "info",
+    "load",
     "matmul",
     "measure_bandwidth",
     "measure_peak",

@@ -23,19 +23,27 @@ def wants_gradient(value: Any) -> bool:
     return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
+def refuse_gradient(name: str, value: Any) -> None:
+    if wants_gradient(value):
+        raise NotImplementedError(
+            f"{name} requires a gradient, which Faltung does not compute; "
+            f"call it under torch.no_grad(), or pass {name}.detach()"
+        )
+
+
 def usable(operands: dict[str, Any]) -> list[Any]:
     """The operands as the native module takes them. The first sets the type; None stays None."""
-    _check_devices(operands)
+    check_devices(operands)
     (leader, first), *others = operands.items()
-    arrays = {leader: _as_array(leader, first)}
+    arrays = {leader: as_array(leader, first)}
     for name, value in others:
         if value is None and name in ("bias", "residual", "out"):
             continue
-        arrays[name] = _as_output(value) if name == "out" else _as_array(name, value)
+        arrays[name] = _as_output(value) if name == "out" else as_array(name, value)
         if name == "bias":
             arrays[name] = _as_bias(value, arrays[name], arrays[leader].dtype)
     _check_types({name: a.dtype for name, a in arrays.items() if isinstance(a, np.ndarray)})
-    return [_native_order(arrays.get(name)) for name in operands]
+    return [native_order(arrays.get(name)) for name in operands]
 
 
 def deliver(result: NDArray[Any], input: Any, out: Any) -> Any:
@@ -76,14 +84,14 @@ def _device(value: Any) -> str:
     return "cpu" if kind == _DLPACK_CPU else f"DLPack device {int(kind)}:{number}"
 
 
-def _check_devices(operands: dict[str, Any]) -> None:
+def check_devices(operands: dict[str, Any]) -> None:
     devices = {name: _device(value) for name, value in operands.items() if value is not None}
     if any(device != "cpu" for device in devices.values()):
         places = ", ".join(f"{name} is on {device}" for name, device in devices.items())
         raise ValueError(f"{places}; all must be on the cpu")
 
 
-def _as_array(name: str, value: Any) -> NDArray[Any]:
+def as_array(name: str, value: Any) -> NDArray[Any]:
     if is_tensor(value):
         return _from_tensor(name, value)
     if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
@@ -115,7 +123,7 @@ def _from_tensor(name: str, tensor: Any) -> NDArray[Any]:
 def _as_output(value: Any) -> NDArray[Any]:
     if not (isinstance(value, np.ndarray) or (is_tensor(value) and not value.is_neg())):
         raise TypeError(f"out is a {type(value).__name__}; it must be an array or a plain tensor")
-    array = _as_array("out", value)
+    array = as_array("out", value)
     if not array.flags.writeable:
         raise ValueError("out is read-only; it must be writable")
     return array
@@ -142,7 +150,7 @@ def _check_types(dtypes: dict[str, np.dtype[Any]]) -> None:
         )
 
 
-def _native_order(array: Any) -> Any:
+def native_order(array: Any) -> Any:
     if not isinstance(array, np.ndarray) or (array.flags.aligned and array.dtype.isnative):
         return array
     return array.copy() if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -35,11 +35,7 @@ def run(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings:
     if result is not NotImplemented:
         return result
     for name, array in zip(names, arrays, strict=True):
-        if _arrays.wants_gradient(array):
-            raise NotImplementedError(
-                f"{name} requires a gradient, which Faltung does not compute; "
-                f"call it under torch.no_grad(), or pass {name}.detach()"
-            )
+        _arrays.refuse_gradient(name, array)
     return _arrays.deliver(adapted(entry, names, arrays, settings), input, out)
 
 

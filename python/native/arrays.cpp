@@ -3,6 +3,8 @@
 #include <bit>
 #include <optional>
 
+#include "faltung/errors.hpp"
+
 #define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
 #include <numpy/arrayobject.h>
 
@@ -26,12 +28,35 @@ std::optional<DType> dtype_of_array(PyArrayObject* array) {
   }
 }
 
+/// In the order of ElementType.
+constexpr std::array type_numbers = {NPY_FLOAT32, NPY_FLOAT64, NPY_FLOAT16, NPY_VOID,  NPY_INT8,
+                                     NPY_INT16,   NPY_INT32,   NPY_INT64,   NPY_UINT8, NPY_UINT16,
+                                     NPY_UINT32,  NPY_UINT64,  NPY_BOOL};
+
 /// A new reference.
-PyArray_Descr* descriptor_of(DType dtype) {
-  if (dtype == DType::bfloat16) return reinterpret_cast<PyArray_Descr*>(Py_NewRef(bfloat16));
-  return PyArray_DescrFromType(dtype == DType::float32   ? NPY_FLOAT32
-                               : dtype == DType::float64 ? NPY_FLOAT64
-                                                         : NPY_FLOAT16);
+PyArray_Descr* descriptor_of(ElementType type) {
+  if (type == ElementType::bfloat16) return reinterpret_cast<PyArray_Descr*>(Py_NewRef(bfloat16));
+  return PyArray_DescrFromType(type_numbers.at(static_cast<std::size_t>(type)));
+}
+
+/// Hands `kept` to the array.
+template <class Kept>
+nb::object wrap(const Kept* kept, const void* data, ElementType type, const Dims& sizes,
+                const Dims& steps) {
+  nb::capsule owner(kept, [](void* held) noexcept { delete static_cast<Kept*>(held); });
+  std::array<npy_intp, max_rank> shape;
+  std::array<npy_intp, max_rank> strides;
+  for (int axis = 0; axis < sizes.size(); ++axis) {
+    shape[axis] = sizes[axis];
+    strides[axis] = steps[axis] * size_of(type);
+  }
+  nb::object result = nb::steal(
+      PyArray_NewFromDescr(&PyArray_Type, descriptor_of(type), sizes.size(), shape.data(),
+                           strides.data(), const_cast<void*>(data), NPY_ARRAY_WRITEABLE, nullptr));
+  if (!result || PyArray_SetBaseObject(as_array(result), owner.release().ptr()) < 0) {
+    throw nb::python_error();
+  }
+  return result;
 }
 
 }  // namespace
@@ -64,23 +89,32 @@ MutableView view_of(nb::handle array) {
   return view;
 }
 
+Tensor tensor_of(nb::handle array) {
+  if (is_usable(array)) return View(view_of(array));
+  PyArrayObject* given = as_array(array);
+  if (PyArray_CheckExact(array.ptr()) && PyArray_ISALIGNED(given) && PyArray_ISNOTSWAPPED(given)) {
+    for (auto at = static_cast<std::size_t>(ElementType::int8); at < type_numbers.size(); ++at) {
+      if (PyArray_EquivTypenums(PyArray_TYPE(given), type_numbers.at(at)) == 0) continue;
+      Tensor tensor(PyArray_DATA(given), static_cast<ElementType>(at), {});
+      for (int axis = 0; axis < PyArray_NDIM(given); ++axis) {
+        tensor.shape.push_back(PyArray_DIM(given, axis));
+        tensor.strides.push_back(PyArray_STRIDE(given, axis) / size_of(tensor.type));
+      }
+      return tensor;
+    }
+  }
+  throw TypeError("a network takes only arrays of real or whole numbers, or of bool");
+}
+
 nb::object to_numpy(Array&& array) {
   const auto* kept = new Array(std::move(array));
-  nb::capsule owner(kept, [](void* held) noexcept { delete static_cast<Array*>(held); });
-  const MutableView& view = kept->view();
-  std::array<npy_intp, max_rank> shape;
-  std::array<npy_intp, max_rank> strides;
-  for (int axis = 0; axis < view.shape.size(); ++axis) {
-    shape[axis] = view.shape[axis];
-    strides[axis] = view.strides[axis] * size_of(view.dtype);
-  }
-  nb::object result = nb::steal(
-      PyArray_NewFromDescr(&PyArray_Type, descriptor_of(view.dtype), view.shape.size(),
-                           shape.data(), strides.data(), view.data, NPY_ARRAY_WRITEABLE, nullptr));
-  if (!result || PyArray_SetBaseObject(as_array(result), owner.release().ptr()) < 0) {
-    throw nb::python_error();
-  }
-  return result;
+  return wrap(kept, kept->view().data, static_cast<ElementType>(kept->dtype()), kept->shape(),
+              kept->strides());
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  return wrap(new std::shared_ptr(tensor.owner), tensor.data, tensor.type, tensor.shape,
+              tensor.strides);
 }
 
 }  // namespace faltung::python

@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "faltung/array.hpp"
+#include "faltung/tensor.hpp"
 
 namespace faltung::python {
 
@@ -20,6 +20,11 @@ bool is_usable(nb::handle object, bool written = false);
 /// Of a usable array.
 MutableView view_of(nb::handle array);
 
+/// Throws TypeError unless it is a plain ndarray of aligned, native numbers that a network can
+/// hold.
+Tensor tensor_of(nb::handle array);
+
 nb::object to_numpy(Array&& array);
+nb::object to_numpy(const Tensor& tensor);
 
 }  // namespace faltung::python

@@ -12,6 +12,8 @@ namespace nb = nanobind;
 /// The functions and the layers.
 void bind_calls(nb::module_& module);
 
+void bind_graphs(nb::module_& module);
+
 /// Options, and what the library tells about itself.
 void bind_reports(nb::module_& module);
 

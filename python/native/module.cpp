@@ -29,5 +29,6 @@ NB_MODULE(_native, module) {
   watch_for_signals();
   collect_warnings();
   bind_calls(module);
+  bind_graphs(module);
   bind_reports(module);
 }

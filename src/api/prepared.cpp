@@ -18,8 +18,10 @@ std::size_t bytes_of(const View& view) {
 
 }  // namespace
 
-Prepared::Prepared(const View& weight, Bias& bias)
-    : weight_(Array::copy_of(weight)), copied_bytes_(bytes_of(weight)) {
+Prepared::Prepared(const View& weight, Bias& bias) : copied_bytes_(bytes_of(weight)) {
+  const auto copy = std::make_shared<Array>(Array::copy_of(weight));
+  weight_ = *copy;
+  owner_ = copy;
   if (const View* given = std::get_if<View>(&bias)) {
     copied_bytes_ += bytes_of(*given);
     bias_ = Array::copy_of(*given);
@@ -27,6 +29,11 @@ Prepared::Prepared(const View& weight, Bias& bias)
   }
   forms_.reserve(most_forms);
   total_bytes += copied_bytes_;
+}
+
+Prepared::Prepared(const View& weight, std::shared_ptr<const void> owner)
+    : weight_(weight), owner_(std::move(owner)) {
+  forms_.reserve(most_forms);
 }
 
 Prepared::~Prepared() { total_bytes -= held_bytes(); }
@@ -45,7 +52,7 @@ std::shared_ptr<const void> Prepared::packed_for(const Plan& plan) {
   // It is kept for long, so it should not take a much larger block.
   const std::shared_ptr<void> data =
       allocate(packing.bytes, "packed weights", packing.bytes / 4 * 5);
-  plan.pack(weight_.view().data, data.get());
+  plan.pack(weight_.data, data.get());
   Form dropped;  // Freed after the lock is let go.
   const auto lock = lock_shared_state();
   if (auto meanwhile = find()) return meanwhile;

@@ -14,11 +14,13 @@ class Prepared {
  public:
   /// Copies both, and points `bias` at its copy.
   Prepared(const View& weight, Bias& bias);
+  /// Shares a weight that its owner keeps alive, and that never changes.
+  Prepared(const View& weight, std::shared_ptr<const void> owner);
   ~Prepared();
   Prepared(const Prepared&) = delete;
   Prepared& operator=(const Prepared&) = delete;
 
-  const Array& weight() const { return weight_; }
+  const View& weight() const { return weight_; }
 
   /// Packs on the first request for a form.
   std::shared_ptr<const void> packed_for(const Plan& plan);
@@ -37,9 +39,10 @@ class Prepared {
     std::shared_ptr<const void> data;
   };
 
-  Array weight_;
+  View weight_;
+  std::shared_ptr<const void> owner_;
   Array bias_;
-  std::size_t copied_bytes_;
+  std::size_t copied_bytes_ = 0;
   std::vector<Form> forms_;  ///< The one used last is last.
 };
 

@@ -2,13 +2,13 @@
 function(faltung_add_kernels isa)
   set(target faltung_kernels_${isa})
   string(TOUPPER ${isa} macro)
-  add_library(${target} OBJECT kernel_set.cpp)
+  add_library(${target} OBJECT kernel_set.cpp operator_set.cpp)
   faltung_configure(${target})
   target_compile_definitions(${target} PRIVATE FALTUNG_${macro} FALTUNG_ISA=${isa}
                                                FALTUNG_ISA_NAME="${isa}")
   # Only an explicit fma() fuses, so that a sum has the same bits in every tile. GCC would turn
   # short copy loops into calls of memcpy, and on Arm its first scheduler makes a tile spill.
-  target_compile_options(${target} PRIVATE -O3 -ffp-contract=off ${ARGN}
+  target_compile_options(${target} PRIVATE -O3 -ffp-contract=off -fno-math-errno ${ARGN}
     $<$<CXX_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns -fno-schedule-insns>)
   if(FALTUNG_SANITIZE)  # With checks in every unrolled step, one set takes 20 minutes to compile.
     target_compile_options(${target} PRIVATE -O1 -DFALTUNG_UNROLL=)

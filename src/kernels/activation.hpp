@@ -52,7 +52,7 @@ struct Functions {
     V scale;
     V excess;
 
-    /// For x <= 0. A result below the normal numbers is 0.
+    /// For x up to -lowest_exponent. A result below the normal numbers is 0.
     FALTUNG_INLINE explicit Exponential(V x) {
       constexpr T log2_e = 1.4426950408889634;
       constexpr T ln2_high = 0.693359375;  // Short, so that its multiples are exact.
@@ -94,13 +94,18 @@ struct Functions {
     return x < 0 ? negative : 0 - negative;
   }
 
-  FALTUNG_INLINE static V gelu(V x) {
-    const V distance = at_most(abs(x), splat(T{40}));  // The tail is 0 from here on.
+  /// Of the normal distribution, for x >= 0.
+  FALTUNG_INLINE static V upper_tail(V x) {
+    const V distance = at_most(x, splat(T{40}));  // The tail is 0 from here on.
     const V inverse = 1 / (distance + 4);
     const V u = (distance - 4) * inverse;
     V series{};
     FALTUNG_UNROLL for (const T term : Constants<T>::tail) series = fma(series, u, splat(term));
-    const V tail = Exponential(distance * distance * T{-0.5}).value() * series * inverse;
+    return Exponential(distance * distance * T{-0.5}).value() * series * inverse;
+  }
+
+  FALTUNG_INLINE static V gelu(V x) {
+    const V tail = upper_tail(abs(x));
     return x * (x < 0 ? tail : 1 - tail);
   }
 

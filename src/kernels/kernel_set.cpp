@@ -34,8 +34,9 @@ constexpr Kernels<T> kernels = {.lanes = lanes<T>,
                                                .combine = combine<T>},
                                 .multiply_adds = multiply_adds<T>};
 
+extern const OperatorSet operator_set;
 extern const KernelSet kernel_set;
-constexpr KernelSet kernel_set = {FALTUNG_ISA_NAME, kernels<float>, kernels<double>,
-                                  kernels<Float16>, kernels<BFloat16>};
+constexpr KernelSet kernel_set = {FALTUNG_ISA_NAME, kernels<float>,    kernels<double>,
+                                  kernels<Float16>, kernels<BFloat16>, &operator_set};
 
 }  // namespace faltung::FALTUNG_ISA

@@ -232,12 +232,15 @@ struct Kernels {
   double (*multiply_adds)(Index rounds);
 };
 
+struct OperatorSet;
+
 struct KernelSet {
   const char* name;
   Kernels<float> f32;
   Kernels<double> f64;
   Kernels<float> f16;
   Kernels<float> bf16;
+  const OperatorSet* operators;
 };
 
 }  // namespace faltung

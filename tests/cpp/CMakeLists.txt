@@ -28,7 +28,7 @@ get_property(isas GLOBAL PROPERTY faltung_isas)
 foreach(isa ${isas})
   add_test(NAME Kernels.KeepToTheirNamespace/${isa}
            COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa}
-                   -DOBJECT=$<TARGET_OBJECTS:faltung_kernels_${isa}>
+                   "-DOBJECT=$<TARGET_OBJECTS:faltung_kernels_${isa}>"
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/kernel_symbols.cmake)
 endforeach()
 

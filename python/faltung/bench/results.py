@@ -92,6 +92,7 @@ class Check:
     measured: str
     target: str
     met: bool | None  # None if it could not be measured.
+    wrong: bool = False  # Whether it found a wrong result.
 
 
 @dataclass(frozen=True)

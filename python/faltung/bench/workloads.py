@@ -18,6 +18,44 @@ _KINDS = ("conv", "conv_transpose", "matmul")
 _LOGGED = "faltung:"
 _ON_REQUEST = "giant"  # It takes minutes.
 
+# Each network's target, over the fastest peer.
+NETWORKS = {
+    "fcn32s": 2.6,
+    "resnet18": 1.6,
+    "resnet50": 1.3,
+    "unet": 2.0,
+    "mobilenet_v2": 1.2,
+    "efficientnet_b0": 1.2,
+    "convnext_tiny": 1.2,
+    "signal": 3.0,
+    "signal-column": 3.0,
+}
+
+# One of each other family of torchvision's convolutional classifiers and segmenters.
+ZOO = (
+    "alexnet",
+    "densenet121",
+    "efficientnet_v2_s",
+    "googlenet",
+    "inception_v3",
+    "mnasnet1_0",
+    "mobilenet_v3_large",
+    "regnet_x_800mf",
+    "regnet_y_800mf",
+    "resnext50_32x4d",
+    "shufflenet_v2_x1_0",
+    "squeezenet1_1",
+    "vgg16",
+    "wide_resnet50_2",
+    "deeplabv3_mobilenet_v3_large",
+    "deeplabv3_resnet50",
+    "fcn_resnet50",
+    "lraspp_mobilenet_v3_large",
+)
+_NETWORKS_BY_WORD = {"networks": (*NETWORKS,), "torchvision": ZOO} | {
+    name: (name,) for name in (*NETWORKS, *ZOO)
+}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -31,6 +69,7 @@ class Selection:
     rows: list[Row]
     checks: bool
     planner: bool = False
+    networks: tuple[str, ...] = ()
 
 
 @cache
@@ -56,9 +95,10 @@ def select(words: Iterable[str]) -> Selection:
             parse(word)
             lines += 1
             rows.append(Row(CUSTOM, f"line-{lines}", without_log(word)))
-        elif word not in (CHECKS, PLANNER):
+        elif word not in (CHECKS, PLANNER, *_NETWORKS_BY_WORD):
             rows += matching(word)
-    return Selection(list(dict.fromkeys(rows)), CHECKS in words, PLANNER in words)
+    networks = dict.fromkeys(name for word in words for name in _NETWORKS_BY_WORD.get(word, ()))
+    return Selection(list(dict.fromkeys(rows)), CHECKS in words, PLANNER in words, (*networks,))
 
 
 def is_line(word: str) -> bool:
@@ -90,7 +130,13 @@ def as_raced(row: Row) -> list[str]:
 def matching(word: str) -> list[Row]:
     if rows := [row for row in all_rows() if word in (row.suite, row.name)]:
         return rows
-    suites = [*dict.fromkeys(row.suite for row in all_rows()), CHECKS, PLANNER]
+    suites = [
+        *dict.fromkeys(row.suite for row in all_rows()),
+        CHECKS,
+        PLANNER,
+        "networks",
+        "torchvision",
+    ]
     close = difflib.get_close_matches(word, [*suites, *(row.name for row in all_rows())], n=1)
     hint = f"did you mean '{close[0]}'?" if close else f"the suites are {', '.join(suites)}"
     raise ValueError(f"'{word}' is no suite, row or problem line; {hint} (--list shows all)")

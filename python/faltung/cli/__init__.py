@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from functools import partial
 
 import faltung
-from faltung.cli import bench, conv, demo, doctor, explain, info, tune
+from faltung.cli import bench, conv, demo, doctor, explain, info, profile, run, tune
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="faltung", description=faltung.__doc__)
     parser.add_argument("--version", action="version", version=f"faltung {faltung.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for module in (conv, bench, explain, tune, doctor, info, demo):
+    for module in (conv, run, profile, bench, explain, tune, doctor, info, demo):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)

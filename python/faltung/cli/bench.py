@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import faltung
 from faltung.bench import peers, workloads
-from faltung.cli import files, progress
+from faltung.cli import files, model_inputs, progress
 
 if TYPE_CHECKING:
     from faltung.bench.results import Check, Machine, Run
@@ -24,8 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "what",
         nargs="*",
         metavar="SUITE",
-        help="suites, rows, 'checks', 'planner' or problem lines",
+        help="suites, rows, problem lines, ONNX files, checks, planner, networks or torchvision",
     )
+    model_inputs.add_shape_option(parser)
     add("--list", action="store_true", help="show the rows, and time nothing")
     add(
         "--sweep",
@@ -109,13 +110,18 @@ def _save(results: Run, args: argparse.Namespace) -> None:
 
 def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], None]]]]:
     """An empty run, and the named steps that fill it."""
-    from faltung.bench import checks, planner, race, random_problems, sweep
+    from faltung.bench import checks, networks, planner, race, random_problems, sweep
     from faltung.bench.results import Run
 
-    selection = workloads.Selection([], checks=False) if args.sweep else workloads.select(args.what)
-    loaded, missing = peers.load(
-        ["pytorch"] if args.sweep else _peer_names(args.peers, selection.rows)
-    )
+    models = list(filter(model_inputs.is_model, args.what))
+    words = [word for word in args.what if word not in models]
+    nothing = args.sweep or (models and not words)
+    selection = workloads.Selection([], checks=False) if nothing else workloads.select(words)
+    names = _peer_names(args.peers, selection.rows)
+    if (models or selection.networks) and args.peers is None:
+        names = list(dict.fromkeys([*names, "onnxruntime", "openvino"]))
+    loaded, missing = peers.load(["pytorch"] if args.sweep else names)
+    names = [peer.name for peer in loaded]
     if args.sweep and missing:
         raise ImportError("--sweep needs PyTorch; install the extra faltung[bench]")
     results = Run(_describe_machine(loaded, missing))
@@ -127,11 +133,22 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
     def run_check(measure: Callable[..., list[Check]], *more: int) -> None:
         results.checks += measure(args.rounds, *more)
 
+    def run_networks(measure: Callable[[], list[Check]]) -> None:
+        results.checks += measure()
+
+    def race_model(path: str) -> list[Check]:
+        arrays = model_inputs.noise_for(faltung.load(path), args.shape)
+        return networks.user_model(Path(path), arrays, names, args.rounds)
+
+    races = networks.steps(list(selection.networks), names, args.rounds)
+    races += ((path, partial(race_model, path)) for path in models)
+
     def run_probe(drawn: random_problems.Drawn) -> None:
         results.probes.append(sweep.Sweep(loaded[0], settings).probe(drawn))
 
     return results, [
         *((row.name, partial(run_row, row)) for row in selection.rows),
+        *((name, partial(run_networks, measure)) for name, measure in races),
         *(("checks", partial(run_check, one)) for one in checks.ALL if selection.checks),
         *(
             ("planner", partial(run_check, one, args.seed))
@@ -165,4 +182,4 @@ def run(args: argparse.Namespace) -> int:
             report.show(results, Console(stderr=args.json == Path("-")))
             _save(results, args)
     wrong = any(row.failed for row in results.rows) or any(probe.fault for probe in results.probes)
-    return 1 if wrong else 0
+    return 1 if wrong or any(check.wrong for check in results.checks) else 0

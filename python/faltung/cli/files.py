@@ -33,10 +33,17 @@ def read_array(path: Path) -> Array:
     return array
 
 
+def as_text(data: bytes) -> str:
+    """However an editor or a shell has saved it."""
+    return data.decode(
+        "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace"
+    )
+
+
 def read_image(path: Path, channels: int) -> Array:
     """(channels, height, width), upright, with whole numbers scaled to [0, 1]."""
     if channels not in _MODES:
-        raise ValueError(f"the weight needs {channels} input channels; an image has 1 to 4")
+        raise ValueError(f"{channels} input channels are needed; an image has 1 to 4")
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored) or stored

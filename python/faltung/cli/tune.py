@@ -8,12 +8,13 @@ from pathlib import Path
 
 import faltung
 from faltung.bench import workloads
-from faltung.cli import progress
+from faltung.cli import files, model_inputs, progress
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("what", nargs="*", metavar="PROBLEM", help="quoted problem lines, or the benchmark's rows")
+    add("what", nargs="*", metavar="PROBLEM", help="ONNX files, quoted lines, or benchmark rows")
+    model_inputs.add_shape_option(parser)
     add("--log", type=Path, metavar="FILE", help="all problems in a FALTUNG_VERBOSE log, or in -")
     add("--seconds", type=float, help="the limit for each problem (default: 1)")
     add("--again", action="store_true", help="time even those that have a stored result")
@@ -21,8 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _logged(path: Path) -> list[str]:
     data = sys.stdin.buffer.read() if path == Path("-") else path.read_bytes()
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    lines = map(workloads.without_log, data.decode(encoding, "replace").splitlines())
+    lines = map(workloads.without_log, files.as_text(data).splitlines())
     found = list(filter(workloads.is_whole_line, lines))  # The program's own output is in between.
     if not found:
         raise ValueError(f"{path} names no problem; write it with FALTUNG_VERBOSE=1 program 2> log")
@@ -32,7 +32,11 @@ def _logged(path: Path) -> list[str]:
 def _problems(args: argparse.Namespace) -> list[str]:
     lines = _logged(args.log) if args.log else []
     for word in workloads.rejoined(args.what):
-        if workloads.is_line(word):
+        if model_inputs.is_model(word):
+            model = faltung.load(word)
+            steps = model.profile(*model_inputs.noise_for(model, args.shape))
+            lines += (step.problem for step in steps if step.problem)
+        elif workloads.is_line(word):
             lines.append(word)
         else:
             lines += (line for row in workloads.matching(word) for line in workloads.as_raced(row))

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from faltung.bench.contender import Contender, Variants
 from faltung.bench.peers.lifting import as_image
 from faltung.bench.peers.onnx_model import make_model
-from faltung.bench.problem import Convolution, Product
+from faltung.bench.problem import Array, Convolution, Product
 
 # Official builds report their use from the moment that they load. A benchmark sends nothing.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -32,13 +35,23 @@ def variants(problem: Convolution | Product, threads: int) -> Variants:
     return ways
 
 
-def _session(conv: Convolution, threads: int) -> Contender:
-    model = make_model(conv)
+def _open(model: bytes | str, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
     options.log_severity_level = _ONLY_FATAL_LOGS
-    session = onnxruntime.InferenceSession(model.serialized, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def network(path: Path, arrays: list[Array], threads: int) -> Callable[[], Any]:
+    session = _open(str(path), threads)
+    names = [port.name for port in session.get_inputs()]
+    return partial(session.run, None, dict(zip(names, arrays, strict=True)))
+
+
+def _session(conv: Convolution, threads: int) -> Contender:
+    model = make_model(conv)
+    session = _open(model.serialized, threads)
     binding = session.io_binding()
     borrow = onnxruntime.OrtValue.ortvalue_from_numpy
     for name, array in model.inputs.items():

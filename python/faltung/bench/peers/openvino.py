@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from faltung.bench.contender import Contender, Variants
 from faltung.bench.peers.onnx_model import make_model
-from faltung.bench.problem import Convolution, Product
+from faltung.bench.problem import Array, Convolution, Product
 
 
 def _import_runtime() -> Any:
@@ -43,16 +45,26 @@ def _core() -> Any:
     return openvino.Core()
 
 
-def _request(conv: Convolution, threads: int, *, channels_last: bool) -> Contender:
-    model = make_model(conv, channels_last=channels_last)
+def _compile(model: Any, threads: int) -> Any:
     configuration = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",  # Some CPUs default to 16 bits.
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # Or it may use fewer threads than the others.
     }
-    compiled = _core().compile_model(_core().read_model(model.serialized), "CPU", configuration)
-    request = compiled.create_infer_request()
+    return _core().compile_model(model, "CPU", configuration).create_infer_request()
+
+
+def network(path: Path, arrays: list[Array], threads: int) -> Callable[[], Any]:
+    model = _core().read_model(str(path))
+    model.reshape({at: list(array.shape) for at, array in enumerate(arrays)})  # It is faster so.
+    request = _compile(model, threads)
+    return lambda: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def _request(conv: Convolution, threads: int, *, channels_last: bool) -> Contender:
+    model = make_model(conv, channels_last=channels_last)
+    request = _compile(_core().read_model(model.serialized), threads)
     for name, array in model.inputs.items():
         request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
     request.set_output_tensor(openvino.Tensor(model.output, shared_memory=True))

@@ -1,0 +1,65 @@
+// What a network takes and gives: arrays that may also hold whole numbers.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "faltung/array.hpp"
+
+namespace faltung {
+
+/// The first four are those of DType.
+enum class ElementType : std::uint8_t {
+  float32,
+  float64,
+  float16,
+  bfloat16,
+  int8,
+  int16,
+  int32,
+  int64,
+  uint8,
+  uint16,
+  uint32,
+  uint64,
+  boolean,
+};
+
+Index size_of(ElementType type);
+
+/// As in NumPy. The parser throws TypeError for any other name.
+std::string_view name_of(ElementType type);
+ElementType parse_element_type(std::string_view name);
+
+/// A strided view, as View is. Copies share the elements.
+struct Tensor {
+  const void* data = nullptr;
+  ElementType type = ElementType::float32;
+  Dims shape;
+  Dims strides;
+  std::shared_ptr<const void> owner;  ///< Keeps them alive; null if they are the caller's.
+
+  Tensor() = default;
+  Tensor(const void* first, ElementType element, const Dims& sizes)
+      : data(first), type(element), shape(sizes), strides(dense_strides(sizes)) {}
+  Tensor(const View& view);
+  Tensor(const Array& array);
+
+  /// A vector of int64, as shapes and axes are.
+  static Tensor of(const std::vector<Index>& values);
+
+  /// With no axes.
+  static Tensor scalar(double value, ElementType type = ElementType::float32);
+
+  /// Throws TypeError unless it holds floating-point numbers.
+  View view() const;
+
+  /// Copies of the elements, with the last axis running fastest.
+  std::vector<double> reals() const;
+  std::vector<Index> integers() const;
+};
+
+}  // namespace faltung

@@ -1,0 +1,1 @@
+"""Imports ONNX files, through the package onnx."""

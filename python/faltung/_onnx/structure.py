@@ -1,0 +1,126 @@
+"""Reads a file, and checks what holds for the graph as a whole."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+
+OLDEST_OPSET = 11
+_MOST_FILE_BYTES = 2 << 30  # Protobuf's limit.
+
+
+def read_model(path: Path) -> Any:
+    """Without its external data, and with the functions that it defines spelled out."""
+    if path.stat().st_size > _MOST_FILE_BYTES:
+        raise ValueError("the file is past the limit of 2 GiB; larger weights need external data")
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(path.read_bytes())
+    except DecodeError:
+        raise ValueError("the file is truncated, damaged, or not an ONNX model") from None
+    if not model.graph.output or not model.opset_import:
+        raise ValueError(
+            "the file is truncated or not an ONNX model: it has no outputs or no opset"
+        )
+    if not model.functions:
+        return model
+    _check_no_recursion(model)
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ValueError(f"its functions cannot be inlined: {error}") from None
+
+
+def _check_no_recursion(model: Any) -> None:
+    calls = {
+        (function.domain, function.name): {(n.domain, n.op_type) for n in _all_nodes(function)}
+        for function in model.functions
+    }
+    while leaves := [name for name, called in calls.items() if not called & calls.keys()]:
+        for name in leaves:
+            del calls[name]
+    if calls:
+        raise ValueError(f"its functions call each other in a cycle: {sorted(n for _, n in calls)}")
+
+
+def _bodies(node: Any) -> Iterator[Any]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def inner_nodes(node: Any) -> Iterator[Any]:
+    for body in _bodies(node):
+        yield from _all_nodes(body)
+
+
+def _all_nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        yield from inner_nodes(node)
+
+
+def opset_of(model: Any) -> int:
+    versions = [one.version for one in model.opset_import if one.domain in ("", "ai.onnx")]
+    newest = onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= (version := int(max(versions, default=newest))) <= newest:
+        raise ValueError(f"its opset is {version}; it must be from {OLDEST_OPSET} to {newest}")
+    return version
+
+
+def reads_of(node: Any) -> list[str]:
+    """Its operands, and what its bodies take from the graph around them."""
+    names = [name for name in node.input if name]
+    for body in _bodies(node):
+        own = {one.name for one in (*body.input, *body.initializer)}
+        own.update(name for inner in body.node for name in inner.output)
+        names += [name for inner in body.node for name in reads_of(inner) if name not in own]
+    return names
+
+
+def needed_nodes(graph: Any) -> list[Any]:
+    """Those that an output depends on, in an order in which they can run."""
+    given = {one.name for one in (*graph.input, *graph.initializer)}
+    given.update(sparse.values.name for sparse in graph.sparse_initializer)
+    writers: dict[str, int] = {}
+    for number, node in enumerate(graph.node):
+        for name in filter(None, node.output):
+            if name in writers or name in given:
+                raise ValueError(f"the tensor '{name}' is written twice")
+            writers[name] = number
+
+    waits: dict[int, set[int]] = {}
+    readers = defaultdict(list)
+    wanted = [output.name for output in graph.output]
+    while wanted:
+        if (name := wanted.pop()) in given or writers.get(name) in waits:
+            continue
+        if name not in writers:
+            raise ValueError(f"nothing gives the tensor '{name}'")
+        wanted += (reads := reads_of(graph.node[writers[name]]))
+        waits[writers[name]] = {writers[read] for read in reads if read in writers}
+        for writer in waits[writers[name]]:
+            readers[writer].append(writers[name])
+
+    ready, order = sorted(number for number, others in waits.items() if not others), []
+    while ready:
+        order.append(number := heapq.heappop(ready))
+        del waits[number]
+        for reader in readers[number]:
+            waits[reader].remove(number)
+            if not waits[reader]:
+                heapq.heappush(ready, reader)
+    if waits:
+        stuck = graph.node[min(waits)]
+        raise ValueError(f"the graph has a cycle, at or before {stuck.op_type} '{label_of(stuck)}'")
+    return [graph.node[number] for number in order]
+
+
+def label_of(node: Any) -> str:
+    return str(node.name or next(iter(node.output), ""))

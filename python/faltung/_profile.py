@@ -1,0 +1,116 @@
+"""Where a network's time goes."""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from faltung import _native
+from faltung._reports import measure_peak
+
+_MOST_RUNS = 21
+_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node, with those that were fused into it."""
+
+    name: str
+    operators: str  # As in "Conv+Add+Relu".
+    algorithm: str  # Of a convolution or product, as is
+    problem: str  # its line for `explain`, `bench` and `tune`. Both are empty for other steps.
+    shape: tuple[int, ...]  # Of its result.
+    flops: float  # By the definition of a convolution or product.
+    seconds: float
+    share_of_peak: float  # Above 1 if the algorithm does less arithmetic than the definition.
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Prints as a table, and iterates over its steps."""
+
+    steps: tuple[Step, ...]
+    peak_gflops: float
+    arena_bytes: int  # That hold all tensors between the inputs and the outputs.
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __str__(self) -> str:
+        rows = [("step", "operators", "result", "algorithm", "ms", "of time", "of peak")]
+        for s in self.steps:
+            name = s.name if len(s.name) <= 32 else f"...{s.name[-29:]}"
+            peak = f"{s.share_of_peak:.0%}" if s.flops else ""
+            shape, share = "x".join(map(str, s.shape)), s.seconds / (self.seconds or 1)
+            operators = s.operators.replace("Normalization", "Norm")
+            rows.append(
+                (
+                    name,
+                    operators,
+                    shape,
+                    s.algorithm,
+                    f"{s.seconds * 1e3:.3f}",
+                    f"{share:.1%}",
+                    peak,
+                )
+            )
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join(
+                f"{cell:{'<' if at < 4 else '>'}{widths[at]}}" for at, cell in enumerate(row)
+            ).rstrip()
+            for row in rows
+        ]
+        rate = sum(step.flops for step in self.steps) / (self.seconds or 1) / 1e9
+        lines.append(
+            f"{self.seconds * 1e3:.3f} ms in {len(self)} steps, at {rate:.0f} GFLOP/s of a peak of "
+            f"{self.peak_gflops:.0f}; the arena holds {self.arena_bytes / 2**20:.1f} MiB"
+        )
+        return "\n".join(lines)
+
+    def trace(self) -> dict[str, Any]:
+        """In Chrome's format, for chrome://tracing or Perfetto."""
+        events, start = [], 0.0
+        for s in self.steps:
+            details = {"operators": s.operators, "algorithm": s.algorithm, "problem": s.problem}
+            details |= {"result": str(s.shape), "share of peak": f"{s.share_of_peak:.0%}"}
+            span = {"ph": "X", "ts": start * 1e6, "dur": s.seconds * 1e6, "pid": 0, "tid": 0}
+            events.append({"name": s.name, "cat": s.operators, **span, "args": details})
+            start += s.seconds
+        return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(json.dumps(self.trace()))
+
+
+def measure(model: _native.Model, inputs: list[NDArray[Any]]) -> Profile:
+    model.run(inputs)  # The first run plans, and packs the weights.
+    deadline = time.perf_counter() + _SECONDS
+    runs = [model.profile(inputs)]
+    while len(runs) < _MOST_RUNS and time.perf_counter() < deadline:
+        runs.append(model.profile(inputs))
+    double = any(array.dtype.char == "d" for array in inputs)
+    peak = max(measure_peak("float64" if double else "float32", 0.01) for _ in range(3))
+    steps = []
+    for same in zip(*(entries for entries, _ in runs), strict=True):
+        name, operators, algorithm, problem, shape, flops, *_ = same[0]
+        seconds = statistics.median(entry[-1] for entry in same)
+        share = flops / (seconds or 1) / 1e9 / peak
+        steps.append(Step(name, operators, algorithm, problem, shape, flops, seconds, share))
+    return Profile(tuple(steps), peak, runs[0][1])

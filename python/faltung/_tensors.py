@@ -1,0 +1,32 @@
+"""Turns what callers pass to a network into arrays, which may also hold whole numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from faltung import _arrays
+from faltung._native import BFLOAT16
+
+
+def as_tensor(name: str, value: Any) -> NDArray[Any]:
+    """Copies only what is unaligned or byte-swapped."""
+    if type(value) is not np.ndarray or value.dtype.kind not in "fiub":
+        _arrays.check_devices({name: value})
+        value = _arrays.as_array(name, value)
+        if value.dtype.kind not in "fiub" and value.dtype is not BFLOAT16:
+            raise TypeError(f"{name} is {value.dtype}; it must hold real or whole numbers, or bool")
+    array: NDArray[Any] = _arrays.native_order(value)
+    return array
+
+
+def type_name(dtype: Any) -> str:
+    """Of a NumPy or PyTorch type, or of its name."""
+    text = str(dtype).removeprefix("torch.")
+    return (
+        text
+        if text == "bfloat16"
+        else _arrays.type_name(np.dtype(text if "torch" in str(dtype) else dtype))
+    )

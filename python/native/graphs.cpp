@@ -1,0 +1,141 @@
+// Graphs and models. faltung._tensors has made each array plain, aligned and of native byte order.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.hpp"
+#include "bindings.hpp"
+#include "graph/operators/operator.hpp"
+#include "graph/runner.hpp"
+#include "threads.hpp"
+
+namespace faltung::python {
+namespace {
+
+Attributes to_attributes(const nb::dict& given) {
+  Attributes attributes;
+  for (const auto& [key, value] : given) {
+    Attribute& attribute = attributes[nb::cast<std::string>(key)];
+    if (nb::isinstance<nb::int_>(value)) {
+      attribute = nb::cast<Index>(value);
+    } else if (nb::isinstance<nb::float_>(value)) {
+      attribute = nb::cast<double>(value);
+    } else if (nb::isinstance<nb::str>(value)) {
+      attribute = nb::cast<std::string>(value);
+    } else if (nb::isinstance<nb::list>(value)) {
+      attribute = nb::cast<Integers>(value);
+    } else {
+      attribute = tensor_of(value);
+    }
+  }
+  return attributes;
+}
+
+nb::dict to_dict(const Attributes& attributes) {
+  nb::dict found;
+  for (const auto& [key, attribute] : attributes) {
+    found[key.c_str()] = std::visit(
+        []<class Kind>(const Kind& value) {
+          if constexpr (std::same_as<Kind, Tensor>) {
+            return to_numpy(value);
+          } else {
+            return nb::cast(value);
+          }
+        },
+        attribute);
+  }
+  return found;
+}
+
+Integers listed(const Dims& dims) { return {dims.begin(), dims.end()}; }
+
+std::vector<Tensor> tensors_of(const nb::list& arrays) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle array : arrays) tensors.push_back(tensor_of(array));
+  return tensors;
+}
+
+nb::list run(const Model& model, const nb::list& arrays) {
+  const std::vector<Tensor> inputs = tensors_of(arrays);
+  nb::list outputs;
+  for (const Tensor& output : unlocked([&] { return model(inputs); }))
+    outputs.append(to_numpy(output));
+  return outputs;
+}
+
+nb::tuple profile(const Model& model, const nb::list& arrays) {
+  const std::vector<Tensor> inputs = tensors_of(arrays);
+  const Profile found = unlocked([&] { return model.profile(inputs); });
+  nb::list steps;
+  for (const StepProfile& s : found.steps) {
+    steps.append(nb::make_tuple(s.name, s.operators, s.algorithm, s.problem,
+                                nb::tuple(nb::cast(listed(s.shape))), s.flops, s.start, s.seconds));
+  }
+  return nb::make_tuple(steps, found.arena_bytes);
+}
+
+/// All that a Graph needs to build it anew: the inputs' numbers, the constants by their numbers,
+/// the nodes, and the outputs' numbers. The arrays are the model's own.
+nb::tuple contents(const Model& model) {
+  const graph::Network& network = graph::Runner::of(model).network();
+  nb::list inputs;
+  nb::dict constants;
+  nb::list nodes;
+  nb::list outputs;
+  for (const auto& input : network.inputs) inputs.append(input.value);
+  for (int value = 0; value < static_cast<int>(network.values.size()); ++value) {
+    if (const Tensor* tensor = network.constant(value))
+      constants[nb::int_(value)] = to_numpy(*tensor);
+  }
+  for (const graph::Node& node : network.nodes) {
+    nodes.append(nb::make_tuple(node.op->name, node.name, node.operands, node.results,
+                                to_dict(*node.attributes)));
+  }
+  for (const auto& output : network.outputs) outputs.append(output.value);
+  return nb::make_tuple(inputs, constants, nodes, outputs);
+}
+
+int add_input(Graph& graph, const std::string& name, std::string_view type,
+              const std::optional<Integers>& shape) {
+  return graph
+      .input(name, parse_element_type(type), shape ? std::optional(Dims(*shape)) : std::nullopt)
+      .number;
+}
+
+std::vector<int> add_node(Graph& graph, std::string_view op, int results,
+                          const std::vector<int>& operands, const nb::dict& attributes,
+                          const std::string& name) {
+  std::vector<Value> values(operands.size());
+  std::ranges::transform(operands, values.begin(), [](int number) { return Value{number}; });
+  std::vector<int> numbers;
+  for (const Value value : graph.add_many(op, results, values, to_attributes(attributes), name))
+    numbers.push_back(value.number);
+  return numbers;
+}
+
+}  // namespace
+
+void bind_graphs(nb::module_& module) {
+  module.attr("MOST_TENSOR_BYTES") = most_tensor_bytes;
+  nb::class_<Model>(module, "Model")
+      .def("run", run)
+      .def("profile", profile)
+      .def("contents", contents)
+      .def("held_bytes", &Model::held_bytes);
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init())
+      .def("input", add_input, nb::arg(), nb::arg(), nb::arg().none())
+      .def("constant",
+           [](Graph& graph, nb::handle array) { return graph.constant(tensor_of(array)).number; })
+      .def("add", add_node)
+      .def("output",
+           [](Graph& graph, const std::string& name, int value) { graph.output(name, {value}); })
+      .def("compile", &Graph::compile)
+      .def_static("operators", Graph::operators)
+      .def_static("missing", [](std::string_view op, int results, const nb::dict& attributes) {
+        return Graph::missing(op, results, to_attributes(attributes));
+      });
+}
+
+}  // namespace faltung::python

@@ -1,0 +1,143 @@
+// The public builder and model.
+#include "graph/operators/operator.hpp"
+#include "graph/runner.hpp"
+
+namespace faltung {
+namespace {
+
+std::string spelled(const Attribute& attribute) {
+  if (const auto* word = std::get_if<std::string>(&attribute)) return *word;
+  const auto* number = std::get_if<Index>(&attribute);
+  return number != nullptr ? concat(*number) : "value of another kind";
+}
+
+template <class Ports>
+void check_new(const Ports& ports, const std::string& name, std::string_view role) {
+  if (std::ranges::any_of(ports, [&](const auto& port) { return port.name == name; }))
+    fail("there is already an ", role, " called '", name, "'");
+}
+
+}  // namespace
+
+Graph::Graph() : network_(std::make_unique<graph::Network>()) {}
+Graph::~Graph() = default;
+
+Value Graph::input(const std::string& name, ElementType type, const std::optional<Dims>& shape) {
+  check_new(network_->inputs, name, "input");
+  Dims least = shape.value_or(Dims{});
+  for (int axis = 0; axis < least.size(); ++axis)
+    least[axis] = least[axis] == any_size ? 1 : least[axis];
+  graph::count_bytes(type, least);
+  network_->inputs.push_back({{name, type, shape}, network_->add_value()});
+  return {network_->inputs.back().value};
+}
+
+Value Graph::constant(const Tensor& tensor) {
+  return {network_->add_constant(graph::converted(tensor, tensor.type))};
+}
+
+Value Graph::add(std::string_view op, const std::vector<Value>& operands, Attributes attributes,
+                 const std::string& name) {
+  return add_many(op, 1, operands, std::move(attributes), name)[0];
+}
+
+std::vector<Value> Graph::add_many(std::string_view op, int results,
+                                   const std::vector<Value>& operands, Attributes attributes,
+                                   const std::string& name) {
+  if (const auto lacking = missing(op, results, attributes); !lacking.empty())
+    fail("Faltung does not have ", join(lacking, ", "));
+  graph::Node node;
+  node.op = graph::find_operator(op);
+  node.name = name.empty() ? concat(op, '_', network_->nodes.size()) : name;
+  node.label = op;
+  if (std::ssize(operands) < node.op->least_operands ||
+      std::ssize(operands) > node.op->most_operands) {
+    fail(op, " '", node.name, "' has ", operands.size(), " operands; it takes ",
+         node.op->least_operands, " to ", node.op->most_operands);
+  }
+  for (const Value operand : operands) {
+    const bool optional = std::ssize(node.operands) >= node.op->least_operands &&
+                          node.op->most_operands != graph::any_number;
+    if (!optional || operand.number != graph::absent)
+      check(operand, concat("operand ", node.operands.size(), " of ", op, " '", node.name, "'"));
+    node.operands.push_back(operand.number);
+  }
+  for (auto& [key, attribute] : attributes) {
+    if (auto* tensor = std::get_if<Tensor>(&attribute))
+      *tensor = graph::converted(*tensor, tensor->type);
+  }
+  node.attributes = std::make_shared<Attributes>(std::move(attributes));
+  std::vector<Value> values(results);
+  for (Value& value : values) node.results.push_back(value.number = network_->add_value());
+  network_->nodes.push_back(std::move(node));
+  return values;
+}
+
+void Graph::output(const std::string& name, Value value) {
+  check_new(network_->outputs, name, "output");
+  check(value, concat("the output '", name, "'"));
+  network_->outputs.push_back({name, value.number});
+}
+
+void Graph::check(Value value, std::string_view role) const {
+  if (value.number < 0 || value.number >= std::ssize(network_->values))
+    fail(role, " is missing, or is not of this graph");
+}
+
+Model Graph::compile() const {
+  if (network_->outputs.empty()) fail("the graph has no output");
+  return Model(std::make_shared<graph::Runner>(*network_));
+}
+
+std::vector<std::string_view> Graph::operators() {
+  std::vector<std::string_view> names;
+  for (const graph::Operator* op : graph::all_operators()) names.push_back(op->name);
+  std::ranges::sort(names);
+  return names;
+}
+
+std::vector<std::string> Graph::missing(std::string_view op, int results,
+                                        const Attributes& attributes) {
+  const graph::Operator* found = graph::find_operator(op);
+  if (found == nullptr) return {concat("the operator ", op)};
+  std::vector<std::string> lacking;
+  if (results < 1 || results > found->most_results)
+    lacking.push_back(concat(op, " with ", results, " results"));
+  const std::vector<std::string_view> rules = split(found->attributes, ' ');
+  for (const auto& [key, attribute] : attributes) {
+    const auto rule = std::ranges::find(
+        rules, key, [](std::string_view text) { return text.substr(0, text.find('=')); });
+    if (rule == rules.end()) {
+      lacking.push_back(concat(op, "'s attribute ", key));
+    } else if (rule->size() > key.size() &&
+               std::ranges::count(split(rule->substr(key.size() + 1), '|'), spelled(attribute)) ==
+                   0) {
+      lacking.push_back(concat(op, "'s ", key, '=', spelled(attribute)));
+    }
+  }
+  return lacking;
+}
+
+std::vector<Tensor> Model::operator()(const std::vector<Tensor>& inputs) const {
+  return runner_->run(inputs, nullptr);
+}
+
+Profile Model::profile(const std::vector<Tensor>& inputs) const {
+  Profile profile;
+  runner_->run(inputs, &profile);
+  return profile;
+}
+
+std::vector<ModelInput> Model::inputs() const {
+  return {runner_->network().inputs.begin(), runner_->network().inputs.end()};
+}
+
+std::vector<std::string> Model::outputs() const {
+  std::vector<std::string> names;
+  for (const auto& output : runner_->network().outputs) names.push_back(output.name);
+  return names;
+}
+
+std::size_t Model::held_bytes() const { return runner_->held_bytes(); }
+
+}  // namespace faltung

@@ -1,0 +1,112 @@
+// A network as the passes see it: nodes in an order in which they can run, and numbered tensors.
+#pragma once
+
+#include <utility>
+
+#include "api/prepared.hpp"
+#include "faltung/conv.hpp"
+#include "graph/elements.hpp"
+
+namespace faltung::graph {
+
+struct Operator;
+
+inline constexpr int absent = -1;
+
+/// Where a convolution or product has these among its operands.
+inline constexpr int bias_operand = 2;
+inline constexpr int residual_operand = 3;
+
+/// What a node does besides its own operator.
+struct Fused {
+  std::optional<Padding> padding{};  ///< In addition to its own.
+  PaddingMode padding_mode = PaddingMode::zeros;
+  Activation activation{};
+  std::optional<MaxPool> pool{};
+};
+
+struct Node {
+  const Operator* op = nullptr;  ///< Null once it is removed.
+  std::string name;
+  std::string label;  ///< The operators that it stands for.
+  std::vector<int> operands;
+  std::vector<int> results;
+  std::shared_ptr<const Attributes> attributes;
+  std::shared_ptr<Prepared> layer{};  ///< The packed forms of a constant weight.
+  Fused fused{};
+
+  bool is(std::string_view operator_name) const;
+  int operand(int number) const {
+    return number < static_cast<int>(operands.size()) ? operands[number] : absent;
+  }
+
+  /// Turns it into another operator, without attributes.
+  void become(std::string_view operator_name, std::vector<int> new_operands);
+
+  // Each throws ValueError if the attribute is of another kind.
+  Index integer(std::string_view key, Index otherwise) const;
+  double real(std::string_view key, double otherwise) const;
+  std::string_view word(std::string_view key, std::string_view otherwise) const;
+  std::optional<Integers> integers(std::string_view key) const;
+  const Tensor* tensor(std::string_view key) const;
+};
+
+/// The type and shape are set only for constants, or once the inputs' shapes are known.
+struct Datum {
+  ElementType type = ElementType::float32;
+  Dims shape{};
+  std::shared_ptr<const Tensor> constant{};
+};
+
+struct Network {
+  struct Input : ModelInput {
+    int value = absent;
+  };
+  struct Output {
+    std::string name;
+    int value = absent;
+  };
+
+  std::vector<Datum> values;
+  std::vector<Node> nodes;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+
+  int add_value();
+  int add_constant(const Tensor& tensor);
+  void set_constant(int value, const Tensor& tensor);
+
+  /// Null if it is absent, or not constant.
+  const Tensor* constant(int value) const {
+    return value == absent ? nullptr : values[value].constant.get();
+  }
+
+  /// Of a constant without axes.
+  std::optional<double> scalar(int value) const;
+
+  /// Drops the nodes that are removed or that no output needs, and the constants that none reads.
+  void prune();
+};
+
+/// Who writes and who reads each tensor.
+class Uses {
+ public:
+  explicit Uses(Network& network);
+
+  /// The node that writes it, if only one operand reads it and it is no output.
+  Node* sole_producer(int value) const {
+    return value != absent && value < std::ssize(counts_) && counts_[value] == 1 ? producers_[value]
+                                                                                 : nullptr;
+  }
+
+  bool is_used(int value) const { return counts_[value] > 0; }
+
+  /// Puts `producer` in the place of its reader, whose result it gives from now on.
+  void absorb(Node& producer, Node& reader);
+
+ private:
+  std::vector<Node*> producers_;
+  std::vector<int> counts_;
+};
+
+}  // namespace faltung::graph

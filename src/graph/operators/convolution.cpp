@@ -1,0 +1,132 @@
+// Conv and ConvTranspose. They set the layout, which the other operators keep.
+#include "api/conv_problem.hpp"
+#include "graph/operators/planned.hpp"
+#include "graph/operators/windows.hpp"
+
+namespace faltung::graph {
+namespace {
+
+/// Channels last, unless they are too few to fill a vector.
+Order layout_for(const Dims& shape) {
+  constexpr Index few_channels = 8;
+  const Order plain = plain_order(shape.size());
+  return shape[1] > few_channels ? with_innermost(plain, 1) : plain;
+}
+
+class Convolution {
+ public:
+  explicit Convolution(Call& call)
+      : call_(call), input_(call.reals(0, 3)), weight_(call[1]), sliding_(call.node, kernel()) {
+    call.check_same_type(0, call.operands());
+    bias_ = bias_of(call);
+    if (call.has(bias_operand)) params_.bias = bias_.view();
+    if (call.has(residual_operand)) arrays_.residual = call[residual_operand].view();
+    params_.stride = PerAxis(sliding_.stride);
+    params_.dilation = PerAxis(sliding_.dilation);
+    params_.groups = call.node.integer("group", 1);
+    params_.activation = call.node.fused.activation;
+    params_.pool = call.node.fused.pool;
+  }
+
+  void forward() {
+    sliding_.over(input_.shape);
+    const Fused& fused = call_.node.fused;
+    for (int axis = 0; fused.padding && axis < rank(); ++axis) {
+      sliding_.low[axis] += fused.padding->low[axis];
+      sliding_.high[axis] += fused.padding->high[axis];
+    }
+    params_.padding_mode = fused.padding_mode;
+    const Dims shape = result_shape();
+    emit(call_.result(input_.type, shape, layout_for(shape)));
+  }
+
+  /// ONNX allows a result that reaches past what any input touches. It holds just the bias there.
+  void transposed() {
+    const Dims extra = per_axis(call_.node, "output_padding", rank(), 0);
+    std::optional<Integers> wanted = call_.node.integers("output_shape");
+    if (wanted && std::ssize(*wanted) == input_.rank())
+      wanted->erase(wanted->begin(), wanted->begin() + 2);
+    if (wanted && std::ssize(*wanted) != rank()) fail("output_shape needs ", rank(), " numbers");
+    Dims after = extra;
+    Dims within = extra;
+    for (int axis = 0; axis < rank(); ++axis) {
+      const Index size = bounded(input_.shape[axis + 2], "the input's size", 1);
+      const Index whole = (size - 1) * sliding_.stride[axis] + sliding_.span(axis) + extra[axis];
+      if (wanted || sliding_.keeps_size()) {
+        const Index total = whole - (wanted ? bounded((*wanted)[axis], "output_shape", 1)
+                                            : size * sliding_.stride[axis]);
+        sliding_.pad_by(axis, std::max<Index>(total, 0));
+        sliding_.high[axis] += std::min<Index>(total, 0);
+      }
+      const Index beyond = extra[axis] - sliding_.high[axis];
+      sliding_.high[axis] = std::max<Index>(-beyond, 0);
+      within[axis] = std::clamp<Index>(beyond, 0, sliding_.stride[axis] - 1);
+      after[axis] = std::max<Index>(beyond, 0) - within[axis];
+    }
+    params_.transposed = true;
+    params_.output_padding = PerAxis(within);
+    const Dims reached = result_shape();
+    Dims shape = reached;
+    for (int axis = 0; axis < rank(); ++axis) shape[axis + 2] += after[axis];
+    Slot result = call_.result(input_.type, shape, layout_for(shape));
+    if (shape != reached) {
+      Dims by_channel = ones(rank() + 1);
+      by_channel[0] = bias_.count();
+      map(call_.emitter, result, Map::identity,
+          {call_.has(bias_operand) ? bias_.split(by_channel)
+                                   : call_.emitter.scalar(0, result.type)},
+          params_.activation);
+      result.shape = reached;
+    }
+    emit(result);
+  }
+
+ private:
+  int rank() const { return input_.rank() - 2; }
+
+  Dims kernel() const {
+    if (weight_.rank() != input_.rank()) fail("the input and the weight need as many axes");
+    const Integers sizes(weight_.shape.begin() + 2, weight_.shape.end());
+    if (call_.node.integers("kernel_shape").value_or(sizes) != sizes)
+      fail("kernel_shape is not the weight's");
+    return Dims(sizes);
+  }
+
+  ConvDescription describe(bool prepared) const {
+    return {input_.view(), weight_.view(), params_, arrays_, prepared};
+  }
+
+  Dims result_shape() {
+    params_.padding = Padding::sides(PerAxis(sliding_.low), PerAxis(sliding_.high));
+    return describe(false).shape;
+  }
+
+  void emit(const Slot& to) {
+    emit_planned(call_, to, input_, weight_, bias_.place,
+                 arrays_.residual ? call_[residual_operand].place : Place{},
+                 [&](bool prepared) { return describe(prepared).problem(to.strides); });
+  }
+
+  Call& call_;
+  Slot input_;
+  Slot weight_;
+  Sliding sliding_;
+  Slot bias_;
+  ConvParams params_;
+  ConvArrays arrays_;
+};
+
+}  // namespace
+
+Operators convolution_operators() {
+  static constexpr auto operators = std::to_array<Operator>({
+      {"Conv", [](Call& call) { Convolution(call).forward(); }, 2, 3,
+       "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations group kernel_shape pads strides"},
+      {"ConvTranspose", [](Call& call) { Convolution(call).transposed(); }, 2, 3,
+       "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations group kernel_shape pads strides "
+       "output_padding output_shape"},
+  });
+  return operators;
+}
+
+}  // namespace faltung::graph

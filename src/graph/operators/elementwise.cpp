@@ -1,0 +1,208 @@
+// Activations, and arithmetic that broadcasts.
+#include <limits>
+
+#include "graph/operators/operator.hpp"
+
+namespace faltung::graph {
+namespace {
+
+/// The result lies like the first operand that has its whole shape.
+void finish(Call& call, Map function, const std::vector<Slot>& operands, ElementType type,
+            Activation activation) {
+  Dims shape;
+  for (const Slot& operand : operands) shape = broadcast_shape(shape, operand.shape);
+  const auto guide = std::ranges::find(operands, shape, &Slot::shape);
+  const Order order = guide != operands.end() ? guide->order() : plain_order(shape.size());
+  map(call.emitter, call.result(type, shape, order), function, operands, activation);
+}
+
+void finish(Call& call, Map function, const std::vector<Slot>& operands) {
+  finish(call, function, operands, call[0].type, call.node.fused.activation);
+}
+
+template <Map Function>
+void plain(Call& call) {
+  call.check_same_type(0, call.operands());
+  std::vector<Slot> operands(call.operands());
+  for (int at = 0; at < call.operands(); ++at) operands[at] = call[at];
+  finish(call, Function, operands);
+}
+
+/// Of all but the last operand.
+Slot all_but_last(Call& call, Map function) {
+  call.check_same_type(0, call.operands());
+  Slot so_far = call[0];
+  for (int at = 1; at + 1 < call.operands(); ++at)
+    so_far = mapped(call.emitter, function, {so_far, call[at]});
+  return so_far;
+}
+
+template <Map Function>
+void variadic(Call& call) {
+  if (call.operands() == 1) return call.alias(call[0]);
+  finish(call, Function, {all_but_last(call, Function), call[call.operands() - 1]});
+}
+
+Slot number(Call& call, double value) { return call.emitter.scalar(value, call[0].type); }
+
+void mean(Call& call) {
+  if (call.operands() == 1) return call.alias(call[0]);
+  const Slot sum =
+      mapped(call.emitter, Map::add, {all_but_last(call, Map::add), call[call.operands() - 1]});
+  finish(call, Map::divide, {sum, number(call, call.operands())});
+}
+
+template <Map Function, bool Exchanged = false>
+void test(Call& call) {
+  call.check_same_type(0, 2);
+  finish(call, Function, {call[Exchanged ? 1 : 0], call[Exchanged ? 0 : 1]}, ElementType::boolean,
+         {});
+}
+
+void logical_not(Call& call) { finish(call, Map::equal, {call[0], number(call, 0)}); }
+
+void where(Call& call) {
+  call.check_same_type(1, 3);
+  finish(call, Map::select, {call[0], call[1], call[2]}, call[1].type, {});
+}
+
+void power(Call& call) {
+  const bool is_number = call.constant(1) != nullptr && call[1].rank() == 0;
+  if (is_number && call.known_number(1) == 2)
+    return finish(call, Map::multiply, {call[0], call[0]});
+  finish(call, Map::power, {call[0], call[1]});
+}
+
+void mod(Call& call) {
+  call.node.integer("fmod", 0) != 0 ? plain<Map::remainder>(call) : plain<Map::modulo>(call);
+}
+
+void clip(Call& call) {
+  call.check_same_type(0, 3);
+  const auto bound = [&](int operand, double otherwise) {
+    return call.has(operand) ? call[operand].split({}) : number(call, otherwise);
+  };
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  finish(call, Map::clip, {call[0], bound(1, -infinity), bound(2, infinity)});
+}
+
+template <Activation::Kind Kind>
+void activation(Call& call) {
+  if (Kind == Activation::relu && !is_float(call[0].type))
+    return finish(call, Map::greatest, {call[0], number(call, 0)});
+  finish(call, Map::identity, {call[0]}, call[0].type, {Kind, call.node.real("alpha", 0.01)});
+}
+
+void gelu(Call& call) {
+  call.node.word("approximate", "none") == "tanh" ? plain<Map::tanh_gelu>(call)
+                                                  : activation<Activation::gelu>(call);
+}
+
+void swish(Call& call) {
+  const double alpha = call.node.real("alpha", 1);
+  if (alpha == 1) return activation<Activation::silu>(call);
+  const Slot gate = call.emitter.temporary_like(call[0]);
+  map(call.emitter, gate, Map::multiply, {call[0], number(call, alpha)}, Activation::sigmoid);
+  finish(call, Map::multiply, {call[0], gate});
+}
+
+void elu(Call& call) {
+  const double alpha = call.node.real("alpha", 1);
+  finish(call, Map::elu,
+         {call[0], number(call, alpha), number(call, call.node.is("Celu") ? 1 / alpha : 1)});
+}
+
+void selu(Call& call) {
+  const Slot alpha = number(call, call.node.real("alpha", 1.6732632423543772));
+  finish(call, Map::multiply,
+         {mapped(call.emitter, Map::elu, {call[0], alpha, number(call, 1)}),
+          number(call, call.node.real("gamma", 1.0507009873554805))});
+}
+
+void hard_sigmoid(Call& call) {
+  finish(call, Map::hard_sigmoid,
+         {call[0], number(call, call.node.real("alpha", 0.2)),
+          number(call, call.node.real("beta", 0.5))});
+}
+
+void thresholded_relu(Call& call) {
+  const Slot low =
+      mapped(call.emitter, Map::less_equal, {call[0], number(call, call.node.real("alpha", 1))});
+  finish(call, Map::select, {low, number(call, 0), call[0]});
+}
+
+void reciprocal(Call& call) { finish(call, Map::divide, {number(call, 1), call[0]}); }
+
+}  // namespace
+
+std::optional<Activation> activation_of(const Network& network, const Node& node) {
+  if (node.is("Relu")) return Activation::relu;
+  if (node.is("Sigmoid")) return Activation::sigmoid;
+  if (node.is("Tanh")) return Activation::tanh;
+  if (node.is("HardSwish")) return Activation::hardswish;
+  if (node.is("LeakyRelu")) return Activation(Activation::leaky_relu, node.real("alpha", 0.01));
+  if (node.is("Swish") && node.real("alpha", 1) == 1) return Activation::silu;
+  if (node.is("Gelu") && node.word("approximate", "none") == "none") return Activation::gelu;
+  if (node.is("Clip") && network.scalar(node.operand(1)) == 0) {
+    if (node.operand(2) == absent) return Activation::relu;
+    if (network.scalar(node.operand(2)) == 6) return Activation::relu6;
+  }
+  return std::nullopt;
+}
+
+Operators elementwise_operators() {
+  static constexpr auto operators = std::to_array<Operator>({
+      {"Relu", activation<Activation::relu>},
+      {"LeakyRelu", activation<Activation::leaky_relu>, 1, 1, "alpha"},
+      {"Sigmoid", activation<Activation::sigmoid>},
+      {"Tanh", activation<Activation::tanh>},
+      {"HardSwish", activation<Activation::hardswish>},
+      {"Gelu", gelu, 1, 1, "approximate=none|tanh"},
+      {"Swish", swish, 1, 1, "alpha"},
+      {"Elu", elu, 1, 1, "alpha"},
+      {"Celu", elu, 1, 1, "alpha"},
+      {"Selu", selu, 1, 1, "alpha gamma"},
+      {"HardSigmoid", hard_sigmoid, 1, 1, "alpha beta"},
+      {"ThresholdedRelu", thresholded_relu, 1, 1, "alpha"},
+      {"Softplus", plain<Map::softplus>},
+      {"Softsign", plain<Map::softsign>},
+      {"Mish", plain<Map::mish>},
+      {"PRelu", plain<Map::prelu>, 2, 2},
+      {"Clip", clip, 1, 3},
+      {"Abs", plain<Map::abs>},
+      {"Neg", plain<Map::negate>},
+      {"Sign", plain<Map::sign>},
+      {"Floor", plain<Map::floor>},
+      {"Ceil", plain<Map::ceil>},
+      {"Round", plain<Map::round>},
+      {"Sqrt", plain<Map::sqrt>},
+      {"Exp", plain<Map::exp>},
+      {"Log", plain<Map::log>},
+      {"Erf", plain<Map::erf>},
+      {"Reciprocal", reciprocal},
+      {"Add", plain<Map::add>, 2, 2},
+      {"Sub", plain<Map::subtract>, 2, 2},
+      {"Mul", plain<Map::multiply>, 2, 2},
+      {"Div", plain<Map::divide>, 2, 2},
+      {"MulAdd", plain<Map::multiply_add>, 3, 3},
+      {"Pow", power, 2, 2},
+      {"Mod", mod, 2, 2, "fmod"},
+      {"Sum", variadic<Map::add>, 1, any_number},
+      {"Min", variadic<Map::least>, 1, any_number},
+      {"Max", variadic<Map::greatest>, 1, any_number},
+      {"Mean", mean, 1, any_number},
+      {"Equal", test<Map::equal>, 2, 2},
+      {"Less", test<Map::less>, 2, 2},
+      {"LessOrEqual", test<Map::less_equal>, 2, 2},
+      {"Greater", test<Map::less, true>, 2, 2},
+      {"GreaterOrEqual", test<Map::less_equal, true>, 2, 2},
+      {"And", test<Map::least>, 2, 2},
+      {"Or", test<Map::greatest>, 2, 2},
+      {"Xor", test<Map::subtract>, 2, 2},
+      {"Not", logical_not},
+      {"Where", where, 3, 3},
+  });
+  return operators;
+}
+
+}  // namespace faltung::graph

@@ -1,0 +1,131 @@
+// Batch, instance, group and layer norms, and softmax.
+#include "graph/operators/operator.hpp"
+#include "solvers/blocks.hpp"
+
+namespace faltung::graph {
+namespace {
+
+constexpr double usual_epsilon = 1e-5;
+
+/// A vector as an operand along axis 1 of `image`.
+Slot by_channel(const Slot& vector, const Slot& image) {
+  Dims shape = ones(image.rank());
+  shape[1] = image.shape[1];
+  return vector.split(shape);
+}
+
+Slot deviation(Call& call, const Slot& variance) {
+  const Slot epsilon = call.emitter.scalar(call.node.real("epsilon", usual_epsilon), variance.type);
+  return mapped(call.emitter, Map::sqrt, {mapped(call.emitter, Map::add, {variance, epsilon})});
+}
+
+void batch_norm(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call.reals(0, 2);
+  const auto operand = [&](int number) {
+    return by_channel(arranged(emitter, call[number], x.type, plain_order(call[number].rank())), x);
+  };
+  const Slot gain = mapped(emitter, Map::divide, {operand(1), deviation(call, operand(4))});
+  const Slot shift = mapped(emitter, Map::subtract,
+                            {operand(2), mapped(emitter, Map::multiply, {operand(3), gain})});
+  map(emitter, call.result_like(x), Map::multiply_add, {x, gain, shift},
+      call.node.fused.activation);
+}
+
+/// The pixels are folded first, channel by channel, which suits either layout.
+void normalize_groups(Call& call, Index groups) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call.reals(0, 2);
+  const Index channels = x.shape[1];
+  if (groups < 1 || channels % groups != 0)
+    fail(groups, " groups do not divide ", channels, " channels");
+  const Dims grouped = {x.shape[0], groups, channels / groups};
+  Dims each_channel = ones(x.rank());
+  each_channel[0] = x.shape[0];
+  each_channel[1] = channels;
+  const auto spread = [&](const Slot& slot) {
+    return arranged(emitter, slot.broadcast(grouped), x.type, {0, 1, 2}).split(each_channel);
+  };
+  const auto group_mean = [&](Fold fold, const Slot& values) {
+    const Slot sums = emitter.temporary(x.type, each_channel);
+    const Slot means = emitter.temporary(x.type, {x.shape[0], groups, 1});
+    reduce(emitter, sums, fold, values);
+    reduce(emitter, means, Fold::sum, sums.split(grouped), real(means.count()) / real(x.count()));
+    return spread(means);
+  };
+  // Version 18 of GroupNormalization has one value for each group.
+  const auto operand = [&](int number) {
+    const Slot& given = call[number];
+    return given.count() == channels ? by_channel(given, x) : spread(given.split({groups, 1}));
+  };
+  const Slot centred = mapped(emitter, Map::subtract, {x, group_mean(Fold::sum, x)});
+  const Slot gain = mapped(emitter, Map::divide,
+                           {operand(1), deviation(call, group_mean(Fold::square_sum, centred))});
+  map(emitter, call.result_like(x), Map::multiply_add, {centred, gain, operand(2)},
+      call.node.fused.activation);
+}
+
+void instance_norm(Call& call) { normalize_groups(call, call.reals(0, 2).shape[1]); }
+void group_norm(Call& call) { normalize_groups(call, call.node.integer("num_groups", 0)); }
+
+/// The mean and the inverse deviation, which training wants.
+void emit_statistics(Call& call, int axis) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call[0];
+  Dims shape = x.shape;
+  for (int at = axis; at < x.rank(); ++at) shape[at] = 1;
+  const Slot mean = call.result(x.type, shape, x.order(), 1);
+  const double share = real(mean.count()) / real(x.count());
+  reduce(emitter, mean, Fold::sum, x, share);
+  if (!call.wants(2)) return;
+  const Slot variance = emitter.temporary_like(mean);
+  reduce(emitter, variance, Fold::square_sum, mapped(emitter, Map::subtract, {x, mean}), share);
+  map(emitter, call.result(x.type, shape, x.order(), 2), Map::divide,
+      {emitter.scalar(1, x.type), deviation(call, variance)});
+}
+
+template <Scaling Kind>
+void layer_norm(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call.reals(0, 1);
+  const int axis = to_axis(call.node.integer("axis", -1), x.rank());
+  const Dims row(std::span(x.shape.begin() + axis, x.shape.end()));
+  const Slot zero = emitter.scalar(0, x.type);
+  const Slot gain = call[1];
+  const Slot shift = call.has(2) ? call[2] : zero;
+  RowStatistics how = {Kind, axis, x.rank(), call.node.real("epsilon", usual_epsilon)};
+  Order order = x.order();
+  for (int at = axis; at < x.rank(); ++at) order = with_innermost(order, at);
+  const Slot result = call.result(x.type, x.shape, order);
+  const bool by_row = std::max(gain.rank(), shift.rank()) <= row.size();
+  how.gain = (by_row ? gain : emitter.scalar(1, x.type)).broadcast(row);
+  how.shift = (by_row ? shift : zero).broadcast(row);
+  scale_rows(emitter, result, x, how);
+  if (!by_row) map(emitter, result, Map::multiply_add, {result, gain, shift});
+  if (call.wants(1)) emit_statistics(call, axis);
+}
+
+template <Scaling Kind>
+void softmax(Call& call) {
+  const Slot& x = call.reals(0, 1);
+  const int axis = to_axis(call.node.integer("axis", -1), x.rank());
+  scale_rows(call.emitter, call.result(x.type, x.shape, with_innermost(x.order(), axis)), x,
+             {Kind, axis, axis + 1});
+}
+
+}  // namespace
+
+Operators normalizing_operators() {
+  static constexpr auto operators = std::to_array<Operator>({
+      {"BatchNormalization", batch_norm, 5, 5, "epsilon momentum training_mode=0"},
+      {"InstanceNormalization", instance_norm, 3, 3, "epsilon"},
+      {"GroupNormalization", group_norm, 3, 3, "epsilon num_groups stash_type"},
+      {"LayerNormalization", layer_norm<Scaling::standard>, 2, 3, "axis epsilon stash_type", 0, 3},
+      {"RMSNormalization", layer_norm<Scaling::root_mean_square>, 2, 2, "axis epsilon stash_type"},
+      {"Softmax", softmax<Scaling::softmax>, 1, 1, "axis"},
+      {"LogSoftmax", softmax<Scaling::log_softmax>, 1, 1, "axis"},
+  });
+  return operators;
+}
+
+}  // namespace faltung::graph

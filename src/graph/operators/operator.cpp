@@ -1,0 +1,108 @@
+#include "graph/operators/operator.hpp"
+
+namespace faltung::graph {
+
+void Call::run() {
+  const auto context = [&](const std::exception& error) {
+    std::vector<std::string> shapes;
+    for (int at = 0; at < std::min(operands(), 4); ++at) {
+      if (has(at)) shapes.push_back(concat(slots_[node.operands[at]].shape));
+    }
+    return concat(node.label, " '", node.name, "' of ", join(shapes, " and "), ": ", error.what());
+  };
+  try {
+    node.op->lower(*this);
+  } catch (const ValueError& error) {
+    throw ValueError(context(error));
+  } catch (const TypeError& error) {
+    throw TypeError(context(error));
+  }
+}
+
+const Slot& Call::operator[](int operand) const {
+  if (!has(operand)) fail("operand ", operand, " is missing");
+  return slots_[node.operands[operand]];
+}
+
+const Slot& Call::reals(int operand, int least_rank) const {
+  const Slot& slot = (*this)[operand];
+  if (slot.type != ElementType::float32 && slot.type != ElementType::float64)
+    fail<TypeError>("it takes float32 or float64, not ", name_of(slot.type));
+  if (slot.rank() < least_rank) fail("operand ", operand, " needs at least ", least_rank, " axes");
+  return slot;
+}
+
+void Call::check_same_type(int first, int end) const {
+  for (int at = first + 1; at < end; ++at) {
+    if (!has(at) || (*this)[at].type == (*this)[first].type) continue;
+    fail<TypeError>("its operands are ", name_of((*this)[first].type), " and ",
+                    name_of((*this)[at].type), "; they must have one type");
+  }
+}
+
+const Tensor& Call::known(int operand) const {
+  constexpr Index most_elements = 1 << 20;
+  const Tensor* tensor = constant(operand);
+  if ((*this)[operand].count() > most_elements || tensor == nullptr)
+    fail("operand ", operand, " decides a shape, so it must be small");
+  return *tensor;
+}
+
+double Call::known_number(int operand) const {
+  const std::vector<double> values = known(operand).reals();
+  if (values.size() != 1) fail("operand ", operand, " must be one number");
+  return values[0];
+}
+
+std::optional<Integers> Call::list(int operand, std::string_view attribute) const {
+  return has(operand) ? known(operand).integers() : node.integers(attribute);
+}
+
+Slot Call::result(ElementType type, const Dims& shape, const Order& order, int number) {
+  return slots_[node.results[number]] = place_(node.results[number], type, shape, order);
+}
+
+void Call::alias(const Slot& view, int number) {
+  count_bytes(view.type, view.shape);
+  slots_[node.results[number]] = view;
+}
+
+int to_axis(Index axis, int rank) {
+  if (axis < -rank || axis >= rank) fail("there is no axis ", axis, " among ", rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+std::vector<int> to_axes(const Integers& axes, int rank) {
+  std::vector<int> found;
+  for (const Index axis : axes) {
+    if (std::ranges::count(found, to_axis(axis, rank)) > 0) fail("the axis ", axis, " repeats");
+    found.push_back(to_axis(axis, rank));
+  }
+  return found;
+}
+
+Index bounded(Index value, std::string_view what, Index least) {
+  constexpr Index most = Index{1} << 28;
+  if (value < least || value > most)
+    fail(what, " is ", value, "; it must be from ", least, " to ", most);
+  return value;
+}
+
+std::vector<const Operator*> all_operators() {
+  std::vector<const Operator*> all;
+  for (const Operators kind :
+       {convolution_operators(), product_operators(), elementwise_operators(),
+        normalizing_operators(), reducing_operators(), pooling_operators(), resizing_operators(),
+        view_operators(), moving_operators()}) {
+    for (const Operator& op : kind) all.push_back(&op);
+  }
+  return all;
+}
+
+const Operator* find_operator(std::string_view name) {
+  const std::vector<const Operator*> all = all_operators();
+  const auto found = std::ranges::find(all, name, &Operator::name);
+  return found != all.end() ? *found : nullptr;
+}
+
+}  // namespace faltung::graph

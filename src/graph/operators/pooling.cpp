@@ -1,0 +1,125 @@
+// Max and average pools, with windows that slide or that adapt to the result's size.
+#include <limits>
+
+#include "graph/operators/windows.hpp"
+
+namespace faltung::graph {
+namespace {
+
+Index count_windows(const Sliding& s, int axis, Index size, bool ceil_mode) {
+  const Index room =
+      size + s.low[axis] + s.high[axis] - s.span(axis) + (ceil_mode ? s.stride[axis] - 1 : 0);
+  if (room < 0) fail("the window spans ", s.span(axis), ", which is more than the padded input");
+  const Index count = room / s.stride[axis] + 1;
+  // The last may not start in the padding.
+  return ceil_mode && (count - 1) * s.stride[axis] >= size + s.low[axis] ? count - 1 : count;
+}
+
+Taps taps_of(const Node& node, const Sliding& s, int axis, Index size, Index windows) {
+  const bool averages = node.is("AveragePool");
+  const bool counts_padding = node.integer("count_include_pad", 0) != 0;
+  Taps taps = {.axis = axis + 2,
+               .outside = averages ? 0 : -std::numeric_limits<double>::infinity()};
+  bounded(windows * std::min(size, s.kernel[axis]), "the number of taps along an axis", 0);
+  for (Index window = 0; window < windows; ++window) {
+    const Index start = window * s.stride[axis] - s.low[axis];
+    const auto within = [&](Index low, Index high) {
+      return steps_within(start, s.dilation[axis], s.kernel[axis], low, high);
+    };
+    const Range inside = within(0, size);
+    // What ceil_mode adds is not counted, as in PyTorch. ONNX's cases count it under a dilation.
+    const Index end = s.dilation[axis] > 1 ? start + s.span(axis) : size + s.high[axis];
+    const Range counted = counts_padding ? within(-s.low[axis], end) : inside;
+    for (Index tap = inside.first; tap < inside.end(); ++tap) {
+      taps.sources.push_back(start + tap * s.dilation[axis]);
+      if (averages) taps.weights.push_back(1 / real(counted.size));
+    }
+    taps.end_position();
+  }
+  return taps;
+}
+
+/// Whole numbers pass through float64.
+void resample_any(Call& call, const Slot& to, std::vector<Taps> axes) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call[0];
+  if (x.type == ElementType::float32 || x.type == ElementType::float64)
+    return resample(emitter, to, x, std::move(axes));
+  const Slot wide = emitter.temporary(ElementType::float64, to.shape, to.order());
+  resample(emitter, wide, arranged(emitter, x, wide.type, x.order()), std::move(axes));
+  copy(emitter, to, wide);
+}
+
+void pool(Call& call) {
+  const Slot& x = call[0];
+  if (x.rank() < 3) fail("the input needs at least 3 axes");
+  if (!call.node.integers("kernel_shape")) fail("kernel_shape is missing");
+  const int rank = x.rank() - 2;
+  const Sliding s = Sliding(call.node, per_axis(call.node, "kernel_shape", rank, 1)).over(x.shape);
+  const bool ceil_mode = call.node.integer("ceil_mode", 0) != 0;
+  Dims shape = x.shape;
+  for (int axis = 0; axis < rank; ++axis)
+    shape[axis + 2] = count_windows(s, axis, x.shape[axis + 2], ceil_mode);
+  const Slot to = call.result(x.type, shape, x.order());
+  if (call.emitter.skips(to)) return;
+  std::vector<Taps> axes(rank);
+  for (int axis = 0; axis < rank; ++axis)
+    axes[axis] = taps_of(call.node, s, axis, x.shape[axis + 2], shape[axis + 2]);
+  resample_any(call, to, std::move(axes));
+}
+
+/// As PyTorch's. The second operand gives the sizes of the last axes.
+void adaptive_average_pool(Call& call) {
+  const Slot& x = call.reals(0);
+  const Integers sizes = call.known(1).integers();
+  const int first = x.rank() - static_cast<int>(sizes.size());
+  if (first < 0) fail("it has more sizes than axes");
+  Dims shape = x.shape;
+  for (int axis = first; axis < x.rank(); ++axis) {
+    bounded(x.shape[axis], "the input's size", 1);
+    shape[axis] = bounded(sizes[axis - first], "a size", 0);
+  }
+  const Slot to = call.result(x.type, shape, x.order());
+  if (call.emitter.skips(to)) return;
+  std::vector<Taps> axes;
+  for (int axis = first; axis < x.rank(); ++axis) {
+    Taps& taps = axes.emplace_back(Taps{.axis = axis});
+    for (Index window = 0; window < shape[axis]; ++window) {
+      const Index start = window * x.shape[axis] / shape[axis];
+      const Index end = ceil_div((window + 1) * x.shape[axis], shape[axis]);
+      for (Index at = start; at < end; ++at) {
+        taps.sources.push_back(at);
+        taps.weights.push_back(1 / real(end - start));
+      }
+      taps.end_position();
+    }
+  }
+  resample(call.emitter, to, x, std::move(axes));
+}
+
+}  // namespace
+
+std::optional<MaxPool> fusable_pool(const Node& node, int rank) {
+  const Sliding s(node, per_axis(node, "kernel_shape", rank, 1));
+  if (s.keeps_size() || s.dilation != ones(rank) || s.low != s.high) return std::nullopt;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (2 * s.low[axis] > s.kernel[axis]) return std::nullopt;
+  }
+  return MaxPool{PerAxis(s.kernel), PerAxis(s.stride), PerAxis(s.low),
+                 node.integer("ceil_mode", 0) != 0};
+}
+
+Operators pooling_operators() {
+  static constexpr auto operators = std::to_array<Operator>({
+      {"MaxPool", pool, 1, 1,
+       "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations kernel_shape pads strides "
+       "storage_order"},
+      {"AveragePool", pool, 1, 1,
+       "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations kernel_shape pads strides "
+       "count_include_pad"},
+      {"AdaptiveAveragePool", adaptive_average_pool, 2, 2, "", 0b10},
+  });
+  return operators;
+}
+
+}  // namespace faltung::graph

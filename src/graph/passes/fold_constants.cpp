@@ -1,0 +1,100 @@
+// Constants and shapes. Both come from running an operator's own code: dry for the shapes, and
+// eagerly where its operands are constant.
+#include "graph/operators/operator.hpp"
+#include "graph/passes/passes.hpp"
+
+namespace faltung::graph {
+namespace {
+
+/// A constant that would grow by more is formed by each run, in memory that others then reuse.
+constexpr std::size_t most_growth_bytes = std::size_t{64} << 20;
+
+class Evaluator {
+ public:
+  explicit Evaluator(Network& network) : network_(network), slots_(network.values.size()) {}
+
+  bool is_constant(const Node& node, bool shapes) const {
+    for (int at = 0; at < static_cast<int>(node.operands.size()); ++at) {
+      if (node.operands[at] == absent || network_.constant(node.operands[at]) != nullptr) continue;
+      if (!shapes || node.op->reads_elements_of(at)) return false;
+    }
+    return true;
+  }
+
+  /// Returns the bytes that it would write.
+  std::size_t infer(const Node& node) {
+    Emitter emitter(Emitter::Mode::dry);
+    run(node, emitter);
+    for (const int value : node.results)
+      network_.values[value] = {slots_[value].type, slots_[value].shape};
+    return emitter.temporary_bytes;
+  }
+
+  void compute(Node& node) {
+    Emitter emitter(Emitter::Mode::eager);
+    run(node, emitter);
+    for (const int value : node.results)
+      network_.set_constant(value, emitter.tensor(slots_[value]));
+    node.op = nullptr;
+  }
+
+  void fold(Node& node) {
+    std::size_t room = most_growth_bytes;
+    for (const int value : node.operands) {
+      if (const Tensor* tensor = network_.constant(value)) room += 4 * spanned_bytes(*tensor);
+    }
+    if (infer(node) <= room) compute(node);
+  }
+
+ private:
+  void run(const Node& node, Emitter& emitter) {
+    for (const int value : node.operands) {
+      if (value == absent) continue;
+      const Datum& datum = network_.values[value];
+      slots_[value] = datum.constant
+                          ? emitter.constant(*datum.constant)
+                          : emitter.add({}, datum.type, datum.shape, dense_strides(datum.shape));
+    }
+    const auto place = [&](int /*value*/, ElementType type, const Dims& shape, const Order& order) {
+      return emitter.temporary(type, shape, order);
+    };
+    Call(network_, node, emitter, slots_, place).run();
+  }
+
+  Network& network_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace
+
+void fold_constants(Network& network) {
+  Evaluator evaluator(network);
+  for (Node& node : network.nodes) {
+    if (evaluator.is_constant(node, false)) evaluator.fold(node);
+  }
+  network.prune();
+}
+
+void infer_shapes(Network& network) {
+  Evaluator evaluator(network);
+  for (Node& node : network.nodes) {
+    if (evaluator.is_constant(node, true)) {
+      evaluator.fold(node);
+    } else {
+      evaluator.infer(node);
+    }
+  }
+  network.prune();
+}
+
+Tensor evaluate(std::string_view op, const std::vector<Tensor>& operands, Attributes attributes) {
+  Network network;
+  Node node = {find_operator(op),     "",
+               std::string(op),       {},
+               {network.add_value()}, std::make_shared<Attributes>(std::move(attributes))};
+  for (const Tensor& operand : operands) node.operands.push_back(network.add_constant(operand));
+  Evaluator(network).compute(node);
+  return *network.constant(0);
+}
+
+}  // namespace faltung::graph

@@ -1,0 +1,112 @@
+// A step that follows a convolution runs while the sums are in cache, in the order residual,
+// activation, pooling. Padding before it ends in the patches. Some other steps take an activation.
+#include "graph/operators/windows.hpp"
+#include "graph/passes/passes.hpp"
+
+namespace faltung::graph {
+namespace {
+
+bool is_product(const Node& node) {
+  return node.is("Conv") || node.is("Linear") || node.is("MatMul");
+}
+
+class Fuser {
+ public:
+  explicit Fuser(Network& network) : network_(network), uses_(network) {}
+
+  void visit(Node& node) {
+    const ElementType type = network_.values[node.results[0]].type;
+    if (type != ElementType::float32 && type != ElementType::float64) return;
+    if (node.is("Conv")) return fuse_padding(node);
+    if (node.is("Add")) return fuse_sum(node);
+    Node* before = uses_.sole_producer(node.operand(0));
+    if (before == nullptr) return;
+    if (node.is("MaxPool")) return fuse_pool(*before, node);
+    if (const auto activation = activation_of(network_, node))
+      fuse_activation(*before, node, *activation);
+  }
+
+ private:
+  const Dims& shape_of(int value) const { return network_.values[value].shape; }
+
+  void fuse_padding(Node& conv) {
+    Node* pad = uses_.sole_producer(conv.operands[0]);
+    if (pad == nullptr || !pad->is("Pad") || conv.word("auto_pad", "").starts_with("SAME")) return;
+    const Dims& shape = shape_of(pad->operands[0]);
+    const auto [low, high] = pads_of(network_, *pad, shape.size());
+    const std::string_view mode = pad->word("mode", "constant");
+    if (mode == "constant"
+            ? pad->operand(2) != absent && network_.scalar(pad->operand(2)) != 0
+            : std::ranges::max(per_axis(conv, "pads", 2 * shape.size() - 4, 0)) > 0) {
+      return;
+    }
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      const Index most = axis < 2 ? 0 : shape[axis] - 1;
+      if (std::min(low[axis], high[axis]) < 0 || std::max(low[axis], high[axis]) > most) return;
+    }
+    const auto spatial = [](const Dims& all) {
+      return PerAxis(Dims(std::span(all.begin() + 2, all.end())));
+    };
+    conv.fused.padding = Padding::sides(spatial(low), spatial(high));
+    conv.fused.padding_mode = mode == "constant"  ? PaddingMode::zeros
+                              : mode == "reflect" ? PaddingMode::reflect
+                              : mode == "edge"    ? PaddingMode::replicate
+                                                  : PaddingMode::circular;
+    conv.operands[0] = pad->operands[0];
+    conv.label = "Pad+" + conv.label;
+  }
+
+  void fuse_sum(Node& sum) {
+    for (const int side : {1, 0}) {
+      Node* before = uses_.sole_producer(sum.operands[side]);
+      const int other = sum.operands[1 - side];
+      if (before == nullptr || shape_of(sum.operands[side]) != shape_of(sum.results[0])) continue;
+      if (before->fused.activation.kind != Activation::none || before->fused.pool) continue;
+      if (is_product(*before) && before->operand(residual_operand) == absent) {
+        before->operands.resize(residual_operand, absent);
+        before->operands.push_back(other);
+      } else if (before->is("Mul")) {
+        before->become("MulAdd", {before->operands[0], before->operands[1], other});
+      } else {
+        continue;
+      }
+      return uses_.absorb(*before, sum);
+    }
+  }
+
+  void fuse_activation(Node& before, Node& node, Activation activation) {
+    static constexpr auto others = std::to_array<std::string_view>(
+        {"ConvTranspose", "Add", "Sub", "Mul", "Div", "MulAdd", "BatchNormalization",
+         "InstanceNormalization", "GroupNormalization"});
+    if (!is_product(before) && std::ranges::count(others, before.op->name) == 0) return;
+    // The rectifiers keep the order of values, so they may as well come before the pool.
+    const bool rectifies =
+        activation.kind == Activation::relu || activation.kind == Activation::relu6;
+    if (before.fused.activation.kind != Activation::none || (before.fused.pool && !rectifies))
+      return;
+    before.fused.activation = activation;
+    uses_.absorb(before, node);
+  }
+
+  void fuse_pool(Node& before, Node& pool) {
+    // The algorithms for groups and for single taps read in place, and would lose that.
+    if (!before.is("Conv") || before.fused.pool || before.integer("group", 1) > 1) return;
+    const Dims& weight = shape_of(before.operands[1]);
+    if (std::all_of(weight.begin() + 2, weight.end(), [](Index size) { return size == 1; })) return;
+    before.fused.pool = fusable_pool(pool, weight.size() - 2);
+    if (before.fused.pool) uses_.absorb(before, pool);
+  }
+
+  Network& network_;
+  Uses uses_;
+};
+
+}  // namespace
+
+void fuse_steps(Network& network) {
+  Fuser fuser(network);
+  for (Node& node : network.nodes) fuser.visit(node);
+  network.prune();
+}
+
+}  // namespace faltung::graph

@@ -1,0 +1,95 @@
+// One layout throughout: convolutions ask for channels-last results, every other operator asks for
+// the layout of its operand, and transposes and slices are only strides. Elements are rearranged
+// by the first convolution and by the last step, as they write.
+#include "graph/operators/operator.hpp"
+#include "graph/passes/passes.hpp"
+#include "solvers/blocks.hpp"
+
+namespace faltung::graph {
+namespace {
+
+double flops_of(std::monostate /*none*/) { return 0; }
+
+double flops_of(const MatmulProblem& p) {
+  return 2 * real(p.batch_size()) * real(p.m) * real(p.k) * real(p.n);
+}
+
+double flops_of(const ConvProblem& p) {
+  double flops = 2 * real(p.batch * p.groups * p.out_channels) * real(p.in_channels * p.taps());
+  for (const Window& w : p.axes) flops *= real(p.pass == Pass::forward ? w.output : w.input);
+  return flops;
+}
+
+class Layouter {
+ public:
+  Layouter(const Network& network, std::span<const Tensor> inputs, std::span<const Home> homes)
+      : network_(network), homes_(homes), slots_(network.values.size()), rooms_(slots_.size()) {
+    for (std::size_t at = 0; at < inputs.size(); ++at) {
+      slots_[network.inputs[at].value] = emitter_.add({Buffer::Kind::input, at}, inputs[at].type,
+                                                      inputs[at].shape, inputs[at].strides);
+    }
+    for (std::size_t value = 0; value < slots_.size(); ++value) {
+      if (const auto& constant = network.values[value].constant)
+        slots_[value] = emitter_.constant(*constant);
+    }
+    for (std::size_t at = 0; at < network.outputs.size(); ++at) {
+      const Datum& datum = network.values[network.outputs[at].value];
+      rooms_[network.outputs[at].value] = emitter_.program.outputs.emplace_back(emitter_.add(
+          {Buffer::Kind::output, at}, datum.type, datum.shape, dense_strides(datum.shape)));
+    }
+  }
+
+  Program run() && {
+    const auto place = [&](int value, ElementType, const Dims&, const Order& order) {
+      return room_for(value, order);
+    };
+    for (const Node& node : network_.nodes) {
+      Call(network_, node, emitter_, slots_, place).run();
+      end_step(node.name, node.label, node.results[0]);
+    }
+    for (std::size_t at = 0; at < network_.outputs.size(); ++at) {
+      const Network::Output& output = network_.outputs[at];
+      copy(emitter_, emitter_.program.outputs[at], slots_[output.value]);
+      end_step(output.name, "Copy", output.value);
+    }
+    return std::move(emitter_.program);
+  }
+
+ private:
+  Slot room_for(int value, const Order& order) {
+    if (rooms_[value].place.buffer >= 0) return rooms_[value];
+    const Datum& datum = network_.values[value];
+    const Home& home = homes_[value];
+    return rooms_[value] = home.whole == absent
+                               ? emitter_.temporary(datum.type, datum.shape, order)
+                               : room_for(home.whole, order)
+                                     .sliced(home.axis, home.start, datum.shape[home.axis]);
+  }
+
+  void end_step(const std::string& name, const std::string& label, int result) {
+    Program& program = emitter_.program;
+    if (program.actions.size() == (program.steps.empty() ? 0 : program.steps.back().end)) return;
+    StepProfile description;
+    description.name = name;
+    description.operators = label;
+    description.shape = network_.values[result].shape;
+    description.flops = std::visit([](const auto& p) { return flops_of(p); }, emitter_.problem);
+    program.steps.push_back(
+        {program.actions.size(), description, std::exchange(emitter_.problem, {})});
+  }
+
+  const Network& network_;
+  std::span<const Home> homes_;
+  Emitter emitter_{Emitter::Mode::deferred};
+  std::vector<Slot> slots_;
+  std::vector<Slot> rooms_;  ///< Where a tensor goes unless it is a view.
+};
+
+}  // namespace
+
+Program lay_out(const Network& network, std::span<const Tensor> inputs,
+                std::span<const Home> homes) {
+  return Layouter(network, inputs, homes).run();
+}
+
+}  // namespace faltung::graph

@@ -1,0 +1,57 @@
+// The passes, in the order in which they run. Those that change weights run once, when a graph is
+// compiled. The others know all shapes, and run for each new shape of the inputs.
+#pragma once
+
+#include "graph/network.hpp"
+#include "graph/program.hpp"
+
+namespace faltung::graph {
+
+/// Computes the nodes whose operands are all constant.
+void fold_constants(Network& network);
+
+/// Drops Identity and Dropout and, once `shapes` are known, whatever else changes nothing.
+void drop_identities(Network& network, bool shapes);
+
+/// Finds SiLU, hard swish and GELU where an exporter has spelled them out.
+void find_activations(Network& network);
+
+/// Folds batch norms, and constant factors and terms, into the weights and biases before them.
+void fold_batch_norms(Network& network);
+
+/// Set if an input cannot have another size than it declares, to the end of the error's message.
+struct Rigidity {
+  std::optional<std::string> batch;
+  std::optional<std::string> image;
+};
+
+/// Checks a network whose inputs have fixed sizes, and makes it fit others where that is safe.
+/// Neither is possible if the inputs' `elements_decide` a shape.
+Rigidity free_sizes(Network& network, bool elements_decide);
+
+/// Given the inputs' types and shapes, sets those of all tensors, and folds what is then constant.
+void infer_shapes(Network& network);
+
+/// Fuses padding, residuals, activations and pooling into the convolutions and products.
+void fuse_steps(Network& network);
+
+/// The part of a concatenation where a tensor can be written in the first place.
+struct Home {
+  int whole = absent;
+  int axis = 0;
+  Index start = 0;
+};
+std::vector<Home> place_concatenations(Network& network);
+
+/// Gives each tensor its strides, and turns the nodes into actions.
+Program lay_out(const Network& network, std::span<const Tensor> inputs,
+                std::span<const Home> homes);
+
+/// Lets buffers that are never needed together share memory.
+void plan_arena(Program& program);
+
+/// The result of one operator on constants.
+Tensor evaluate(std::string_view op, const std::vector<Tensor>& operands,
+                Attributes attributes = {});
+
+}  // namespace faltung::graph

@@ -1,0 +1,201 @@
+#include "graph/runner.hpp"
+
+#include <chrono>
+#include <cstring>
+
+#include "api/settings.hpp"
+#include "graph/operators/operator.hpp"
+#include "runtime/lock.hpp"
+#include "runtime/memory.hpp"
+
+namespace faltung::graph {
+namespace {
+
+void prepare_weights(Network& network) {
+  for (Node& node : network.nodes) {
+    const Tensor* weight = network.constant(node.operand(1));
+    const bool is_layer = node.is("Conv") || node.is("ConvTranspose") || node.is("Linear");
+    if (is_layer && weight != nullptr && is_float(weight->type))
+      node.layer = std::make_shared<Prepared>(weight->view(), weight->owner);
+  }
+}
+
+bool matches(const Tensor& known, const Tensor& given) {
+  if (known.shape != given.shape || known.strides != given.strides) return false;
+  return known.data == nullptr || spanned_bytes(known) == 0 ||
+         std::memcmp(known.data, given.data, spanned_bytes(known)) == 0;
+}
+
+void name_algorithm(std::monostate /*none*/, StepProfile& /*step*/) {}
+
+template <class Problem>
+void name_algorithm(const Problem& problem, StepProfile& step) {
+  step.problem = to_string(problem);
+  step.algorithm = decide(problem, current_settings().request).algorithm;
+}
+
+void run_steps(const Program& program, Frame& frame, Profile* profile) {
+  using Clock = std::chrono::steady_clock;
+  Cancellation cancellation(current_settings().request.interrupt_check);
+  frame.context.cancellation = &cancellation;
+  const Clock::time_point start = Clock::now();
+  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
+  for (std::size_t step = 0, action = 0; step < program.steps.size(); ++step) {
+    if (profile != nullptr) profile->steps[step].start = elapsed();
+    for (; action < program.steps[step].end; ++action) {
+      program.actions[action](frame);
+      if (cancellation.poll()) throw Interrupted();
+    }
+    if (profile != nullptr) profile->steps[step].seconds = elapsed() - profile->steps[step].start;
+  }
+}
+
+}  // namespace
+
+Runner::Runner(Network network) : network_(std::move(network)) {
+  network_.prune();
+  fold_constants(network_);
+  drop_identities(network_, false);
+  find_activations(network_);
+  fold_batch_norms(network_);
+  find_deciding_inputs();
+  rigidity_ = free_sizes(network_, std::ranges::count(decides_, true) > 0);
+  prepare_weights(network_);
+}
+
+void Runner::find_deciding_inputs() {
+  std::vector<bool> decides(network_.values.size());
+  for (auto node = network_.nodes.rbegin(); node != network_.nodes.rend(); ++node) {
+    const bool needed =
+        std::ranges::any_of(node->results, [&](int value) { return decides[value]; });
+    for (int at = 0; at < static_cast<int>(node->operands.size()); ++at) {
+      if (node->operands[at] == absent) continue;
+      if (node->op->needs_known(at) || (needed && node->op->reads_elements_of(at)))
+        decides[node->operands[at]] = true;
+    }
+  }
+  for (const Network::Input& input : network_.inputs) decides_.push_back(decides[input.value]);
+}
+
+void Runner::check(const std::vector<Tensor>& inputs) const {
+  if (inputs.size() != network_.inputs.size())
+    fail("the model takes ", network_.inputs.size(), " inputs, not ", inputs.size());
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    const Tensor& given = inputs[at];
+    const ModelInput& declared = network_.inputs[at];
+    check_tensor(declared.name, given);
+    if (given.type != declared.type) {
+      fail<TypeError>("the input '", declared.name, "' is ", name_of(given.type), "; cast it to ",
+                      name_of(declared.type));
+    }
+    if (!declared.shape) continue;
+    const auto refuse = [&](std::string_view reason) {
+      fail("the input '", declared.name, "' has the shape ", given.shape, "; it must be ",
+           *declared.shape,
+           std::ranges::count(*declared.shape, any_size) > 0 ? ", where -1 is any size" : "",
+           reason);
+    };
+    if (given.shape.size() != declared.shape->size()) refuse("");
+    for (int axis = 0; axis < given.shape.size(); ++axis) {
+      if ((*declared.shape)[axis] == any_size || (*declared.shape)[axis] == given.shape[axis])
+        continue;
+      if (axis == 1) refuse("");
+      if (const auto& reason = axis == 0 ? rigidity_.batch : rigidity_.image) refuse(*reason);
+    }
+  }
+}
+
+std::shared_ptr<const Runner::Specialization> Runner::specialize(
+    const std::vector<Tensor>& inputs) const {
+  const auto made = std::make_shared<Specialization>();
+  Network network = network_;
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    const int value = network.inputs[at].value;
+    Tensor& kept = made->inputs.emplace_back(inputs[at]);
+    if (decides_[at]) {
+      kept = converted(kept, kept.type);
+      network.set_constant(value, kept);
+    } else {
+      kept.data = nullptr;
+      kept.owner.reset();
+      network.values[value] = {kept.type, kept.shape};
+    }
+  }
+  infer_shapes(network);
+  drop_identities(network, true);
+  fuse_steps(network);
+  const std::vector<Home> homes = place_concatenations(network);
+  made->program = lay_out(network, inputs, homes);
+  plan_arena(made->program);
+  return made;
+}
+
+std::shared_ptr<const Runner::Specialization> Runner::program_for(
+    const std::vector<Tensor>& inputs) {
+  {
+    const auto lock = lock_shared_state();
+    for (auto known = programs_.end(); known != programs_.begin();) {
+      if (!std::ranges::equal((*--known)->inputs, inputs, matches)) continue;
+      std::rotate(known, known + 1, programs_.end());
+      return programs_.back();
+    }
+  }
+  const std::shared_ptr<const Specialization> made = specialize(inputs);
+  std::shared_ptr<const Specialization> dropped;  // Freed after the lock is let go.
+  const auto lock = lock_shared_state();
+  if (programs_.size() == most_programs) {
+    dropped = std::move(programs_.front());
+    programs_.erase(programs_.begin());
+  }
+  return programs_.emplace_back(made);
+}
+
+Runner::Arena Runner::take_arena(std::size_t bytes) {
+  Arena arena;
+  if (const auto lock = lock_shared_state(); !idle_arenas_.empty()) {
+    arena = std::move(idle_arenas_.back());
+    idle_arenas_.pop_back();
+  }
+  if (arena.memory && arena.bytes >= bytes) return arena;
+  arena.memory.reset();
+  return {allocate(bytes, "a network's tensors"), bytes};
+}
+
+std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs, Profile* profile) {
+  check(inputs);
+  const std::shared_ptr<const Specialization> specialization = program_for(inputs);
+  const Program& program = specialization->program;
+  std::vector<Tensor> outputs;
+  outputs.reserve(program.outputs.size());
+  for (const Slot& slot : program.outputs)
+    outputs.push_back(allocate_tensor(slot.type, slot.shape));
+  if (profile != nullptr) {
+    profile->arena_bytes = program.arena_bytes;
+    for (const Step& step : program.steps) {
+      StepProfile& entry = profile->steps.emplace_back(step.description);
+      std::visit([&](const auto& problem) { name_algorithm(problem, entry); }, step.problem);
+    }
+  }
+
+  Arena arena = take_arena(program.arena_bytes);
+  Frame frame(program.buffers);
+  frame.arena = static_cast<std::byte*>(arena.memory.get());
+  frame.inputs = inputs;
+  frame.outputs = outputs;
+  run_steps(program, frame, profile);
+  const auto lock = lock_shared_state();
+  idle_arenas_.push_back(std::move(arena));
+  return outputs;
+}
+
+std::size_t Runner::held_bytes() const {
+  std::size_t bytes = 0;
+  for (const Datum& datum : network_.values)
+    bytes += datum.constant ? spanned_bytes(*datum.constant) : 0;
+  for (const Node& node : network_.nodes) bytes += node.layer ? node.layer->held_bytes() : 0;
+  const auto lock = lock_shared_state();
+  for (const Arena& arena : idle_arenas_) bytes += arena.bytes;
+  return bytes;
+}
+
+}  // namespace faltung::graph

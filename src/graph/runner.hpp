@@ -1,0 +1,52 @@
+// What a Model is: a compiled network, its programs for the latest shapes, and arenas to run them.
+#pragma once
+
+#include "graph/passes/passes.hpp"
+
+namespace faltung::graph {
+
+/// Any thread may call it.
+class Runner {
+ public:
+  explicit Runner(Network network);
+
+  static const Runner& of(const Model& model) { return *model.runner_; }
+
+  /// After the passes that need no shapes. Its nodes are all such as a Graph takes.
+  const Network& network() const { return network_; }
+
+  /// `profile` may be null.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Profile* profile);
+
+  std::size_t held_bytes() const;
+
+ private:
+  /// At some hundred kilobytes each. Making one takes about a millisecond for a hundred nodes.
+  static constexpr std::size_t most_programs = 16;
+
+  struct Specialization {
+    std::vector<Tensor> inputs;  ///< With their elements only where those decide a shape.
+    Program program;
+  };
+
+  struct Arena {
+    std::shared_ptr<void> memory;
+    std::size_t bytes = 0;
+  };
+
+  void find_deciding_inputs();
+  void check(const std::vector<Tensor>& inputs) const;
+  std::shared_ptr<const Specialization> specialize(const std::vector<Tensor>& inputs) const;
+  std::shared_ptr<const Specialization> program_for(const std::vector<Tensor>& inputs);
+  Arena take_arena(std::size_t bytes);
+
+  Network network_;
+  Rigidity rigidity_;
+  std::vector<bool> decides_;  ///< For each input, whether a shape depends on its elements.
+
+  // Under lock_shared_state(). The one used last is last.
+  std::vector<std::shared_ptr<const Specialization>> programs_;
+  std::vector<Arena> idle_arenas_;
+};
+
+}  // namespace faltung::graph

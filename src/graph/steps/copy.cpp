@@ -1,0 +1,159 @@
+// Moving elements, and changing their type.
+#include <cmath>
+#include <limits>
+
+#include "core/text.hpp"
+#include "graph/steps/nest.hpp"
+#include "graph/steps/steps.hpp"
+#include "kernels/select.hpp"
+
+namespace faltung::graph {
+namespace {
+
+/// Whole numbers wrap around, and other numbers saturate.
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                !std::is_same_v<To, bool>) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    if (value >= static_cast<From>(Limits::max())) return Limits::max();
+  }
+  return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): they are numbers.
+}
+
+template <class To, class From>
+void convert_all(const void* from, void* to, const CopyAxis* axes, int rank) {
+  const auto* source = static_cast<const From*>(from);
+  auto* target = static_cast<To*>(to);
+  const CopyAxis axis = axes[rank - 1];
+  for (Index at = 0; at < axis.size; ++at) {
+    if (rank > 1) {
+      convert_all<To, From>(source + at * axis.from, target + at * axis.to, axes, rank - 1);
+    } else {
+      target[at * axis.to] = convert<To>(source[at * axis.from]);
+    }
+  }
+}
+
+/// For any but the 16-bit floating-point types.
+template <class Visit>
+Copy with_type(ElementType type, const Visit& visit) {
+  switch (type) {
+    case ElementType::float32: return visit(float{});
+    case ElementType::int8: return visit(std::int8_t{});
+    case ElementType::int16: return visit(std::int16_t{});
+    case ElementType::int32: return visit(std::int32_t{});
+    case ElementType::int64: return visit(std::int64_t{});
+    case ElementType::uint8: return visit(std::uint8_t{});
+    case ElementType::uint16: return visit(std::uint16_t{});
+    case ElementType::uint32: return visit(std::uint32_t{});
+    case ElementType::uint64: return visit(std::uint64_t{});
+    case ElementType::boolean: return visit(bool{});
+    default: return visit(double{});
+  }
+}
+
+/// A 16-bit floating-point type goes only with itself or with float32.
+Copy copier(const KernelSet& set, ElementType to, ElementType from) {
+  if (is_half(to) || is_half(from) || (to == from && is_float(to))) {
+    return with_kernels(set, static_cast<DType>(is_half(to) ? to : from), [&](const auto& kernels) {
+      return to == from ? kernels.move : is_half(to) ? kernels.write : kernels.read;
+    });
+  }
+  // Any byte but 0 is true, which a C++ bool need not know.
+  if (from == ElementType::boolean) from = ElementType::uint8;
+  return with_type(to, [&]<class To>(To) {
+    return with_type(from, []<class From>(From) -> Copy { return convert_all<To, From>; });
+  });
+}
+
+/// Its first two operands are the target and the source.
+template <class Axis>
+std::array<CopyAxis, max_rank> copy_axes(std::span<const Axis> box) {
+  std::array<CopyAxis, max_rank> axes;
+  for (std::size_t at = 0; at < box.size(); ++at)
+    axes[at] = {box[at].size, box[at].strides[1], box[at].strides[0]};
+  return axes;
+}
+
+}  // namespace
+
+void copy(Emitter& emitter, const Slot& to, const Slot& from) {
+  const Slot source = from.broadcast(to.shape);
+  if (emitter.skips(to) || to.is(source)) return;
+  const auto is_wide = [](ElementType type) { return type == ElementType::float32; };
+  if ((is_half(to.type) || is_half(from.type)) && to.type != from.type && !is_wide(to.type) &&
+      !is_wide(from.type)) {
+    return copy(emitter, to, arranged(emitter, from, ElementType::float32, from.order()));
+  }
+  Nest<2> nest(to.shape, {to.strides, source.strides});
+  const auto& axes = nest.axes();
+  // A transposition needs a run of the source in each box too.
+  const auto run = std::ranges::find(axes, 1, [](const auto& axis) { return axis.strides[1]; });
+  nest.cut(1, run == axes.end() ? 0 : run - axes.begin());
+  emitter.emit({to.place, from.place},
+               [nest, target = to.place, origin = from.place, to_type = to.type,
+                from_type = from.type](const Frame& frame) {
+                 const Copy move = copier(*frame.kernels, to_type, from_type);
+                 nest.for_each_box(frame, [&](const auto& offsets, auto box) {
+                   move(frame.at<std::byte>(origin) + offsets[1] * size_of(from_type),
+                        frame.at<std::byte>(target) + offsets[0] * size_of(to_type),
+                        copy_axes(box).data(), static_cast<int>(box.size()));
+                 });
+               });
+}
+
+void copy_reshaped(Emitter& emitter, const Slot& to, const Slot& from) {
+  if (const std::optional<Slot> view = to.reshaped(from.shape)) return copy(emitter, *view, from);
+  copy(emitter, to, arranged(emitter, from, from.type, plain_order(from.rank())).split(to.shape));
+}
+
+Slot arranged(Emitter& emitter, const Slot& slot, ElementType type, const Order& order) {
+  const Slot wanted = {slot.place, type, slot.shape, strides_in(order, slot.shape)};
+  if (slot.is(wanted)) return wanted;
+  const Slot fresh = emitter.temporary(type, slot.shape, order);
+  copy(emitter, fresh, slot);
+  return fresh;
+}
+
+void gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const Slot& indices) {
+  if (emitter.skips(to)) return;
+  const Slot list = arranged(emitter, indices, ElementType::int64, plain_order(indices.rank()));
+  Dims source;
+  Dims position;
+  for (int at = 0; at < to.rank(); ++at) {
+    const bool indexed = at >= axis && at < axis + list.rank();
+    source.push_back(indexed ? 0 : from.strides[at < axis ? at : at - list.rank() + 1]);
+    position.push_back(indexed ? list.strides[at - axis] : 0);
+  }
+  Nest<3> nest(to.shape, {to.strides, source, position});
+  nest.cut();
+  emitter.emit({to.place, from.place, list.place}, [=](const Frame& frame) {
+    const Index* chosen = frame.at<Index>(list.place);
+    const Index size = from.shape[axis];
+    for (const Index index : std::span(chosen, list.count())) {
+      if (index < -size || index >= size)
+        fail("Gather's index ", index, " is outside an axis of size ", size);
+    }
+    const Copy move = copier(*frame.kernels, to.type, from.type);
+    const Index bytes = size_of(to.type);
+    // Calls the copy for whatever shares an index.
+    const auto walk = [&](const auto& self, Nest<3>::Offsets at, auto box) -> void {
+      if (std::ranges::all_of(box, [](const auto& a) { return a.strides[2] == 0; })) {
+        const Index index = chosen[at[2]] + (chosen[at[2]] < 0 ? size : 0);
+        return move(frame.at<std::byte>(from.place) + (at[1] + index * from.strides[axis]) * bytes,
+                    frame.at<std::byte>(to.place) + at[0] * bytes, copy_axes(box).data(),
+                    std::max(1, static_cast<int>(box.size())));
+      }
+      for (Index step = 0; step < box.back().size; ++step) {
+        self(self, at, box.first(box.size() - 1));
+        for (int operand = 0; operand < 3; ++operand) at[operand] += box.back().strides[operand];
+      }
+    };
+    nest.for_each_box(frame, [&](const auto& offsets, auto box) { walk(walk, offsets, box); });
+  });
+}
+
+}  // namespace faltung::graph

@@ -1,0 +1,163 @@
+// Functions of elements. Floating-point numbers go to the kernels. Whole numbers, which are mostly
+// sizes, are computed here one by one.
+#include <cmath>
+
+#include "core/text.hpp"
+#include "graph/steps/nest.hpp"
+#include "graph/steps/steps.hpp"
+
+namespace faltung::graph {
+namespace {
+
+using Bits = std::uint64_t;  ///< Its overflow is defined.
+
+bool takes_whole_numbers(Map function) {
+  const bool real = (function >= Map::sqrt && function <= Map::tanh_gelu) || function == Map::elu ||
+                    function == Map::hard_sigmoid;
+  return !real;
+}
+
+template <class T>
+Bits whole_power(T base, T exponent) {
+  if (std::cmp_less(exponent, 0) && base != 1 && !std::cmp_equal(base, -1)) return 0;
+  Bits result = 1;
+  auto factor = static_cast<Bits>(base);
+  for (auto left = static_cast<Bits>(exponent); left != 0; left >>= 1, factor *= factor) {
+    if ((left & 1) != 0) result *= factor;
+  }
+  return result;
+}
+
+/// A division by 0 gives 0.
+template <std::integral T>
+T apply(Map function, T a, T b, T c) {
+  const auto x = static_cast<Bits>(a);
+  const auto y = static_cast<Bits>(b);
+  const bool negative = std::cmp_less(a, 0);
+  const bool traps = b == 0 || std::cmp_equal(b, -1);
+  const T rest = traps ? 0 : a % b;
+  switch (function) {
+    case Map::abs: return static_cast<T>(negative ? -x : x);
+    case Map::negate: return static_cast<T>(-x);
+    case Map::sign: return static_cast<T>(negative ? -1 : a != 0);
+    case Map::add: return static_cast<T>(x + y);
+    case Map::subtract: return static_cast<T>(x - y);
+    case Map::multiply: return static_cast<T>(x * y);
+    case Map::divide: return traps ? static_cast<T>(x * y) : a / b;
+    case Map::power: return static_cast<T>(whole_power(a, b));
+    case Map::least: return std::min(a, b);
+    case Map::greatest: return std::max(a, b);
+    case Map::prelu: return static_cast<T>(negative ? x * y : x);
+    case Map::equal: return a == b;
+    case Map::less: return a < b;
+    case Map::less_equal: return a <= b;
+    case Map::multiply_add: return static_cast<T>(x * y + static_cast<Bits>(c));
+    case Map::select: return a != 0 ? b : c;
+    case Map::clip: return std::min(std::max(a, b), c);
+    case Map::modulo: return rest != 0 && negative != std::cmp_less(b, 0) ? rest + b : rest;
+    case Map::remainder: return rest;
+    default: return a;
+  }
+}
+
+/// For what must be exact: remainders, and the powers of whole numbers.
+double apply(Map function, double a, double b, double /*c*/) {
+  if (function == Map::power) return std::pow(a, b);
+  const double rest = std::fmod(a, b);
+  if (function == Map::remainder) return rest;
+  return rest == 0 ? std::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class T>
+void map_one_by_one(const Mapping<T>& m) {
+  for (Index row = 0; row < m.rows; ++row) {
+    for (Index at = 0; at < m.width; ++at) {
+      const auto operand = [&](int number) {
+        return m.operands[number].data[row * m.operands[number].row + at * m.operands[number].step];
+      };
+      m.to.data[row * m.to.stride + at] = apply(m.function, operand(0), operand(1), operand(2));
+    }
+  }
+}
+
+template <class T, bool Vectors>
+void emit(Emitter& emitter, const Slot& to, Map function, const std::array<Slot, 3>& from,
+          Activation activation) {
+  Nest<4> nest(to.shape, {to.strides, from[0].strides, from[1].strides, from[2].strides});
+  const bool heavy = !takes_whole_numbers(function) || activation.kind > Activation::leaky_relu;
+  nest.cut(heavy ? 4 : 1);
+  const std::array places = {to.place, from[0].place, from[1].place, from[2].place};
+  emitter.emit({places[0], places[1], places[2], places[3]}, [=](const Frame& frame) {
+    nest.for_each_plane(frame, [&](const auto& offsets, const auto& rows, const auto& columns) {
+      const auto operand = [&](int at) -> typename Mapping<T>::Operand {
+        return {frame.at<T>(places[at]) + offsets[at], rows.strides[at], columns.strides[at]};
+      };
+      const Mapping<T> mapping = {function,
+                                  activation,
+                                  {operand(1), operand(2), operand(3)},
+                                  {frame.at<T>(places[0]) + offsets[0], rows.strides[0]},
+                                  rows.size,
+                                  columns.size};
+      if constexpr (Vectors) {
+        frame.operators<T>().map(mapping);
+      } else {
+        map_one_by_one(mapping);
+      }
+    });
+  });
+}
+
+ElementType computing_type(const std::vector<Slot>& operands) {
+  const auto any = [&](auto test) { return std::ranges::any_of(operands, test, &Slot::type); };
+  if (any([](ElementType type) { return type == ElementType::float64; }))
+    return ElementType::float64;
+  if (any(is_float)) return ElementType::float32;
+  return any([](ElementType type) { return type == ElementType::uint64; }) ? ElementType::uint64
+                                                                           : ElementType::int64;
+}
+
+}  // namespace
+
+void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>& operands,
+         Activation activation) {
+  ElementType type = computing_type(operands);
+  if (!is_float(type) && (!takes_whole_numbers(function) || activation.kind != Activation::none))
+    fail<TypeError>("it takes floating-point numbers, not ", name_of(operands[0].type));
+  const bool exact = function >= Map::modulo || (function == Map::power && !is_float(to.type));
+  if (exact && is_float(type)) type = ElementType::float64;
+
+  const int inner = to.innermost();
+  std::array<Slot, 3> from;
+  for (std::size_t at = 0; at < operands.size(); ++at) {
+    from[at] = operands[at].broadcast(to.shape);
+    const Index step = inner < 0 ? 0 : from[at].strides[inner];
+    if (from[at].type == type && (step == 0 || step == 1)) continue;
+    Dims own = ones(to.rank() - operands[at].rank());
+    for (const Index size : operands[at].shape) own.push_back(size);
+    from[at] = arranged(emitter, operands[at].split(own), type, to.order()).broadcast(to.shape);
+  }
+  if (emitter.skips(to)) return;
+  for (std::size_t at = operands.size(); at < from.size(); ++at) from[at] = from[0];
+
+  const bool direct = to.type == type && (inner < 0 || to.strides[inner] == 1);
+  const Slot result = direct ? to : emitter.temporary(type, to.shape, to.order());
+  const auto chosen = type == ElementType::int64     ? emit<std::int64_t, false>
+                      : type == ElementType::uint64  ? emit<std::uint64_t, false>
+                      : exact                        ? emit<double, false>
+                      : type == ElementType::float64 ? emit<double, true>
+                                                     : emit<float, true>;
+  chosen(emitter, result, function, from, activation);
+  copy(emitter, to, result);
+}
+
+Slot mapped(Emitter& emitter, Map function, const std::vector<Slot>& operands) {
+  Dims shape;
+  for (const Slot& operand : operands) shape = broadcast_shape(shape, operand.shape);
+  const Slot& first = operands[0];
+  const Slot result =
+      first.shape == shape ? emitter.temporary_like(first) : emitter.temporary(first.type, shape);
+  map(emitter, result, function, operands);
+  return result;
+}
+
+}  // namespace faltung::graph

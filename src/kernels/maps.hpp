@@ -1,0 +1,85 @@
+// Functions of up to three elements, any of which may be repeated along a row.
+#pragma once
+
+#include "kernels/math.hpp"
+#include "kernels/operator_set.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+template <class T, class Function>
+[[gnu::flatten, gnu::noinline]] void map_rows(const Mapping<T>& given, const Function& function) {
+  using V = Vector<T>;
+  const Mapping<T> m = given;
+  const Activation::Kind kind = m.activation.kind;
+  const bool rectifies = kind == Activation::relu || kind == Activation::relu6;
+  const V low = splat<T>(rectifies ? 0 : -Math<T>::infinity);
+  const V high = splat<T>(kind == Activation::relu6 ? 6 : Math<T>::infinity);
+  for (Index row = 0; row < m.rows; ++row) {
+    for_each_vector<T>(m.width, [&](Index at, auto part) {
+      const auto operand = [&](int number) {
+        const T* from = m.operands[number].data + row * m.operands[number].row;
+        return m.operands[number].step != 0 ? part.load(from + at) : splat(*from);
+      };
+      V x;
+      if constexpr (std::is_invocable_v<Function, V>) {
+        x = function(operand(0));
+      } else if constexpr (std::is_invocable_v<Function, V, V>) {
+        x = function(operand(0), operand(1));
+      } else {
+        x = function(operand(0), operand(1), operand(2));
+      }
+      part.store(m.to.data + row * m.to.stride + at, at_most(at_least(x, low), high));
+    });
+  }
+  if (!fits_in_registers(m.activation)) activate<T>(m.activation, m.to, m.rows, m.width);
+}
+
+template <class T>
+void map(const Mapping<T>& m) {
+  using V = Vector<T>;
+  using M = Math<T>;
+  constexpr auto truth = [](auto holds) { return holds ? splat(T{1}) : V{}; };
+  const auto by = [&](const auto& function) { map_rows(m, function); };
+  switch (m.function) {
+    case Map::identity: return by([](V a) { return a; });
+    case Map::abs: return by([](V a) { return M::abs(a); });
+    case Map::negate: return by([](V a) { return -a; });
+    case Map::sign: return by([=](V a) { return is_nan(a) ? a : truth(a > 0) - truth(a < 0); });
+    case Map::floor: return by([](V a) { return M::floor(a); });
+    case Map::ceil: return by([](V a) { return -M::floor(-a); });
+    case Map::round: return by([](V a) { return M::round(a); });
+    case Map::sqrt: return by([](V a) { return M::sqrt(a); });
+    case Map::exp: return by([](V a) { return M::exp(a); });
+    case Map::log: return by([](V a) { return M::log(a); });
+    case Map::erf: return by([](V a) { return M::erf(a); });
+    case Map::softplus: return by([](V a) { return M::softplus(a); });
+    case Map::softsign: return by([](V a) { return a / (1 + M::abs(a)); });
+    case Map::mish: return by([](V a) { return a * M::tanh(M::softplus(a)); });
+    case Map::tanh_gelu: return by([](V a) { return M::tanh_gelu(a); });
+    case Map::add: return by([](V a, V b) { return a + b; });
+    case Map::subtract: return by([](V a, V b) { return a - b; });
+    case Map::multiply: return by([](V a, V b) { return a * b; });
+    case Map::divide: return by([](V a, V b) { return a / b; });
+    case Map::power: return by([](V a, V b) { return M::power(a, b); });
+    case Map::least: return by([](V a, V b) { return M::least(a, b); });
+    case Map::greatest: return by([](V a, V b) { return M::greatest(a, b); });
+    case Map::prelu: return by([](V a, V b) { return a < 0 ? a * b : a; });
+    case Map::equal: return by([=](V a, V b) { return truth(a == b); });
+    case Map::less: return by([=](V a, V b) { return truth(a < b); });
+    case Map::less_equal: return by([=](V a, V b) { return truth(a <= b); });
+    case Map::multiply_add: return by([](V a, V b, V c) { return fma(a, b, c); });
+    case Map::select: return by([](V a, V b, V c) { return a != 0 ? b : c; });
+    case Map::clip: return by([](V a, V b, V c) { return at_most(at_least(a, b), c); });
+    case Map::elu:
+      return by([](V a, V b, V c) {
+        const V scaled = at_most(a * c, splat(-Constants<T>::lowest_exponent));
+        return a < 0 ? b * typename M::Exponential(scaled).minus_one() : a;
+      });
+    case Map::hard_sigmoid:
+      return by([](V a, V b, V c) { return at_most(at_least(fma(a, b, c), V{}), splat(T{1})); });
+    case Map::modulo:
+    case Map::remainder: __builtin_trap();
+  }
+}
+
+}  // namespace faltung::FALTUNG_ISA

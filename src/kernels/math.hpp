@@ -1,0 +1,121 @@
+// Elementary functions of vectors, to a few units in the last place. All pass NaN on.
+#pragma once
+
+#include "kernels/activation.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+template <class T>
+struct Math : Functions<T> {
+  using V = Vector<T>;
+  using Bits = typename Constants<T>::Bits;
+  using Exponential = typename Functions<T>::Exponential;
+  using Functions<T>::abs;
+
+  static constexpr bool single = sizeof(T) == sizeof(float);
+  static constexpr int mantissa_bits = Constants<T>::mantissa_bits;
+  static constexpr T infinity = __builtin_inf();
+  static constexpr T all_whole = std::uint64_t{1} << mantissa_bits;  ///< From here on.
+
+  static Bits bits(V x) { return __builtin_bit_cast(Bits, x); }
+  static V value(Bits x) { return __builtin_bit_cast(V, x); }
+  static V with_sign(V size, V sign) { return value(bits(size) | (bits(sign) & bits(-V{}))); }
+
+  static V greatest(V a, V b) { return is_nan(b) ? b : at_least(a, b); }
+  static V least(V a, V b) { return is_nan(b) ? b : at_most(a, b); }
+
+  static T root(T x) {
+    if constexpr (single) return __builtin_sqrtf(x);
+    return static_cast<T>(__builtin_sqrt(x));
+  }
+
+  static V sqrt(V x) {
+    T each[lanes<T>];
+    AllLanes<T>().store(each, x);
+    for (T& one : each) one = root(one);
+    return AllLanes<T>().load(each);
+  }
+
+  /// Ties go to the even number.
+  static V round(V x) {
+    const V size = x < 0 ? -x : x;
+    return size < all_whole ? with_sign(size + all_whole - all_whole, x) : x;
+  }
+
+  static V floor(V x) {
+    const V near = round(x);
+    return near > x ? near - 1 : near;
+  }
+
+  FALTUNG_INLINE static V exp(V x) {
+    // The last steps before overflow lie beyond what the exponent's bits can hold.
+    constexpr T highest = -Constants<T>::lowest_exponent;
+    constexpr T e_squared = 7.38905609893065;
+    const V plain = Exponential(x > highest ? at_most(x - 2, splat(highest)) : x).value();
+    return x > highest ? plain * e_squared : plain;
+  }
+
+  /// log((1 + s) / (1 - s)), for |s| up to 0.172.
+  FALTUNG_INLINE static V log_ratio(V s) {
+    V series{};
+    FALTUNG_UNROLL for (int odd = single ? 9 : 21; odd > 0; odd -= 2) {
+      series = fma(series, s * s, splat(T{2} / odd));
+    }
+    return series * s;
+  }
+
+  FALTUNG_INLINE static V log(V x) {
+    constexpr T ln2 = 0.6931471805599453;
+    constexpr T root_half = 0.7071067811865476;
+    constexpr T bias = single ? 127 : 1023;
+    const auto small = x < 1 / all_whole;  // It may be subnormal.
+    const Bits moved =
+        bits(small ? x * all_whole : x) + (bits(splat(T{1})) - bits(splat(root_half)));
+    const Bits exponent = moved >> mantissa_bits;
+    const V mantissa = value(moved - (exponent << mantissa_bits) + bits(splat(root_half)));
+    const V power = value(exponent | bits(splat(all_whole))) - (all_whole + bias);
+    const V result = fma(small ? power - mantissa_bits : power, splat(ln2),
+                         log_ratio((mantissa - 1) / (mantissa + 1)));
+    const V beyond = x < 0 ? splat<T>(__builtin_nan("")) : x == 0 ? splat(-infinity) : x;
+    return (x > 0) & (x < infinity) ? result : beyond;
+  }
+
+  FALTUNG_INLINE static V power(V base, V exponent) {
+    const V size = abs(base) == 1 ? splat(T{1}) : exp(exponent * log(abs(base)));
+    const auto whole = round(exponent) == exponent;
+    const auto odd = whole & (round(exponent / 2) != exponent / 2);
+    const V result = (base < 0) & ~whole ? splat<T>(__builtin_nan(""))
+                     : odd               ? with_sign(size < 0 ? -size : size, base)
+                                         : size;
+    return exponent == 0 ? splat(T{1}) : result;
+  }
+
+  FALTUNG_INLINE static V erf(V x) {
+    constexpr T root_two = 1.4142135623730951;
+    constexpr T two_over_root_pi = 1.1283791670955126;
+    // Near 0, where the tail would cancel, Taylor's series.
+    constexpr int terms = single ? 6 : 12;
+    T factorial = 1;
+    FALTUNG_UNROLL for (int n = 2; n <= terms; ++n) factorial *= n;
+    V series{};
+    FALTUNG_UNROLL for (int n = terms; n >= 0; factorial /= n > 0 ? n : 1, --n) {
+      series = fma(series, -x * x, splat(two_over_root_pi / (factorial * (2 * n + 1))));
+    }
+    const V far = 1 - 2 * Functions<T>::upper_tail(abs(x) * root_two);
+    return abs(x) < T{0.5} ? series * x : x < 0 ? -far : far;
+  }
+
+  /// log(1 + x), for x >= 0.
+  FALTUNG_INLINE static V log1p(V x) { return x < T{0.4} ? log_ratio(x / (x + 2)) : log(1 + x); }
+
+  FALTUNG_INLINE static V softplus(V x) {
+    return at_least(x, V{}) + log1p(Exponential(-abs(x)).value());
+  }
+
+  FALTUNG_INLINE static V tanh_gelu(V x) {
+    constexpr T root_eight_over_pi = 1.5957691216057308;
+    return x * Functions<T>::sigmoid(root_eight_over_pi * x * (1 + T{0.044715} * x * x));
+  }
+};
+
+}  // namespace faltung::FALTUNG_ISA

@@ -1,0 +1,13 @@
+// Compiled once for each instruction set.
+#include "kernels/maps.hpp"
+#include "kernels/reductions.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+template <class T>
+constexpr OperatorKernels<T> operator_kernels = {map<T>, reduce<T>, scale_rows<T>, blend<T>};
+
+extern const OperatorSet operator_set;
+constexpr OperatorSet operator_set = {operator_kernels<float>, operator_kernels<double>};
+
+}  // namespace faltung::FALTUNG_ISA

@@ -1,0 +1,200 @@
+// What combines many elements: reductions, norms and softmax along rows, and resampling.
+#pragma once
+
+#include "kernels/math.hpp"
+#include "kernels/operator_set.hpp"
+
+namespace faltung::FALTUNG_ISA {
+
+template <int Distance>
+constexpr int partner(int lane, int /*count*/) {
+  return lane ^ Distance;
+}
+
+/// An associative operation.
+template <class T, class Join>
+struct Folder {
+  using V = Vector<T>;
+
+  T neutral;
+  Join join;
+
+  /// Of term(0) ... term(count - 1), lane by lane. Two levels keep a long sum's error small.
+  template <class Term>
+  FALTUNG_INLINE V down(Index count, const Term& term) const {
+    constexpr Index block = 512;
+    V total = splat(neutral);
+    for (Index at = 0; at < count;) {
+      const Index end = min(count, at + block);
+      V chains[4] = {splat(neutral), splat(neutral), splat(neutral), splat(neutral)};
+      for (; at + 4 <= end; at += 4) {
+        FALTUNG_UNROLL for (int i = 0; i < 4; ++i) chains[i] = join(chains[i], term(at + i));
+      }
+      for (; at < end; ++at) chains[0] = join(chains[0], term(at));
+      total = join(total, join(join(chains[0], chains[1]), join(chains[2], chains[3])));
+    }
+    return total;
+  }
+
+  /// Of term(position, AllLanes or FirstLanes) along a row. Every lane has the result.
+  template <class Term>
+  FALTUNG_INLINE V along(Index width, const Term& term) const {
+    const Index whole = width / lanes<T>;
+    V total = down(whole, [&](Index at) { return term(at * lanes<T>, AllLanes<T>{}); });
+    if (const auto rest = static_cast<int>(width % lanes<T>); rest > 0) {
+      V numbers;
+      FALTUNG_UNROLL for (int lane = 0; lane < lanes<T>; ++lane) numbers[lane] = lane;
+      const V last = term(whole * lanes<T>, FirstLanes<T>(rest));
+      total = join(total, numbers < static_cast<T>(rest) ? last : splat(neutral));
+    }
+    return across(total);
+  }
+
+  template <int Distance = lanes<T> / 2>
+  FALTUNG_INLINE V across(V x) const {
+    if constexpr (Distance == 0) {
+      return x;
+    } else {
+      return across<Distance / 2>(join(x, shuffle<partner<Distance>>(x, x)));
+    }
+  }
+};
+
+template <class T>
+struct Folders {
+  using V = Vector<T>;
+
+  template <class Join>
+  static constexpr Folder<T, Join> of(T neutral, Join join) {
+    return {neutral, join};
+  }
+  static auto sum() {
+    return of(0, [](V a, V b) { return a + b; });
+  }
+  static auto product() {
+    return of(1, [](V a, V b) { return a * b; });
+  }
+  static auto least() {
+    return of(Math<T>::infinity, [](V a, V b) { return Math<T>::least(a, b); });
+  }
+  static auto greatest() {
+    return of(-Math<T>::infinity, [](V a, V b) { return Math<T>::greatest(a, b); });
+  }
+};
+
+template <class T, class Folder, class Prepare>
+[[gnu::flatten, gnu::noinline]] void reduce_by(const Reduction<T>& given, const Folder& folder,
+                                               const Prepare& prepare) {
+  const Reduction<T> r = given;
+  if (r.step == 1) {
+    for (Index output = 0; output < r.outputs.size; ++output) {
+      const T* from = r.from + output * r.outputs.from;
+      const auto term = [&](Index at, auto part) { return prepare(part.load(from + at)); };
+      r.to[output * r.outputs.to] = folder.along(r.count, term)[0] * r.scale;
+    }
+    return;
+  }
+  for_each_vector<T>(r.outputs.size, [&](Index column, auto part) {
+    const auto term = [&](Index at) { return prepare(part.load(r.from + at * r.step + column)); };
+    part.store(r.to + column, folder.down(r.count, term) * r.scale);
+  });
+}
+
+template <class T>
+void reduce(const Reduction<T>& r) {
+  using V = Vector<T>;
+  using F = Folders<T>;
+  const auto itself = [](V x) { return x; };
+  switch (r.fold) {
+    case Fold::sum: return reduce_by(r, F::sum(), itself);
+    case Fold::absolute_sum: return reduce_by(r, F::sum(), [](V x) { return Math<T>::abs(x); });
+    case Fold::square_sum: return reduce_by(r, F::sum(), [](V x) { return x * x; });
+    case Fold::product: return reduce_by(r, F::product(), itself);
+    case Fold::least: return reduce_by(r, F::least(), itself);
+    case Fold::greatest: return reduce_by(r, F::greatest(), itself);
+  }
+}
+
+template <class T>
+FALTUNG_INLINE void standardize(const RowScaling<T>& s, const T* from, T* to) {
+  using V = Vector<T>;
+  const T share = 1 / static_cast<T>(s.width);
+  const auto sum = Folders<T>::sum();
+  const auto element = [&](Index at, auto part) { return part.load(from + at); };
+  const V mean = s.kind == Scaling::standard ? sum.along(s.width, element) * share : V{};
+  const V squares = sum.along(s.width, [&](Index at, auto part) {
+    const V deviation = element(at, part) - mean;
+    return deviation * deviation;
+  });
+  const T inverse = 1 / Math<T>::root(squares[0] * share + s.epsilon);
+  for_each_vector<T>(s.width, [&](Index at, auto part) {
+    part.store(to + at, fma((element(at, part) - mean) * inverse, part.load(s.gain + at),
+                            part.load(s.shift + at)));
+  });
+}
+
+template <class T>
+FALTUNG_INLINE void softmax(const RowScaling<T>& s, const T* from, T* to) {
+  using V = Vector<T>;
+  const V largest = Folders<T>::greatest().along(
+      s.width, [&](Index at, auto part) { return part.load(from + at); });
+  const auto shifted = [&](Index at, auto part) { return part.load(from + at) - largest; };
+  const auto weight = [](V x) { return typename Math<T>::Exponential(at_most(x, V{})).value(); };
+  const auto sum = Folders<T>::sum();
+  if (s.kind == Scaling::softmax) {
+    const V inverse = 1 / sum.along(s.width, [&](Index at, auto part) {
+      const V share = weight(shifted(at, part));
+      part.store(to + at, share);
+      return share;
+    });
+    return for_each_vector<T>(
+        s.width, [&](Index at, auto part) { part.store(to + at, part.load(to + at) * inverse); });
+  }
+  // The largest weight is 1. The others are summed apart from it, so that small ones still count.
+  const V ones = sum.along(
+      s.width, [&](Index at, auto part) { return shifted(at, part) == 0 ? splat(T{1}) : V{}; });
+  const V others = sum.along(s.width, [&](Index at, auto part) {
+    return shifted(at, part) == 0 ? V{} : weight(shifted(at, part));
+  });
+  const V logarithm = Math<T>::log1p(ones - 1 + others);
+  for_each_vector<T>(
+      s.width, [&](Index at, auto part) { part.store(to + at, shifted(at, part) - logarithm); });
+}
+
+template <class T>
+[[gnu::flatten]] void scale_rows(const RowScaling<T>& given) {
+  const RowScaling<T> s = given;
+  for (Index row = 0; row < s.rows.size; ++row) {
+    if (s.kind == Scaling::softmax || s.kind == Scaling::log_softmax) {
+      softmax(s, s.from + row * s.rows.from, s.to + row * s.rows.to);
+    } else {
+      standardize(s, s.from + row * s.rows.from, s.to + row * s.rows.to);
+    }
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void blend(const Blend<T>& given) {
+  const Blend<T> b = given;
+  for (Index row = 0; row < b.rows.size; ++row) {
+    const T* from = b.from + row * b.rows.from;
+    T* to = b.to + row * b.rows.to;
+    const Index first = b.starts[row * b.advance];
+    const Index end = b.starts[row * b.advance + 1];
+    for_each_vector<T>(b.width, [&](Index at, auto part) {
+      const auto tap = [&](Index number) { return part.load(from + b.offsets[number] + at); };
+      if (first == end) return part.store(to + at, splat(b.outside));
+      Vector<T> x = tap(first);
+      if (b.weights == nullptr) {
+        for (Index next = first + 1; next < end; ++next) x = Math<T>::greatest(x, tap(next));
+      } else {
+        x *= b.weights[first];
+        for (Index next = first + 1; next < end; ++next)
+          x = fma(tap(next), splat(b.weights[next]), x);
+      }
+      part.store(to + at, x);
+    });
+  }
+}
+
+}  // namespace faltung::FALTUNG_ISA

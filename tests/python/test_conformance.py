@@ -1,0 +1,103 @@
+"""ONNX's own cases, for every operator that Faltung has."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+
+import faltung
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # Some cases overflow on purpose, as they are made.
+    ALL = load_model_tests(kind="node")
+
+OURS = {*faltung.Graph.operators(), "Constant"}
+OWN_ONLY = {"AdaptiveAveragePool", "Linear", "MulAdd"}
+
+# The manual lists the cases that are left out, as patterns in the first column of its table.
+MANUAL = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+LEFT_OUT = re.findall(r"`(test_[^`]+)`", MANUAL)
+
+
+def model_of(case):
+    return case.model or onnx.load(Path(case.model_dir) / "model.onnx")
+
+
+def data_of(case):
+    if case.data_sets:
+        return case.data_sets
+    folders = sorted(Path(case.model_dir).glob("test_data_set_*"))
+    return [
+        [
+            list(map(onnx.load_tensor, sorted(f.glob(f"{kind}_*.pb"))))
+            for kind in ("input", "output")
+        ]
+        for f in folders
+    ]
+
+
+def as_array(value):
+    return (
+        onnx.numpy_helper.to_array(value)
+        if isinstance(value, onnx.TensorProto)
+        else np.asarray(value)
+    )
+
+
+def operators_in(case):
+    return {node.op_type for node in model_of(case).graph.node}
+
+
+def is_left_out(case):
+    return any(re.fullmatch(pattern.replace("*", ".*"), case.name) for pattern in LEFT_OUT)
+
+
+CASES = [case for case in ALL if operators_in(case) <= OURS]
+
+
+def load(case, folder):
+    model = model_of(case)
+    for opset in model.opset_import:  # An operator that never changed is stamped with its first.
+        opset.version = max(opset.version, 11)
+    onnx.save(model, folder / "case.onnx")
+    return faltung.load(folder / "case.onnx")
+
+
+def check(case, folder, rounding=0):
+    model = load(case, folder)
+    for inputs, outputs in data_of(case):
+        for isa in faltung.info().available_isas:
+            with faltung.options(isa=isa):
+                results = model(*map(as_array, inputs))
+            results = results if isinstance(results, tuple) else [results]
+            for found, expected in zip(results, map(as_array, outputs), strict=True):
+                rtol = case.rtol
+                if expected.dtype.name == "bfloat16":  # As in ONNX's own runner.
+                    expected, rtol = expected.astype(np.float32), 2**-6
+                assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+                ulp = np.finfo(found.dtype).eps if rounding else 0
+                np.testing.assert_allclose(found, expected, rtol, case.atol + rounding * ulp)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if not is_left_out(c)], ids=lambda c: c.name)
+def test_a_case_passes_on_every_instruction_set(case, tmp_path):
+    check(case, tmp_path)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if is_left_out(c)], ids=lambda c: c.name)
+def test_a_case_that_is_left_out_is_refused_or_one_rounding_off(case, tmp_path):
+    if re.search("logsoftmax|attention", case.name):
+        check(case, tmp_path, rounding=1)
+    else:
+        with pytest.raises(ValueError, match=r"does not support|training mode"):
+            check(case, tmp_path)
+
+
+def test_every_operator_has_a_case_and_is_in_the_manual():
+    tested = {name for case in CASES if not is_left_out(case) for name in operators_in(case)}
+    assert OURS - tested == OWN_ONLY
+    assert [name for name in OURS if not re.search(rf"\b{name}\b", MANUAL)] == []
