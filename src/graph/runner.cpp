@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "api/settings.hpp"
-#include "graph/operators/operator.hpp"
+#include "graph/operators/planned.hpp"
 #include "runtime/lock.hpp"
 #include "runtime/memory.hpp"
 
@@ -15,8 +15,17 @@ void prepare_weights(Network& network) {
   for (Node& node : network.nodes) {
     const Tensor* weight = network.constant(node.operand(1));
     const bool is_layer = node.is("Conv") || node.is("ConvTranspose") || node.is("Linear");
-    if (is_layer && weight != nullptr && is_float(weight->type))
-      node.layer = std::make_shared<Prepared>(weight->view(), weight->owner);
+    if (!is_layer || weight == nullptr || !is_float(weight->type)) continue;
+    // One that may be too large to keep packed is quickest to transform with its channels last.
+    if (node.is("Conv") && weight->shape.size() > 2 &&
+        spanned_bytes(*weight) > most_packed_bytes / 2) {
+      Emitter now(Emitter::Mode::eager);
+      const Order order = with_innermost(plain_order(weight->shape.size()), 1);
+      node.operands[1] = network.add_constant(
+          now.tensor(arranged(now, now.constant(*weight), weight->type, order)));
+      weight = network.constant(node.operands[1]);
+    }
+    node.layer = std::make_shared<Prepared>(weight->view(), weight->owner);
   }
 }
 
@@ -61,6 +70,7 @@ Runner::Runner(Network network) : network_(std::move(network)) {
   find_deciding_inputs();
   rigidity_ = free_sizes(network_, std::ranges::count(decides_, true) > 0);
   prepare_weights(network_);
+  network_.prune();
 }
 
 void Runner::find_deciding_inputs() {

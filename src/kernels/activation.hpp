@@ -18,6 +18,7 @@ struct Constants<float> {
   static constexpr int mantissa_bits = 23;
   static constexpr int exp_terms = 7;
   static constexpr float lowest_exponent = -87;
+  static constexpr float decay[] = {0.0418979293F, -0.166676362F, 0.499991495F, -0.999999707F, 1};
   static constexpr float tail[] = {
       -0.000162616316F, 0.000129340123F, 0.00157575208F, -0.00347619646F, -0.00752125553F,
       0.0603953134F,    -0.186524184F,   0.387137559F,   -0.607896596F,   0.755285127F};
@@ -83,10 +84,28 @@ struct Functions {
     V minus_one() const { return fma(scale, excess, scale - 1); }
   };
 
-  FALTUNG_INLINE static V sigmoid(V x) {
-    const V small = Exponential(-abs(x)).value();
-    return (x < 0 ? small : splat(T{1})) / (1 + small);
+  /// numerator / (1 + exp(-x)). Networks spend a good part of their time here.
+  FALTUNG_INLINE static V logistic(V numerator, V x) {
+    if constexpr (sizeof(T) == sizeof(float)) {
+      constexpr T log2_e = 1.4426950408889634;
+      constexpr T ln2 = 0.6931471805599453;
+      // Leaves the exponent with its bias in the lowest bits. The largest is that of infinity.
+      constexpr T rounder = 0x1.8p23 + 127;
+      const V bounded = at_most(at_least(x, splat(T{-88.7})), splat(T{87}));
+      const V rounded = fma(bounded, splat(-log2_e), splat(rounder));
+      const V r = fma(rounded - rounder, splat(ln2), bounded);
+      // exp(-r), with the least relative error.
+      V series = splat(T{-0.00829031463});
+      FALTUNG_UNROLL for (const T term : Constants<T>::decay) series = fma(series, r, splat(term));
+      const V scale = __builtin_bit_cast(V, __builtin_bit_cast(Bits, rounded) << 23);
+      return numerator / fma(scale, series, splat(T{1}));
+    } else {
+      const V small = Exponential(-abs(x)).value();
+      return numerator * (x < 0 ? small : splat(T{1})) / (1 + small);
+    }
   }
+
+  FALTUNG_INLINE static V sigmoid(V x) { return logistic(splat(T{1}), x); }
 
   FALTUNG_INLINE static V tanh(V x) {
     const V e = Exponential(-2 * abs(x)).minus_one();
@@ -136,7 +155,7 @@ template <class T>
   switch (activation.kind) {
     case Activation::leaky_relu: return apply([slope](V x) { return x < 0 ? x * slope : x; });
     case Activation::gelu: return apply([](V x) { return F::gelu(x); });
-    case Activation::silu: return apply([](V x) { return x * F::sigmoid(x); });
+    case Activation::silu: return apply([](V x) { return F::logistic(x, x); });
     case Activation::hardswish: return apply([](V x) { return F::hardswish(x); });
     case Activation::sigmoid: return apply([](V x) { return F::sigmoid(x); });
     case Activation::tanh: return apply([](V x) { return F::tanh(x); });

@@ -46,6 +46,8 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
       const Index ahead = p.depth < 64 ? Height * p.c.stride : 0;
       if (!p.stream && (ahead == 0 || How != Walk::right_table))
         tile.prefetch({c + ahead, p.c.stride});
+      if (p.addend.data != nullptr && p.addend.data != p.c.data)
+        tile.prefetch({p.addend.data + row * p.addend.stride + column, p.addend.stride});
       tile.start(p.bias, p.bias_strides, row, column);
       tile.template multiply<How>(p, a, column, p.b.data + index * p.b.panel, lookahead);
       if (p.addend.data != nullptr) {

@@ -6,4 +6,4 @@ target_sources(faltung PRIVATE
   transform/winograd.cpp transform/winograd_search.cpp transform/winograd_tiling.cpp
   transposed/phases.cpp transposed/shuffle.cpp transposed/shuffle_bands.cpp
   shift_add/bands.cpp shift_add/shift_add.cpp
-  depthwise.cpp pointwise.cpp reference.cpp trimmed.cpp)
+  depthwise.cpp pointwise.cpp reference.cpp tapwise.cpp trimmed.cpp)

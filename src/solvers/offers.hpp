@@ -18,6 +18,7 @@ Offer offer_pointwise(const ConvProblem&, const Tender&);
 Offer offer_phases(const ConvProblem&, const Tender&);
 Offer offer_shift_add(const ConvProblem&, const Tender&);
 Offer offer_trimmed(const ConvProblem&, const Tender&);
+Offer offer_tapwise(const ConvProblem&, const Tender&);
 Offer offer_reference(const ConvProblem&, const Tender&);
 
 Offer offer_gemm(const MatmulProblem&, const Tender&);

@@ -20,6 +20,7 @@ std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
       {"transposed-phases", Device::cpu, offer_phases},
       {"shift-add", Device::cpu, offer_shift_add},
       {"trimmed", Device::cpu, offer_trimmed},
+      {"tapwise", Device::cpu, offer_tapwise},
       {"reference", Device::cpu, offer_reference},
   });
   return solvers;

@@ -238,8 +238,15 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
   if (staged) {
     const Index along = by_pixel ? result.channel : result.pixel[innermost];
     const Move move = scattered ? Move::elements : move_for(along, 1);
-    task_cycles_ += by_pixel ? machine.copy_cycles(move, pixels(), width)
-                             : machine.copy_cycles(move, width, pixels());
+    // A pool makes a pass for each of its taps, and its stride rules out the quick transposes.
+    const Index taps = p.pool[0].kernel * p.pool[1].kernel * p.pool[2].kernel;
+    const Move pass =
+        p.pool[2].stride > 1 && move == Move::transposed && by_pixel ? Move::elements : move;
+    task_cycles_ += real(taps) * (by_pixel ? machine.copy_cycles(pass, box_pixels(), width)
+                                           : machine.copy_cycles(pass, width, box_pixels()));
+  }
+  if (p.epilogue.residual) {
+    task_cycles_ += machine.copy_cycles(Move::rows, pixels(), width) + machine.read_cycles(written);
   }
   double count = groups.share() * outs.share();
   for (const Blocks& axis : boxes) count *= axis.share();

@@ -131,9 +131,13 @@ Offer offer_split_k(const MatmulProblem& p, const Tender& tender) {
   if (p.k < 8 * least_terms) return Refusal{concat("needs at least ", 8 * least_terms, " terms")};
   const Machine machine(tender.resources, p);
   const Splitting splitting(p, machine, tender.parts);
+  // Threads can share a result with a long side as it is.
+  constexpr Index long_side = 512;
+  const double factor =
+      std::max(p.m, p.n) < long_side ? machine.rates.split_k : 1 / machine.rates.split_k;
   Bid bid = {0, 0, builder<SplitPlan>(p, splitting)};
   for (const Bid* part : {&splitting.whole, &splitting.last, &splitting.sum}) {
-    bid.cost += machine.rates.split_k * machine.as_part(part->cost);
+    bid.cost += factor * machine.as_part(part->cost);
     bid.workspace_bytes =
         std::max(bid.workspace_bytes, splitting.partials_bytes + part->workspace_bytes);
   }

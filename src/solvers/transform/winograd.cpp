@@ -56,7 +56,7 @@ class WinogradPlan final : public TransformPlan<T> {
     for (int at = 0; at < spatial_axes; ++at) {
       if (t_.axes[at].points > 1) last_transformed_ = at;
     }
-    expand_filter_matrix();
+    expand_filter_matrices();
   }
 
   std::string describe() const override {
@@ -69,20 +69,21 @@ class WinogradPlan final : public TransformPlan<T> {
     return {t_.axes[0].*field, t_.axes[1].*field, t_.axes[2].*field};
   }
 
-  /// The Kronecker product of the axes' G.
-  void expand_filter_matrix() {
-    filter_matrix_.reserve(t_.points * t_.taps);
-    for_each_position(each_axis(&WinogradAxis::points), [&](const Extent& point) {
-      for_each_position(each_axis(&WinogradAxis::taps), [&](const Extent& tap) {
-        double product = 1;
-        for (int at = 0; at < spatial_axes; ++at)
-          product *= t_.axes[at].matrices->filter[point[at]][tap[at]];
-        filter_matrix_.push_back(static_cast<T>(product));
+  /// Weights take two products: one with the innermost axis's G, and one with the Kronecker product
+  /// of the other two. With all three in one it would take several times the arithmetic.
+  void expand_filter_matrices() {
+    const auto& [z, y, x] = t_.axes;
+    for_each_position({1, x.points, x.taps}, [&](const Extent& at) {
+      row_matrix_.push_back(static_cast<T>(t_.axes[2].matrices->filter[at[1]][at[2]]));
+    });
+    for_each_position({z.points, y.points, 1}, [&](const Extent& point) {
+      for_each_position({t_.axes[0].taps, t_.axes[1].taps, 1}, [&](const Extent& tap) {
+        outer_matrix_.push_back(static_cast<T>(t_.axes[0].matrices->filter[point[0]][tap[0]] *
+                                               t_.axes[1].matrices->filter[point[1]][tap[1]]));
       });
     });
   }
 
-  /// The weights are laid out by group, block, chunk of the depth, point, panel and term.
   Index chunk_offset(Index group, Index out, Range chunk) const {
     return (group * ceil_div(p_.out_channels, t_.block) + out / t_.block) * t_.block_weights +
            chunk.first * t_.points * t_.block;
@@ -97,7 +98,8 @@ class WinogradPlan final : public TransformPlan<T> {
     const Index ins = std::min(t_.weight_slice, p_.in_channels - first_in);
     const Index outs = std::min(t_.panel, p_.out_channels - first_out);
     const Extent taps = each_axis(&WinogradAxis::taps);
-    const Extent tap_strides = strides_of(taps, ins * t_.panel);
+    const Index row = t_.weight_row;
+    const Extent tap_strides = strides_of(taps, row);
     weight = weight + group * p_.weight_group + first_out * p_.weight.outer +
              first_in * p_.weight.channel;
 
@@ -115,36 +117,49 @@ class WinogradPlan final : public TransformPlan<T> {
                        runs * p_.weight.spatial[at], tap_strides[at]};
           whole = whole && along[at].size == taps[at];
         }
-        if (!whole) fill(kernels_, T{0}, scratch, t_.taps * ins * t_.panel);
+        if (!whole) fill(kernels_, T{0}, scratch, t_.taps * row);
         copy(kernels_, weight + offset, scratch,
              {{outs, p_.weight.outer, 1},
               {ins, p_.weight.channel, t_.panel},
               along[0],
               along[1],
               along[2]});
-        spread_weights({scratch, ins * t_.panel}, {term, ins}, group, first_out, transformed);
+        spread_weights({scratch, row}, {term, ins}, group, first_out, transformed);
         term += p_.in_channels;
       });
     });
   }
 
   /// `taps` has a row for each tap, with a panel's outputs for each of the `terms`.
-  void spread_weights(Rows<const T> taps, Range terms, Index group, Index out,
-                      T* transformed) const {
+  void spread_weights(Rows<T> taps, Range terms, Index group, Index out, T* transformed) const {
+    const WinogradAxis& x = t_.axes[2];
+    const Index outer_taps = t_.taps / x.taps;
+    T* const halfway = taps.data + t_.taps * taps.stride;
     for (Index first = terms.first; first < terms.end();) {
       const Range chunk = t_.depth[first / t_.depth.size];
       const Index count = std::min(chunk.end(), terms.end()) - first;
+      const Rows<T> points = {transformed + chunk_offset(group, out, chunk) +
+                                  out % t_.block * chunk.size + (first - chunk.first) * t_.panel,
+                              chunk.size * t_.block};
+      const bool one_axis = t_.points == x.points;
       Product<T> product;
-      product.rows = t_.points;
+      product.rows = x.points;
       product.columns = count * t_.panel;
-      product.depth = t_.taps;
-      product.a = {filter_matrix_.data(), t_.taps, 1};
+      product.depth = x.taps;
+      product.a = {row_matrix_.data(), x.taps, 1};
       product.b = {taps.data + (first - terms.first) * t_.panel, taps.stride, kernels_.panel};
-      product.c = {transformed + chunk_offset(group, out, chunk) + out % t_.block * chunk.size +
-                       (first - chunk.first) * t_.panel,
-                   chunk.size * t_.block};
+      product.c = one_axis ? points : Rows<T>{halfway, taps.stride};
+      product.repeat = {.size = outer_taps, .b = x.taps * taps.stride, .c = x.points * taps.stride};
       kernels_.multiply(product);
       first += count;
+      if (one_axis) continue;
+      product.rows = t_.points / x.points;
+      product.depth = outer_taps;
+      product.a = {outer_matrix_.data(), outer_taps, 1};
+      product.b = {halfway, x.points * taps.stride, kernels_.panel};
+      product.c = {points.data, x.points * points.stride};
+      product.repeat = {.size = x.points, .b = taps.stride, .c = points.stride};
+      kernels_.multiply(product);
     }
   }
 
@@ -351,7 +366,8 @@ class WinogradPlan final : public TransformPlan<T> {
   bool weights_are_far_;
   PixelStrides positions_;  ///< Of the patch.
   int last_transformed_ = 0;
-  std::vector<T> filter_matrix_;
+  std::vector<T> row_matrix_;
+  std::vector<T> outer_matrix_;
 };
 
 Offer offer_whole(const ConvProblem& p, const Tender& tender) {

@@ -151,11 +151,13 @@ class Search {
           shape.least + streaming +
           tiles * passes * (real(pieces) * rates.winograd_input_pass + rates.winograd_output_pass);
       if (!p_.prepared) {
-        shape.likely +=
-            rates.winograd_weight_traffic * streaming +
-            real(depth * stored_outs * taps) *
-                (rates.winograd_tap +
-                 rates.winograd_weight * machine_.peak_cycles(real(points)) / real(machine_.lanes));
+        const Index row_taps = shape.options[2]->axis.taps;
+        shape.likely += rates.winograd_weight_traffic * streaming +
+                        real(depth * stored_outs) *
+                            (rates.winograd_tap * real(taps) +
+                             rates.winograd_weight *
+                                 machine_.peak_cycles(real(points * (taps / row_taps + row_taps))) /
+                                 real(machine_.lanes));
       }
       const Index least_room = fewest_tiles * points * depth + (p_.prepared ? 0 : weights);
       if (least_room > machine_.workspace) shape.likely *= 1e6 * real(least_room);

@@ -37,7 +37,9 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   block_weights = points * depth.total * block;
   weights = p.groups * ceil_div(p.out_channels, block) * block_weights;
   patch_size = machine.whole_lines(std::max(patch.size(), points * product_point));
-  tile_size = machine.whole_lines(std::max(points * slice, taps * weight_slice * panel));
+  tile_size = machine.whole_lines(points * slice);
+  weight_row = machine.odd_lines(std::min(weight_slice, p.in_channels) * panel);
+  weight_scratch = (taps + taps / axes[2].taps * axes[2].points) * weight_row;
   staged = p.pooled() || converts(p) || !is_contiguous(p.out_channels, p.output.channel);
   const ImageStrides& out = p.output;
   stream =
@@ -123,7 +125,8 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   if (!p.prepared) {
     const Index filters = weights / points;
     const double preparing =
-        rates.winograd_weight * machine.multiply_cycles(points, filters, taps) +
+        rates.winograd_weight *
+            machine.multiply_cycles(points, filters, taps / axes[2].taps + axes[2].taps) +
         rates.winograd_tap * real(filters * taps) +
         rates.winograd_weight_traffic * machine.while_streaming(0, weights, weights);
     cycles_ += preparing;
@@ -135,7 +138,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
 }
 
 Index WinogradTiling::scratch() const {
-  return patch_size + points * input_point + tile_size + staging_size;
+  return std::max(weight_scratch, patch_size + points * input_point + tile_size + staging_size);
 }
 
 Index WinogradTiling::tasks() const {

@@ -59,6 +59,8 @@ struct WinogradTiling {
   Index input_row;
   Index input_point;
   Index product_point;
+  Index weight_row;  ///< Of the weights that are transformed together, for each tap.
+  Index weight_scratch;
   Index block_weights;
   Index weights;
   Index patch_size;  ///< Its room then serves for the products.

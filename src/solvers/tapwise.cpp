@@ -1,0 +1,159 @@
+// tapwise: where most taps meet only padding for most outputs, as under a wide dilation, each tap
+// is a 1x1 convolution of just the outputs that it reaches. They add up in the output itself.
+#include <vector>
+
+#include "core/text.hpp"
+#include "solvers/machine.hpp"
+#include "solvers/offers.hpp"
+#include "solvers/operands.hpp"
+
+namespace faltung {
+namespace {
+
+/// Each takes a plan, and a pass over the output.
+constexpr Index most_taps = 27;
+
+/// Above this share of useful products, those passes cost more than is saved.
+constexpr double most_share = 0.8;
+
+struct Part {
+  Bid bid;
+  Index input = 0;  ///< Where its operands start.
+  Index weight = 0;
+  Index output = 0;
+};
+
+/// The outputs at which a tap meets the input.
+Range reach_of(const Window& w, Index tap) {
+  return steps_within(tap * w.dilation - w.pad, w.stride, w.output, 0, w.input);
+}
+
+double useful_share(const ConvProblem& p) {
+  double share = 1;
+  for (const Window& w : p.axes) {
+    Index met = 0;
+    for (Index tap = 0; tap < w.kernel; ++tap) met += reach_of(w, tap).size;
+    share *= real(met) / real(w.kernel * w.output);
+  }
+  return share;
+}
+
+/// A convolution without terms is just its epilogue.
+ConvProblem without_terms(ConvProblem p, const Epilogue& epilogue) {
+  p.in_channels = 0;
+  p.prepared = false;
+  p.epilogue = epilogue;
+  for (Window& w : p.axes) w = {.input = w.output, .output = w.output};
+  p.input = {};
+  return p;
+}
+
+/// The first part writes the bias and the residual. All others take the output as their residual.
+std::vector<Part> bid_for_parts(const ConvProblem& p, const Tender& tender) {
+  const auto bid = [&](const ConvProblem& part) {
+    return tender.parts.bid(part, tender.resources, any_cost);
+  };
+  std::vector<Part> parts = {{bid(without_terms(p, {p.epilogue.bias, p.epilogue.residual, {}}))}};
+  ConvProblem adding = p;
+  adding.epilogue = {BiasKind::none, true, {}};
+  adding.residual = p.output;
+  for (Index number = 0; number < p.taps(); ++number) {
+    ConvProblem one = adding;
+    Part part;
+    Index digits = number;
+    for (int axis = spatial_axes - 1; axis >= 0; --axis) {
+      const Window& w = p.axes[axis];
+      const Index tap = Blocks(w.kernel, 1).take(digits).first;
+      const Range met = reach_of(w, tap);
+      one.axes[axis] = {(met.size - 1) * w.stride + 1, met.size, 1, w.stride};
+      one.pool[axis] = {.input = met.size, .output = met.size};
+      part.input += (met.first * w.stride + tap * w.dilation - w.pad) * p.input.spatial[axis];
+      part.weight += tap * p.weight.spatial[axis];
+      part.output += met.first * p.output.spatial[axis];
+    }
+    if (one.pixels() == 0) continue;
+    part.bid = bid(one);
+    parts.push_back(part);
+  }
+  if (p.epilogue.activation.kind != Activation::none)
+    parts.push_back({bid(without_terms(adding, {BiasKind::none, true, p.epilogue.activation}))});
+  return parts;
+}
+
+class TapwisePlan final : public Plan {
+ public:
+  TapwisePlan(DType dtype, const std::vector<Part>& parts) : dtype_(dtype) {
+    for (const Part& part : parts) {
+      const PlanPtr plan = part.bid.build();
+      steps_.push_back({plan, part.input, part.weight, part.output, summary_.packing.bytes});
+      include(plan->summary(), 0);
+      summary_.packing.bytes += plan->summary().packing.bytes;
+      summary_.packing.form += concat("tap ", part.weight, ':', plan->summary().packing.form, ';');
+    }
+  }
+
+  std::string describe() const override { return concat(steps_.size(), " passes over the output"); }
+
+  void pack(const void* weight, void* packed) const override {
+    for (const Step& step : steps_) {
+      if (step.plan->summary().packing.bytes == 0) continue;
+      step.plan->pack((Source(weight, dtype_) + step.weight).data,
+                      static_cast<std::byte*>(packed) + step.packed);
+    }
+  }
+
+  void run(const Operands& all, const Context& context) const override {
+    for (const Step& step : steps_) {
+      void* const output = (Target(all.output, dtype_) + step.output).data;
+      const bool first = &step == steps_.data();
+      step.plan->run({.input = (Source(all.input, dtype_) + step.input).data,
+                      .weight = (Source(all.weight, dtype_) + step.weight).data,
+                      .packed = moved(static_cast<const std::byte*>(all.packed), step.packed),
+                      .bias = first ? all.bias : nullptr,
+                      .residual = first ? all.residual : output,
+                      .output = output},
+                     context);
+    }
+  }
+
+ private:
+  struct Step {
+    PlanPtr plan;
+    Index input;
+    Index weight;
+    Index output;
+    std::size_t packed;
+  };
+
+  DType dtype_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+Offer offer_tapwise(const ConvProblem& p, const Tender& tender) {
+  if (p.pass != Pass::forward) return Refusal{"needs a convolution that is not transposed"};
+  if (p.taps() == 1 || p.taps() > most_taps)
+    return Refusal{concat("needs 2 to ", most_taps, " taps")};
+  if (converts(p)) return Refusal{"would round its partial results to 16 bits"};
+  if (p.pooled() || p.padding_mode != PaddingMode::zeros)
+    return Refusal{"can pad only with zeros, and cannot pool"};
+  if (useful_share(p) > most_share) return Refusal{"needs taps that mostly meet padding"};
+  // Strassen's algorithm could not read the output as its residual.
+  Resources plain = tender.resources;
+  plain.accuracy = std::min(plain.accuracy, Accuracy::standard);
+  const Machine machine(plain, p);
+  const std::vector<Part> parts = bid_for_parts(p, {plain, tender.parts});
+  Bid bid = {0, 0,
+             [dtype = p.dtype, parts] { return std::make_shared<TapwisePlan>(dtype, parts); }};
+  for (const Part& part : parts) {
+    bid.cost += machine.as_part(part.bid.cost);
+    bid.workspace_bytes = std::max(bid.workspace_bytes, part.bid.workspace_bytes);
+  }
+  // The parts do not know that their weights, together, leave the caches.
+  const Index weights = p.groups * p.out_channels * p.in_channels * p.taps();
+  bid.cost = machine.while_streaming(bid.cost, weights, weights);
+  return bid;
+}
+
+}  // namespace faltung

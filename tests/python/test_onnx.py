@@ -1,0 +1,228 @@
+"""Exported networks load and match PyTorch, and damaged files get a clear error."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import TensorProto, helper, numpy_helper
+
+import faltung
+from faltung.bench import architectures
+from faltung.bench.workloads import NETWORKS, ZOO
+from support import assert_close, noise
+
+LARGE = {
+    "alexnet",
+    "vgg16",
+    "wide_resnet50_2",
+    "fcn_resnet50",
+    "fcn32s",
+    "unet",
+    "signal",
+    "signal-column",
+}
+
+
+def check(network, path, *inputs):
+    model = faltung.load(path)
+    for x in inputs:
+        with torch.no_grad():
+            assert_close(model(x.numpy()), network(x), 1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in (*NETWORKS, *ZOO) if name not in LARGE])
+def test_a_network_of_torchvision_matches(name, tmp_path):
+    x = torch.randn(1, 3, 96, 80)
+    network = architectures.build(name, x)
+    architectures.export(network, x, tmp_path / "net.onnx", free=True)
+    check(network, tmp_path / "net.onnx", x, torch.randn(2, 3, 77, 101))
+
+
+@pytest.mark.parametrize("how", [{"opset_version": 11}, {"opset_version": 17}, {"dynamo": True}])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: architectures.Fcn32s(width=2),
+        lambda: architectures.UNet(width=4),
+        lambda: torch.nn.Sequential(
+            torch.nn.Conv2d(3, 12, 3, padding=1, padding_mode="reflect"),
+            torch.nn.GroupNorm(3, 12),
+            torch.nn.PReLU(12),
+            torch.nn.PixelShuffle(2),
+            torch.nn.InstanceNorm2d(3),
+            torch.nn.Upsample(scale_factor=1.5, mode="bicubic"),
+            torch.nn.GELU(),
+            torch.nn.AvgPool2d(3, 2, 1),
+            torch.nn.Softmax(1),
+        ),
+    ],
+)
+def test_both_exporters_give_a_model_for_any_size(make, how, tmp_path):
+    network, x = make().eval(), torch.randn(2, 3, 64, 48)
+    architectures.export(network, x, tmp_path / "net.onnx", free=True, **how)
+    check(network, str(tmp_path / "net.onnx"), x, torch.randn(1, 3, 32, 80))
+
+
+@pytest.mark.parametrize("name", ["resnet18", "convnext_tiny"])
+def test_a_classifier_that_was_exported_for_one_size_takes_others(name, tmp_path):
+    x = torch.randn(1, 3, 64, 64)
+    network = architectures.build(name, x)
+    architectures.export(network, x, tmp_path / "net.onnx", dynamo=True)
+    assert (tmp_path / "net.onnx.data").exists()
+    check(network, tmp_path / "net.onnx", x, *[torch.randn(3, 3, 40, 90)] * (name == "resnet18"))
+
+
+def port(name, shape=(1, 2, 4, 4), code=TensorProto.FLOAT):
+    return helper.make_tensor_value_info(name, code, shape)
+
+
+def write(folder, nodes, stored=(), inputs=None, outputs=None, opset=18):
+    graph = helper.make_graph(
+        nodes, "net", inputs or [port("x")], outputs or [port("y", None)], list(stored)
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    (folder / "net.onnx").write_bytes(model.SerializeToString())
+    return folder / "net.onnx"
+
+
+CONV = [helper.make_node("Conv", ["x", "w"], ["y"], "first")]
+
+
+def weight(**changes):
+    tensor = numpy_helper.from_array(noise(3, 2, 1, 1), "w")
+    if "dims" in changes:
+        tensor.dims[:] = changes.pop("dims")
+    if changes:
+        tensor.ClearField("raw_data")
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.extend(
+            onnx.StringStringEntryProto(key=k, value=v) for k, v in changes.items()
+        )
+    return [tensor]
+
+
+def test_several_inputs_and_outputs_and_nodes_out_of_order(tmp_path):
+    nodes = [
+        helper.make_node("Neg", ["sum"], ["minus"]),
+        helper.make_node("Add", ["a", "b"], ["sum"]),
+    ]
+    model = faltung.load(
+        write(tmp_path, nodes, (), [port("a"), port("b")], [port("minus"), port("sum")])
+    )
+    a, b = noise(1, 2, 4, 4), noise(1, 2, 4, 4, seed=1)
+    assert (model.inputs, model.outputs) == (("a", "b"), ("minus", "sum"))
+    assert np.array_equal(model(a, b=b), (-(a + b), a + b))
+
+
+def test_an_old_softmax_takes_all_later_axes_as_one(tmp_path):
+    x = noise(1, 2, 4, 4)
+    model = faltung.load(write(tmp_path, [helper.make_node("Softmax", ["x"], ["y"])], opset=11))
+    assert_close(model(x), np.exp(x) / np.exp(x).sum())
+
+
+def test_a_constant_loop_is_computed_at_load(tmp_path):
+    scalars = [
+        port(n, (), code)
+        for n, code in (
+            ("i", TensorProto.INT64),
+            ("go", TensorProto.BOOL),
+            ("v", TensorProto.FLOAT),
+        )
+    ]
+    inner = [
+        helper.make_node("Identity", ["go"], ["on"]),
+        helper.make_node("Mul", ["v", "three"], ["next"]),
+    ]
+    body = helper.make_graph(
+        inner, "body", scalars, [port("on", (), TensorProto.BOOL), port("next", ())]
+    )
+    nodes = [
+        helper.make_node("Constant", [], ["trips"], value_int=4),
+        helper.make_node("Add", ["one", "two"], ["three"]),
+        helper.make_node("Loop", ["trips", "", "one"], ["power"], body=body),
+        helper.make_node("Mul", ["x", "power"], ["y"]),
+    ]
+    stored = [numpy_helper.from_array(np.float32(v), name) for name, v in (("one", 1), ("two", 2))]
+    assert_close(
+        faltung.load(write(tmp_path, nodes, stored))(noise(1, 2, 4, 4)), 81 * noise(1, 2, 4, 4)
+    )
+
+
+def test_all_that_is_missing_is_named_at_once(tmp_path):
+    nodes = [
+        helper.make_node("NonZero", ["x"], ["a"]),
+        helper.make_node("Own", ["a"], ["b"], domain="acme"),
+        helper.make_node("Resize", ["b"], ["c"], mode="area"),
+        helper.make_node("Relu", ["c"], ["y"], leak=0.1),
+    ]
+    with pytest.raises(ValueError, match="does not support") as caught:
+        faltung.load(write(tmp_path, nodes))
+    assert all(word in str(caught.value) for word in ("NonZero", "acme.Own", "mode=area", "leak"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            {
+                "nodes": [
+                    helper.make_node("Relu", ["a"], ["y"]),
+                    helper.make_node("Add", ["x", "y"], ["a"]),
+                ]
+            },
+            "cycle",
+        ),
+        ({"nodes": CONV}, "nothing gives the tensor 'w'"),
+        ({"nodes": CONV * 2, "stored": weight()}, "written twice"),
+        ({"nodes": CONV, "stored": weight(), "opset": 9}, "opset is 9"),
+        (
+            {"nodes": CONV, "stored": weight(dims=[3, 2, 3, 3])},
+            "needs 216 bytes, but its data has 24",
+        ),
+        ({"nodes": CONV, "stored": weight(dims=[2, 3, 1, 1])}, "Conv 'first'.*needs 3"),
+        ({"nodes": CONV, "stored": weight(dims=[-3, -2, 1, 1])}, "negative size"),
+        ({"nodes": CONV, "stored": weight(dims=[1 << 30] * 4)}, "limit is 16 GiB"),
+        (
+            {"nodes": CONV, "stored": weight(), "inputs": [port("x", (1, 2, 10**6, 10**6))]},
+            "limit is 16 GiB",
+        ),
+        ({"nodes": CONV, "stored": weight(location="gone.data")}, "'gone.data', which is missing"),
+        ({"nodes": CONV, "stored": weight(location="../w.data")}, "outside the model's folder"),
+        ({"nodes": CONV, "stored": weight(location="link.data")}, "outside the model's folder"),
+        ({"nodes": CONV, "stored": weight(location="w.data", offset="4")}, "truncated"),
+        ({"nodes": CONV, "stored": weight(location="w.data", offset="-4")}, "offset and length"),
+    ],
+)
+def test_a_damaged_model_is_refused_at_load(arguments, message, tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    for place in (tmp_path, folder):
+        (place / "w.data").write_bytes(bytes(24))
+    (folder / "link.data").symlink_to(tmp_path / "w.data")
+    with pytest.raises(ValueError, match=f"net.onnx: .*{message}"):
+        faltung.load(write(folder, **arguments))
+
+
+def test_no_cut_or_changed_byte_does_worse_than_raise_an_error(tmp_path):
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["a"], pads=[1, 1, 1, 1], strides=[1, 2]),
+        helper.make_node("MaxPool", ["a"], ["b"], kernel_shape=[2, 2]),
+        helper.make_node("Concat", ["b", "b"], ["c"], axis=1),
+        helper.make_node("Pad", ["c", "pads"], ["d"], mode="reflect"),
+        helper.make_node("ReduceMean", ["d"], ["y"], axes=[2]),
+    ]
+    pads = numpy_helper.from_array(np.array([0, 0, 1, 1] * 2), "pads")
+    path = write(tmp_path, nodes, [*weight(), pads], opset=13)
+    whole = path.read_bytes()
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="truncated"):
+            faltung.load(path)
+    refused = 0
+    for at in range(len(whole)):
+        for change in (1, 0x40, 0xFF):
+            path.write_bytes(whole[:at] + bytes([whole[at] ^ change]) + whole[at + 1 :])
+            try:
+                faltung.load(path)(noise(1, 2, 4, 4))
+            except (ValueError, TypeError):
+                refused += 1
+    assert 0 < refused < 3 * len(whole)
