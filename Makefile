@@ -41,6 +41,7 @@ test-install:
 
 example: $(VENV)/.package $(VENV)/.extra-examples
 	python examples/resnet18.py
+	python examples/classify.py
 
 bench: $(VENV)/.package $(VENV)/.extra-bench
 	faltung bench

@@ -3,7 +3,8 @@ target_sources(faltung PRIVATE
   operators/convolution.cpp operators/elementwise.cpp operators/moving.cpp operators/normalizing.cpp
   operators/operator.cpp operators/pooling.cpp operators/product.cpp operators/reducing.cpp
   operators/resizing.cpp operators/views.cpp
-  passes/drop_identities.cpp passes/find_activations.cpp passes/fold_batch_norms.cpp
+  passes/check_early.cpp passes/drop_identities.cpp passes/find_activations.cpp
+  passes/fold_batch_norms.cpp
   passes/fold_constants.cpp passes/free_sizes.cpp passes/fuse_steps.cpp passes/lay_out.cpp
   passes/place_concatenations.cpp passes/plan_arena.cpp
   steps/copy.cpp steps/map.cpp steps/reduce.cpp steps/resample.cpp)

@@ -67,6 +67,7 @@ Runner::Runner(Network network) : network_(std::move(network)) {
   drop_identities(network_, false);
   find_activations(network_);
   fold_batch_norms(network_);
+  check_early(network_);
   find_deciding_inputs();
   rigidity_ = free_sizes(network_, std::ranges::count(decides_, true) > 0);
   prepare_weights(network_);

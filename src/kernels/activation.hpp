@@ -46,6 +46,10 @@ struct Functions {
   using V = Vector<T>;
   using Bits = typename Constants<T>::Bits;
 
+  static constexpr T log2_e = 1.4426950408889634;
+  static constexpr T ln2_high = 0.693359375;  // Short, so that its multiples are exact.
+  static constexpr T ln2_low = -2.1219444005469058e-4;
+
   static V abs(V x) { return x < 0 ? -x : x; }
 
   /// exp(x) as scale * (1 + excess), which also gives exp(x) - 1 without cancellation.
@@ -55,9 +59,6 @@ struct Functions {
 
     /// For x up to -lowest_exponent. A result below the normal numbers is 0.
     FALTUNG_INLINE explicit Exponential(V x) {
-      constexpr T log2_e = 1.4426950408889634;
-      constexpr T ln2_high = 0.693359375;  // Short, so that its multiples are exact.
-      constexpr T ln2_low = -2.1219444005469058e-4;
       // Adding this rounds to an integer, and leaves it in the lowest bits.
       constexpr T rounder = T{3} * (std::uint64_t{1} << (Constants<T>::mantissa_bits - 1));
 
@@ -87,13 +88,12 @@ struct Functions {
   /// numerator / (1 + exp(-x)). Networks spend a good part of their time here.
   FALTUNG_INLINE static V logistic(V numerator, V x) {
     if constexpr (sizeof(T) == sizeof(float)) {
-      constexpr T log2_e = 1.4426950408889634;
-      constexpr T ln2 = 0.6931471805599453;
       // Leaves the exponent with its bias in the lowest bits. The largest is that of infinity.
       constexpr T rounder = 0x1.8p23 + 127;
       const V bounded = at_most(at_least(x, splat(T{-88.7})), splat(T{87}));
       const V rounded = fma(bounded, splat(-log2_e), splat(rounder));
-      const V r = fma(rounded - rounder, splat(ln2), bounded);
+      const V n = rounded - rounder;
+      const V r = fma(n, splat(ln2_low), fma(n, splat(ln2_high), bounded));
       // exp(-r), with the least relative error.
       V series = splat(T{-0.00829031463});
       FALTUNG_UNROLL for (const T term : Constants<T>::decay) series = fma(series, r, splat(term));

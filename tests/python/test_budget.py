@@ -17,7 +17,8 @@ WIDE_LAYER = """
     import json, re, resource, warnings, faltung, numpy as np
     from pathlib import Path
     def status(field):
-        return int(re.search(field + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) << 10
+        text = Path("/proc/self/status").read_text()
+        return int(re.search(field + r":\\s*(\\d+)", text)[1]) << 10
     generator = np.random.default_rng(0)
     x = generator.standard_normal((1, 512, 40, 40), np.float32)
     w = generator.standard_normal((512, 512, 3, 3), np.float32)

@@ -1,5 +1,7 @@
 """Exported networks load and match PyTorch, and damaged files get a clear error."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -23,11 +25,19 @@ LARGE = {
 }
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def check(network, path, *inputs):
     model = faltung.load(path)
     for x in inputs:
         with torch.no_grad():
-            assert_close(model(x.numpy()), network(x), 1e-4)
+            found, exact = model(x.numpy()), network.double()(x.double())
+            # A deep random network can magnify every rounding, PyTorch's too.
+            theirs = (network.float()(x) - exact).norm() / exact.norm()
+        assert_close(found, exact, max(1e-4, 10 * float(theirs)))
 
 
 @pytest.mark.parametrize("name", [name for name in (*NETWORKS, *ZOO) if name not in LARGE])
@@ -148,6 +158,28 @@ def test_a_constant_loop_is_computed_at_load(tmp_path):
     )
 
 
+def test_a_float32_scale_stands_for_the_fraction_that_was_meant(tmp_path):
+    x = torch.randn(1, 2, 100, 30)
+    network = torch.nn.Upsample(scale_factor=(0.9, 1 / 3))
+    architectures.export(network, x, tmp_path / "net.onnx", free=True)
+    check(network, tmp_path / "net.onnx", x)
+
+
+def test_an_adaptive_pool_that_was_exported_for_one_size_refuses_others(tmp_path):
+    architectures.export(
+        torch.nn.AdaptiveMaxPool2d(1), torch.ones(1, 2, 7, 7), tmp_path / "net.onnx"
+    )
+    with pytest.raises(ValueError, match="dynamic axes"):
+        faltung.load(tmp_path / "net.onnx")(noise(1, 2, 8, 8))
+
+
+def test_a_constant_that_keeps_doubling_is_refused_before_it_is_computed(tmp_path):
+    names = ["w", *map(str, range(40)), "y"]
+    nodes = [helper.make_node("Concat", [a, a], [b], axis=0) for a, b in itertools.pairwise(names)]
+    with pytest.raises(ValueError, match="limit is 16 GiB"):
+        faltung.load(write(tmp_path, nodes, weight()))
+
+
 def test_all_that_is_missing_is_named_at_once(tmp_path):
     nodes = [
         helper.make_node("NonZero", ["x"], ["a"]),
@@ -180,6 +212,7 @@ def test_all_that_is_missing_is_named_at_once(tmp_path):
             "needs 216 bytes, but its data has 24",
         ),
         ({"nodes": CONV, "stored": weight(dims=[2, 3, 1, 1])}, "Conv 'first'.*needs 3"),
+        ({"nodes": CONV, "stored": weight(), "inputs": [port("x", ("n", 5, "h", "w"))]}, "needs 2"),
         ({"nodes": CONV, "stored": weight(dims=[-3, -2, 1, 1])}, "negative size"),
         ({"nodes": CONV, "stored": weight(dims=[1 << 30] * 4)}, "limit is 16 GiB"),
         (
@@ -207,11 +240,11 @@ def test_no_cut_or_changed_byte_does_worse_than_raise_an_error(tmp_path):
         helper.make_node("Conv", ["x", "w"], ["a"], pads=[1, 1, 1, 1], strides=[1, 2]),
         helper.make_node("MaxPool", ["a"], ["b"], kernel_shape=[2, 2]),
         helper.make_node("Concat", ["b", "b"], ["c"], axis=1),
-        helper.make_node("Pad", ["c", "pads"], ["d"], mode="reflect"),
+        helper.make_node("Slice", ["c", "starts", "ends"], ["d"]),
         helper.make_node("ReduceMean", ["d"], ["y"], axes=[2]),
     ]
-    pads = numpy_helper.from_array(np.array([0, 0, 1, 1] * 2), "pads")
-    path = write(tmp_path, nodes, [*weight(), pads], opset=13)
+    bounds = map(numpy_helper.from_array, np.array([[0, 1], [1, 5]]), ("starts", "ends"))
+    path = write(tmp_path, nodes, [*weight(), *bounds], opset=13)
     whole = path.read_bytes()
     for length in range(len(whole)):
         path.write_bytes(whole[:length])

@@ -177,6 +177,12 @@ def writes_its_input(m, x, y):
     return m.conv(x) + y, x
 
 
+def squeezes_in_place(m, x, y):
+    z = m.other(y).mean(1, keepdim=True)
+    z.squeeze_(1)
+    return z
+
+
 def clones_first(m, x, y):
     kept = y.clone()
     kept.add_(1)
@@ -192,6 +198,7 @@ def clones_first(m, x, y):
         ignores_the_result,
         writes_its_input,
         clones_first,
+        squeezes_in_place,
     ],
 )
 def test_a_write_in_place_keeps_its_effect(function):
@@ -222,6 +229,12 @@ def train_a_step(model, **keywords):
     optimizer.step()
 
 
+class ThroughData(torch.optim.SGD):
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.data.mul_(2)
+
+
 def update_statistics(model):
     with torch.no_grad():
         model.train()(torch.randn(2, 3, 8, 8) * 9)
@@ -242,6 +255,7 @@ def write_through_data(model):
         train_a_step,
         lambda model: train_a_step(model, foreach=True),
         lambda model: train_a_step(model, fused=True),
+        lambda model: ThroughData(model.parameters()).step(),
         update_statistics,
         write_through_data,
     ],
@@ -255,6 +269,16 @@ def test_weights_are_never_stale(change):
         change(model)
         assert not torch.allclose(model(x), before)
         check(model, compiled, x)
+
+
+def test_weights_that_change_at_every_call_are_at_last_passed_in(monkeypatch):
+    model, x, builds = small(), torch.randn(1, 3, 9, 9), []
+    compiled, build = fast(model), faltung.Graph.compile
+    monkeypatch.setattr(faltung.Graph, "compile", lambda graph: builds.append(1) or build(graph))
+    for _ in range(20):
+        model[1].running_mean += 0.01
+        check(model, compiled, x)
+    assert len(builds) < 10
 
 
 def test_models_of_one_class_keep_their_own_weights():

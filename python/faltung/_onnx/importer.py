@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,16 @@ class _Importer:
         self.stored = {tensor.name: tensor for tensor in model.graph.initializer}
         self.inputs = [port for port in model.graph.input if port.name not in self.stored]
         self.used = {name for node in self.nodes for name in structure.reads_of(node)}
+        self.used.update(
+            name
+            for node in self.nodes
+            for inner in structure.inner_nodes(node)
+            for name in inner.output
+        )
         self.used.update(port.name for port in model.graph.output)
         self.graph = Graph()
         self.values: dict[str, Value] = {}
-        self.known: dict[str, Any] = {}  # What is constant, and is not in `stored`.
+        self.known: constant_loops.Known = {}  # What is constant, and is not in `stored`.
 
     def run(self) -> Graph:
         if missing := sorted(set(self.find_missing())):
@@ -137,8 +144,8 @@ class _Importer:
         op, name, results = node.op_type, label_of(node), self.results_of(node)
         attributes = self.attributes_of(node)
         if op == "Constant":
-            if len(attributes) != 1:
-                raise ValueError(f"Constant '{name}' must have one value")
+            if len(attributes) != 1 or len(results) != 1:
+                raise ValueError(f"Constant '{name}' must have one value and one result")
             ((kind, value),) = attributes.items()
             self.known[results[0]] = np.asarray(value, _CONSTANT_TYPES.get(kind))
             return
@@ -166,23 +173,23 @@ class _Importer:
                 early.insert(0, node)
         for name in wanted & self.stored.keys():
             self.known[name] = tensors.read(self.stored[name], self.folder)
+        interpreter = constant_loops.Interpreter(
+            self.compute, partial(tensors.read, folder=self.folder)
+        )
         for node in early:
-            if node.op_type in constant_loops.OPERATORS:
-                reads = {name: self.known[name] for name in structure.reads_of(node)}
-                self.known.update(
-                    zip(node.output, constant_loops.evaluate(node, reads, self.opset), strict=False)
-                )
-            else:
-                self.compute(node)
+            interpreter.run(node, self.known)
 
-    def compute(self, node: Any) -> None:
-        """In a graph of its own."""
-        outer = self.graph, self.values
-        self.graph, self.values = Graph(), {}
+    def compute(self, node: Any, known: constant_loops.Known) -> None:
+        """In a graph of its own, and only once its results are known to be small."""
+        outer = self.graph, self.values, self.known
+        self.graph, self.values, self.known = Graph(), {}, known
         self.add(node)
-        if names := [name for name in self.results_of(node) if name and name not in self.known]:
+        if node.op_type != "Constant":
+            names = list(filter(None, self.results_of(node)))
+            sizes = (self.graph.add("Size", self.values[name]) for name in names)
+            self.graph.output("", self.graph.add("Sum", *sizes))
+            constant_loops.check_size(self.graph.compile()())
             for name in names:
                 self.graph.output(name, self.values[name])
-            results = self.graph.compile()()
-            self.known.update(zip(names, results if len(names) > 1 else [results], strict=True))
-        self.graph, self.values = outer
+            known.update(zip(names, self.graph.compile()()[1:], strict=True))
+        self.graph, self.values, self.known = outer

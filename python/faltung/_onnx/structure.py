@@ -29,6 +29,7 @@ def read_model(path: Path) -> Any:
         raise ValueError(
             "the file is truncated or not an ONNX model: it has no outputs or no opset"
         )
+    _check_text(model.graph)
     if not model.functions:
         return model
     _check_no_recursion(model)
@@ -36,6 +37,21 @@ def read_model(path: Path) -> Any:
         return onnx.inliner.inline_local_functions(model)
     except (RuntimeError, onnx.checker.ValidationError) as error:
         raise ValueError(f"its functions cannot be inlined: {error}") from None
+
+
+def _check_text(graph: Any) -> None:
+    """Protobuf gives bytes where a name is not UTF-8."""
+    names = [one.name for one in (*graph.input, *graph.output, *graph.initializer)]
+    for node in _all_nodes(graph):
+        names += (
+            node.name,
+            node.op_type,
+            *node.input,
+            *node.output,
+            *(a.name for a in node.attribute),
+        )
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("the file is damaged: a name in it is not text")
 
 
 def _check_no_recursion(model: Any) -> None:

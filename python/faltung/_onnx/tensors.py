@@ -29,6 +29,10 @@ def type_name(code: int) -> str:
 
 def read(tensor: Any, folder: Path) -> NDArray[Any]:
     """Those of 16-bit floating-point numbers come as float32, in which they are computed."""
+    if tensor.data_type not in TYPES:
+        raise ValueError(
+            f"it needs what Faltung does not support: the type {type_name(tensor.data_type)}"
+        )
     name, shape = TYPES[tensor.data_type], tuple(tensor.dims)
     dtype = np.dtype("uint16" if name == "bfloat16" else name).newbyteorder("<")
     size = math.prod(shape) * dtype.itemsize

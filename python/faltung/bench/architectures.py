@@ -6,6 +6,7 @@ import contextlib
 import io
 import logging
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ def _block(
 class Fcn32s(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int = 64) -> None:
         super().__init__()
-        layers, inputs = [], 3
+        layers: list[Any] = []
+        inputs = 3
         for factor, count in ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3)):
             layers += _block(inputs, width * factor, count, padding=1 if layers else 100)
             layers.append(nn.MaxPool2d(2, ceil_mode=True))
@@ -105,7 +107,7 @@ def _from_torchvision(name: str) -> Any:
 def build(name: str, example: Any) -> Any:
     """In evaluation mode, with weights and statistics that keep the example's signal alive."""
     torch.manual_seed(0)
-    own = {
+    own: dict[str, Callable[[], Any]] = {
         "fcn32s": Fcn32s,
         "unet": UNet,
         "signal": lambda: _signal_block(False),

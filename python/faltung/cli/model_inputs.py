@@ -95,12 +95,17 @@ def _cast(array: Array, port: faltung.Port) -> Array:
     return array.astype(port.dtype, copy=False)
 
 
+def is_channels_last(port: faltung.Port) -> bool:
+    sizes = port.sizes() or []
+    return len(sizes) > 2 and not 1 <= sizes[-3] <= 4 and 1 <= sizes[-1] <= 4
+
+
 def _read_image(path: Path, port: faltung.Port, args: argparse.Namespace) -> Array:
     sizes = port.sizes() or [1, 3, -1, -1]
     if len(sizes) not in (3, 4):
         raise ValueError(f"{path} is no .npy file, and the input '{port}' of {port.shape} no image")
     sizes = sizes[-3:]
-    channels_last = not 1 <= sizes[0] <= 4 and 1 <= sizes[2] <= 4
+    channels_last = is_channels_last(port)
     channels, *sides = (sizes[2], *sizes[:2]) if channels_last else sizes
     planes = files.read_image(path, 3 if channels < 0 else channels)
     resize, crop = args.resize, args.crop
@@ -151,7 +156,9 @@ def _cropped(planes: Array, size: list[int]) -> Array:
 
 
 def _normalized(planes: Array, args: argparse.Namespace) -> Array:
-    usual = _IMAGENET if args.imagenet else ([0.0], [1.0])
+    usual = (
+        [one[:: -1 if args.bgr else 1] for one in _IMAGENET] if args.imagenet else [[0.0], [1.0]]
+    )
     mean, std = args.mean or usual[0], args.std or usual[1]
     if {len(mean), len(std)} - {1, len(planes)} or 0 in std:
         raise ValueError(f"mean and std need 1 or {len(planes)} numbers each, and std no 0")

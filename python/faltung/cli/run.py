@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         )
         results = results if isinstance(results, tuple) else (results,)
         for target, result in zip(targets, results, strict=False):
-            _write(target, result)
+            _write(target, result, any(map(model_inputs.is_channels_last, model.inputs)))
             print(f"{target}: from {result.dtype} {result.shape}")
         if args.top or (not args.output and _is_scores(results[0])):
             _print_classes(paths, results[0], args.top or 5, labels)
@@ -101,13 +101,13 @@ def _print_classes(paths: list[Path], result: Array, count: int, labels: list[st
         is_shares = scores.min() >= 0 and abs(scores.sum() - 1) < 1e-3
         shares = scores if is_shares else np.exp(scores - scores.max())
         for index in np.argsort(-scores, kind="stable")[:count]:
-            print(
-                f"{shares[index] / shares.sum():9.2%} {index:5} {labels[index] if labels else ''}".rstrip()
-            )
+            name = labels[index] if labels else ""
+            print(f"{shares[index] / shares.sum():9.2%} {index:5} {name}".rstrip())
 
 
-def _write(path: Path, result: Array) -> None:
-    mask = _as_mask(result) if path.suffix.lower() == ".png" else None
+def _write(path: Path, result: Array, channels_last: bool) -> None:
+    maps = np.moveaxis(result, -1, 1) if channels_last and result.ndim == 4 else result
+    mask = _as_mask(maps) if path.suffix.lower() == ".png" else None
     with files.replacing(path) as file:
         if mask is None:
             np.save(file, result)
@@ -125,6 +125,8 @@ def _as_mask(result: Array) -> Image.Image:
     ):
         raise ValueError(f"a .png needs the maps of one image; the result is {result.shape}")
     maps = result.reshape(-1, *result.shape[-2:])
+    if len(maps) > 1 and maps.dtype.kind != "f":
+        raise ValueError(f"a .png holds one map of classes; the result is {result.shape}")
     if len(maps) > 1:
         classes = maps.argmax(0)
     elif maps.dtype.kind == "f":  # The probability or the logit of one class.

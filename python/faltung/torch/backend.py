@@ -8,6 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -37,16 +38,18 @@ def compile_graph(module: Any, example_inputs: Sequence[Any]) -> Callable[..., A
         for node, given in zip(placeholders, example_inputs, strict=True)
         if _is_weight(node, given)
     }
+    for node in list(graph.nodes):
+        if mutation.name_of(node) == "_log_api_usage_once":  # It would cut torchvision's networks.
+            graph.erase_node(node)
     hoist_sizes(graph)
     stretches = list(_stretches(graph))
     for number, nodes in enumerate(stretches):
         _replace(module, f"faltung_{number}", nodes, weights)
     if os.environ.get("FALTUNG_VERBOSE", "0") not in ("", "0"):
         left = [mutation.name_of(node) for node in graph.nodes if _is_left(node)]
-        print(
-            f"faltung: torch.compile made {len(stretches)} graphs, and left to PyTorch: {', '.join(dict.fromkeys(left)) or 'nothing'}",
-            file=sys.stderr,
-        )
+        rest = ", ".join(dict.fromkeys(left)) or "nothing"
+        line = f"faltung: torch.compile made {len(stretches)} graphs, and left to PyTorch: {rest}"
+        print(line, file=sys.stderr)
     module.recompile()
     forward: Callable[..., Any] = module.forward
     return forward
@@ -72,12 +75,19 @@ def _is_left(node: Any) -> bool:
 
 def _stretches(graph: Any) -> Iterator[list[Any]]:
     """Of neighbouring nodes, so that all side effects keep their order."""
-    watched = mutation.find_watched(graph, translation.is_convertible)
+    reshaped = mutation.find_reshaped(graph)
+
+    @cache
+    def is_convertible(node: Any) -> bool:
+        touched = map(mutation.storages_of, (node, *node.all_input_nodes))
+        return all(map(reshaped.isdisjoint, touched)) and translation.is_convertible(node)
+
+    watched = mutation.find_watched(graph, is_convertible)
     nodes: list[Any] = []
     for node in graph.nodes:
         lists = [one for one in node.all_input_nodes if isinstance(example_of(one), list | tuple)]
         if (
-            translation.is_convertible(node)
+            is_convertible(node)
             and not mutation.shared_storages(node) & watched
             and all(one in nodes for one in lists)
         ):

@@ -60,7 +60,24 @@ def _written_by(node: Any) -> list[Any]:
     flagged = node.kwargs.get("inplace") or (
         module == "torch.nn.functional" and node.args and node.args[-1] is True
     )
-    return node.all_input_nodes[:1] if in_place or (flagged and shared_storages(node)) else []
+    if not in_place and not (flagged and shared_storages(node)):
+        return []
+    first = tree_leaves(node.args[:1]) or node.all_input_nodes
+    return [one for one in first if isinstance(one, torch.fx.Node) and storages_of(one)]
+
+
+def find_reshaped(graph: Any) -> set[Any]:
+    """The storages of tensors whose shape changes in place. Dynamo records only their last."""
+
+    def reshapes(name: str) -> bool:
+        packet = (
+            getattr(torch.ops.aten, name, None) if name.endswith("_") and name[0] != "_" else None
+        )
+        overloads = [getattr(packet, one) for one in packet.overloads()] if packet else []
+        return any(torch.Tag.inplace_view in overload.tags for overload in overloads)
+
+    calls = (node for node in graph.nodes if node.op.startswith("call") and reshapes(name_of(node)))
+    return set().union(*map(storages_of, calls))
 
 
 def find_watched(graph: Any, is_convertible: Any) -> set[Any]:
@@ -70,7 +87,7 @@ def find_watched(graph: Any, is_convertible: Any) -> set[Any]:
     later readers of its operand read its result.
     """
     position = {node: at for at, node in enumerate(graph.nodes)}
-    holders = defaultdict(list)
+    holders: dict[Any, list[Any]] = defaultdict(list)
     outer: set[Any] = set()
     watched: set[Any] = set()
     for node in graph.nodes:

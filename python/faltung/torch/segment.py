@@ -19,6 +19,9 @@ from faltung.torch.weights import Snapshot, addresses_of
 _MOST_MODELS = 64  # For one segment; more are built anew in turn.
 
 
+_MOST_MISSES = 8
+
+
 def _order_of(example: Any) -> list[int]:
     """Its axes from the outermost in memory to the innermost, as the nodes after it expect."""
 
@@ -53,6 +56,8 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
         self.graph.output([copies[node] for node in outputs])
         self.weight_count = len(weights)
         self.orders = [_order_of(example_of(node)) for node in outputs]
+        self.watches: dict[tuple[int, ...], Any] = {}
+        self.misses = 0  # The calls in a row that found their weights changed.
         self.models: dict[tuple[int, ...], tuple[Model, Snapshot | None]] = {}
 
     def forward(self, *arguments: Any) -> Any:
@@ -76,23 +81,31 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
         weights = arguments[: self.weight_count]
         key = addresses_of(weights)
         model, snapshot = self.models.get(key, (None, None))
-        if model is None or (snapshot is not None and not snapshot.is_current(weights)):
-            # Those go whose weights have died or moved. This one goes first, to make room.
-            self.models = {
-                other: (kept, seen)
-                for other, (kept, seen) in list(self.models.items())
-                if other != key and (seen is None or seen.is_alive())
-            }
-            if model is None and weights:
-                weakref.finalize(weights[0], self._forget, key)
-            # Tensors that were made in inference mode count no versions, so each call passes them.
-            counted = not any(weight.is_inference() for weight in weights)
-            snapshot = Snapshot(weights) if counted else None
-            model = self._build(weights if counted else ())
-            if len(self.models) >= _MOST_MODELS:
-                self.models.pop(next(iter(self.models)), None)
-            self.models[key] = model, snapshot
-        return model, arguments if snapshot is None else arguments[self.weight_count :]
+        if model is not None and (snapshot is None or snapshot.is_current(weights)):
+            self.misses = 0
+            return model, arguments if snapshot is None else arguments[len(weights) :]
+
+        # Those go whose weights have died or moved. This one goes first, to make room.
+        before = len(self.models)
+        self.models = {
+            other: (kept, seen)
+            for other, (kept, seen) in list(self.models.items())[1 - _MOST_MODELS :]
+            if other != key and (seen is None or seen.is_alive())
+        }
+        self.misses = self.misses + 1 if len(self.models) < before else 0
+        # Each call passes weights that keep changing, or that count no versions.
+        if self.misses >= _MOST_MISSES:
+            self.weight_count, self.models, weights, key = 0, {}, (), ()
+        counted = not any(weight.is_inference() for weight in weights)
+        snapshot = Snapshot(weights) if counted else None
+        model = self._build(weights if counted else ())
+        self.models[key] = model, snapshot
+        if weights:
+            self.watches[key] = weakref.ref(weights[0], lambda _: self._forget(key))
+        self.watches = {
+            other: watch for other, watch in list(self.watches.items()) if other in self.models
+        }
+        return model, arguments if snapshot is None else arguments[len(weights) :]
 
     def _forget(self, key: tuple[int, ...]) -> None:
         self.models.pop(key, None)

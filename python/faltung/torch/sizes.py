@@ -31,6 +31,7 @@ def hoist_sizes(graph: Any) -> None:
             )
         if hoister.can_replace(value):
             graph.erase_node(node)
+    graph.erase_node(hoister.top)
 
 
 class _Hoister:
@@ -41,11 +42,12 @@ class _Hoister:
         self.made: dict[Any, Any] = {}
         self.top = next(node for node in graph.nodes if node.op != "placeholder")
         with graph.inserting_before(self.top):
-            self.top = graph.call_function(tuple)  # A mark that nothing erases.
+            self.top = graph.call_function(tuple)  # The sizes go before this mark.
         for node in graph.nodes:
             if node is self.top:
                 break
             value = example_of(node)
+            node.meta["is_size"] = isinstance(value, torch.SymInt)
             sizes = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
             for axis, size in sizes:
                 if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:

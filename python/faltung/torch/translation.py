@@ -113,6 +113,12 @@ def translate(graph: Graph, node: Any, known: dict[Any, Any]) -> Any:
     return Tensor(result.value if isinstance(result, Tensor) else result, example_of(node))
 
 
+def _needs_gradient(tensor: Any) -> bool:
+    """A parameter's view claims to, even where gradients are off."""
+    is_idle_view = tensor._is_view() and tensor.grad_fn is None
+    return bool(tensor.requires_grad and not is_idle_view)
+
+
 def is_convertible(node: Any) -> bool:
     if node.op != "call_method" and not (
         node.op == "call_function" and getattr(node.target, "__module__", "") in _MODULES
@@ -124,9 +130,7 @@ def is_convertible(node: Any) -> bool:
     )
     if not (results and operands and all(map(is_supported_tensor, results + operands))):
         return False
-    if len({one.dtype for one in results + operands}) > 1 or any(
-        one.requires_grad for one in results
-    ):
+    if len({one.dtype for one in results + operands}) > 1 or any(map(_needs_gradient, results)):
         return False
     graph = Graph()
     try:

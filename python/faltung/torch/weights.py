@@ -1,7 +1,7 @@
 """Tells whether the weights that a compiled graph has packed are still the model's.
 
 PyTorch counts a tensor's versions, with two gaps: a batch norm updates its statistics without
-counting, and so does a fused optimiser its parameters.
+counting, and so does an optimiser that is fused or writes through `.data`.
 """
 
 from __future__ import annotations
@@ -14,25 +14,28 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-_edition = 0
 _version_of = operator.attrgetter("_version")
+_snapshots: weakref.WeakSet[Snapshot] = weakref.WeakSet()
 
 
 def refresh() -> None:
-    """Makes compiled graphs pack their weights anew. Needed after a write through `.data`."""
-    global _edition
-    _edition += 1
+    """Makes compiled graphs pack their weights anew.
+
+    It is needed after a write through `.data` or through another tensor that shares their memory,
+    other than by an optimiser.
+    """
+    for snapshot in list(_snapshots):
+        snapshot.stale = True
 
 
-def _count_fused_step(optimizer: Any, *_: Any) -> None:
-    for group in optimizer.param_groups:
-        if group.get("fused"):
-            torch.autograd.graph.increment_version(
-                [p for p in group["params"] if p.grad is not None]
-            )
+def _after_step(optimizer: Any, *_: Any) -> None:
+    if snapshots := [snapshot for snapshot in _snapshots if not snapshot.stale]:
+        stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
+        for snapshot in snapshots:
+            snapshot.stale |= not stepped.isdisjoint(snapshot.identities)
 
 
-register_optimizer_step_post_hook(_count_fused_step)
+register_optimizer_step_post_hook(_after_step)
 
 
 def addresses_of(weights: Sequence[Any]) -> tuple[int, ...]:
@@ -45,7 +48,8 @@ class Snapshot:
     def __init__(self, weights: Sequence[Any]) -> None:
         self._held = [weight.detach() for weight in weights]
         self._originals = [weakref.ref(weight) for weight in weights]
-        self._edition = _edition
+        self.identities, self.stale = set(map(id, weights)), False
+        _snapshots.add(self)
         self._versions = list(map(_version_of, weights))
         self._statistics = [
             weight.detach().numpy()
@@ -63,7 +67,7 @@ class Snapshot:
 
     def is_current(self, weights: Sequence[Any]) -> bool:
         return (
-            self._edition == _edition
+            not self.stale
             and self._versions == list(map(_version_of, weights))
             and self._contents == self._read_statistics()
         )

@@ -70,6 +70,8 @@ void power(Call& call) {
   const bool is_number = call.constant(1) != nullptr && call[1].rank() == 0;
   if (is_number && call.known_number(1) == 2)
     return finish(call, Map::multiply, {call[0], call[0]});
+  if (is_number && call.known_number(1) == 0.5 && is_float(call[0].type))
+    return finish(call, Map::sqrt, {call[0]});
   finish(call, Map::power, {call[0], call[1]});
 }
 

@@ -14,6 +14,9 @@ struct Scale {
   double factor = 1;
   double start = 0;  ///< Of the region that a crop takes, as shares of the input.
   double end = 1;
+  bool single = false;  ///< Whether the factor is a float32, which stands for 1/3 or 0.9 if close.
+
+  double rounded(double value) const { return single ? static_cast<float>(value) : value; }
 };
 
 class Resampler {
@@ -33,7 +36,7 @@ class Resampler {
       const double x = source_of(real(position), s);
       const bool cropped = mapping_ == "tf_crop_and_resize" && !(x >= 0 && x <= real(s.input - 1));
       if (!cropped && mode_ == "nearest") {
-        taps.sources.push_back(std::clamp<Index>(nearest(x), 0, s.input - 1));
+        taps.sources.push_back(std::clamp<Index>(nearest(s.rounded(x)), 0, s.input - 1));
         taps.weights.push_back(1);
       } else if (!cropped) {
         interpolate(x, s, taps);
@@ -47,7 +50,7 @@ class Resampler {
   double source_of(double position, const Scale& s) const {
     const double length = s.factor * real(s.input);  // Before it is rounded.
     const double last = real(s.input - 1);
-    if (mapping_ == "asymmetric") return position / s.factor;
+    if (mapping_ == "asymmetric") return s.rounded(position / s.factor);
     if (mapping_ == "pytorch_nearest")
       return static_cast<float>(position) * static_cast<float>(1 / s.factor);
     if (mapping_ == "tf_half_pixel_for_nn") return (position + 0.5) / s.factor;
@@ -60,7 +63,7 @@ class Resampler {
     if (mapping_ == "pytorch_half_pixel" && s.output == 1) return 0;
     const double offset =
         mapping_ == "half_pixel_symmetric" ? real(s.input) / 2 * (1 - real(s.output) / length) : 0;
-    return offset + (position + 0.5) / s.factor - 0.5;
+    return offset + s.rounded((position + 0.5) / s.factor) - 0.5;
   }
 
   Index nearest(double x) const {
@@ -120,6 +123,7 @@ std::vector<Scale> scales_of(const Call& call) {
   for (std::size_t at = 0; at < axes.size(); ++at) {
     Scale& s = scales.emplace_back(Scale{axes[at], x.shape[axes[at]], 0});
     s.factor = sizes.empty() ? factors[at] : s.input == 0 ? 1 : sizes[at] / real(s.input);
+    s.single = sizes.empty() && call[2].type == ElementType::float32 && s.input < (1 << 20);
     if (!(s.factor > 0 && s.factor * real(s.input) < 0x1p26))
       fail("it would scale a size of ", s.input, " by ", s.factor);
     if (region.size() == 2 * axes.size()) {
@@ -133,7 +137,8 @@ std::vector<Scale> scales_of(const Call& call) {
     for (Scale& s : scales) s.factor = policy == "not_larger" ? least.factor : most.factor;
   }
   for (Scale& s : scales) {
-    const auto size = static_cast<Index>(s.factor * real(s.input) + (sizes.empty() ? 0 : 0.5));
+    const auto size =
+        static_cast<Index>(s.rounded(s.factor * real(s.input)) + (sizes.empty() ? 0 : 0.5));
     s.output = bounded(size, "a size", 0);
   }
   return scales;

@@ -1,6 +1,5 @@
 // gain * (w x + b) + shift is (gain w) x + (gain b + shift), if both are constant for each output.
 
-#include "api/views.hpp"
 #include "graph/operators/operator.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -56,7 +55,9 @@ class Folder {
     if (weight == nullptr || (linear ? weight->shape.size() != 2 : weight->shape.size() < 3))
       return 0;
     const Index groups = layer.integer("group", 1);
-    if (count_elements("the weight", weight->shape) == 0) return 0;
+    const std::size_t bytes = count_bytes(weight->type, weight->shape);
+    if (bytes == 0 || bytes > spanned_bytes(*weight))
+      return 0;  // A broadcast would be spelled out.
     if (groups < 1 || weight->shape[0] % groups != 0) return 0;
     const Index outputs = layer.is("ConvTranspose") ? weight->shape[1] * groups : weight->shape[0];
     if (layer.operand(bias_operand) == absent) return outputs;

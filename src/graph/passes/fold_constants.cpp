@@ -6,12 +6,16 @@
 namespace faltung::graph {
 namespace {
 
-/// A constant that would grow by more is formed by each run, in memory that others then reuse.
-constexpr std::size_t most_growth_bytes = std::size_t{64} << 20;
+/// What a pass may write, besides a multiple of the weights. Further constants are formed by each
+/// run, in memory that others then reuse.
+constexpr std::size_t most_growth_bytes = std::size_t{128} << 20;
 
 class Evaluator {
  public:
-  explicit Evaluator(Network& network) : network_(network), slots_(network.values.size()) {}
+  explicit Evaluator(Network& network) : network_(network), slots_(network.values.size()) {
+    for (const Datum& datum : network.values)
+      room_ += datum.constant ? 4 * spanned_bytes(*datum.constant) : 0;
+  }
 
   bool is_constant(const Node& node, bool shapes) const {
     for (int at = 0; at < static_cast<int>(node.operands.size()); ++at) {
@@ -39,11 +43,10 @@ class Evaluator {
   }
 
   void fold(Node& node) {
-    std::size_t room = most_growth_bytes;
-    for (const int value : node.operands) {
-      if (const Tensor* tensor = network_.constant(value)) room += 4 * spanned_bytes(*tensor);
-    }
-    if (infer(node) <= room) compute(node);
+    const std::size_t bytes = infer(node);
+    if (bytes > room_) return;
+    room_ -= bytes;
+    compute(node);
   }
 
  private:
@@ -63,6 +66,7 @@ class Evaluator {
 
   Network& network_;
   std::vector<Slot> slots_;
+  std::size_t room_ = most_growth_bytes;
 };
 
 }  // namespace

@@ -19,6 +19,9 @@ void find_activations(Network& network);
 /// Folds batch norms, and constant factors and terms, into the weights and biases before them.
 void fold_batch_norms(Network& network);
 
+/// Throws ValueError for the faults that show whatever the sizes are.
+void check_early(const Network& network);
+
 /// Set if an input cannot have another size than it declares, to the end of the error's message.
 struct Rigidity {
   std::optional<std::string> batch;

@@ -123,7 +123,9 @@ void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>
   ElementType type = computing_type(operands);
   if (!is_float(type) && (!takes_whole_numbers(function) || activation.kind != Activation::none))
     fail<TypeError>("it takes floating-point numbers, not ", name_of(operands[0].type));
-  const bool exact = function >= Map::modulo || (function == Map::power && !is_float(to.type));
+  constexpr Index few = 16;  // They may be sizes, which a last bit would change.
+  const bool exact = function >= Map::modulo ||
+                     (function == Map::power && (!is_float(to.type) || to.count() <= few));
   if (exact && is_float(type)) type = ElementType::float64;
 
   const int inner = to.innermost();
