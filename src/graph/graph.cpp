@@ -24,9 +24,8 @@ Graph::~Graph() = default;
 
 Value Graph::input(const std::string& name, ElementType type, const std::optional<Dims>& shape) {
   check_new(network_->inputs, name, "input");
-  Dims least = shape.value_or(Dims{});
-  for (int axis = 0; axis < least.size(); ++axis)
-    least[axis] = least[axis] == any_size ? 1 : least[axis];
+  Dims least;
+  for (const Index size : shape.value_or(Dims{})) least.push_back(size == any_size ? 1 : size);
   graph::count_bytes(type, least);
   network_->inputs.push_back({{name, type, shape}, network_->add_value()});
   return {network_->inputs.back().value};

@@ -77,11 +77,12 @@ std::optional<double> Network::scalar(int value) const {
 void Network::prune() {
   std::vector<bool> needed(values.size());
   for (const Output& output : outputs) needed[output.value] = true;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->results, [&](int value) { return needed[value]; }))
-      node->op = nullptr;
-    if (node->op == nullptr) continue;
-    for (const int value : node->operands) {
+  for (std::size_t at = nodes.size(); at-- > 0;) {
+    Node& node = nodes[at];
+    if (std::ranges::none_of(node.results, [&](int value) { return needed[value]; }))
+      node.op = nullptr;
+    if (node.op == nullptr) continue;
+    for (const int value : node.operands) {
       if (value != absent) needed[value] = true;
     }
   }

@@ -76,13 +76,14 @@ Runner::Runner(Network network) : network_(std::move(network)) {
 
 void Runner::find_deciding_inputs() {
   std::vector<bool> decides(network_.values.size());
-  for (auto node = network_.nodes.rbegin(); node != network_.nodes.rend(); ++node) {
+  for (std::size_t number = network_.nodes.size(); number-- > 0;) {
+    const Node& node = network_.nodes[number];
     const bool needed =
-        std::ranges::any_of(node->results, [&](int value) { return decides[value]; });
-    for (int at = 0; at < static_cast<int>(node->operands.size()); ++at) {
-      if (node->operands[at] == absent) continue;
-      if (node->op->needs_known(at) || (needed && node->op->reads_elements_of(at)))
-        decides[node->operands[at]] = true;
+        std::ranges::any_of(node.results, [&](int value) { return decides[value]; });
+    for (int at = 0; at < static_cast<int>(node.operands.size()); ++at) {
+      if (node.operands[at] == absent) continue;
+      if (node.op->needs_known(at) || (needed && node.op->reads_elements_of(at)))
+        decides[node.operands[at]] = true;
     }
   }
   for (const Network::Input& input : network_.inputs) decides_.push_back(decides[input.value]);

@@ -77,16 +77,16 @@ struct Math : Functions<T> {
     const V result = fma(small ? power - mantissa_bits : power, splat(ln2),
                          log_ratio((mantissa - 1) / (mantissa + 1)));
     const V beyond = x < 0 ? splat<T>(__builtin_nan("")) : x == 0 ? splat(-infinity) : x;
-    return (x > 0) & (x < infinity) ? result : beyond;
+    return ((x > 0) & (x < infinity)) ? result : beyond;
   }
 
   FALTUNG_INLINE static V power(V base, V exponent) {
     const V size = abs(base) == 1 ? splat(T{1}) : exp(exponent * log(abs(base)));
     const auto whole = round(exponent) == exponent;
     const auto odd = whole & (round(exponent / 2) != exponent / 2);
-    const V result = (base < 0) & ~whole ? splat<T>(__builtin_nan(""))
-                     : odd               ? with_sign(size < 0 ? -size : size, base)
-                                         : size;
+    const V result = ((base < 0) & ~whole) ? splat<T>(__builtin_nan(""))
+                     : odd                 ? with_sign(size < 0 ? -size : size, base)
+                                           : size;
     return exponent == 0 ? splat(T{1}) : result;
   }
 

@@ -62,10 +62,9 @@ bool Tunings::add(const Resources& resources, const Tuning& tuning, bool lasting
     const auto lock = lock_shared_state();
     own_.push_back(record);
   }
-  TuningFile file = lasting ? TuningFile::add(path_, record) : TuningFile::read(path_);
-  const bool saved = file.saved;
-  adopt(std::move(file));
-  return saved;
+  const TuningFile file = lasting ? TuningFile::add(path_, record) : TuningFile::read(path_);
+  adopt(file);
+  return file.saved;
 }
 
 std::shared_ptr<const Tunings::Results> Tunings::current() {
@@ -75,7 +74,7 @@ std::shared_ptr<const Tunings::Results> Tunings::current() {
   return results_;
 }
 
-void Tunings::adopt(TuningFile file) {
+void Tunings::adopt(const TuningFile& file) {
   for (bool done = false; !done;) {
     auto lock = lock_shared_state();
     const std::vector<TuningRecord> own = own_;

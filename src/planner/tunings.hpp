@@ -47,7 +47,7 @@ class Tunings {
   };
 
   std::shared_ptr<const Results> current();
-  void adopt(TuningFile file);
+  void adopt(const TuningFile& file);
 
   std::filesystem::path path_;
   std::atomic<std::uint64_t> edition_ = 0;
