@@ -34,7 +34,7 @@ std::optional<TuningRecord> parse_record(std::string_view line) {
   std::vector<std::string_view> fields = split(line, '|');
   if (fields.size() != 6) return std::nullopt;
   for (std::string_view& field : fields) field = trimmed(field);
-  const auto is_control = [](char c) { return c >= 0 && c < ' ' && c != '\t'; };
+  const auto is_control = [](unsigned char c) { return c < ' ' && c != '\t'; };
   if (std::ranges::any_of(line, is_control) || fields[4].empty() || !Likeness::of(fields[3]))
     return std::nullopt;
   return TuningRecord{join(std::span(fields).first(3), " | "), std::string(fields[3]),

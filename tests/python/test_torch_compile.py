@@ -50,7 +50,7 @@ def check(model, compiled, *inputs):
     ("name", "shapes"),
     [
         *(
-            (name, [(1, 3, 64, 64), (2, 3, 70, 90), (3, 3, 50, 40)])
+            (name, [(1, 3, 64, 64), (2, 3, 70, 90), (3, 3, 100, 66)])
             for name in (
                 "resnet18",
                 "mobilenet_v2",

@@ -50,7 +50,7 @@ class Resampler {
   double source_of(double position, const Scale& s) const {
     const double length = s.factor * real(s.input);  // Before it is rounded.
     const double last = real(s.input - 1);
-    if (mapping_ == "asymmetric") return s.rounded(position / s.factor);
+    if (mapping_ == "asymmetric") return position / s.factor;
     if (mapping_ == "pytorch_nearest")
       return static_cast<float>(position) * static_cast<float>(1 / s.factor);
     if (mapping_ == "tf_half_pixel_for_nn") return (position + 0.5) / s.factor;
@@ -63,7 +63,7 @@ class Resampler {
     if (mapping_ == "pytorch_half_pixel" && s.output == 1) return 0;
     const double offset =
         mapping_ == "half_pixel_symmetric" ? real(s.input) / 2 * (1 - real(s.output) / length) : 0;
-    return offset + s.rounded((position + 0.5) / s.factor) - 0.5;
+    return offset + (position + 0.5) / s.factor - 0.5;
   }
 
   Index nearest(double x) const {

@@ -191,8 +191,9 @@ class Search {
       const WinogradTiling t(p_, machine_, {z->axis, y->axis, x->axis}, {tiles, p_.out_channels});
       // More tiles only spread the cost of fetching weights, so small weights keep the scratch
       // small.
+      const Index each = t.scratch() + (p_.prepared ? 0 : t.weights / 2);  // Of two threads.
       const bool lavish =
-          machine_.bytes(t.weights) < modest_bytes && machine_.bytes(t.scratch()) > modest_bytes;
+          machine_.bytes(t.weights) < modest_bytes && machine_.bytes(each) > modest_bytes;
       if (tiles > fewest_tiles && (lavish || !fits(t))) break;
       if (!best_ || std::pair(!fits(t), t.cost()) < std::pair(!fits(*best_), best_->cost()))
         best_ = t;
