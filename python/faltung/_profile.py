@@ -101,12 +101,13 @@ class Profile:
 
 def measure(model: _native.Model, inputs: list[NDArray[Any]]) -> Profile:
     model.run(inputs)  # The first run plans, and packs the weights.
+    dtype = "float64" if any(array.dtype.char == "d" for array in inputs) else "float32"
+    peaks = [measure_peak(dtype, 0.01) for _ in range(2)]  # A neighbour may be busy for a while.
     deadline = time.perf_counter() + _SECONDS
     runs = [model.profile(inputs)]
     while len(runs) < _MOST_RUNS and time.perf_counter() < deadline:
         runs.append(model.profile(inputs))
-    double = any(array.dtype.char == "d" for array in inputs)
-    peak = max(measure_peak("float64" if double else "float32", 0.01) for _ in range(3))
+    peak = max(peaks + [measure_peak(dtype, 0.01) for _ in range(2)])
     steps = []
     for same in zip(*(entries for entries, _ in runs), strict=True):
         name, operators, algorithm, problem, shape, flops, *_ = same[0]

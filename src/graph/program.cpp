@@ -1,6 +1,7 @@
 #include "graph/program.hpp"
 
 #include "api/settings.hpp"
+#include "runtime/memory.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace faltung::graph {
@@ -42,9 +43,10 @@ Slot Emitter::temporary(ElementType type, const Dims& shape, const Order& order)
   const std::size_t bytes = count_bytes(type, shape);
   temporary_bytes += bytes;
   if (mode_ != Mode::eager) return add({.bytes = bytes}, type, shape, strides_in(order, shape));
-  Tensor tensor = allocate_tensor(type, shape);
-  tensor.strides = strides_in(order, shape);
-  return constant(tensor);
+  // The pool would hoard the many large drafts of a network's weights.
+  const std::shared_ptr<void> memory = allocate_once(bytes, "a tensor");
+  return add({.kind = Buffer::Kind::constant, .data = memory.get(), .owner = memory}, type, shape,
+             strides_in(order, shape));
 }
 
 void Emitter::emit(std::initializer_list<Place> touched, Action action) {

@@ -53,13 +53,15 @@ BlockPool::BlockPool(std::size_t limit) : usage_{.bytes = 0, .limit = limit} {
 std::shared_ptr<void> BlockPool::allocate(std::size_t bytes, std::size_t most) {
   const std::optional<Block> kept = take(bytes, std::min(most, widest_fit * bytes));
   bytes = size_class(bytes) <= most ? size_class(bytes) : round_up(bytes, 64);
-  Block block = kept ? *kept : Block::obtain(bytes);
-  if (block.data == nullptr) {
-    drain();
-    block = Block::obtain(bytes);
-  }
+  const Block block = kept ? *kept : obtain(bytes);
   if (block.data == nullptr) return nullptr;
   return {block.data, [this, block](void* /*data*/) { keep(block); }};
+}
+
+std::shared_ptr<void> BlockPool::allocate_once(std::size_t bytes) {
+  const Block block = obtain(round_up(bytes, 64));
+  if (block.data == nullptr) return nullptr;
+  return {block.data, [block](void* /*data*/) { block.release(); }};
 }
 
 PoolUsage BlockPool::usage() const {
@@ -69,6 +71,12 @@ PoolUsage BlockPool::usage() const {
 
 void BlockPool::drain() {
   for (auto lock = lock_shared_state(); !kept_.empty();) release_oldest(lock);
+}
+
+BlockPool::Block BlockPool::obtain(std::size_t bytes) {
+  if (const Block block = Block::obtain(bytes); block.data != nullptr) return block;
+  drain();
+  return Block::obtain(bytes);
 }
 
 std::optional<BlockPool::Block> BlockPool::take(std::size_t least, std::size_t most) {

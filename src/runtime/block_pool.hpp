@@ -28,6 +28,9 @@ class BlockPool {
   /// Null if the system has none.
   std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most);
 
+  /// A new block, which goes back to the system when it is freed.
+  std::shared_ptr<void> allocate_once(std::size_t bytes);
+
   PoolUsage usage() const;
   void drain();
 
@@ -40,6 +43,9 @@ class BlockPool {
     static Block obtain(std::size_t bytes);
     void release() const;
   };
+
+  /// Gives up the kept blocks if there is no room beside them.
+  Block obtain(std::size_t bytes);
 
   std::optional<Block> take(std::size_t least, std::size_t most);
   void keep(Block block);

@@ -107,6 +107,13 @@ std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose, std:
   return block;
 }
 
+std::shared_ptr<void> allocate_once(std::size_t bytes, std::string_view purpose) {
+  if (bytes < pooled_from_bytes || bytes > heap().memory) return allocate(bytes, purpose);
+  std::shared_ptr<void> block = heap().pool.allocate_once(bytes);
+  if (!block) throw OutOfMemory(purpose, bytes);
+  return block;
+}
+
 Workspace::Workspace(std::size_t bytes, std::size_t limit) : size_(bytes) {
   if (bytes == 0) return;
   if (KeptScratch* kept = kept_scratch()) {

@@ -20,6 +20,9 @@ std::size_t usable_memory();
 std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose,
                                std::size_t most = std::numeric_limits<std::size_t>::max());
 
+/// The same, for a size that is unlikely to be wanted again: it is not kept once it is freed.
+std::shared_ptr<void> allocate_once(std::size_t bytes, std::string_view purpose);
+
 /// Scratch for one call. Each thread keeps its last block, so that a call seldom allocates; a call
 /// from within a call (a signal handler's, say) gets another.
 class Workspace {

@@ -342,3 +342,11 @@ def test_a_bad_call_is_refused_and_the_next_one_works():
     with pytest.raises(NotImplementedError, match="requires a gradient"):
         model(T(x).requires_grad_())
     assert_close(model(x), block_in_torch(x))
+
+
+def test_the_drafts_of_the_weights_are_not_kept():
+    faltung.release_memory()
+    weight = noise(512, 512, 1, 1)
+    model = compiled(lambda g, x: g.add("Mul", g.add("Conv", x, weight), 2.0))
+    assert model.held_bytes == weight.nbytes
+    assert faltung.info().pooled_bytes == 0

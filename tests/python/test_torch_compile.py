@@ -314,3 +314,10 @@ def test_training_keeps_its_meaning_and_eval_is_suggested_without_gradients():
             found = run(fast(model))
         assert_close(found, run(twin), 1e-4)
     assert_close(model[1].running_var, twin[1].running_var)
+
+
+def test_settings_for_another_back_end_are_ignored_with_a_warning(log):
+    model = nn.Conv2d(3, 4, 3).eval()
+    with pytest.warns(UserWarning, match="ignores mode='max-autotune'"):
+        check(model, fast(model, mode="max-autotune"), torch.randn(1, 3, 8, 8))
+    assert log() == [WHOLE]

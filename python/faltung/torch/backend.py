@@ -24,7 +24,11 @@ for _converters in ("arithmetic", "layers", "shapes"):
 _WORTHWHILE = ("conv", "linear", "matmul", "mm", "bmm")
 
 
-def compile_graph(module: Any, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+def compile_graph(
+    module: Any, example_inputs: Sequence[Any], **settings: Any
+) -> Callable[..., Any]:
+    if ignored := [f"{key}={settings[key]!r}" for key in ("mode", "options") if key in settings]:
+        warnings.warn(f"the back end 'faltung' ignores {' and '.join(ignored)}", stacklevel=2)
     graph = module.graph
     if not torch.is_grad_enabled() and any(map(_is_training, graph.nodes)):
         warnings.warn(

@@ -17,8 +17,6 @@ from faltung.torch.sizes import example_of
 from faltung.torch.weights import Snapshot, addresses_of
 
 _MOST_MODELS = 64  # For one segment; more are built anew in turn.
-
-
 _MOST_MISSES = 8
 
 
