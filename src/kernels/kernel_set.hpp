@@ -42,6 +42,15 @@ struct Product {
     const Offset* depths = nullptr;  ///< Replaces `depth`, if the left factor has no tables.
   };
 
+  /// Memory that will be read soon. It is fetched a little at a time during this product.
+  struct Upcoming {
+    const T* data = nullptr;
+    Index rows = 0;
+    Index width = 0;
+    Index stride = 0;
+    Index repeat = 0;  ///< How far it moves with each repetition.
+  };
+
   Index rows = 0;
   Index columns = 0;
   Index depth = 0;
@@ -53,12 +62,8 @@ struct Product {
   Activation activation;
   Rows<T> c;
   bool stream = false;  ///< Whether c should bypass the caches, where its alignment allows.
-  BatchAxis repeat;     ///< Its `residual` moves the addend, and its `b` also `upcoming`.
-
-  /// Memory that the next product will read. It is fetched a little at a time during this one.
-  Rows<const T> upcoming;
-  Index upcoming_rows = 0;
-  Index upcoming_width = 0;
+  BatchAxis repeat;     ///< Its `residual` moves the addend.
+  Upcoming upcoming;
 };
 
 /// c += a b^T, where a is rows x depth and b is columns x depth.

@@ -164,8 +164,8 @@ class Cover {
   void run(const Product<T>& p) const {
     const auto* first = reinterpret_cast<const char*>(p.upcoming.data);
     constexpr Index bytes = sizeof(T);
-    Lookahead lookahead = {first, first + p.upcoming_width * bytes, p.upcoming_width * bytes,
-                           p.upcoming.stride * bytes, p.upcoming_rows - 1};
+    Lookahead lookahead = {first, first + p.upcoming.width * bytes, p.upcoming.width * bytes,
+                           p.upcoming.stride * bytes, p.upcoming.rows - 1};
     for (int part = 0; part < parts_; ++part) fills_[part](p, regions_[part], lookahead);
   }
 
@@ -216,7 +216,7 @@ void multiply(const Product<T>& product) {
     p.c.data += p.repeat.c;
     if (p.bias != nullptr) p.bias += p.repeat.bias;
     if (p.addend.data != nullptr) p.addend.data += p.repeat.residual;
-    if (p.upcoming.data != nullptr) p.upcoming.data += p.repeat.b;
+    p.upcoming.data += p.upcoming.repeat;
   }
   if (p.stream) end_streaming();
 }

@@ -158,7 +158,7 @@ double largest_at(const Tensor& sums, const MaxPool& pool, const Dims& at) {
   return largest;
 }
 
-void try_geometry(Geometry g, Random& random, Tally& tally) {
+void try_geometry(Geometry g, Random& random, Tally& tally, bool may_prepare = true) {
   const DType dtype = random_dtype(random);
   const Order order = random.one_in(2) ? Order::rows : Order::channels_last;
   const Tensor x(dtype, g.input, random_order(random, order), random);
@@ -182,7 +182,7 @@ void try_geometry(Geometry g, Random& random, Tally& tally) {
 
   const ConvArrays arrays = {steps.residual_view(), out.view()};
   const Conv layer(w.view(), params);
-  const bool prepared = random.one_in(2);
+  const bool prepared = may_prepare && random.one_in(2);
   const auto explain = [&] {
     return prepared ? layer.explain(x.view(), arrays)
                     : explain_conv(x.view(), w.view(), params, arrays);
@@ -229,6 +229,19 @@ TEST(Conv, WeightsLargerThanTheCacheAreCutIntoBlocks) {
     try_geometry({{1, 2, 2500}, {3, 2, 2300}, {1, 3, 201}, {}}, random, tally);
   }
   EXPECT_GT(tally["direct-channels"], 0);
+}
+
+TEST(Conv, OnSmallMapsEachTaskTransformsItsOwnWeights) {
+  Tally tally;
+  ConvParams strided;
+  strided.stride = 2;
+  strided.groups = 2;
+  for (unsigned seed = 0; seed < trials(700) / 200 + 1; ++seed) {
+    Random random(seed);
+    try_geometry({{1, 150, 6, 6}, {210, 150, 3, 3}, {1, 210, 4, 4}, {}}, random, tally, false);
+    try_geometry({{1, 140, 59}, {140, 70, 37}, {1, 140, 12}, strided}, random, tally, false);
+  }
+  EXPECT_GT(tally["own weights"], 0);
 }
 
 }  // namespace

@@ -131,6 +131,8 @@ inline void force_everything(const Trial& trial, Random& random, Tally& tally) {
       trial.run();
       ASSERT_TRUE(trial.out.values() == alone) << "differs on " << threads << " threads";
       ++tally[candidate.algorithm];
+      if (to_string(trial.explain()).find("transforms its weights") != std::string::npos)
+        ++tally["own weights"];
     }
   }
 }

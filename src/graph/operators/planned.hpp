@@ -7,7 +7,7 @@
 
 namespace faltung::graph {
 
-/// A larger packed form would dwarf the network. Such weights are taken in slices by each run.
+/// A larger packed form would dwarf the network. Each run transforms such weights anew.
 inline constexpr std::size_t most_packed_bytes = std::size_t{256} << 20;
 
 /// As plans read it: contiguous. No place if there is none.

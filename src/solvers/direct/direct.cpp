@@ -200,9 +200,11 @@ class DirectPlan final : public Plan {
       product.b = {step.filters, filters.term, filters.panel};
       product.bias_strides = {0, bias_step};
       if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels && !step.last) {
-        product.upcoming_width = step.terms.size * filters.term;
-        product.upcoming_rows = ceil_div(task.outs.size, filters.width);
-        product.upcoming = {step.filters + product.upcoming_width, filters.panel};
+        const Index width = step.terms.size * filters.term;
+        product.upcoming = {.data = step.filters + width,
+                            .rows = ceil_div(task.outs.size, filters.width),
+                            .width = width,
+                            .stride = filters.panel};
       }
       product.c = {sums, result.pixel[innermost]};
       if (tiling_.lanes == Lanes::groups) {

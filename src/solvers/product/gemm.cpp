@@ -161,10 +161,12 @@ class GemmPlan final : public Plan {
       product.depth = terms.size;
       product.b = right_factor(at.b, terms, columns, right);
       if (blocks_.right == Right::prepared) {
-        product.upcoming = {product.b.data + terms.size * blocks_.width, product.b.panel};
-        product.upcoming_rows = ceil_div(columns, blocks_.width);
-        product.upcoming_width = std::min(terms.size, p_.k - terms.end()) * blocks_.width;
-        if (product.upcoming_width == 0) product.upcoming_rows = 0;
+        const Index next = std::min(terms.size, p_.k - terms.end());
+        product.upcoming = {.data = product.b.data + terms.size * blocks_.width,
+                            .rows = next > 0 ? ceil_div(columns, blocks_.width) : 0,
+                            .width = next * blocks_.width,
+                            .stride = product.b.panel,
+                            .repeat = repeat.b};
       }
       run_strips(product, at.a + terms.first * p_.a.column, rows, left);
     }

@@ -4,7 +4,7 @@
 #include "solvers/box_result.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/transform/transform_plan.hpp"
-#include "solvers/transform/winograd_tiling.hpp"
+#include "solvers/transform/winograd_weights.hpp"
 
 namespace faltung {
 namespace {
@@ -15,20 +15,6 @@ struct Grid {
   T* data;
   Extent strides;
 };
-
-Extent strides_of(const Extent& sizes, Index unit) {
-  return {sizes[1] * sizes[2] * unit, sizes[2] * unit, unit};
-}
-
-/// Calls visit(position) for each position of a box of these sizes.
-template <class Visit>
-void for_each_position(const Extent& sizes, const Visit& visit) {
-  for (Index z = 0; z < sizes[0]; ++z) {
-    for (Index y = 0; y < sizes[1]; ++y) {
-      for (Index x = 0; x < sizes[2]; ++x) visit(Extent{z, y, x});
-    }
-  }
-}
 
 Index dot(const Extent& a, const Extent& b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
 
@@ -43,124 +29,31 @@ class WinogradPlan final : public TransformPlan<T> {
                const PartPlanner& parts)
       : TransformPlan<T>(problem, alone.weights, machine, parts),
         t_(alone),
+        weights_(p_, t_, kernels_),
         weights_are_far_(alone.weights > machine.l2 / 2) {
     const Crew crew(machine.resources, alone.cycles(), this->shared_bytes());
-    t_ = share_out(
-        alone, alone.limits, {&Limits::tiles, &Limits::outs}, crew, machine,
-        [&](const Limits& most) { return WinogradTiling(problem, machine, alone.axes, most); });
-    this->summarize(
-        crew, machine.bytes(t_.scratch()), t_.tasks(),
-        p_.groups * ceil_div(p_.out_channels, t_.panel) * ceil_div(p_.in_channels, t_.weight_slice),
-        concat("winograd ", t_.shape(), ' ', t_.panel));
+    t_ = share_out(alone, alone.limits, {&Limits::tiles, &Limits::outs}, crew, machine,
+                   [&](const Limits& most) {
+                     return WinogradTiling(problem, machine, alone.axes, most, alone.own_weights);
+                   });
+    this->summarize(crew, machine.bytes(t_.scratch()), t_.tasks(),
+                    t_.own_weights ? 0 : weights_.tasks(),
+                    concat("winograd ", t_.shape(), ' ', t_.panel));
     positions_ = t_.patch.window_strides();
     for (int at = 0; at < spatial_axes; ++at) {
       if (t_.axes[at].points > 1) last_transformed_ = at;
     }
-    expand_filter_matrices();
   }
 
   std::string describe() const override {
     return concat(t_.shape(), "; ", t_.tasks(), " tasks of ", t_.tiles, " tiles by ", t_.outs.size,
-                  " outputs", t_.staged ? "; the result is staged" : "");
+                  " outputs", t_.own_weights ? "; each transforms its weights" : "",
+                  t_.staged ? "; the result is staged" : "");
   }
 
  private:
-  Extent each_axis(Index WinogradAxis::*field) const {
-    return {t_.axes[0].*field, t_.axes[1].*field, t_.axes[2].*field};
-  }
-
-  /// Weights take two products: one with the innermost axis's G, and one with the Kronecker product
-  /// of the other two. With all three in one it would take several times the arithmetic.
-  void expand_filter_matrices() {
-    const auto& [z, y, x] = t_.axes;
-    for_each_position({1, x.points, x.taps}, [&](const Extent& at) {
-      row_matrix_.push_back(static_cast<T>(t_.axes[2].matrices->filter[at[1]][at[2]]));
-    });
-    for_each_position({z.points, y.points, 1}, [&](const Extent& point) {
-      for_each_position({t_.axes[0].taps, t_.axes[1].taps, 1}, [&](const Extent& tap) {
-        outer_matrix_.push_back(static_cast<T>(t_.axes[0].matrices->filter[point[0]][tap[0]] *
-                                               t_.axes[1].matrices->filter[point[1]][tap[1]]));
-      });
-    });
-  }
-
-  Index chunk_offset(Index group, Index out, Range chunk) const {
-    return (group * ceil_div(p_.out_channels, t_.block) + out / t_.block) * t_.block_weights +
-           chunk.first * t_.points * t_.block;
-  }
-
   void transform_weights(Source weight, Index task, T* transformed, T* scratch) const override {
-    const Index slices = ceil_div(p_.in_channels, t_.weight_slice);
-    const Index panels = ceil_div(p_.out_channels, t_.panel);
-    const Index first_in = task % slices * t_.weight_slice;
-    const Index first_out = task / slices % panels * t_.panel;
-    const Index group = task / slices / panels;
-    const Index ins = std::min(t_.weight_slice, p_.in_channels - first_in);
-    const Index outs = std::min(t_.panel, p_.out_channels - first_out);
-    const Extent taps = each_axis(&WinogradAxis::taps);
-    const Index row = t_.weight_row;
-    const Extent tap_strides = strides_of(taps, row);
-    weight = weight + group * p_.weight_group + first_out * p_.weight.outer +
-             first_in * p_.weight.channel;
-
-    Index term = first_in;
-    for_each_position(each_axis(&WinogradAxis::pieces), [&](const Extent& piece) {
-      for_each_position(each_axis(&WinogradAxis::runs), [&](const Extent& run) {
-        Index offset = 0;
-        std::array<CopyAxis, spatial_axes> along;
-        bool whole = outs == t_.panel;
-        for (int at = 0; at < spatial_axes; ++at) {
-          const Index runs = t_.axes[at].runs;
-          const Index first = run[at] + runs * piece[at] * taps[at];
-          offset += first * p_.weight.spatial[at];
-          along[at] = {steps_within(first, runs, taps[at], 0, p_.axes[at].kernel).size,
-                       runs * p_.weight.spatial[at], tap_strides[at]};
-          whole = whole && along[at].size == taps[at];
-        }
-        if (!whole) fill(kernels_, T{0}, scratch, t_.taps * row);
-        copy(kernels_, weight + offset, scratch,
-             {{outs, p_.weight.outer, 1},
-              {ins, p_.weight.channel, t_.panel},
-              along[0],
-              along[1],
-              along[2]});
-        spread_weights({scratch, row}, {term, ins}, group, first_out, transformed);
-        term += p_.in_channels;
-      });
-    });
-  }
-
-  /// `taps` has a row for each tap, with a panel's outputs for each of the `terms`.
-  void spread_weights(Rows<T> taps, Range terms, Index group, Index out, T* transformed) const {
-    const WinogradAxis& x = t_.axes[2];
-    const Index outer_taps = t_.taps / x.taps;
-    T* const halfway = taps.data + t_.taps * taps.stride;
-    for (Index first = terms.first; first < terms.end();) {
-      const Range chunk = t_.depth[first / t_.depth.size];
-      const Index count = std::min(chunk.end(), terms.end()) - first;
-      const Rows<T> points = {transformed + chunk_offset(group, out, chunk) +
-                                  out % t_.block * chunk.size + (first - chunk.first) * t_.panel,
-                              chunk.size * t_.block};
-      const bool one_axis = t_.points == x.points;
-      Product<T> product;
-      product.rows = x.points;
-      product.columns = count * t_.panel;
-      product.depth = x.taps;
-      product.a = {row_matrix_.data(), x.taps, 1};
-      product.b = {taps.data + (first - terms.first) * t_.panel, taps.stride, kernels_.panel};
-      product.c = one_axis ? points : Rows<T>{halfway, taps.stride};
-      product.repeat = {.size = outer_taps, .b = x.taps * taps.stride, .c = x.points * taps.stride};
-      kernels_.multiply(product);
-      first += count;
-      if (one_axis) continue;
-      product.rows = t_.points / x.points;
-      product.depth = outer_taps;
-      product.a = {outer_matrix_.data(), outer_taps, 1};
-      product.b = {halfway, x.points * taps.stride, kernels_.panel};
-      product.c = {points.data, x.points * points.stride};
-      product.repeat = {.size = x.points, .b = taps.stride, .c = points.stride};
-      kernels_.multiply(product);
-    }
+    weights_.transform_share(weight, task, transformed, scratch);
   }
 
   /// Calls visit(number, image, origin) for each tile of `covering`, counting from its corner.
@@ -189,7 +82,7 @@ class WinogradPlan final : public TransformPlan<T> {
   /// cache. The surplus lanes stay in scratch, and are overwritten or never read.
   template <bool ToPoints>
   void transform(Grid<const T> from, const Grid<T>& held, const Grid<T>& to, Index width) const {
-    Extent sizes = each_axis(&WinogradAxis::points);
+    Extent sizes = t_.each_axis(&WinogradAxis::points);
     for (int at = 0; at <= last_transformed_; ++at) {
       const auto points = static_cast<int>(t_.axes[at].points);
       if (points == 1) continue;
@@ -222,13 +115,17 @@ class WinogradPlan final : public TransformPlan<T> {
     T* inputs;
     T* tile;
     T* staging;
+    T* weights;
+    T* taps;
 
     Scratch(const WinogradTiling& t, std::byte* bytes)
         : patch(reinterpret_cast<T*>(bytes)),
           products(patch),
           inputs(patch + t.patch_size),
           tile(inputs + t.points * t.input_point),
-          staging(tile + t.tile_size) {}
+          staging(tile + t.tile_size),
+          weights(staging + t.staging_size),
+          taps(weights + t.points * t.weight_point) {}
   };
 
   bool run_task(const Operands& operands, Index task, const Worker& worker) const override {
@@ -257,9 +154,7 @@ class WinogradPlan final : public TransformPlan<T> {
     bool finite = true;
     for (Index out = outs.first; out < outs.end(); out += t_.block) {
       const Index count = std::min(t_.block, outs.end() - out);
-      if (!multiply(static_cast<const T*>(operands.packed), group, {out, count}, tiles, scratch,
-                    worker))
-        break;
+      if (!multiply(operands, group, {out, count}, tiles, scratch, worker)) break;
       const BoxResult<T> result(p_, kernels_, operands, {group * p_.out_channels + out, count}, box,
                                 {t_.staged ? scratch.staging : nullptr,
                                  PixelStrides(t_.block, t_.sums, Layout::channels_last)});
@@ -272,7 +167,7 @@ class WinogradPlan final : public TransformPlan<T> {
 
   /// The patch holds these `values` of each position. Returns the number of tiles.
   Index transform_input(const Box& covering, Range values, const Scratch& scratch) const {
-    const Extent points = each_axis(&WinogradAxis::points);
+    const Extent points = t_.each_axis(&WinogradAxis::points);
     const Extent positions = {positions_.pixel[1], positions_.pixel[2], positions_.pixel[3]};
     Extent steps;
     Extent piece_steps;
@@ -285,7 +180,7 @@ class WinogradPlan final : public TransformPlan<T> {
     return for_each_tile(covering, [&](Index tile, Index image, const Extent& origin) {
       const T* from = scratch.patch + image * positions_.pixel[0] + dot(origin, positions);
       T* to = scratch.inputs + tile * t_.input_row + values.first;
-      for_each_position(each_axis(&WinogradAxis::pieces), [&](const Extent& piece) {
+      for_each_position(t_.each_axis(&WinogradAxis::pieces), [&](const Extent& piece) {
         for (Index done = 0; done < values.size; done += t_.slice) {
           transform<true>({from + dot(piece, piece_steps) + done, steps}, held,
                           {to + done, point_strides}, std::min(t_.slice, values.size - done));
@@ -296,35 +191,45 @@ class WinogradPlan final : public TransformPlan<T> {
   }
 
   /// Returns false if the call was cancelled.
-  bool multiply(const T* weights, Index group, Range outs, Index tiles, const Scratch& scratch,
-                const Worker& worker) const {
-    Product<T> product;
-    product.rows = tiles;
-    product.columns = outs.size;
-    product.c = {scratch.products, t_.block};
-    for (Index number = 0; number < t_.depth.count; ++number) {
+  bool multiply(const Operands& operands, Index group, Range outs, Index tiles,
+                const Scratch& scratch, const Worker& worker) const {
+    const Source given(operands.weight, p_.dtype);
+    for (Index number = 0; number < t_.chunk_count(); ++number) {
       if (number % 4 == 3 && worker.cancelled()) return false;
-      const Range chunk = t_.depth[number];
-      const Index point_weights = chunk.size * t_.block;
+      const Range chunk = t_.chunk(number);
+      const Index point_weights = t_.own_weights ? t_.weight_point : chunk.size * t_.block;
+      Product<T> product;
+      product.rows = tiles;
+      product.columns = outs.size;
       product.depth = chunk.size;
       product.a = {scratch.inputs + chunk.first, t_.input_row, 1};
-      product.b = {weights + chunk_offset(group, outs.first, chunk), t_.panel,
-                   chunk.size * t_.panel};
+      product.b = {scratch.weights, t_.panel, chunk.size * t_.panel};
+      product.c = {scratch.products, t_.block};
+      if (number > 0) product.addend = {scratch.products, t_.block};
       product.repeat = {t_.points, t_.input_point,   point_weights,
                         0,         t_.product_point, t_.product_point};
-      if (weights_are_far_) {
-        product.upcoming = {product.b.data + point_weights};
-        product.upcoming_width = point_weights;
+      if (t_.own_weights) {
+        weights_.transform_chunk(given, group, outs, chunk, {scratch.weights, point_weights},
+                                 scratch.taps);
+        product.upcoming = weights_.read_after(given, group, outs.first, number);
+      } else {
+        product.b.data = static_cast<const T*>(operands.packed) +
+                         weights_.chunk_offset(group, outs.first, chunk);
+        if (weights_are_far_) {
+          product.upcoming = {.data = product.b.data + point_weights,
+                              .rows = 1,
+                              .width = point_weights,
+                              .repeat = point_weights};
+        }
       }
       kernels_.multiply(product);
-      product.addend = {scratch.products, t_.block};
     }
     return true;
   }
 
   bool transform_output(const Box& covering, const Scratch& scratch, Index outs,
                         const BoxResult<T>& result) const {
-    const Extent points = each_axis(&WinogradAxis::points);
+    const Extent points = t_.each_axis(&WinogradAxis::points);
     const Extent point_strides = strides_of(points, t_.product_point);
     const Grid<T> held = {scratch.tile, strides_of(points, t_.slice)};
     const PixelStrides& strides = result.strides();
@@ -363,11 +268,10 @@ class WinogradPlan final : public TransformPlan<T> {
   }
 
   WinogradTiling t_;
+  WinogradWeights<T> weights_;
   bool weights_are_far_;
   PixelStrides positions_;  ///< Of the patch.
   int last_transformed_ = 0;
-  std::vector<T> row_matrix_;
-  std::vector<T> outer_matrix_;
 };
 
 Offer offer_whole(const ConvProblem& p, const Tender& tender) {

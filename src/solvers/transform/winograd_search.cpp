@@ -80,6 +80,8 @@ struct Shape {
   std::array<const Option*, spatial_axes> options{};
   double least = 0;  ///< No tiling of this shape costs less.
   double likely = 0;
+  double growth = 1;
+  bool may_own_weights = false;
 };
 
 class Search {
@@ -100,14 +102,15 @@ class Search {
     std::vector<Shape> shapes = list_shapes();
     const auto later = [](const Shape& a, const Shape& b) { return a.likely > b.likely; };
     std::make_heap(shapes.begin(), shapes.end(), later);
-    for (int tried = 0; !shapes.empty() && tried < shapes_tried; shapes.pop_back()) {
+    for (int tried = 0, too_large = 0; !shapes.empty() && tried < shapes_tried; shapes.pop_back()) {
       std::pop_heap(shapes.begin(), shapes.end(), later);
       const Shape& shape = shapes.back();
       // Pooling may pass over outputs, so the bound does not hold for it.
       const bool hopeless =
           !p_.pooled() &&
           (shape.least >= to_beat || (best_ && fits(*best_) && shape.least >= best_->cost()));
-      if (hopeless || lay_out(shape)) ++tried;
+      if (hopeless || lay_out(shape, false) || ++too_large > shapes_tried) ++tried;
+      if (!hopeless && shape.may_own_weights) lay_out(shape, true);
     }
     return best_;
   }
@@ -129,7 +132,6 @@ class Search {
       Index pieces = 1;
       Index width = p_.in_channels;
       double tiles = real(p_.batch * p_.groups);
-      double growth = 1;
       double passes = 0;
       for (const Option* option : shape.options) {
         points *= option->axis.points;
@@ -137,11 +139,12 @@ class Search {
         pieces *= option->axis.pieces;
         width *= option->axis.runs;
         tiles *= option->tiles;
-        growth *= option->axis.growth;
+        shape.growth *= option->axis.growth;
         passes += option->axis.points > 1 ? 1 : 0;
       }
       const Index depth = pieces * width;
-      if (points == 1 || !is_accurate(depth, growth)) return;
+      const Blocks sums(depth, WinogradTiling::longest_sum, machine_.line);
+      if (points == 1 || !is_accurate(sums.size, sums.count, shape.growth)) return;
       shape.least = tiles * real(points) *
                     (multiply_add * real(depth) +
                      passes * (point_in * real(pieces * machine_.vectors(width)) + point_out));
@@ -159,7 +162,14 @@ class Search {
                                  machine_.peak_cycles(real(points * (taps / row_taps + row_taps))) /
                                  real(machine_.lanes));
       }
-      const Index least_room = fewest_tiles * points * depth + (p_.prepared ? 0 : weights);
+      shape.may_own_weights =
+          !p_.prepared && weights > std::min(machine_.l2, machine_.workspace) / 2;
+      const Index inputs = fewest_tiles * points * depth;
+      Index least_room = inputs + (p_.prepared ? 0 : weights);
+      if (shape.may_own_weights) {  // For two threads, and as much again for all else.
+        least_room =
+            std::min(least_room, 4 * (inputs + points * WinogradTiling::own_sum * machine_.panel));
+      }
       if (least_room > machine_.workspace) shape.likely *= 1e6 * real(least_room);
       shapes.push_back(shape);
     };
@@ -171,10 +181,9 @@ class Search {
     return shapes;
   }
 
-  bool is_accurate(Index depth, double growth) const {
+  bool is_accurate(Index terms, Index sums, double growth) const {
     constexpr double roundings_in_transforms = 25;
-    const Blocks sums(depth, WinogradTiling::longest_sum, machine_.line);
-    return (real(sums.size + sums.count) + roundings_in_transforms) * growth <= most_roundings_;
+    return (real(terms + sums) + roundings_in_transforms) * growth <= most_roundings_;
   }
 
   bool fits(const WinogradTiling& t) const {
@@ -183,21 +192,23 @@ class Search {
 
   /// Tries more tiles in a task for as long as that pays. False if the shape needs too much room,
   /// and another may do better.
-  bool lay_out(const Shape& shape) {
+  bool lay_out(const Shape& shape, bool own_weights) {
     const auto& [z, y, x] = shape.options;
     double previous = any_cost;
     Index step = 0;
     for (Index tiles = fewest_tiles; tiles <= most_tiles; tiles += step) {
-      const WinogradTiling t(p_, machine_, {z->axis, y->axis, x->axis}, {tiles, p_.out_channels});
+      const WinogradTiling t(p_, machine_, {z->axis, y->axis, x->axis}, {tiles, p_.out_channels},
+                             own_weights);
+      if (!is_accurate(t.chunks.size, t.chunk_count(), shape.growth)) return false;
       // More tiles only spread the cost of fetching weights, so small weights keep the scratch
       // small.
       const Index each = t.scratch() + (p_.prepared ? 0 : t.weights / 2);  // Of two threads.
-      const bool lavish =
-          machine_.bytes(t.weights) < modest_bytes && machine_.bytes(each) > modest_bytes;
+      const bool lavish = !own_weights && machine_.bytes(t.weights) < modest_bytes &&
+                          machine_.bytes(each) > modest_bytes;
       if (tiles > fewest_tiles && (lavish || !fits(t))) break;
       if (!best_ || std::pair(!fits(t), t.cost()) < std::pair(!fits(*best_), best_->cost()))
         best_ = t;
-      if (!fits(t)) return ++too_large_ > shapes_tried;
+      if (!fits(t)) return false;
       if (t.tasks() == p_.groups || t.cost() > previous * 1.02) break;
       previous = t.cost();
       // Near the limit, take small steps: each tile more saves a part of the weights' traffic.
@@ -211,7 +222,6 @@ class Search {
   const Machine& machine_;
   std::array<std::vector<Option>, spatial_axes> options_;
   double most_roundings_;  ///< The square of the error that is allowed, in those of one rounding.
-  int too_large_ = 0;
   std::optional<WinogradTiling> best_;
 };
 

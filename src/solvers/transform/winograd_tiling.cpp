@@ -7,8 +7,8 @@
 namespace faltung {
 
 WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
-                               const WinogradAxes& shape, const Limits& most)
-    : axes(shape), limits(most), width(p.in_channels), groups_(p.groups) {
+                               const WinogradAxes& shape, const Limits& most, bool own)
+    : axes(shape), limits(most), own_weights(own), width(p.in_channels), groups_(p.groups) {
   Index pieces = 1;
   for (const WinogradAxis& axis : axes) {
     points *= axis.points;
@@ -18,6 +18,7 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   }
   const Index line = machine.whole_lines(1);
   depth = Blocks(pieces * width, longest_sum, line);
+  chunks = own ? Blocks(p.in_channels, own_sum, line) : depth;
   panel = std::min(machine.panel, round_up(p.out_channels, machine.lanes));
   block = std::min(4 * line, round_up(p.out_channels, panel));
   slice = std::max(line, machine.l1 / 3 / points / line * line);
@@ -35,7 +36,8 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   input_point = machine.odd_lines(tiles * input_row);
   product_point = machine.odd_lines(tiles * block);
   block_weights = points * depth.total * block;
-  weights = p.groups * ceil_div(p.out_channels, block) * block_weights;
+  weights = own ? 0 : p.groups * ceil_div(p.out_channels, block) * block_weights;
+  if (own) weight_point = machine.odd_lines(chunks.size * block);
   patch_size = machine.whole_lines(std::max(patch.size(), points * product_point));
   tile_size = machine.whole_lines(points * slice);
   weight_row = machine.odd_lines(std::min(weight_slice, p.in_channels) * panel);
@@ -94,8 +96,8 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
                            real(depth.total) / real(width) +
 
                        2 * spilt * machine.spill_cycles(points * input_point);
-  const double products = rates.winograd_multiply * real(points) * depth.share() *
-                          machine.multiply_cycles(tiles, columns, depth.size);
+  const double products = rates.winograd_multiply * real(points) * real(depth.total) /
+                          real(chunks.size) * machine.multiply_cycles(tiles, columns, chunks.size);
   const bool by_pixel = p.output.channel == 1;
   double each_block =
       machine.while_streaming(products, block_weights, weights) +
@@ -107,6 +109,12 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
               ? Runs{real(columns * sums[0]), pixels / sums[0], p.pixels()}
               : Runs{real(columns * pixels) / real(sums[3]), sums[3], p.axes[2].output}) +
       spilt * machine.spill_cycles(held) / 2;
+  const auto transforming = [&](Index filters) {
+    return rates.winograd_weight *
+               machine.multiply_cycles(points, filters, taps / axes[2].taps + axes[2].taps) +
+           rates.winograd_tap * real(filters * taps);
+  };
+  if (own_weights) each_block += transforming(block_weights / points);
   if (staged) {
     each_block += by_pixel ? machine.copy_cycles(Move::rows, pixels, columns)
                            : machine.copy_cycles(Move::transposed, columns, sums[3]) *
@@ -122,12 +130,9 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
     cycles_ *= real(round_up(boxes[axis].total, pitch)) / real(round_up(boxes[axis].size, pitch));
   }
   cost_ = machine.in_tasks(cycles_, tasks());
-  if (!p.prepared) {
-    const Index filters = weights / points;
+  if (!p.prepared && !own_weights) {
     const double preparing =
-        rates.winograd_weight *
-            machine.multiply_cycles(points, filters, taps / axes[2].taps + axes[2].taps) +
-        rates.winograd_tap * real(filters * taps) +
+        transforming(weights / points) +
         rates.winograd_weight_traffic * machine.while_streaming(0, weights, weights);
     cycles_ += preparing;
     cost_ += machine.as_part(preparing) +
@@ -138,7 +143,9 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
 }
 
 Index WinogradTiling::scratch() const {
-  return std::max(weight_scratch, patch_size + points * input_point + tile_size + staging_size);
+  const Index for_tiles = patch_size + points * input_point + tile_size + staging_size;
+  return own_weights ? for_tiles + points * weight_point + weight_scratch
+                     : std::max(weight_scratch, for_tiles);
 }
 
 Index WinogradTiling::tasks() const {

@@ -39,15 +39,17 @@ struct WinogradTiling {
 
   WinogradAxes axes;
   Limits limits;
+  bool own_weights;  ///< Whether each task transforms those it needs, one chunk at a time.
   Index points = 1;  ///< Of a whole tile.
   Index taps = 1;
-  Index width;                 ///< The values at one position: runs times channels.
-  Blocks depth;                ///< Pieces times width.
-  Blocks gathered;             ///< The input channels of one patch.
-  Index panel;                 ///< The outputs in a row of the transformed weights,
-  Index block;                 ///< and those that are multiplied together.
-  Index slice;                 ///< The values that pass through the first cache together.
-  Blocks outs;                 ///< Of a task.
+  Index width;      ///< The values at one position: runs times channels.
+  Blocks depth;     ///< Pieces times width.
+  Blocks chunks;    ///< Of the depth, or with `own_weights` of each of its parts: a run of a piece.
+  Blocks gathered;  ///< The input channels of one patch.
+  Index panel;      ///< The outputs in a row of the transformed weights,
+  Index block;      ///< and those that are multiplied together.
+  Index slice;      ///< The values that pass through the first cache together.
+  Blocks outs;      ///< Of a task.
   PerPixelAxis<Blocks> boxes;  ///< After pooling.
   PerPixelAxis<Index> sums{};  ///< The size of a box before pooling.
   Index tiles = 1;             ///< The most in a box.
@@ -62,18 +64,30 @@ struct WinogradTiling {
   Index weight_row;  ///< Of the weights that are transformed together, for each tap.
   Index weight_scratch;
   Index block_weights;
-  Index weights;
-  Index patch_size;  ///< Its room then serves for the products.
+  Index weights;           ///< That are transformed before the tasks start.
+  Index weight_point = 0;  ///< Of a task's own chunk.
+  Index patch_size;        ///< Its room then serves for the products.
   Index tile_size;
   Index staging_size = 0;
 
   WinogradTiling(const ConvProblem& problem, const Machine& machine, const WinogradAxes& shape,
-                 const Limits& most);
+                 const Limits& most, bool own);
 
   /// The cheapest that keeps the promise of the accuracy. None if no axis has two taps in a run, or
   /// if none can cost less than `to_beat`.
   static std::optional<WinogradTiling> choose(const ConvProblem& problem, const Machine& machine,
                                               double to_beat);
+
+  Extent each_axis(Index WinogradAxis::*field) const {
+    return {axes[0].*field, axes[1].*field, axes[2].*field};
+  }
+
+  Index parts() const { return depth.total / chunks.total; }
+  Index chunk_count() const { return parts() * chunks.count; }
+  Range chunk(Index number) const {
+    const Range within = chunks[number / parts()];
+    return {number % parts() * chunks.total + within.first, within.size};
+  }
 
   Index scratch() const;
   Index tasks() const;
@@ -84,6 +98,9 @@ struct WinogradTiling {
 
   /// The transforms magnify the error of the sums, so these are kept short.
   static constexpr Index longest_sum = 128;
+
+  /// With `own_weights`. Shorter sums would wait for the products that they add to.
+  static constexpr Index own_sum = 64;
 
   /// Of the channels whose weights are transformed together.
   static constexpr Index weight_slice = 16;

@@ -1,0 +1,193 @@
+// Takes the weights of a Winograd convolution to the points of its tile.
+#pragma once
+
+#include <vector>
+
+#include "solvers/operands.hpp"
+#include "solvers/transform/winograd_tiling.hpp"
+
+namespace faltung {
+
+inline Extent strides_of(const Extent& sizes, Index unit) {
+  return {sizes[1] * sizes[2] * unit, sizes[2] * unit, unit};
+}
+
+/// Calls visit(position) for each position of a box of these sizes.
+template <class Visit>
+void for_each_position(const Extent& sizes, const Visit& visit) {
+  for (Index z = 0; z < sizes[0]; ++z) {
+    for (Index y = 0; y < sizes[1]; ++y) {
+      for (Index x = 0; x < sizes[2]; ++x) visit(Extent{z, y, x});
+    }
+  }
+}
+
+/// The transformed weights lie by group, block of outputs, chunk of terms, point, panel, term and
+/// output. They take two products: one with the innermost axis's G, and one with the Kronecker
+/// product of the other two. With all three in one it would take several times the arithmetic.
+template <class T>
+class WinogradWeights {
+ public:
+  /// It keeps the references.
+  WinogradWeights(const ConvProblem& problem, const WinogradTiling& tiling,
+                  const Kernels<T>& kernels)
+      : p_(problem), t_(tiling), kernels_(kernels) {
+    const auto& [z, y, x] = t_.axes;
+    for_each_position({1, x.points, x.taps}, [&](const Extent& at) {
+      row_matrix_.push_back(static_cast<T>(t_.axes[2].matrices->filter[at[1]][at[2]]));
+    });
+    for_each_position({z.points, y.points, 1}, [&](const Extent& point) {
+      for_each_position({t_.axes[0].taps, t_.axes[1].taps, 1}, [&](const Extent& tap) {
+        outer_matrix_.push_back(static_cast<T>(t_.axes[0].matrices->filter[point[0]][tap[0]] *
+                                               t_.axes[1].matrices->filter[point[1]][tap[1]]));
+      });
+    });
+  }
+
+  Index chunk_offset(Index group, Index out, Range chunk) const {
+    return (group * ceil_div(p_.out_channels, t_.block) + out / t_.block) * t_.block_weights +
+           chunk.first * t_.points * t_.block;
+  }
+
+  Index tasks() const {
+    return p_.groups * ceil_div(p_.out_channels, t_.panel) * slices_of(p_.in_channels).count;
+  }
+
+  /// One of the tasks that together transform all of them.
+  void transform_share(Source weight, Index task, T* all, T* scratch) const {
+    const Range ins = slices_of(p_.in_channels).take(task);
+    const Index out = Blocks(ceil_div(p_.out_channels, t_.panel), 1).take(task).first * t_.panel;
+    const Index group = task;
+    for (Index term = ins.first; term < t_.depth.total; term += p_.in_channels) {
+      gather(weight, group, out, {term, ins.size}, scratch);
+      for (Index done = 0; done < ins.size;) {
+        const Range chunk = t_.depth[(term + done) / t_.depth.size];
+        const Index count = std::min(chunk.end() - term, ins.size) - done;
+        spread(scratch, {done, count},
+               {all + chunk_offset(group, out, chunk) + place_in(chunk, out, term + done),
+                chunk.size * t_.block});
+        done += count;
+      }
+    }
+  }
+
+  /// The chunk lies within one run of one piece. `points` gets a row for each point.
+  void transform_chunk(Source weight, Index group, Range outs, Range chunk, Rows<T> points,
+                       T* scratch) const {
+    const Blocks slices = slices_of(chunk.size);
+    for (Index out = outs.first; out < outs.end(); out += t_.panel) {
+      for (Index number = 0; number < slices.count; ++number) {
+        const Range terms = {chunk.first + slices[number].first, slices[number].size};
+        gather(weight, group, out, terms, scratch);
+        spread(scratch, {0, terms.size},
+               {points.data + place_in(chunk, out, terms.first), points.stride});
+      }
+    }
+  }
+
+  /// A share of the given weights that the next channels need, for the products of this chunk to
+  /// fetch. Gathering them straight from memory would take half as long as those products.
+  typename Product<T>::Upcoming read_after(Source weight, Index group, Index out,
+                                           Index chunk) const {
+    const Index parts = t_.parts();
+    const Index next = chunk / parts + 1;
+    if (next == t_.chunks.count) out += t_.block;
+    const bool channels_last = p_.weight.channel == 1;
+    if (converts(p_) || out >= p_.out_channels ||
+        (!channels_last && p_.weight.channel != p_.taps()))
+      return {};
+    const Range ins = t_.chunks[next % t_.chunks.count];
+    const Index rows_each = channels_last ? p_.taps() : 1;
+    const Index stride = p_.weight.outer / rows_each;
+    const Index rows = ceil_div(t_.block * rows_each, parts * t_.points);
+    weight = weight + offset_of(group, out, ins.first) + chunk % parts * t_.points * rows * stride;
+    return {.data = weight.as<const T>(),
+            .rows = rows,
+            .width = ins.size * p_.weight.channel,
+            .stride = stride,
+            .repeat = rows * stride};
+  }
+
+ private:
+  Index offset_of(Index group, Index out, Index in) const {
+    return group * p_.weight_group + out * p_.weight.outer + in * p_.weight.channel;
+  }
+
+  static Blocks slices_of(Index channels) {
+    return {channels, WinogradTiling::weight_slice, WinogradTiling::weight_slice};
+  }
+
+  Index place_in(Range chunk, Index out, Index term) const {
+    return out % t_.block * chunk.size + (term - chunk.first) * t_.panel;
+  }
+
+  /// Gives `to` a row for each tap, with a panel's outputs for each of the terms. Those lie within
+  /// one run of one piece.
+  void gather(Source weight, Index group, Index out, Range terms, T* to) const {
+    Index part = terms.first / p_.in_channels;
+    const auto take_position = [&](Index WinogradAxis::*field) {
+      Extent position;
+      for (int at = spatial_axes - 1; at >= 0; --at)
+        position[at] = Blocks(t_.axes[at].*field, 1).take(part).first;
+      return position;
+    };
+    const Extent run = take_position(&WinogradAxis::runs);
+    const Extent piece = take_position(&WinogradAxis::pieces);
+    const Extent taps = t_.each_axis(&WinogradAxis::taps);
+    const Extent tap_strides = strides_of(taps, t_.weight_row);
+    const Index outs = std::min(t_.panel, p_.out_channels - out);
+
+    Index offset = offset_of(group, out, terms.first % p_.in_channels);
+    std::array<CopyAxis, spatial_axes> along;
+    bool whole = outs == t_.panel;
+    for (int at = 0; at < spatial_axes; ++at) {
+      const Index runs = t_.axes[at].runs;
+      const Index first = run[at] + runs * piece[at] * taps[at];
+      offset += first * p_.weight.spatial[at];
+      along[at] = {steps_within(first, runs, taps[at], 0, p_.axes[at].kernel).size,
+                   runs * p_.weight.spatial[at], tap_strides[at]};
+      whole = whole && along[at].size == taps[at];
+    }
+    if (!whole) fill(kernels_, T{0}, to, t_.taps * t_.weight_row);
+    copy(kernels_, weight + offset, to,
+         {{outs, p_.weight.outer, 1},
+          {terms.size, p_.weight.channel, t_.panel},
+          along[0],
+          along[1],
+          along[2]});
+  }
+
+  /// Transforms some of the terms that were gathered into `scratch`.
+  void spread(T* scratch, Range terms, Rows<T> points) const {
+    const WinogradAxis& x = t_.axes[2];
+    const Index outer_taps = t_.taps / x.taps;
+    const Index row = t_.weight_row;
+    T* const halfway = scratch + t_.taps * row;
+    const bool one_axis = t_.points == x.points;
+    Product<T> product;
+    product.rows = x.points;
+    product.columns = terms.size * t_.panel;
+    product.depth = x.taps;
+    product.a = {row_matrix_.data(), x.taps, 1};
+    product.b = {scratch + terms.first * t_.panel, row, kernels_.panel};
+    product.c = one_axis ? points : Rows<T>{halfway, row};
+    product.repeat = {.size = outer_taps, .b = x.taps * row, .c = x.points * row};
+    kernels_.multiply(product);
+    if (one_axis) return;
+    product.rows = t_.points / x.points;
+    product.depth = outer_taps;
+    product.a = {outer_matrix_.data(), outer_taps, 1};
+    product.b = {halfway, x.points * row, kernels_.panel};
+    product.c = {points.data, x.points * points.stride};
+    product.repeat = {.size = x.points, .b = row, .c = points.stride};
+    kernels_.multiply(product);
+  }
+
+  const ConvProblem& p_;
+  const WinogradTiling& t_;
+  const Kernels<T>& kernels_;
+  std::vector<T> row_matrix_;
+  std::vector<T> outer_matrix_;
+};
+
+}  // namespace faltung
