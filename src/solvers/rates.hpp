@@ -75,6 +75,7 @@ struct Rates {
   double winograd_tap = 2.31;      ///< To gather one weight,
   double winograd_weight = 1.26;   ///< a factor on the time to transform them,
   double winograd_weight_traffic = 1.34;  ///< and how often they pass through memory then.
+  double winograd_picked_row = 50;        ///< Of taps, out of the midst of a larger kernel.
 
   // fft, for a pair of vectors, real and imaginary.
   double fft_level = 1.99;

@@ -114,7 +114,13 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
                machine.multiply_cycles(points, filters, taps / axes[2].taps + axes[2].taps) +
            rates.winograd_tap * real(filters * taps);
   };
-  if (own_weights) each_block += transforming(block_weights / points);
+  if (own_weights) {
+    const Index filters = block_weights / points;
+    each_block += transforming(filters);
+    // Where the taps are neighbours, each part picks a few from lines that the others read too.
+    if (parts() > 1 && p.weight.channel != 1)
+      each_block += rates.winograd_picked_row * real(filters * taps / axes[2].taps);
+  }
   if (staged) {
     each_block += by_pixel ? machine.copy_cycles(Move::rows, pixels, columns)
                            : machine.copy_cycles(Move::transposed, columns, sums[3]) *
