@@ -152,7 +152,11 @@ Offer offer_tapwise(const ConvProblem& p, const Tender& tender) {
   }
   // The parts do not know that their weights, together, leave the caches.
   const Index weights = p.groups * p.out_channels * p.in_channels * p.taps();
-  bid.cost = machine.while_streaming(bid.cost, weights, weights);
+  // If taps share cache lines, each pass fetches those of the others too.
+  const Index spacing =
+      p.prepared ? 1 : std::min(std::abs(p.weight.channel), std::abs(p.weight.outer));
+  const Index fetched = weights * std::clamp<Index>(spacing, 1, machine.line);
+  bid.cost = machine.while_streaming(bid.cost, fetched, weights);
   return bid;
 }
 

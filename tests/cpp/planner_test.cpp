@@ -72,6 +72,14 @@ TEST(Planner, PoolingKeepsAFastAlgorithm) {
       "reference");
 }
 
+TEST(Planner, LargeWeightsAreNotReadOnceForEachTap) {
+  EXPECT_NE(explain("conv in=542 out=308 size=3x3x3 kernel=3 padding=1").algorithm, "tapwise");
+}
+
+TEST(Planner, AShortSumGoesStraightToItsResult) {
+  EXPECT_EQ(explain("matmul m=15 k=2 n=400000").workspace_bytes, 0U);
+}
+
 TEST(Planner, SmallCallsStayOnTheCallersThread) {
   const ScopedOptions scope({.threads = 8});
   EXPECT_EQ(explain("conv in=1 out=8 size=32 kernel=5").threads, 1);

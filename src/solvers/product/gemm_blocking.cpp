@@ -57,7 +57,8 @@ Index strip_rows(const MatmulProblem& p) { return p.a.row == 1 ? 144 : 48; }
 bool is_banded(const MatmulProblem& p, const Machine& machine) {
   const bool wide = std::abs(p.b.row) > machine.whole_lines(1) * 8;
   const bool large = p.k * p.n * p.batch_size() > (p.m <= max_tile_rows ? machine.l1 : machine.l2);
-  return p.prepared != Factor::b && p.m <= few_rows && p.b.column == 1 && wide && large;
+  return p.prepared != Factor::b && p.m <= few_rows && p.k > streams && p.b.column == 1 && wide &&
+         large;
 }
 
 /// Each band writes the whole block anew, so two threads must not share a cache line of it.
