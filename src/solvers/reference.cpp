@@ -15,6 +15,7 @@ namespace {
 
 /// Set high, so that they are the last resort even for the smallest problem.
 constexpr double cycles_per_term = 8;
+constexpr double cycles_per_element = 200;
 constexpr double cycles_per_call = 100'000;
 
 double activate(const Activation& activation, double x) {
@@ -38,7 +39,7 @@ struct Sums {
   Index elements;
   double terms;
 
-  double cycles() const { return real(elements) * (terms + 1) * cycles_per_term; }
+  double cycles() const { return real(elements) * (terms * cycles_per_term + cycles_per_element); }
 };
 
 /// Shares out the elements.

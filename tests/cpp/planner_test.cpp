@@ -80,6 +80,13 @@ TEST(Planner, AShortSumGoesStraightToItsResult) {
   EXPECT_EQ(explain("matmul m=15 k=2 n=400000").workspace_bytes, 0U);
 }
 
+TEST(Planner, APhaseWithoutTapsIsNotLeftToTheReference) {
+  const Explanation found = explain(
+      "conv f64 batch=12 in=0 out=8 size=85x121 kernel=1 groups=8 bias=vector "
+      "output=328536,41067,486,2");
+  EXPECT_EQ(to_string(found).find("one element at a time"), std::string::npos);
+}
+
 TEST(Planner, SmallCallsStayOnTheCallersThread) {
   const ScopedOptions scope({.threads = 8});
   EXPECT_EQ(explain("conv in=1 out=8 size=32 kernel=5").threads, 1);
