@@ -204,7 +204,8 @@ class DirectPlan final : public Plan {
         product.upcoming = {.data = step.filters + width,
                             .rows = ceil_div(task.outs.size, filters.width),
                             .width = width,
-                            .stride = filters.panel};
+                            .stride = filters.panel,
+                            .repeat = filters.group};
       }
       product.c = {sums, result.pixel[innermost]};
       if (tiling_.lanes == Lanes::groups) {
