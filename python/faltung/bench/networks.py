@@ -21,7 +21,7 @@ import faltung
 from faltung.bench import network_race
 from faltung.bench.network_race import COMPILED, TOLERANCE, Outcome
 from faltung.bench.problem import Array
-from faltung.bench.results import FALTUNG, Check
+from faltung.bench.results import FALTUNG, Check, milliseconds
 from faltung.bench.workloads import NETWORKS, ZOO
 
 _PHOTO = (1, 3, 224, 224)
@@ -66,7 +66,7 @@ def _exported(name: str, free: bool = False) -> Iterator[tuple[Any, Any, Path]]:
 
 def _checks_of(name: str, outcome: Outcome, peer: str | None, target: float | None) -> list[Check]:
     ours = outcome.seconds[FALTUNG]
-    measured, met = f"{ours * 1e3:{'.0f' if ours >= 0.1 else '.3g'}} ms", None
+    measured, met = f"{milliseconds(ours)} ms", None
     if peer in outcome.seconds:
         ratio = outcome.seconds[peer] / ours
         measured += f", {ratio:.2f}x {peer}"

@@ -11,7 +11,16 @@ from rich.table import Table
 from rich.text import Text
 
 from faltung.bench import sweep, targets
-from faltung.bench.results import FALTUNG, Check, Entry, Machine, Probe, RowResult, Run
+from faltung.bench.results import (
+    FALTUNG,
+    Check,
+    Entry,
+    Machine,
+    Probe,
+    RowResult,
+    Run,
+    milliseconds,
+)
 from faltung.bench.workloads import CUSTOM
 
 _WIDTH_OF_A_FILE = 160
@@ -78,7 +87,7 @@ def _heading(machine: Machine) -> str:
 def _milliseconds(entry: Entry | None) -> str:
     if entry is None or entry.seconds is None:
         return ""
-    return f"{entry.seconds * 1e3:.0f}" if entry.seconds >= 0.1 else f"{entry.seconds * 1e3:#.3g}"
+    return milliseconds(entry.seconds)
 
 
 def _ratio(ratio: float | None) -> Text:

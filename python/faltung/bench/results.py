@@ -76,6 +76,10 @@ class RowResult:
         return self.gflops / self.peak_gflops if self.gflops else None
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:#.3g}"
+
+
 def speedup(ours: Entry | None, theirs: Entry | None) -> float | None:
     return (
         theirs.seconds / ours.seconds
