@@ -11,9 +11,9 @@
 namespace faltung {
 
 enum class Accuracy : std::uint8_t {
-  strict,    ///< Plain sums of products; subnormal numbers are kept.
-  standard,  ///< Relative L2 error at most 1e-5 (float32) or 1e-12; subnormals are flushed.
-  fast,      ///< At most 1e-4.
+  strict,    ///< Plain sums of products.
+  standard,  ///< Each output is within 1e-4 (float64: 1e-11) of the sum of its terms' sizes.
+  fast,      ///< Relative L2 error at most 1e-4; subnormal numbers are flushed to zero.
 };
 
 std::string_view name_of(Accuracy accuracy);

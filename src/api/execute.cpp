@@ -64,7 +64,7 @@ bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
       operands, {.workspace = workspace ? workspace->bytes() : lent.first(summary.workspace_bytes),
                  .executor = &current_executor(),
                  .cancellation = interruptible ? &cancellation : nullptr,
-                 .flush_subnormals = request.resources.accuracy != Accuracy::strict});
+                 .flush_subnormals = request.resources.accuracy == Accuracy::fast});
   if (cancellation.requested()) throw Interrupted();
   return true;
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "core/function_ref.hpp"
@@ -55,8 +56,11 @@ struct Context {
       workspace;  ///< As large as the plan asked for. Aligned to 64 bytes, or 256 on a GPU.
   Executor* executor = nullptr;
   Cancellation* cancellation = nullptr;  ///< Null if nobody can interrupt the call.
-  bool flush_subnormals = true;
+  bool flush_subnormals = false;
   Stream stream = nullptr;  ///< On a GPU, in place of the executor.
+
+  /// Counts the outputs that failed a transform's check and were computed again. May be null.
+  std::atomic<std::int64_t>* recomputed = nullptr;
 };
 
 }  // namespace faltung

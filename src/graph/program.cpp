@@ -11,7 +11,7 @@ Frame::Frame(std::span<const Buffer> all) : buffers(all) {
   kernels = resources.kernels;
   threads = resources.threads;
   context.executor = &current_executor();
-  context.flush_subnormals = resources.accuracy != Accuracy::strict;
+  context.flush_subnormals = resources.accuracy == Accuracy::fast;
 }
 
 void* Frame::address(Place place) const {

@@ -156,7 +156,7 @@ std::optional<double> Race::time(const Entrant& entrant, Operands operands, Inde
   const Context context = {.workspace = workspace.bytes(),
                            .executor = &current_executor(),
                            .cancellation = entrant.choice.is_long() ? &cancellation : nullptr,
-                           .flush_subnormals = resources.accuracy != Accuracy::strict};
+                           .flush_subnormals = resources.accuracy == Accuracy::fast};
   operands.packed = entrant.packed.get();
   const Clock::time_point start = Clock::now();
   for (Index call = 0; call < calls; ++call) entrant.choice.plan->run(operands, context);

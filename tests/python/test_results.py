@@ -229,12 +229,12 @@ def test_out_may_overlap_an_operand(shared):
     assert np.array_equal(faltung.conv2d(**arrays, **keywords, out=arrays[shared]), expected)
 
 
-def test_subnormals_are_flushed_inside_only():
+def test_only_fast_flushes_subnormals_and_only_inside():
     x, w = np.ones((1, 1, 64), f32), np.full((4, 1, 1), 1e-42, f32)
-    assert not faltung.conv1d(x, w).any()
-    assert (w * 2 > 0).all()
-    with faltung.options(accuracy="strict"):
-        assert (faltung.conv1d(x, w) == w[0]).all()
+    assert (faltung.conv1d(x, w) == w[0]).all()
+    with faltung.options(accuracy="fast"):
+        assert not faltung.conv1d(x, w).any()
+        assert (w * 2 > 0).all()
 
 
 def test_the_result_is_of_the_inputs_kind_and_layout():
