@@ -23,7 +23,7 @@ struct Network;
 class Runner;
 }  // namespace graph
 
-/// In an input's shape, a size that each call chooses.
+/// In an input's shape, a size that each call chooses. A call must keep to all other sizes.
 inline constexpr Index any_size = -1;
 
 /// No tensor of a network may be larger.
@@ -62,7 +62,8 @@ struct Profile {
   std::size_t arena_bytes = 0;  ///< That hold all tensors between the inputs and the outputs.
 };
 
-/// Any number of threads may call it. Copies share their state.
+/// Any number of threads may call it. Copies share their state. Once it is moved from, its
+/// functions throw ValueError.
 class Model {
  public:
   /// Takes the inputs in order, with any strides, and returns new dense outputs. Throws ValueError,
@@ -83,6 +84,8 @@ class Model {
   friend class graph::Runner;
   explicit Model(std::shared_ptr<graph::Runner> runner) : runner_(std::move(runner)) {}
 
+  graph::Runner& runner() const;
+
   std::shared_ptr<graph::Runner> runner_;
 };
 
@@ -92,7 +95,7 @@ class Graph {
   Graph();
   ~Graph();
 
-  /// Its values move with it. What is left may only be assigned to or destroyed.
+  /// Its values move with it. What is left throws ValueError until it is assigned to.
   Graph(Graph&&) noexcept;
   Graph& operator=(Graph&&) noexcept;
 
@@ -115,6 +118,7 @@ class Graph {
   static std::vector<std::string_view> operators();
 
  private:
+  graph::Network& network() const;
   void check(Value value, std::string_view role) const;
 
   std::unique_ptr<graph::Network> network_;

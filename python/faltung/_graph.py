@@ -37,8 +37,8 @@ class Graph:
         self._outputs: list[Port] = []
 
     def input(self, name: str, shape: Shape | None = None, dtype: Any = "float32") -> Value:
-        """Declares an input. In `shape`, None or a name is a size that each call chooses."""
-        port = _port(name, shape, _tensors.type_name(dtype))
+        """Declares an input. In `shape`, a number binds each call; None or a name is any size."""
+        port = checked_port(name, shape, _tensors.type_name(dtype))
         number = self._native.input(name, port.dtype or "", sizes_of(port))
         self._inputs.append(port)
         return Value(self, number, f"the input {name!r}")
@@ -75,7 +75,7 @@ class Graph:
 
     def output(self, name: str, value: Any, shape: Shape | None = None, dtype: Any = None) -> None:
         """Makes the value an output. `shape` and `dtype` are only passed on to `Model.outputs`."""
-        port = _port(name, shape, None if dtype is None else _tensors.type_name(dtype))
+        port = checked_port(name, shape, None if dtype is None else _tensors.type_name(dtype))
         self._native.output(name, self._number_of(f"the output {name!r}", value))
         self._outputs.append(port)
 
@@ -128,7 +128,7 @@ def _check_operator(op: str) -> None:
         ) from None
 
 
-def _port(name: Any, shape: Any, dtype: str | None) -> Port:
+def checked_port(name: Any, shape: Any, dtype: str | None) -> Port:
     name = _arguments.word("name", name)
     if shape is None:
         return Port(name, dtype)

@@ -3,26 +3,50 @@
 from __future__ import annotations
 
 import importlib.util
+import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import IO, Any
 
 from faltung import _arguments
-from faltung._model import Model
+from faltung._model import Model, Shape
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Imports an ONNX file of opset 11 or later. External data must lie in its folder.
+def load(
+    source: str | os.PathLike[str] | bytes | IO[bytes],
+    *,
+    shapes: Mapping[str, Shape | None] | None = None,
+) -> Model:
+    """Imports an ONNX model of opset 11 or later.
+
+    Args:
+        source: A path, the model's bytes, or a binary file. External data needs the path, and must
+            lie in its folder.
+        shapes: Replaces the declared shapes of the inputs that it names; None or a name is any
+            size. The caller vouches that the exporter built none of the old sizes into the nodes.
 
     Raises ValueError if the file is damaged or needs anything that Faltung lacks, all of which the
     message names.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise _arguments.mismatch("path", path, "the name of an ONNX file")
+    given = _path_or_bytes(source)
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("loading a model needs the package onnx; install the extra faltung[onnx]")
     from faltung._onnx import importer
 
     try:
-        return importer.load(Path(path))
+        model = importer.load(given)
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{os.fspath(path)}: {error}") from None
+        name = source if isinstance(source, str) else given if isinstance(given, Path) else "the model"
+        raise ValueError(f"{name}: {error}") from None
+    return model if shapes is None else model.with_shapes(shapes)
+
+
+def _path_or_bytes(source: Any) -> Path | bytes:
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if hasattr(source, "read") and not isinstance(source, io.TextIOBase):
+        return bytes(source.read())
+    raise _arguments.mismatch("source", source, "a path, bytes, or a file that is opened with 'rb'")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -96,6 +96,12 @@ class Model:
         given = self._in_order(arrays, named)
         profile: Profile = _calls.among(given, measure, self._native, self._usable(given))
         return profile
+
+    def with_shapes(self, shapes: Mapping[str, Shape | None]) -> Model:
+        """A copy whose inputs declare these shapes, which are as those of `load`."""
+        from faltung._shapes import redeclare
+
+        return redeclare(self, shapes)
 
     @property
     def held_bytes(self) -> int:

@@ -5,6 +5,6 @@ target_sources(faltung PRIVATE
   operators/resizing.cpp operators/views.cpp
   passes/check_early.cpp passes/drop_identities.cpp passes/find_activations.cpp
   passes/fold_batch_norms.cpp
-  passes/fold_constants.cpp passes/free_sizes.cpp passes/fuse_steps.cpp passes/lay_out.cpp
+  passes/fold_constants.cpp passes/fuse_steps.cpp passes/lay_out.cpp
   passes/place_concatenations.cpp passes/plan_arena.cpp
   steps/copy.cpp steps/map.cpp steps/reduce.cpp steps/resample.cpp)

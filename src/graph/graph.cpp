@@ -39,19 +39,24 @@ Graph::~Graph() = default;
 Graph::Graph(Graph&&) noexcept = default;
 Graph& Graph::operator=(Graph&&) noexcept = default;
 
+graph::Network& Graph::network() const {
+  if (!network_) fail("this Graph was moved from; assign another to it before it is used");
+  return *network_;
+}
+
 Value Graph::input(const std::string& name, ElementType type, const std::optional<Dims>& shape) {
-  check_room(*network_, 1);
+  check_room(network(), 1);
   Dims least;
   for (const Index size : shape.value_or(Dims{})) least.push_back(size == any_size ? 1 : size);
   graph::count_bytes(type, least);
-  const int number = network_->add_value();
-  append(network_->inputs, network_->input_names, {{name, type, shape}, number}, "input");
-  return {number, network_->serial};
+  const int number = network().add_value();
+  append(network().inputs, network().input_names, {{name, type, shape}, number}, "input");
+  return {number, network().serial};
 }
 
 Value Graph::constant(const Tensor& tensor) {
-  check_room(*network_, 1);
-  return {network_->add_constant(graph::converted(tensor, tensor.type)), network_->serial};
+  check_room(network(), 1);
+  return {network().add_constant(graph::converted(tensor, tensor.type)), network().serial};
 }
 
 Value Graph::add(std::string_view op, const std::vector<Value>& operands, Attributes attributes,
@@ -65,10 +70,10 @@ std::vector<Value> Graph::add_many(std::string_view op, int results,
   if (const auto lacking = graph::missing(op, results, attributes); !lacking.empty())
     fail("Faltung does not have ", join(lacking, ", "),
          graph::missing(op, 1, attributes).empty() ? "" : attributes_of(op));
-  check_room(*network_, results);
+  check_room(network(), results);
   graph::Node node;
   node.op = graph::find_operator(op);
-  node.name = name.empty() ? concat(op, '_', network_->nodes.size()) : name;
+  node.name = name.empty() ? concat(op, '_', network().nodes.size()) : name;
   node.label = op;
   if (std::ssize(operands) < node.op->least_operands ||
       std::ssize(operands) > node.op->most_operands) {
@@ -87,26 +92,26 @@ std::vector<Value> Graph::add_many(std::string_view op, int results,
       *tensor = graph::converted(*tensor, tensor->type);
   }
   node.attributes = std::make_shared<Attributes>(std::move(attributes));
-  std::vector<Value> values(results, {.owner = network_->serial});
-  for (Value& value : values) node.results.push_back(value.number = network_->add_value());
-  network_->nodes.push_back(std::move(node));
+  std::vector<Value> values(results, {.owner = network().serial});
+  for (Value& value : values) node.results.push_back(value.number = network().add_value());
+  network().nodes.push_back(std::move(node));
   return values;
 }
 
 void Graph::output(const std::string& name, Value value) {
   check(value, concat("the output '", name, "'"));
-  append(network_->outputs, network_->output_names, {name, value.number}, "output");
+  append(network().outputs, network().output_names, {name, value.number}, "output");
 }
 
 void Graph::check(Value value, std::string_view role) const {
-  const bool is_foreign = value.owner != 0 && value.owner != network_->serial;
-  if (is_foreign || value.number < 0 || value.number >= std::ssize(network_->values))
+  const bool is_foreign = value.owner != 0 && value.owner != network().serial;
+  if (is_foreign || value.number < 0 || value.number >= std::ssize(network().values))
     fail(role, " is missing, or is not of this graph");
 }
 
 Model Graph::compile() const {
-  if (network_->outputs.empty()) fail("the graph has no output");
-  return Model(std::make_shared<graph::Runner>(*network_));
+  if (network().outputs.empty()) fail("the graph has no output");
+  return Model(std::make_shared<graph::Runner>(network()));
 }
 
 std::vector<std::string_view> Graph::operators() {
@@ -116,26 +121,31 @@ std::vector<std::string_view> Graph::operators() {
   return names;
 }
 
+graph::Runner& Model::runner() const {
+  if (!runner_) fail("this Model was moved from; assign another to it before it is used");
+  return *runner_;
+}
+
 std::vector<Tensor> Model::operator()(const std::vector<Tensor>& inputs) const {
-  return runner_->run(inputs, nullptr);
+  return runner().run(inputs, nullptr);
 }
 
 Profile Model::profile(const std::vector<Tensor>& inputs) const {
   Profile profile;
-  runner_->run(inputs, &profile);
+  runner().run(inputs, &profile);
   return profile;
 }
 
 std::vector<Port> Model::inputs() const {
-  return {runner_->network().inputs.begin(), runner_->network().inputs.end()};
+  return {runner().network().inputs.begin(), runner().network().inputs.end()};
 }
 
 std::vector<std::string> Model::outputs() const {
   std::vector<std::string> names;
-  for (const auto& output : runner_->network().outputs) names.push_back(output.name);
+  for (const auto& output : runner().network().outputs) names.push_back(output.name);
   return names;
 }
 
-std::size_t Model::held_bytes() const { return runner_->held_bytes(); }
+std::size_t Model::held_bytes() const { return runner().held_bytes(); }
 
 }  // namespace faltung

@@ -69,7 +69,7 @@ Runner::Runner(Network network) : network_(std::move(network)) {
   fold_batch_norms(network_);
   check_early(network_);
   find_deciding_inputs();
-  rigidity_ = free_sizes(network_, std::ranges::count(decides_, true) > 0);
+  if (std::ranges::count(decides_, true) == 0) check_fixed_sizes(network_);
   prepare_weights(network_);
   network_.prune();
 }
@@ -111,8 +111,9 @@ void Runner::check(const std::vector<Tensor>& inputs) const {
     for (int axis = 0; axis < given.shape.size(); ++axis) {
       if ((*declared.shape)[axis] == any_size || (*declared.shape)[axis] == given.shape[axis])
         continue;
-      if (axis == 1) refuse("");
-      if (const auto& reason = axis == 0 ? rigidity_.batch : rigidity_.image) refuse(*reason);
+      refuse(
+          ". If the network suits other sizes, declare those axes free; for an ONNX file, "
+          "load(path, shapes=...) does that");
     }
   }
 }

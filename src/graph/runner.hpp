@@ -41,7 +41,6 @@ class Runner {
   Arena take_arena(std::size_t bytes);
 
   Network network_;
-  Rigidity rigidity_;
   std::vector<bool> decides_;  ///< For each input, whether a shape depends on its elements.
 
   // Under lock_shared_state(). The one used last is last.

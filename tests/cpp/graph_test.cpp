@@ -186,5 +186,56 @@ TEST(Graph, AValueMovesWithItsGraphAndServesNoOther) {
   EXPECT_NO_THROW(moved.output("y", x));
 }
 
+// NOLINTBEGIN(bugprone-use-after-move,clang-analyzer-cplusplus.Move): that is what they test.
+TEST(Graph, RefusesEveryCallOnceItIsMovedFrom) {
+  Graph graph;
+  const Value x = graph.input("x", ElementType::float32);
+  Graph moved = std::move(graph);
+  EXPECT_THROW(graph.input("z", ElementType::float32), ValueError);
+  EXPECT_THROW(graph.constant(Tensor::scalar(1)), ValueError);
+  EXPECT_THROW(graph.add("Relu", {x}), ValueError);
+  EXPECT_THROW(graph.output("y", x), ValueError);
+  EXPECT_THROW(graph.compile(), ValueError);
+  graph = std::move(moved);
+  EXPECT_NO_THROW(graph.output("y", x));
+}
+
+TEST(Graph, AModelRefusesEveryCallOnceItIsMovedFrom) {
+  Graph graph;
+  graph.output("y", graph.input("x", ElementType::float32));
+  Model model = graph.compile();
+  const Model moved = std::move(model);
+  EXPECT_THROW(model({noise({2})}), ValueError);
+  EXPECT_THROW(model.profile({noise({2})}), ValueError);
+  EXPECT_THROW(model.inputs(), ValueError);
+  EXPECT_THROW(model.outputs(), ValueError);
+  EXPECT_THROW(model.held_bytes(), ValueError);
+  model = moved;
+  EXPECT_EQ(model({noise({2})})[0].shape, Dims{2});
+}
+// NOLINTEND(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
+
+TEST(Graph, RefusesATypeThatIsOutOfRange) {
+  Graph graph;
+  const Value x = graph.input("x", ElementType::float32);
+  graph.output("y", x);
+  const Array image = noise({2, 2});
+  Tensor odd = image;
+  odd.type = static_cast<ElementType>(200);
+  EXPECT_THROW(graph.constant(odd), TypeError);
+  EXPECT_THROW(graph.add("ConstantOfShape", {x}, {{"value", odd}}), TypeError);
+  EXPECT_THROW(graph.compile()({odd}), TypeError);
+  EXPECT_THROW(Tensor::scalar(1, odd.type), TypeError);
+}
+
+TEST(Graph, BindsACallToTheDeclaredSizes) {
+  Graph graph;
+  graph.output("y", graph.input("x", ElementType::float32, Dims{1, 2, any_size, 4}));
+  const Model model = graph.compile();
+  EXPECT_NO_THROW(model({noise({1, 2, 9, 4})}));
+  EXPECT_THROW(model({noise({2, 2, 9, 4})}), ValueError);
+  EXPECT_THROW(model({noise({1, 2, 9, 5})}), ValueError);
+}
+
 }  // namespace
 }  // namespace faltung

@@ -183,17 +183,6 @@ def test_a_model_pickles_and_takes_names_and_tensors():
     assert_close(model(x0=x), block_in_torch(x))
 
 
-def test_a_declared_size_may_change_unless_a_node_may_be_made_for_it():
-    def classifier(g, x):
-        return g.add("Gemm", g.add("Reshape", g.add("GlobalMaxPool", x), [1, 20]), W[:, :, 0, 0])
-
-    x = noise(3, 20, 5, 9)
-    assert_close(compiled(classifier, (1, 20, 8, 8))(x), x.max((2, 3)) @ W[:, :, 0, 0])
-    crop = compiled(lambda g, x: g.add("Slice", x, [1], [7], [3], name="crop"), (3, 20, 5, 8))
-    with pytest.raises(ValueError, match=r"Slice 'crop'.*dynamic axes"):
-        crop(x)
-
-
 @st.composite
 def views(draw):
     """Any layout, with gaps, reversed or repeated axes, and axes long enough to be shared out."""

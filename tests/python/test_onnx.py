@@ -1,5 +1,6 @@
 """Exported networks load and match PyTorch, and damaged files get a clear error."""
 
+import io
 import itertools
 
 import numpy as np
@@ -30,8 +31,8 @@ def seeded():
     torch.manual_seed(0)
 
 
-def check(network, path, *inputs):
-    model = faltung.load(path)
+def check(network, path, *inputs, shapes=None):
+    model = faltung.load(path, shapes=shapes)
     for x in inputs:
         with torch.no_grad():
             found, exact = model(x.numpy()), network.double()(x.double())
@@ -74,12 +75,14 @@ def test_both_exporters_give_a_model_for_any_size(make, how, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["resnet18", "convnext_tiny"])
-def test_a_classifier_that_was_exported_for_one_size_takes_others(name, tmp_path):
-    x = torch.randn(1, 3, 64, 64)
+def test_a_classifier_that_was_exported_for_one_size_can_be_freed(name, tmp_path):
+    x, path = torch.randn(1, 3, 64, 64), tmp_path / "net.onnx"
     network = architectures.build(name, x)
-    architectures.export(network, x, tmp_path / "net.onnx", dynamo=True)
+    architectures.export(network, x, path, dynamo=True)
     assert (tmp_path / "net.onnx.data").exists()
-    check(network, tmp_path / "net.onnx", x, *[torch.randn(3, 3, 40, 90)] * (name == "resnet18"))
+    check(network, path, x)
+    if name == "resnet18":
+        check(network, path, x, torch.randn(3, 3, 40, 90), shapes={"image": (None, 3, None, None)})
 
 
 def port(name, shape=(1, 2, 4, 4), code=TensorProto.FLOAT):
@@ -165,14 +168,6 @@ def test_a_float32_scale_stands_for_the_fraction_that_was_meant(tmp_path):
     check(network, tmp_path / "net.onnx", x)
 
 
-def test_an_adaptive_pool_that_was_exported_for_one_size_refuses_others(tmp_path):
-    architectures.export(
-        torch.nn.AdaptiveMaxPool2d(1), torch.ones(1, 2, 7, 7), tmp_path / "net.onnx"
-    )
-    with pytest.raises(ValueError, match="dynamic axes"):
-        faltung.load(tmp_path / "net.onnx")(noise(1, 2, 8, 8))
-
-
 def test_a_constant_that_keeps_doubling_is_refused_before_it_is_computed(tmp_path):
     names = ["w", *map(str, range(40)), "y"]
     nodes = [helper.make_node("Concat", [a, a], [b], axis=0) for a, b in itertools.pairwise(names)]
@@ -233,6 +228,60 @@ def test_a_damaged_model_is_refused_at_load(arguments, message, tmp_path):
     (folder / "link.data").symlink_to(tmp_path / "w.data")
     with pytest.raises(ValueError, match=f"net.onnx: .*{message}"):
         faltung.load(write(folder, **arguments))
+
+
+def test_a_model_loads_from_bytes_and_from_a_binary_file(tmp_path):
+    path, x = write(tmp_path, CONV, weight()), noise(1, 2, 4, 4)
+    data = path.read_bytes()
+    with path.open("rb") as file:
+        for source in (data, bytearray(data), memoryview(data), io.BytesIO(data), file):
+            assert np.array_equal(faltung.load(source)(x), faltung.load(path)(x))
+    with path.open() as file, pytest.raises(TypeError, match="opened with 'rb'"):
+        faltung.load(file)
+    with pytest.raises(ValueError, match="the model: the file is truncated"):
+        faltung.load(data[:-9])
+    with pytest.raises(ValueError, match=r"'w\.data', so load the model by its path"):
+        faltung.load(write(tmp_path, CONV, weight(location="w.data")).read_bytes())
+
+
+def cached(root, location):
+    """As a hub's cache has it. Returns the link to the model, and leaves its data unlinked."""
+    blobs, snapshot = root / "blobs", root / "snapshots" / "main"
+    (snapshot / "weights").mkdir(parents=True)
+    blobs.mkdir()
+    write(blobs, CONV, weight(location=location)).rename(blobs / "11")
+    for data in (blobs / "22", root / "private"):
+        data.write_bytes(np.ones(6, "<f").tobytes())
+    (snapshot / "net.onnx").symlink_to("../../blobs/11")
+    return snapshot / "net.onnx"
+
+
+@pytest.mark.parametrize("location", ["w.data", "weights/w.data"])
+def test_external_data_loads_through_the_links_of_a_hubs_cache(location, tmp_path):
+    path, x = cached(tmp_path, location), noise(1, 2, 4, 4)
+    (path.parent / location).symlink_to(tmp_path / "blobs" / "22")
+    assert_close(faltung.load(path)(x), x.sum(1, keepdims=True).repeat(3, 1))
+
+
+@pytest.mark.parametrize("shared", [["22"], ["11", "22"]])
+def test_a_blob_may_be_a_link_into_the_store_that_repositories_share(shared, tmp_path):
+    path, x = cached(tmp_path / "repository", "w.data"), noise(1, 2, 4, 4)
+    (path.parent / "w.data").symlink_to("../../blobs/22")
+    for name in shared:
+        (folder := tmp_path / "blobs" / name[0]).mkdir(parents=True)
+        blob = tmp_path / "repository" / "blobs" / name
+        blob.symlink_to(blob.rename(folder / name))
+    assert_close(faltung.load(path)(x), x.sum(1, keepdims=True).repeat(3, 1))
+
+
+@pytest.mark.parametrize("location", ["w.data", "blob.data", "../../blobs/22", "../../private"])
+def test_a_linked_model_has_no_external_data_elsewhere(location, tmp_path):
+    path = cached(tmp_path, location)
+    (path.parent / "w.data").symlink_to(tmp_path / "private")
+    (tmp_path / "blobs" / "33").symlink_to(tmp_path / "private")
+    (path.parent / "blob.data").symlink_to("../../blobs/33")
+    with pytest.raises(ValueError, match="outside the model's folder"):
+        faltung.load(path)
 
 
 def test_a_checkpoint_of_pytorch_is_told_from_a_model(tmp_path):

@@ -23,13 +23,13 @@ _CONSTANT_TYPES: dict[str, Any] = {
 }
 
 
-def load(path: Path) -> Model:
-    return _build(structure.read_model(path), path.parent).compile()
+def load(source: Path | bytes) -> Model:
+    return _build(source).compile()
 
 
-def _build(model: Any, folder: Path) -> Graph:
+def _build(source: Path | bytes) -> Graph:
     """The file's copy of the weights goes when this returns."""
-    return _Importer(model, folder).run()
+    return _Importer(structure.read_model(source), source if isinstance(source, Path) else None).run()
 
 
 def _declared_shape(port: Any) -> Shape | None:
@@ -44,8 +44,8 @@ def _declared_shape(port: Any) -> Shape | None:
 
 
 class _Importer:
-    def __init__(self, model: Any, folder: Path) -> None:
-        self.source, self.folder = model.graph, folder
+    def __init__(self, model: Any, path: Path | None) -> None:
+        self.source, self.path = model.graph, path
         self.opset = structure.opset_of(model)
         self.nodes = structure.needed_nodes(model.graph)
         self.stored = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -115,7 +115,7 @@ class _Importer:
     def attributes_of(self, node: Any, with_tensors: bool = True) -> dict[str, Any]:
         def plain(one: Any) -> Any:
             if one.type == onnx.AttributeProto.TENSOR and with_tensors:
-                return tensors.read(one.t, self.folder)
+                return tensors.read(one.t, self.path)
             if one.type == onnx.AttributeProto.STRING:
                 return one.s.decode(errors="replace")
             numeric = ("INT", "INTS", "FLOAT", "FLOATS")
@@ -134,7 +134,7 @@ class _Importer:
             array = (
                 self.known[name]
                 if name in self.known
-                else tensors.read(self.stored[name], self.folder)
+                else tensors.read(self.stored[name], self.path)
             )
             if not isinstance(array, np.ndarray | np.generic):
                 raise ValueError(f"'{name}' is a sequence, where a tensor is needed")
@@ -173,9 +173,9 @@ class _Importer:
                 wanted.update(structure.reads_of(node))
                 early.insert(0, node)
         for name in wanted & self.stored.keys():
-            self.known[name] = tensors.read(self.stored[name], self.folder)
+            self.known[name] = tensors.read(self.stored[name], self.path)
         interpreter = constant_loops.Interpreter(
-            self.compute, partial(tensors.read, folder=self.folder)
+            self.compute, partial(tensors.read, path=self.path)
         )
         for node in early:
             interpreter.run(node, self.known)

@@ -17,11 +17,11 @@ _MOST_FILE_BYTES = 2 << 30  # Protobuf's limit.
 _ARCHIVE = b"PK\x03\x04"  # How a zip file starts.
 
 
-def read_model(path: Path) -> Any:
+def read_model(source: Path | bytes) -> Any:
     """Without its external data, and with the functions that it defines spelled out."""
-    if path.stat().st_size > _MOST_FILE_BYTES:
+    if (source.stat().st_size if isinstance(source, Path) else len(source)) > _MOST_FILE_BYTES:
         raise ValueError("the file is past the limit of 2 GiB; larger weights need external data")
-    model, data = onnx.ModelProto(), path.read_bytes()
+    model, data = onnx.ModelProto(), source.read_bytes() if isinstance(source, Path) else source
     if data.startswith(_ARCHIVE):
         raise ValueError(
             "the file is an archive, as torch.save writes, and not an ONNX model; "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,8 @@ def type_name(code: int) -> str:
     return str(onnx.TensorProto.DataType.Name(code) if known else code).lower()
 
 
-def read(tensor: Any, folder: Path) -> NDArray[Any]:
-    """Those of 16-bit floating-point numbers come as float32, in which they are computed."""
+def read(tensor: Any, path: Path | None) -> NDArray[Any]:
+    """Reads a tensor of the model at `path`. Halves come as float32, in which they are computed."""
     if tensor.data_type not in TYPES:
         raise ValueError(
             f"it needs what Faltung does not support: the type {type_name(tensor.data_type)}"
@@ -44,7 +45,7 @@ def read(tensor: Any, folder: Path) -> NDArray[Any]:
         raise ValueError(f"{what} would take {size >> 30} GiB, and the limit is {limit} GiB")
 
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        flat = _read_external(tensor, folder, what, size).view(dtype)
+        flat = _read_external(tensor, path, what, size).view(dtype)
     elif tensor.HasField("raw_data"):
         data = tensor.raw_data
         _check_length(what, size, len(data), "bytes")
@@ -63,11 +64,13 @@ def _check_length(what: str, needed: int, found: int, unit: str) -> None:
         raise ValueError(f"{what} needs {needed} {unit}, but its data has {found}")
 
 
-def _read_external(tensor: Any, folder: Path, what: str, size: int) -> NDArray[np.uint8]:
+def _read_external(tensor: Any, model: Path | None, what: str, size: int) -> NDArray[np.uint8]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
-    path = folder / location
-    if not _is_within(path, folder):
+    if model is None:
+        raise ValueError(f"{what} has external data in '{location}', so load the model by its path")
+    path = model.parent / location
+    if not _lies_beside(path, model):
         raise ValueError(f"{what} has external data at '{location}', outside the model's folder")
     if not path.is_file():
         raise ValueError(f"{what} has external data in '{location}', which is missing")
@@ -83,5 +86,22 @@ def _read_external(tensor: Any, folder: Path, what: str, size: int) -> NDArray[n
     return np.fromfile(path, np.uint8, size, offset=offset)
 
 
-def _is_within(path: Path, folder: Path) -> bool:
-    return path.resolve().is_relative_to(folder.resolve())
+def _lies_beside(data: Path, model: Path) -> bool:
+    """Whether the data is in the model's folder, or is linked to where the model is.
+
+    In a hub's cache both are links into `<repository>/blobs`. A blob may in turn be a link into a
+    subfolder of the store that all repositories share.
+    """
+    folder, target = _real(model.parent), _real(data)
+    if target.is_relative_to(folder):
+        return True
+    if not model.is_symlink() or not _real(data.parent).is_relative_to(folder):
+        return False
+    blobs = _real((folder / model.readlink()).parent)
+    is_shared = blobs.name == "blobs" and target.parent.parent == blobs.parent.parent / "blobs"
+    return is_shared or target.parent in (blobs, _real(model).parent)
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, it raises nothing for a cycle of links."""
+    return Path(os.path.realpath(path))

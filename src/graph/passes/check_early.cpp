@@ -1,5 +1,5 @@
-// The faults that show without the sizes, so that a model with free axes is refused at once too.
-// Channels and types are followed from the inputs for as long as the operators keep them.
+// The faults that show before the first call. Where sizes are free, channels and types are followed
+// from the inputs for as long as the operators keep them.
 #include "graph/operators/operator.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -61,6 +61,14 @@ void check_early(const Network& network) {
       fail(node.label, " '", node.name, "': ", error.what());
     }
   }
+}
+
+void check_fixed_sizes(Network network) {
+  for (const Network::Input& input : network.inputs) {
+    if (!input.shape || std::ranges::count(*input.shape, any_size) > 0) return;
+    network.values[input.value] = {input.type, *input.shape};
+  }
+  infer_shapes(network);
 }
 
 }  // namespace faltung::graph

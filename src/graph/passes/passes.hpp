@@ -22,15 +22,9 @@ void fold_batch_norms(Network& network);
 /// Throws ValueError for the faults that show whatever the sizes are.
 void check_early(const Network& network);
 
-/// Set if an input cannot have another size than it declares, to the end of the error's message.
-struct Rigidity {
-  std::optional<std::string> batch;
-  std::optional<std::string> image;
-};
-
-/// Checks a network whose inputs have fixed sizes, and makes it fit others where that is safe.
-/// Neither is possible if the inputs' `elements_decide` a shape.
-Rigidity free_sizes(Network& network, bool elements_decide);
+/// If all sizes of the inputs are fixed, throws ValueError for the faults that show with those.
+/// No shape may depend on the elements of an input.
+void check_fixed_sizes(Network network);
 
 /// Given the inputs' types and shapes, sets those of all tensors, and folds what is then constant.
 void infer_shapes(Network& network);
