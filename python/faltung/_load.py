@@ -37,7 +37,9 @@ def load(
     try:
         model = importer.load(given)
     except (ValueError, TypeError) as error:
-        name = source if isinstance(source, str) else given if isinstance(given, Path) else "the model"
+        name = (
+            source if isinstance(source, str) else given if isinstance(given, Path) else "the model"
+        )
         raise ValueError(f"{name}: {error}") from None
     return model if shapes is None else model.with_shapes(shapes)
 

@@ -12,7 +12,7 @@ import onnx
 from faltung import _graph
 from faltung._graph import Graph, Value
 from faltung._model import Model, Shape
-from faltung._onnx import constant_loops, structure, tensors
+from faltung._onnx import constant_loops, functions, structure, tensors
 from faltung._onnx.structure import label_of
 
 _CONSTANT_TYPES: dict[str, Any] = {
@@ -22,6 +22,25 @@ _CONSTANT_TYPES: dict[str, Any] = {
     "value_ints": np.int64,
 }
 
+# The operand whose type an operator's result has, where that is not the first.
+_TYPED_BY: dict[str, int | None] = {
+    "CastLike": 1,
+    "Where": 1,
+    "RMSNormalization": 1,
+} | dict.fromkeys(
+    [
+        "ArgMax",
+        "ArgMin",
+        "Equal",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "Shape",
+        "Size",
+    ]
+)
+
 
 def load(source: Path | bytes) -> Model:
     return _build(source).compile()
@@ -29,7 +48,9 @@ def load(source: Path | bytes) -> Model:
 
 def _build(source: Path | bytes) -> Graph:
     """The file's copy of the weights goes when this returns."""
-    return _Importer(structure.read_model(source), source if isinstance(source, Path) else None).run()
+    return _Importer(
+        structure.read_model(source), source if isinstance(source, Path) else None
+    ).run()
 
 
 def _declared_shape(port: Any) -> Shape | None:
@@ -47,6 +68,7 @@ class _Importer:
     def __init__(self, model: Any, path: Path | None) -> None:
         self.source, self.path = model.graph, path
         self.opset = structure.opset_of(model)
+        functions.inline(model, self.opset)
         self.nodes = structure.needed_nodes(model.graph)
         self.stored = {tensor.name: tensor for tensor in model.graph.initializer}
         self.inputs = [port for port in model.graph.input if port.name not in self.stored]
@@ -58,6 +80,9 @@ class _Importer:
             for name in inner.output
         )
         self.used.update(port.name for port in model.graph.output)
+        # ONNX's number for the type of a tensor. It tells the halves, which are held as float32.
+        self.codes = {name: tensor.data_type for name, tensor in self.stored.items()}
+        self.codes.update((port.name, port.type.tensor_type.elem_type) for port in self.inputs)
         self.graph = Graph()
         self.values: dict[str, Value] = {}
         self.known: constant_loops.Known = {}  # What is constant, and is not in `stored`.
@@ -93,8 +118,11 @@ class _Importer:
             codes += [one.t.data_type for one in node.attribute if one.HasField("t")]
             if is_constant := constant.issuperset(structure.reads_of(node)):
                 constant.update(node.output)
-            if node.domain not in ("", "ai.onnx"):
-                missing.append(f"the operator {node.domain}.{node.op_type}")
+            family = (node, *structure.inner_nodes(node))
+            if foreign := [one for one in family if one.domain not in structure.DOMAINS]:
+                missing += [f"the operator {one.domain}.{one.op_type}" for one in foreign]
+            elif node.op_type == "BatchNormalization" and any(node.output[1:]):
+                missing.append(f"BatchNormalization '{label_of(node)}' in training mode")
             elif node.op_type == "Constant":
                 names = {one.name for one in node.attribute} - {"value", *_CONSTANT_TYPES}
                 missing += [f"Constant's attribute {name}" for name in names]
@@ -124,6 +152,14 @@ class _Importer:
 
         return {one.name: plain(one) for one in node.attribute}
 
+    def code_of(self, node: Any) -> int:
+        """The type of its first result. Only that of a half is sure to be told; 0 is unknown."""
+        for one in node.attribute:
+            if one.name in ("to", "value"):
+                return int(one.i or one.t.data_type)
+        at = _TYPED_BY.get(node.op_type, 0)
+        return 0 if at is None or at >= len(node.input) else self.codes.get(node.input[at], 0)
+
     def widened(self, value: Value, dtype: str | None, name: str) -> Value:
         if dtype not in tensors.HALVES:
             return value
@@ -143,7 +179,8 @@ class _Importer:
 
     def add(self, node: Any) -> None:
         op, name, results = node.op_type, label_of(node), self.results_of(node)
-        attributes = self.attributes_of(node)
+        attributes, code = self.attributes_of(node), self.code_of(node)
+        self.codes.update(dict.fromkeys(results if op == "Split" else results[:1], code))
         if op == "Constant":
             if len(attributes) != 1 or len(results) != 1:
                 raise ValueError(f"Constant '{name}' must have one value and one result")
@@ -151,17 +188,17 @@ class _Importer:
             self.known[results[0]] = np.asarray(value, _CONSTANT_TYPES.get(kind))
             return
         operands = [self.value_of(one) if one else None for one in node.input]
+        if op == "CastLike" and tensors.TYPES.get(code) in tensors.HALVES:
+            op, operands, attributes = "Cast", operands[:1], {"to": code}
         if op in ("Softmax", "LogSoftmax") and self.opset < 13 and attributes.get("axis") != -1:
             # It then took all axes from `axis` on as one.
             rows = self.graph.add("Flatten", *operands, axis=attributes.get("axis", 1), name=name)
-            sizes = self.graph.add("Shape", *operands)
-            made = [
-                self.graph.add("Reshape", self.graph.add(op, rows, name=name), sizes, name=name)
-            ]
+            shares, sizes = self.graph.add(op, rows, name=name), self.graph.add("Shape", *operands)
+            made = [self.graph.add("Reshape", shares, sizes, allowzero=1, name=name)]
         else:
             made = self.graph.add_many(op, len(results), *operands, name=name, **attributes)
         if op == "Cast":
-            made = [self.widened(made[0], tensors.TYPES.get(attributes.get("to", 0)), name)]
+            made = [self.widened(made[0], tensors.TYPES.get(code), name)]
         self.values.update(zip(results, made, strict=True))
 
     def compute_control_flow(self) -> None:

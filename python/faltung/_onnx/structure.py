@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 
 OLDEST_OPSET = 11
+DOMAINS = ("", "ai.onnx")  # Both mean ONNX's own operators.
 _MOST_FILE_BYTES = 2 << 30  # Protobuf's limit.
 _ARCHIVE = b"PK\x03\x04"  # How a zip file starts.
 
 
 def read_model(source: Path | bytes) -> Any:
-    """Without its external data, and with the functions that it defines spelled out."""
+    """Without its external data."""
     if (source.stat().st_size if isinstance(source, Path) else len(source)) > _MOST_FILE_BYTES:
         raise ValueError("the file is past the limit of 2 GiB; larger weights need external data")
     model, data = onnx.ModelProto(), source.read_bytes() if isinstance(source, Path) else source
@@ -31,25 +31,21 @@ def read_model(source: Path | bytes) -> Any:
         model.ParseFromString(data)
     except DecodeError:
         raise ValueError("the file is truncated, damaged, or not an ONNX model") from None
-    del data  # Inlining copies the weights once more.
     if not model.graph.output or not model.opset_import:
         raise ValueError(
             "the file is truncated or not an ONNX model: it has no outputs or no opset"
         )
-    _check_text(model.graph)
-    if not model.functions:
-        return model
-    _check_no_recursion(model)
-    try:
-        return onnx.inliner.inline_local_functions(model)
-    except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise ValueError(f"its functions cannot be inlined: {error}") from None
+    _check_text(model)
+    return model
 
 
-def _check_text(graph: Any) -> None:
+def _check_text(model: Any) -> None:
     """Protobuf gives bytes where a name is not UTF-8."""
-    names = [one.name for one in (*graph.input, *graph.output, *graph.initializer)]
-    for node in _all_nodes(graph):
+    graph = model.graph
+    names = [
+        one.name for one in (*graph.input, *graph.output, *graph.initializer, *model.functions)
+    ]
+    for node in (node for body in (graph, *model.functions) for node in all_nodes(body)):
         names += (
             node.name,
             node.op_type,
@@ -61,18 +57,6 @@ def _check_text(graph: Any) -> None:
         raise ValueError("the file is damaged: a name in it is not text")
 
 
-def _check_no_recursion(model: Any) -> None:
-    calls = {
-        (function.domain, function.name): {(n.domain, n.op_type) for n in _all_nodes(function)}
-        for function in model.functions
-    }
-    while leaves := [name for name, called in calls.items() if not called & calls.keys()]:
-        for name in leaves:
-            del calls[name]
-    if calls:
-        raise ValueError(f"its functions call each other in a cycle: {sorted(n for _, n in calls)}")
-
-
 def _bodies(node: Any) -> Iterator[Any]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
@@ -80,19 +64,29 @@ def _bodies(node: Any) -> Iterator[Any]:
 
 def inner_nodes(node: Any) -> Iterator[Any]:
     for body in _bodies(node):
-        yield from _all_nodes(body)
+        yield from all_nodes(body)
 
 
-def _all_nodes(graph: Any) -> Iterator[Any]:
+def all_nodes(graph: Any) -> Iterator[Any]:
     for node in graph.node:
         yield node
         yield from inner_nodes(node)
 
 
+def version_in(body: Any) -> int | None:
+    """The opset of ONNX's own operators that a model or a function imports."""
+    return max((one.version for one in body.opset_import if one.domain in DOMAINS), default=None)
+
+
 def opset_of(model: Any) -> int:
-    versions = [one.version for one in model.opset_import if one.domain in ("", "ai.onnx")]
+    """A model that only calls its functions may leave the opset to them."""
+    versions = (version_in(body) for body in (model, *model.functions))
     newest = onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= (version := int(max(versions, default=newest))) <= newest:
+    if (
+        not OLDEST_OPSET
+        <= (version := next((v for v in versions if v is not None), newest))
+        <= newest
+    ):
         raise ValueError(f"its opset is {version}; it must be from {OLDEST_OPSET} to {newest}")
     return version
 

@@ -53,7 +53,8 @@ def read(tensor: Any, path: Path | None) -> NDArray[Any]:
     else:
         values = getattr(tensor, onnx.helper.tensor_dtype_to_field(tensor.data_type))
         _check_length(what, math.prod(shape), len(values), "values")
-        flat = np.array(values).astype("<u2" if name in HALVES else dtype).view(dtype)
+        wide = np.uint64 if name == "uint64" else None  # NumPy might choose float64 for these.
+        flat = np.array(values, wide).astype("<u2" if name in HALVES else dtype).view(dtype)
     if name == "bfloat16":
         flat = _arrays.readable(flat.view(_native.BFLOAT16))
     return (flat.astype(np.float32) if name == "float16" else flat).reshape(shape)

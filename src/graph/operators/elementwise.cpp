@@ -6,6 +6,8 @@
 namespace faltung::graph {
 namespace {
 
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
 /// The result lies like the first operand that has its whole shape.
 void finish(Call& call, Map function, const std::vector<Slot>& operands, ElementType type,
             Activation activation) {
@@ -59,6 +61,13 @@ void test(Call& call) {
          {});
 }
 
+template <Map Function>
+void logical(Call& call) {
+  if (call[0].type != ElementType::boolean)
+    fail<TypeError>("it takes bool, not ", name_of(call[0].type));
+  test<Function>(call);
+}
+
 void logical_not(Call& call) { finish(call, Map::equal, {call[0], number(call, 0)}); }
 
 void where(Call& call) {
@@ -70,8 +79,13 @@ void power(Call& call) {
   const bool is_number = call.constant(1) != nullptr && call[1].rank() == 0;
   if (is_number && call.known_number(1) == 2)
     return finish(call, Map::multiply, {call[0], call[0]});
-  if (is_number && call.known_number(1) == 0.5 && is_float(call[0].type))
-    return finish(call, Map::sqrt, {call[0]});
+  if (is_number && call.known_number(1) == 0.5 && is_float(call[0].type)) {
+    // Unlike the square root, this power of minus infinity is infinite.
+    const Slot is_lowest = mapped(call.emitter, Map::equal, {call[0], number(call, -infinity)});
+    return finish(
+        call, Map::sqrt,
+        {mapped(call.emitter, Map::select, {is_lowest, number(call, infinity), call[0]})});
+  }
   finish(call, Map::power, {call[0], call[1]});
 }
 
@@ -79,13 +93,14 @@ void mod(Call& call) {
   call.node.integer("fmod", 0) != 0 ? plain<Map::remainder>(call) : plain<Map::modulo>(call);
 }
 
+/// A bound that is left out is the type's largest or lowest finite number.
 void clip(Call& call) {
   call.check_same_type(0, 3);
   const auto bound = [&](int operand, double otherwise) {
     return call.has(operand) ? call[operand].split({}) : number(call, otherwise);
   };
-  constexpr double infinity = std::numeric_limits<double>::infinity();
-  finish(call, Map::clip, {call[0], bound(1, -infinity), bound(2, infinity)});
+  const double most = largest_finite(call[0].type);
+  finish(call, Map::clip, {call[0], bound(1, -most), bound(2, most)});
 }
 
 template <Activation::Kind Kind>
@@ -128,9 +143,9 @@ void hard_sigmoid(Call& call) {
 }
 
 void thresholded_relu(Call& call) {
-  const Slot low =
-      mapped(call.emitter, Map::less_equal, {call[0], number(call, call.node.real("alpha", 1))});
-  finish(call, Map::select, {low, number(call, 0), call[0]});
+  const Slot passes =
+      mapped(call.emitter, Map::less, {number(call, call.node.real("alpha", 1)), call[0]});
+  finish(call, Map::select, {passes, call[0], number(call, 0)});
 }
 
 void reciprocal(Call& call) { finish(call, Map::divide, {number(call, 1), call[0]}); }
@@ -146,7 +161,7 @@ std::optional<Activation> activation_of(const Network& network, const Node& node
   if (node.is("Swish") && node.real("alpha", 1) == 1) return Activation::silu;
   if (node.is("Gelu") && node.word("approximate", "none") == "none") return Activation::gelu;
   if (node.is("Clip") && network.scalar(node.operand(1)) == 0) {
-    if (node.operand(2) == absent) return Activation::relu;
+    if (network.scalar(node.operand(2)) == infinity) return Activation::relu;
     if (network.scalar(node.operand(2)) == 6) return Activation::relu6;
   }
   return std::nullopt;
@@ -198,9 +213,9 @@ Operators elementwise_operators() {
       {"LessOrEqual", test<Map::less_equal>, 2, 2},
       {"Greater", test<Map::less, true>, 2, 2},
       {"GreaterOrEqual", test<Map::less_equal, true>, 2, 2},
-      {"And", test<Map::least>, 2, 2},
-      {"Or", test<Map::greatest>, 2, 2},
-      {"Xor", test<Map::subtract>, 2, 2},
+      {"And", logical<Map::least>, 2, 2},
+      {"Or", logical<Map::greatest>, 2, 2},
+      {"Xor", logical<Map::subtract>, 2, 2},
       {"Not", logical_not},
       {"Where", where, 3, 3},
   });

@@ -74,13 +74,16 @@ void emit_statistics(Call& call, int axis) {
   const Slot& x = call[0];
   Dims shape = x.shape;
   for (int at = axis; at < x.rank(); ++at) shape[at] = 1;
-  const Slot mean = call.result(x.type, shape, x.order(), 1);
+  const std::optional<ElementType> type = element_type_of(call.node.integer("stash_type", 1));
+  if (!type || !is_float(*type)) fail("stash_type must be a floating-point type");
+  const Slot mean = emitter.temporary(x.type, shape, x.order());
   const double share = real(mean.count()) / real(x.count());
   reduce(emitter, mean, Fold::sum, x, share);
+  copy(emitter, call.result(*type, shape, x.order(), 1), mean);
   if (!call.wants(2)) return;
   const Slot variance = emitter.temporary_like(mean);
   reduce(emitter, variance, Fold::square_sum, mapped(emitter, Map::subtract, {x, mean}), share);
-  map(emitter, call.result(x.type, shape, x.order(), 2), Map::divide,
+  map(emitter, call.result(*type, shape, x.order(), 2), Map::divide,
       {emitter.scalar(1, x.type), deviation(call, variance)});
 }
 

@@ -1,5 +1,7 @@
 #include "graph/operators/operator.hpp"
 
+#include <limits>
+
 namespace faltung::graph {
 
 void Call::run() {
@@ -86,6 +88,15 @@ Index bounded(Index value, std::string_view what, Index least) {
   if (value < least || value > most)
     fail(what, " is ", value, "; it must be from ", least, " to ", most);
   return value;
+}
+
+double largest_finite(ElementType type) {
+  switch (type) {
+    case ElementType::float32: return std::numeric_limits<float>::max();
+    case ElementType::float16: return 0x1.ffcp15;
+    case ElementType::bfloat16: return 0x1.fep127;
+    default: return std::numeric_limits<double>::max();
+  }
 }
 
 std::vector<const Operator*> all_operators() {

@@ -65,6 +65,10 @@ std::vector<int> to_axes(const Integers& axes, int rank);
 /// Throws ValueError if it is below `least`, or so large that sums and products could overflow.
 Index bounded(Index value, std::string_view what, Index least);
 
+/// Of a floating-point type. It is beyond all whole numbers, so it converts to the largest of
+/// those.
+double largest_finite(ElementType type);
+
 inline constexpr int any_number = 1 << 20;
 
 struct Operator {

@@ -1,11 +1,44 @@
-// Reductions and global pools. Whole numbers pass through float64, which is exact up to 2^53.
-#include <limits>
-
+// Reductions and global pools. Whole numbers are folded exactly, in 64 bits that wrap around. Their
+// means, roots and logarithms are formed in float64.
 #include "graph/operators/operator.hpp"
 #include "solvers/blocks.hpp"
 
 namespace faltung::graph {
 namespace {
+
+/// Whether float64 holds every number of the type.
+bool fits_float64(ElementType type) { return is_float(type) || size_of(type) < 8; }
+
+/// Combines the two halves of the axis, until one element is left.
+Slot fold_by_halves(Emitter& emitter, Map combine, Slot values, int axis) {
+  while (values.shape[axis] > 1) {
+    const Index pairs = values.shape[axis] / 2;
+    const Index kept = values.shape[axis] - pairs;
+    const Slot next = emitter.temporary_like(values.sliced(axis, 0, kept));
+    map(emitter, next.sliced(axis, 0, pairs), combine,
+        {values.sliced(axis, 0, pairs), values.sliced(axis, kept, pairs)});
+    copy(emitter, next.sliced(axis, pairs, kept - pairs), values.sliced(axis, pairs, kept - pairs));
+    values = next;
+  }
+  return values;
+}
+
+/// Folds whole numbers along the axes on which `shape` has the size 1. There must be some numbers.
+Slot fold_exactly(Emitter& emitter, Fold how, const Slot& from, const Dims& shape) {
+  const ElementType wide = from.type == ElementType::uint64 ? from.type : ElementType::int64;
+  Slot values = arranged(emitter, from, wide, from.order());
+  if (how == Fold::absolute_sum) values = mapped(emitter, Map::abs, {values});
+  if (how == Fold::square_sum) values = mapped(emitter, Map::multiply, {values, values});
+  const Map combine = how == Fold::product    ? Map::multiply
+                      : how == Fold::least    ? Map::least
+                      : how == Fold::greatest ? Map::greatest
+                                              : Map::add;
+  for (const Index outermost : from.order()) {
+    const auto axis = static_cast<int>(outermost);
+    if (shape[axis] == 1) values = fold_by_halves(emitter, combine, values, axis);
+  }
+  return values;
+}
 
 class Reducer {
  public:
@@ -20,8 +53,6 @@ class Reducer {
     to_ = call.node.integer("keepdims", 1) != 0
               ? call.result(type, kept, from_.order())
               : call.result(type, dropped, plain_order(dropped.size())).split(kept);
-    if (from_.type != ElementType::float32 && from_.type != ElementType::float64)
-      from_ = arranged(emitter_, from_, ElementType::float64, from_.order());
   }
 
   explicit Reducer(Call& call) : Reducer(call, axes_of(call), call[0].type) {}
@@ -30,29 +61,38 @@ class Reducer {
     // No truth is below false.
     if (from_.count() == 0 && to_.type == ElementType::boolean)
       return copy(emitter_, to_, emitter_.scalar(how == Fold::least ? 1 : 0, to_.type));
-    reduce(emitter_, to_, how, from_);
+    const bool selects = how == Fold::least || how == Fold::greatest;
+    if (is_float(from_.type) || from_.count() == 0 || (selects && fits_float64(from_.type)))
+      return reduce(emitter_, to_, how, reals());
+    copy(emitter_, to_, fold_exactly(emitter_, how, from_, to_.shape));
   }
 
   void mean() {
     const double count = real(from_.count()) / real(to_.count());
-    if (is_float(to_.type)) return reduce(emitter_, to_, Fold::sum, from_, 1 / count);
-    map(emitter_, to_, Map::divide, {folded(Fold::sum, from_), emitter_.scalar(count, from_.type)});
+    if (is_float(to_.type)) return reduce(emitter_, to_, Fold::sum, reals(), 1 / count);
+    const Slot sum = folded(Fold::sum, reals());
+    map(emitter_, to_, Map::divide, {sum, emitter_.scalar(count, sum.type)});
   }
 
-  void then(Fold how, Map function) { map(emitter_, to_, function, {folded(how, from_)}); }
+  void then(Fold how, Map function) { map(emitter_, to_, function, {folded(how, reals())}); }
 
   void log_sum_exp() {
-    const double most = from_.type == ElementType::float32 ? std::numeric_limits<float>::max()
-                                                           : std::numeric_limits<double>::max();
-    const Slot largest = mapped(emitter_, Map::clip,
-                                {folded(Fold::greatest, from_), emitter_.scalar(-most, from_.type),
-                                 emitter_.scalar(most, from_.type)});
-    const Slot terms =
-        mapped(emitter_, Map::exp, {mapped(emitter_, Map::subtract, {from_, largest})});
+    const Slot x = reals();
+    const double most = largest_finite(x.type);
+    const Slot largest = mapped(
+        emitter_, Map::clip,
+        {folded(Fold::greatest, x), emitter_.scalar(-most, x.type), emitter_.scalar(most, x.type)});
+    const Slot terms = mapped(emitter_, Map::exp, {mapped(emitter_, Map::subtract, {x, largest})});
     map(emitter_, to_, Map::add, {mapped(emitter_, Map::log, {folded(Fold::sum, terms)}), largest});
   }
 
-  void find(Fold how, int axis, bool last) { find_extreme(emitter_, to_, how, from_, axis, last); }
+  void find(Fold how, int axis, bool last) {
+    if (fits_float64(from_.type) || from_.count() == 0)
+      return find_extreme(emitter_, to_, how, reals(), axis, last);
+    const Slot is_extreme = emitter_.temporary(ElementType::float32, from_.shape, from_.order());
+    map(emitter_, is_extreme, Map::equal, {from_, fold_exactly(emitter_, how, from_, to_.shape)});
+    find_extreme(emitter_, to_, Fold::greatest, is_extreme, axis, last);
+  }
 
  private:
   static std::vector<int> axes_of(const Call& call) {
@@ -63,6 +103,12 @@ class Reducer {
     const int first = call.node.op->name.starts_with("Global") ? 2 : 0;
     for (int axis = first; axis < call[0].rank(); ++axis) all.push_back(axis);
     return all;
+  }
+
+  /// The operand in a type that the kernels take.
+  Slot reals() {
+    if (from_.type == ElementType::float32 || from_.type == ElementType::float64) return from_;
+    return arranged(emitter_, from_, ElementType::float64, from_.order());
   }
 
   Slot folded(Fold how, const Slot& values) {

@@ -1,5 +1,6 @@
 // The operators that only change shapes and strides, and those that make or read shapes.
 #include <cmath>
+#include <numeric>
 
 #include "api/views.hpp"
 #include "graph/operators/operator.hpp"
@@ -35,14 +36,17 @@ void reshape_to(Call& call, const Dims& shape) {
 
 void reshape(Call& call) {
   Dims shape(call.known(1).integers());
+  Dims from = call[0].shape;
+  Dims to = shape;  // An axis that is kept counts as 1 in both, since it may be empty.
   int open = -1;
   for (int axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 0 && call.node.integer("allowzero", 0) == 0)
-      shape[axis] = call[0].shape[to_axis(axis, call[0].rank())];
-    if (shape[axis] == -1 && open < 0) shape[open = axis] = 1;
+      shape[axis] = std::exchange(from[to_axis(axis, from.size())], to[axis] = 1);
+    if (shape[axis] == -1 && open < 0) to[open = axis] = 1;
   }
-  const Index rest = count_elements("the result", shape);
-  if (open >= 0) shape[open] = call[0].count() / std::max<Index>(rest, 1);
+  const Index rest = count_elements("the result", to);
+  if (open >= 0 && rest == 0) fail("a size of 0 leaves the size -1 undecided");
+  if (open >= 0) shape[open] = count_elements("the input", from) / rest;
   reshape_to(call, shape);
 }
 
@@ -122,6 +126,8 @@ void split(Call& call) {
   const auto count = static_cast<int>(call.node.results.size());
   const std::optional<Integers> sizes = call.list(1, "split");
   if (sizes && std::ssize(*sizes) != count) fail("it needs ", count, " sizes");
+  if (const Index declared = call.node.integer("num_outputs", count); declared != count)
+    fail("num_outputs is ", declared, ", but it has ", counted(count, "result"));
   Index start = 0;
   for (int number = 0; number < count; ++number) {
     const Index left = x.shape[axis] - start;
@@ -165,17 +171,36 @@ void size(Call& call) {
   call.alias(call.emitter.constant(Tensor::of({call[0].count()})).split({}));
 }
 
-void range(Call& call) {
-  const double start = call.known_number(0);
+/// The number of steps from the start to the limit. Whole numbers are counted exactly.
+double count_steps(const Call& call) {
   const double step = call.known_number(2);
-  const double steps = std::ceil((call.known_number(1) - start) / step);
+  const double distance = call.known_number(1) - call.known_number(0);
+  if (step == 0) fail("its step is 0");
+  if (is_float(call[0].type)) return std::ceil(distance / step);
+  const auto whole = [&](int operand) { return call.known(operand).integers()[0]; };
+  const Index low = whole(step > 0 ? 0 : 1);
+  const Index high = whole(step > 0 ? 1 : 0);
+  if (high <= low) return 0;
+  const auto bits = [](Index value) { return static_cast<std::uint64_t>(value); };
+  const std::uint64_t stride = step > 0 ? bits(whole(2)) : -bits(whole(2));
+  const std::uint64_t steps = (bits(high) - bits(low) - 1) / stride + 1;
+  return static_cast<double>(steps);
+}
+
+void range(Call& call) {
+  const double steps = count_steps(call);
   if (!(steps < 0x1p26)) fail("it would have ", steps, " elements, and the limit is below 2^26");
   const Slot to = call.result(call[0].type, {static_cast<Index>(std::max(steps, 0.0))}, {0});
-  if (call.emitter.skips(to)) return;
-  const Tensor values = allocate_tensor(ElementType::float64, to.shape);
-  auto* const first = static_cast<double*>(const_cast<void*>(values.data));
-  for (Index at = 0; at < to.shape[0]; ++at) first[at] = start + real(at) * step;
-  copy(call.emitter, to, call.emitter.constant(values));
+  Emitter& emitter = call.emitter;
+  if (emitter.skips(to)) return;
+  Integers positions(to.count());
+  std::iota(positions.begin(), positions.end(), 0);
+  const ElementType wide = is_float(to.type) ? ElementType::float64 : ElementType::int64;
+  const auto number = [&](int operand) {
+    return emitter.constant(converted(call.known(operand), wide)).split({});
+  };
+  map(emitter, to, Map::multiply_add,
+      {emitter.constant(Tensor::of(positions)), number(2), number(0)});
 }
 
 }  // namespace
