@@ -58,8 +58,8 @@ def test_conv_turns_a_photograph_upright():
     [
         ("conv absent.npy w.npy -o y.npy", "absent.npy: No such file"),
         ("conv cut.npy w.npy -o y.npy", "cut.npy cannot be read"),
-        ("conv y.npy w.npy -o y.npy", "neither a .npy file nor a readable image"),
-        ("conv x.npy y.npy -o y.npy", "y.npy is not a .npy file"),
+        ("conv y.npy w.npy -o z.npy", "neither a .npy file nor a readable image"),
+        ("conv x.npy y.npy -o z.npy", "y.npy is not a .npy file"),
         ("conv x.npy w.npy -o y.npy --stride 0", "stride is 0"),
         ("conv x.npy w.npy -o y.npy --algorithm pointwise", "needs a kernel of size 1"),
         ("conv x.npy w.npy -o absent/y.npy", "no directory absent"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import faltung
 from faltung._bench import lines, peers, workloads
-from faltung._cli import files, flags, model_inputs, progress
+from faltung._cli import files, flags, model_files, model_inputs, progress
 
 if TYPE_CHECKING:
     from faltung._bench.results import Check, Machine, Run
@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "training; ROW:input, ROW:weight and ROW:backward name gradients (default: quick suites)",
     )
     model_inputs.add_shape_option(parser)
+    model_files.add_free_option(parser)
     add(
         "--device",
         choices=("cpu", "cuda"),
@@ -95,7 +96,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise ValueError(f"--rounds is {args.rounds}; it must be at least 1")
     if args.sweep is not None and (args.sweep < 1 or args.what or args.peers or args.plot):
         raise ValueError("--sweep takes a count of at least 1, and no suite, --peers or --plot")
-    for path in (args.json, args.plot):
+    for path in (flags.json_file(args), args.plot):
         files.check_destination(path)
     if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot is {args.plot}; it must end in .png, .svg or .pdf")
@@ -133,8 +134,11 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
     from faltung._bench import checks, networks, planner, race, random_problems, sweep
     from faltung._bench.results import Run
 
-    models = list(filter(model_inputs.is_model, args.what))
+    models = list(filter(model_files.is_model, args.what))
     words = [word for word in args.what if word not in models]
+    opened = {path: model_files.load(Path(path), args.free) for path in models}
+    sources = (file for path in models for file in model_files.files_of(Path(path)))
+    files.check_apart([flags.json_file(args), args.plot], sources)
     nothing = args.sweep or (models and not words)
     selection = workloads.Selection([], checks=False) if nothing else workloads.select(words)
     names = _peer_names(args.peers, selection.rows)
@@ -160,8 +164,9 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
         results.checks += measure()
 
     def race_model(path: str) -> list[Check]:
-        arrays = model_inputs.noise_for(faltung.load(path), args.shape)
-        return networks.user_model(Path(path), arrays, names, args.rounds)
+        model = opened[path]
+        arrays = model_inputs.noise_for(model, args.shape)
+        return networks.user_model(Path(path), model, arrays, names, args.rounds)
 
     races = networks.steps(list(selection.networks), names, args.rounds)
     races += ((path, partial(race_model, path)) for path in models)

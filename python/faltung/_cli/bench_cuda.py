@@ -11,11 +11,11 @@ from rich.console import Console
 
 from faltung._bench.cuda import jobs, report, worker
 from faltung._bench.cuda.results import Outcome
-from faltung._cli import files, model_inputs, progress
+from faltung._cli import files, model_files, progress
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.sweep or args.peers or args.plot or any(map(model_inputs.is_model, args.what)):
+    if args.sweep or args.peers or args.plot or any(map(model_files.is_model, args.what)):
         raise ValueError("on a GPU there is no --sweep, --peers, --plot or ONNX file")
     selected = jobs.select(args.what)
     if args.list:

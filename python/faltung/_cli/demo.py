@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import faltung
 from faltung._bench import timing
-from faltung._cli import files
+from faltung._cli import drawing, files, flags, images
 
 _KERNEL, _STRIDE, _PADDING = 7, 2, 3
 _ROUNDS = 5
@@ -23,16 +23,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("photo", nargs="?", metavar="PHOTO", help="an image (default: scikit-image's astronaut)")
     help = "a .png of the maps (default: %(default)s)"
     add("-o", "--output", default=Path("feature-maps.png"), metavar="FILE", help=help)
+    flags.add_alpha(parser)
 
 
-def _photograph(path: Path | None) -> files.Array:
+def _photograph(path: Path | None, alpha: str | None) -> files.Array:
     if path is not None:
-        return files.read_image(path, 3)
+        pages = images.read(path).planes(3, alpha)
+        if len(pages) > 1:
+            raise ValueError(f"{path} has {len(pages)} pages; the demo takes one photograph")
+        planes: files.Array = pages[0]
+        return planes
     try:
         from skimage import data
     except ImportError as error:
         raise ImportError("name a photograph, or install the extra faltung[demo]") from error
-    return files.as_planes(data.astronaut())  # Eileen Collins, by NASA; in the public domain.
+    # Eileen Collins, by NASA; in the public domain.
+    return np.ascontiguousarray(data.astronaut().transpose(2, 0, 1) / 255)
 
 
 def _gabor_bank() -> files.Array:
@@ -58,7 +64,8 @@ def _relative_error(found: files.Array, image: files.Array, bank: files.Array) -
 
 def run(args: argparse.Namespace) -> int:
     files.check_destination(args.output, ".png")
-    image, bank = _photograph(args.photo).astype(np.float32), _gabor_bank()
+    files.check_apart([args.output], [args.photo])
+    image, bank = _photograph(args.photo, args.alpha).astype(np.float32), _gabor_bank()
     layer = faltung.Conv(bank, stride=_STRIDE, padding=_PADDING)
     maps, plan = layer(image), layer.explain(image)
     timing.wait_until_idle()
@@ -70,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     rate = 2 * maps.size * bank[0].size / seconds / 1e9
     error = _relative_error(maps, image, bank)
     right = error <= _PROMISED_ERROR
-    files.write_maps(args.output, maps)
+    drawing.write_maps(args.output, maps)
 
     print(f"problem          {plan.problem}")
     print(f"algorithm        {plan.algorithm}")

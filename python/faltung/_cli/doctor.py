@@ -14,7 +14,7 @@ def run(args: argparse.Namespace) -> int:
     # Imported here, so that the other commands start quickly.
     from faltung._doctor import examination, findings, report
 
-    files.check_destination(args.json)
+    files.check_destination(flags.json_file(args))
     examined = examination.examine()
     found = findings.find(examined)
     if args.json:

@@ -1,23 +1,26 @@
-"""Reading arrays and images, and writing files so that a failure loses nothing."""
+"""Reading arrays, and writing files so that nothing is lost and nothing is laid open."""
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import json
-import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+import stat
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
 
 Array = NDArray[Any]
 
 STANDARD_STREAM = Path("-")
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_ACCESS_LIST = "system.posix_acl_access"
 
 
 def is_npy(path: Path) -> bool:
@@ -26,43 +29,27 @@ def is_npy(path: Path) -> bool:
 
 
 def read_array(path: Path) -> Array:
+    """The array holds real numbers or booleans, in this machine's byte order."""
     if not is_npy(path):
         raise ValueError(f"{path} is not a .npy file; numpy.save writes one")
-    try:
-        array: Array = np.load(path, allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise ValueError(f"{path} cannot be read: {error}") from error
-    return array
+    with path.open("rb") as file:
+        try:
+            array: Array = np.load(file, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise ValueError(f"{path} cannot be read: {error}") from error
+        if file.read(1):
+            raise ValueError(f"{path} goes on after its first array; save each in its own file")
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise ValueError(f"{path} holds {array.dtype}; it must hold real numbers of up to 64 bits")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def as_text(data: bytes) -> str:
-    """However an editor or a shell has saved it."""
-    return data.decode(
-        "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace"
-    )
-
-
-def read_image(path: Path, channels: int) -> Array:
-    """(channels, height, width), upright, with whole numbers scaled to [0, 1]."""
-    if channels not in _MODES:
-        raise ValueError(f"{channels} input channels are needed; an image has 1 to 4")
-    try:
-        with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored) or stored
-            if image.mode.startswith(("I", "F")):  # Pillow would clip these to 8 bits.
-                gray = np.asarray(image, np.float64) / (1 if image.mode == "F" else 65535)
-                planes = [gray] * (1 if channels < 3 else 3) + [np.ones_like(gray)]
-                return np.stack(planes[:channels])
-            pixels = np.asarray(image.convert("RGBA").convert(_MODES[channels]))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(f"{path} is neither a .npy file nor a readable image: {error}") from error
-    return as_planes(pixels)
-
-
-def as_planes(pixels: Array) -> Array:
-    """(channels, height, width) in [0, 1], from an image's bytes."""
-    planes: Array = np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1)) / 255
-    return planes
+def holds_exactly(dtype: Any, array: Array) -> bool:
+    """Whether a cast to that type would keep the value of every element."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = array.astype(dtype)
+        # A cast that wraps around can come back unchanged, and a comparison can round.
+        return np.array_equal(cast, array) and np.array_equal(cast.astype(array.dtype), array)
 
 
 def check_destination(path: Path | None, *suffixes: str) -> None:
@@ -73,31 +60,101 @@ def check_destination(path: Path | None, *suffixes: str) -> None:
         raise ValueError(f"{path} is a directory; give a file's name")
     if not path.parent.is_dir():
         raise ValueError(f"{path} cannot be written: there is no directory {path.parent}")
-    if suffixes and path.suffix.lower() not in suffixes and not _is_stream(path):
+    if _is_stream(path):
+        return
+    if suffixes and path.suffix.lower() not in suffixes:
         kinds = " or ".join(f"a {suffix}" for suffix in suffixes)
         raise ValueError(f"the output is {path}; it must be {kinds} file")
+    # A renaming would get past the file's mode, and the superuser passes any test of access.
+    if path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise ValueError(f"{path} is read-only, so it is not replaced")
+
+
+def check_apart(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Fails if an output is an input or another output, under whatever name or link."""
+    written: dict[object, Path] = {}
+    for path in outputs:
+        if path is None or _is_stream(path):
+            continue
+        identity = _identity(path)
+        if identity in written:
+            raise ValueError(f"two results would go to one file: {written[identity]} and {path}")
+        written[identity] = path
+    if not any(path.exists() for path in written.values()):
+        return  # Listing a model's files takes a second reading of it.
+    for path in filter(None, inputs):
+        if output := written.get(_identity(path)):
+            raise ValueError(f"writing {output} would replace an input, {path}")
+
+
+def _identity(path: Path) -> object:
+    if not path.exists():
+        return os.path.realpath(path)
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _is_stream(path: Path) -> bool:
-    """A device or a pipe."""
+    """Whether it is a device or a pipe."""
     return path.exists() and not path.is_file()
 
 
-@contextmanager
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole."""
+    """A file that takes the place of `path` only once it is whole, and is open to no one new."""
     if _is_stream(path):
         with path.open("wb") as file:
             yield file
         return
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    target = Path(os.path.realpath(path))  # A link stays one.
+    draft = target.with_name(f".faltung-{secrets.token_hex(8)}")
+    replaces = target.exists()
+    mode = 0o600 if replaces else 0o666
     try:
-        with partial.open("wb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
-        partial.replace(path)
+            file.flush()
+            if replaces:
+                _copy_access(target, file.fileno())
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: int) -> None:
+    status = old.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with contextlib.suppress(OSError):  # Not every user may give a file away.
+            os.fchown(new, owner, group)
+    mode = status.st_mode & 0o777
+    if os.fstat(new).st_gid != status.st_gid:
+        # The old group's members now count as others, and the new group's used to.
+        shared = mode & (mode >> 3) & stat.S_IRWXO
+        mode = (mode & stat.S_IRWXU) | (shared << 3) | shared
+    if sys.platform == "linux":
+        _copy_access_list(old, new)
+    os.fchmod(new, mode)
+
+
+def _copy_access_list(old: Path, new: int) -> None:
+    """The group's bits of a mode are the mask of a file's access list, if it has one."""
+    try:
+        if _ACCESS_LIST in os.listxattr(old):
+            os.setxattr(new, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST))
+        elif _ACCESS_LIST in os.listxattr(new):  # It has inherited its folder's.
+            os.removexattr(new, _ACCESS_LIST)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+
+
+def write_array(path: Path, array: Array) -> None:
+    with replacing(path) as file:
+        # Given a real file, NumPy would seek, which a pipe cannot.
+        np.save(SimpleNamespace(write=file.write), np.asarray(array, order="C"))
 
 
 def write_json(path: Path, data: object) -> None:
@@ -107,16 +164,3 @@ def write_json(path: Path, data: object) -> None:
     else:
         with replacing(path) as file:
             file.write(f"{text}\n".encode())
-
-
-def write_maps(path: Path, maps: Array) -> None:
-    """A PNG of (maps, height, width) in a grid, each stretched to its own range."""
-    count, height, width = maps.shape
-    columns = math.ceil(math.sqrt(count))
-    sheet = np.full((math.ceil(count / columns) * (height + 1) - 1, columns * (width + 1) - 1), 255)
-    for number, values in enumerate(np.nan_to_num(maps, posinf=0, neginf=0)):
-        top, left = number // columns * (height + 1), number % columns * (width + 1)
-        scaled = (values - values.min()) / (np.ptp(values) or 1)
-        sheet[top : top + height, left : left + width] = np.rint(255 * scaled)
-    with replacing(path) as file:
-        Image.fromarray(sheet.astype(np.uint8)).save(file, format="png")

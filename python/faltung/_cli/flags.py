@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from faltung._cli.files import STANDARD_STREAM
+from faltung._cli.images.picture import ALPHA_CHOICES
 
 _CALL_OPTIONS = ("threads", "accuracy", "workspace_limit", "algorithm", "isa")
 
@@ -36,6 +37,12 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def json_file(args: argparse.Namespace) -> Path | None:
+    """The file that --json names, if it names one."""
+    path: Path | None = args.json
+    return None if path == STANDARD_STREAM else path
+
+
 def _json_path(text: str) -> Path:
     """Any other word is most likely the next argument, whose file must not be overwritten."""
     path = Path(text)
@@ -44,6 +51,18 @@ def _json_path(text: str) -> Path:
             f"'{text}' does not end in .json; to write to standard output, put --json last"
         )
     return path
+
+
+def add_alpha(parser: argparse._ActionsContainer) -> None:
+    help = "where no channel takes an image's transparency: lay it on white or black, or drop it"
+    parser.add_argument("--alpha", choices=ALPHA_CHOICES, help=help)
+
+
+def sizes(text: str) -> tuple[int, ...]:
+    words = text.replace(",", "x").split("x")
+    if not all(word.isdecimal() and int(word) > 0 for word in words):
+        raise argparse.ArgumentTypeError(f"'{text}' is not like 224 or 480x640")
+    return tuple(map(int, words))
 
 
 def check_seconds(seconds: float | None) -> None:

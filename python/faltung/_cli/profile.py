@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from dataclasses import asdict
 from pathlib import Path
 
-import faltung
-from faltung._cli import files, flags, model_inputs
+from faltung._cli import files, flags, model_files, model_inputs, preparation
 from faltung._profile import trace_of
 
 
@@ -23,21 +23,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a file for each input (default: noise)",
     )
     model_inputs.add_shape_option(parser)
+    model_files.add_free_option(parser)
     add("--trace", type=Path, metavar="FILE", help="also write a trace for Chrome or Perfetto")
     flags.add_json(parser)
-    model_inputs.add_image_options(parser)
+    preparation.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    for path in (args.trace, args.json):
+    outputs = [args.trace, flags.json_file(args)]
+    for path in outputs:
         files.check_destination(path)
-    model = faltung.load(args.model)
+    preparation.check_options_apply(args, args.inputs)
+    model = model_files.load(args.model, args.free)
+    files.check_apart(outputs, itertools.chain(args.inputs, model_files.files_of(args.model)))
     if args.inputs and (args.shape or len(args.inputs) != len(model.inputs)):
         raise ValueError(f"give a file for each of {list(model.inputs)}, or --shape, or neither")
-    arrays = [
-        model_inputs.read(p, port, args) for p, port in zip(args.inputs, model.inputs, strict=False)
-    ]
-    profile = model.profile(*(arrays or model_inputs.noise_for(model, args.shape)))
+    if args.inputs:
+        arrays = model_inputs.read(args.inputs, model, args)
+    else:
+        arrays = model_inputs.noise_for(model, args.shape)
+    profile = model.profile(*arrays)
     if args.trace:
         with files.replacing(args.trace) as file:
             file.write(trace_of(profile).encode())

@@ -9,7 +9,7 @@ from typing import Any
 
 import faltung
 from faltung._bench import lines, workloads
-from faltung._cli import files, flags, model_inputs, progress
+from faltung._cli import files, flags, model_files, model_inputs, progress
 
 Job = tuple[str, tuple[tuple[str, Any], ...]]  # A canonical line, and the options for it.
 
@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("what", nargs="*", metavar="PROBLEM", help="ONNX files, quoted lines, or benchmark rows")
     model_inputs.add_shape_option(parser)
+    model_files.add_free_option(parser)
     add(
         "--log",
         type=Path,
@@ -31,18 +32,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _logged(path: Path) -> list[str]:
     data = sys.stdin.buffer.read() if path == files.STANDARD_STREAM else path.read_bytes()
-    text = files.as_text(data)  # The program's own output is in between.
+    text = data.decode("utf-8-sig", "replace")  # The program's own output is in between.
     found = [line for line in text.splitlines() if lines.is_whole_line(lines.without_log(line))]
     if not found:
-        raise ValueError(f"{path} names no problem; write it with FALTUNG_VERBOSE=1 program 2> log")
+        raise ValueError(
+            f"{path} names no problem, or is not UTF-8 text; "
+            "write it with FALTUNG_VERBOSE=1 program 2> log"
+        )
     return found
 
 
 def _lines(args: argparse.Namespace) -> list[str]:
     found = _logged(args.log) if args.log else []
     for word in lines.rejoined(args.what):
-        if model_inputs.is_model(word):
-            model = faltung.load(word)
+        if model_files.is_model(word):
+            model = model_files.load(Path(word), args.free)
             steps = model.profile(*model_inputs.noise_for(model, args.shape))
             found += (step.problem for step in steps if step.problem)
         elif lines.is_line(word):

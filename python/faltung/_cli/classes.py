@@ -1,0 +1,107 @@
+"""The classes in a model's result: the most likely ones by name, or one for each pixel."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from faltung._cli.files import Array
+from faltung._cli.meaning import Meaning
+
+_THRESHOLDS = {Meaning.PROBABILITIES: 0.5, Meaning.LOGITS: 0.0}
+
+
+def read_labels(path: Path) -> list[str]:
+    """Each line that is not blank names a class."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path} is not UTF-8 text, at line {line}; save it as UTF-8") from None
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text, since it holds a NUL; save it as UTF-8")
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def is_scores(result: Array) -> bool:
+    return (
+        result.ndim > 1
+        and result.shape[1] > 1
+        and all(size == 1 for size in result.shape[2:])
+        and result.dtype.kind == "f"
+    )
+
+
+def most_likely(
+    result: Array, meaning: Meaning, count: int, labels: list[str] | None
+) -> list[list[str]]:
+    """Gives a few lines for each item of the batch."""
+    result = np.atleast_2d(result)
+    if not is_scores(result):
+        raise ValueError(f"--top needs scores of (batch, classes); the result is {result.shape}")
+    names = [""] * result.shape[1] if labels is None else labels
+    if len(names) != result.shape[1]:
+        raise ValueError(
+            f"there are {result.shape[1]} classes, but {len(names)} labels; the file needs a line "
+            "for each class, and no heading"
+        )
+    if np.isnan(result).any():
+        raise ValueError("the scores hold NaN, so no class is the most likely")
+    tables = []
+    for scores in result.reshape(result.shape[:2]).astype(np.float64):
+        shares, best = _probabilities(scores, meaning), np.argsort(-scores, kind="stable")[:count]
+        tables.append([f"{shares[at]:9.2%} {at:5} {names[at]}".rstrip() for at in best])
+    return tables
+
+
+def _probabilities(scores: Array, meaning: Meaning) -> Array:
+    add_up_to_one = scores.min() >= 0 and abs(scores.sum() - 1) < 1e-3
+    if meaning is Meaning.PROBABILITIES or (meaning is Meaning.UNKNOWN and add_up_to_one):
+        return scores
+    powers = np.exp(scores - scores.max())
+    shares: Array = powers / powers.sum()
+    return shares
+
+
+def maps_of(result: Array, image: Array, channels_last: bool) -> Array:
+    """Gives the result for `image` as (maps, height, width). `channels_last` is the image's."""
+    is_batch = image.ndim == 4 and len(image) > 1
+    if result.ndim in (2, 3, 4) and (len(result) == 1 or (result.ndim < 4 and not is_batch)):
+        maps = result[0] if result.ndim == 4 else result[None] if result.ndim == 2 else result
+        # A network may change the layout, but it seldom changes the image's proportions much.
+        sides = image.shape[-3:-1] if channels_last else image.shape[-2:]
+        readings = [np.moveaxis(maps, -1, 0), maps][:: 1 if channels_last else -1]
+        if maps.size and image.size and len(sides) == 2:
+            maps = min(readings, key=lambda reading: _distortion(reading.shape[1:], sides))
+        if maps.size and min(maps.shape[1:]) > 1:
+            return maps
+    raise ValueError(f"a .png needs the maps of one image; the result is {result.shape}")
+
+
+def _distortion(sides: tuple[int, ...], original: tuple[int, ...]) -> float:
+    return abs(math.log(sides[0] * original[1] / (sides[1] * original[0])))
+
+
+def threshold_for(meaning: Meaning) -> float:
+    if meaning not in _THRESHOLDS:
+        raise ValueError(
+            "the model's operators do not tell whether its map holds probabilities or logits; "
+            "give --threshold 0.5 for probabilities, or --threshold 0 for logits"
+        )
+    return _THRESHOLDS[meaning]
+
+
+def of_pixels(maps: Array, threshold: float | None) -> Array:
+    """One map is cut at the threshold, if there is one, and of several the largest wins."""
+    if np.isnan(maps).any():
+        raise ValueError("the result holds NaN, which belongs to no class; a .npy file keeps it")
+    if len(maps) == 1:
+        classes: Array = maps[0] if threshold is None else maps[0] > np.float64(threshold)
+        return classes
+    if maps.dtype.kind != "f":
+        raise ValueError(f"a .png holds one map of classes; the result has {len(maps)}")
+    if threshold is not None:
+        raise ValueError(f"--threshold cuts one map; the result has {len(maps)}")
+    return np.asarray(maps.argmax(0))

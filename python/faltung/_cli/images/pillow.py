@@ -1,0 +1,111 @@
+"""The usual formats, through Pillow.
+
+It holds colour in 8 bits and drops the rest in silence, so deeper files are found here first.
+"""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageSequence
+
+from faltung._cli.files import Array
+from faltung._cli.images.picture import Colours, Page
+
+# Formats with one page that Pillow gives whole. An icon's other sizes and a drawing's layers only
+# repeat that page.
+_STILL = (
+    "BMP",
+    "CUR",
+    "DIB",
+    "ICNS",
+    "ICO",
+    "JPEG",
+    "MSP",
+    "PCX",
+    "PSD",
+    "QOI",
+    "SUN",
+    "TGA",
+    "XBM",
+)
+_PAGED = ("AVIF", "DCX", "GIF", "JPEG2000", "MPO", "PNG", "PPM", "TIFF", "WEBP")
+_GREY_MODES = ("1", "L", "LA")
+_DEEP_GREY_MODES = ("I", "I;16", "F")
+
+
+def read_pages(path: Path) -> list[Page]:
+    with Image.open(path) as image:
+        if image.format not in (*_STILL, *_PAGED):
+            raise ValueError(f"its format, {image.format}, is not read; save it as a PNG or a TIFF")
+        if image.format == "PNG" and ";16" in str(image.tile[0][3]):
+            return [_read_deep_png(path, image)]
+        if _has_deep_colour(path, image):
+            raise ValueError(
+                f"it has colours of more than 8 bits, which are not read from {image.format} "
+                "files; save it as a PNG or a TIFF"
+            )
+        size = image.size
+        frames = [
+            (_decoded(frame), _orientation_of(frame))
+            for frame in (ImageSequence.Iterator(image) if image.format in _PAGED else [image])
+            # A camera adds previews and gain maps to a photograph, which are smaller than it.
+            if image.format != "MPO" or frame.size == size
+        ]
+    # The frames of an animation can differ in whether they have colours and alpha.
+    mixed = len({frame.mode for frame, _ in frames}) > 1
+    return [
+        _page_of(frame.convert("RGBA") if mixed else frame).upright(way) for frame, way in frames
+    ]
+
+
+def _codecs() -> Any:
+    """The import waits until a file needs it, so that commands on other files start quickly."""
+    return importlib.import_module("imagecodecs")
+
+
+def _has_deep_colour(path: Path, image: Any) -> bool:
+    if image.mode in _DEEP_GREY_MODES:
+        return False
+    if image.format == "PPM":
+        settings = image.tile[0][3]
+        return isinstance(settings, tuple) and settings[-1] > 255  # That is the largest sample.
+    if image.format in ("AVIF", "JPEG2000"):
+        decode = _codecs().avif_decode if image.format == "AVIF" else _codecs().jpeg2k_decode
+        return bool(decode(path.read_bytes()).itemsize > 1)
+    return False
+
+
+def _read_deep_png(path: Path, image: Any) -> Page:
+    if image.n_frames > 1:
+        raise ValueError(f"it is an animation of {image.n_frames} 16-bit frames; save it as a TIFF")
+    samples = _bands_first(_codecs().png_decode(path.read_bytes()))
+    colours = Colours.RGB if len(samples) > 2 else Colours.GREY
+    return Page(samples, colours, len(samples) % 2 == 0, 65535).upright(_orientation_of(image))
+
+
+def _orientation_of(image: Image.Image) -> object:
+    return image.getexif().get(ExifTags.Base.Orientation)
+
+
+def _decoded(frame: Image.Image) -> Image.Image:
+    """A copy whose palette has been looked up, and whose transparent colour has become alpha."""
+    if frame.mode in (*_DEEP_GREY_MODES, "CMYK"):
+        return frame.copy()
+    alpha = "A" if frame.has_transparency_data else ""
+    return frame.convert(("L" if frame.mode in _GREY_MODES else "RGB") + alpha)
+
+
+def _page_of(image: Image.Image) -> Page:
+    samples = _bands_first(np.asarray(image))
+    if image.mode in _DEEP_GREY_MODES:
+        return Page(samples, Colours.GREY, False, 1 if image.mode == "F" else 65535)
+    colours = Colours.GREY if image.mode in _GREY_MODES else Colours(image.mode.removesuffix("A"))
+    return Page(samples, colours, image.mode.endswith("A"), 255)
+
+
+def _bands_first(pixels: Array) -> Array:
+    return np.atleast_3d(pixels).transpose(2, 0, 1)
