@@ -21,6 +21,17 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+/// The sums that this thread's last call on the CPU computed again.
+thread_local std::int64_t last_recomputed = 0;
+
+double sums_of(const ConvProblem& p) {
+  const double filters = static_cast<double>(p.groups * p.out_channels);
+  return filters * static_cast<double>(p.pass == Pass::weight_gradient ? p.in_channels * p.taps()
+                                                                       : p.batch * p.pixels());
+}
+
+double sums_of(const MatmulProblem& p) { return static_cast<double>(p.batch_size() * p.m * p.n); }
+
 bool try_on_gpu(const Plan& plan, const Operands& operands, const Gpu& gpu, Shortage& shortage) {
   const std::size_t bytes = plan.summary().workspace_bytes;
   std::shared_ptr<void> workspace;
@@ -60,11 +71,14 @@ bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
   operands.packed = packed.get();
   Cancellation cancellation(request.interrupt_check);
   const bool interruptible = request.interrupt_check != nullptr && decision.is_long();
+  std::atomic<std::int64_t> recomputed = 0;
   decision.plan->run(
       operands, {.workspace = workspace ? workspace->bytes() : lent.first(summary.workspace_bytes),
                  .executor = &current_executor(),
                  .cancellation = interruptible ? &cancellation : nullptr,
-                 .flush_subnormals = request.resources.accuracy == Accuracy::fast});
+                 .flush_subnormals = request.resources.accuracy == Accuracy::fast,
+                 .recomputed = &recomputed});
+  last_recomputed = recomputed;
   if (cancellation.requested()) throw Interrupted();
   return true;
 }
@@ -158,7 +172,7 @@ void execute(const Problem& problem, const Operands& operands, Prepared* layer,
              const Location& location) {
   const SelectedGpu selected(location);
   const Settings settings = current_settings();
-  const Request request = settings.request_on(location, problem.dtype, operands);
+  const Request request = settings.request_on(location, problem, operands);
   Decision decision = decide(problem, request);
   if (const auto modest = within_reach(request, decision.summary().workspace_bytes)) {
     const Decision best = std::exchange(decision, decide(problem, *modest));
@@ -181,12 +195,17 @@ void execute(const Problem& problem, const Operands& operands, Prepared* layer,
   const std::chrono::duration<double, std::milli> time = Clock::now() - start;
   // A tuning result holds only for its limits and accuracy, so `faltung tune --log` needs them.
   const Resources& given = request.resources;
+  const double again =
+      location.is_gpu() ? 0 : static_cast<double>(last_recomputed) / sums_of(problem);
   log(to_string(problem),
-      concat(decision.algorithm, " | ", isa_of(given), " | threads=", decision.summary().threads,
-             " thread_limit=", given.threads, " workspace=", decision.summary().workspace_bytes,
-             " workspace_limit=", given.workspace_limit, " accuracy=", name_of(given.accuracy),
-             " basis=", decision.basis, " | ",
-             location.is_gpu() ? "queued" : concat(std::setprecision(3), time.count(), " ms")));
+      concat(
+          decision.algorithm, " | ", isa_of(given), " | threads=", decision.summary().threads,
+          " thread_limit=", given.threads, " workspace=", decision.summary().workspace_bytes,
+          " workspace_limit=", given.workspace_limit, " accuracy=", name_of(given.accuracy),
+          " basis=", decision.basis,
+          again > 0 ? concat(" recomputed=", std::setprecision(3), 100 * std::min(again, 1.0), '%')
+                    : "",
+          " | ", location.is_gpu() ? "queued" : concat(std::setprecision(3), time.count(), " ms")));
 }
 
 template <class Problem>

@@ -61,6 +61,13 @@ struct Context {
 
   /// Counts the outputs that failed a transform's check and were computed again. May be null.
   std::atomic<std::int64_t>* recomputed = nullptr;
+
+  /// For a repair: whether it may keep those parts of the output that hold no NaN.
+  bool only_nan = false;
+
+  void count_recomputed(std::int64_t outputs) const {
+    if (recomputed != nullptr) *recomputed += outputs;
+  }
 };
 
 }  // namespace faltung

@@ -17,7 +17,8 @@ struct Constants<float> {
   using Bits [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
   static constexpr int mantissa_bits = 23;
   static constexpr int exp_terms = 7;
-  static constexpr float lowest_exponent = -87;
+  static constexpr float lowest_exponent = -104;  ///< The exponential of anything less is 0,
+  static constexpr float highest_exponent = 89;   ///< and that of this is infinite.
   static constexpr float decay[] = {0.0418979293F, -0.166676362F, 0.499991495F, -0.999999707F, 1};
   static constexpr float tail[] = {
       -0.000162616316F, 0.000129340123F, 0.00157575208F, -0.00347619646F, -0.00752125553F,
@@ -29,7 +30,8 @@ struct Constants<double> {
   using Bits [[gnu::vector_size(vector_bytes)]] = std::uint64_t;
   static constexpr int mantissa_bits = 52;
   static constexpr int exp_terms = 13;
-  static constexpr double lowest_exponent = -708;
+  static constexpr double lowest_exponent = -746;
+  static constexpr double highest_exponent = 710;
   static constexpr double tail[] = {
       -1.773740504394911e-09,  -1.2845818869925267e-09, 1.6536044775506406e-08,
       1.9608339140939514e-08,  -7.989850752562261e-08,  -1.6231917680473563e-07,
@@ -50,23 +52,27 @@ struct Functions {
   static constexpr T ln2_high = 0.693359375;  // Short, so that its multiples are exact.
   static constexpr T ln2_low = -2.1219444005469058e-4;
 
-  static V abs(V x) { return x < 0 ? -x : x; }
+  static Bits bits(V x) { return __builtin_bit_cast(Bits, x); }
+  static V value(Bits x) { return __builtin_bit_cast(V, x); }
+  static V abs(V x) { return value(bits(x) & ~bits(-V{})); }
+  static V with_sign(V size, V sign) { return value(bits(size) | (bits(sign) & bits(-V{}))); }
 
-  /// exp(x) as scale * (1 + excess), which also gives exp(x) - 1 without cancellation.
+  /// Takes a power of two that lies just outside the normal numbers well into them.
+  static constexpr T lift = 0x1p64;
+
+  /// exp(x) as 2^n * (1 + excess), which also gives exp(x) - 1 without cancellation.
   struct Exponential {
-    V scale;
+    Bits power;  ///< n, in the place of the exponent's bits.
     V excess;
 
-    /// For x up to -lowest_exponent. A result below the normal numbers is 0.
+    /// For x from lowest_exponent to highest_exponent.
     FALTUNG_INLINE explicit Exponential(V x) {
       // Adding this rounds to an integer, and leaves it in the lowest bits.
       constexpr T rounder = T{3} * (std::uint64_t{1} << (Constants<T>::mantissa_bits - 1));
 
-      const V lowest = splat(Constants<T>::lowest_exponent);
-      const V bounded = at_least(x, lowest);
-      const V rounded = fma(bounded, splat(log2_e), splat(rounder));
+      const V rounded = fma(x, splat(log2_e), splat(rounder));
       const V n = rounded - rounder;
-      const V r = fma(n, splat(-ln2_low), fma(n, splat(-ln2_high), bounded));
+      const V r = fma(n, splat(-ln2_low), fma(n, splat(-ln2_high), x));
 
       T factorial = 1;
       FALTUNG_UNROLL for (int k = 2; k <= Constants<T>::exp_terms; ++k) factorial *= k;
@@ -76,41 +82,55 @@ struct Functions {
         series = fma(series, r, splat(1 / factorial));
       }
       excess = series * r;
-      const Bits power = (__builtin_bit_cast(Bits, rounded) << Constants<T>::mantissa_bits) +
-                         __builtin_bit_cast(Bits, splat(T{1}));
-      scale = x < lowest ? V{} : __builtin_bit_cast(V, power);
+      power = bits(rounded) << Constants<T>::mantissa_bits;
     }
 
-    V value() const { return fma(scale, excess, scale); }
-    V minus_one() const { return fma(scale, excess, scale - 1); }
+    /// 2^n times `unit`, a power of two that makes the product a normal number.
+    V scale(V unit) const { return value(power + bits(unit)); }
   };
 
-  /// numerator / (1 + exp(-x)). Networks spend a good part of their time here.
-  FALTUNG_INLINE static V logistic(V numerator, V x) {
+  /// exp(x), for x <= 0. Only the last multiplication can give a subnormal number, so that is
+  /// rounded once. Masks make the far end common, and some cores are slow to underflow, so a
+  /// result of 0 comes from a scale of 0.
+  FALTUNG_INLINE static V decay(V x) {
+    const V lowest = splat(Constants<T>::lowest_exponent);
+    const Exponential e(at_least(x, lowest));
+    const V scale = x < lowest ? V{} : e.scale(splat(lift));
+    return fma(scale, e.excess, scale) * (1 / lift);
+  }
+
+  /// exp(x) - 1, for x <= 0.
+  FALTUNG_INLINE static V decay_minus_one(V x) {
+    const Exponential e(at_least(x, splat(T{-64})));  // The result is -1 long before.
+    const V scale = e.scale(splat(T{1}));
+    return fma(scale, e.excess, scale - 1);
+  }
+
+  /// 1 / (1 + exp(-x)). Networks spend a good part of their time here.
+  FALTUNG_INLINE static V sigmoid(V x) {
     if constexpr (sizeof(T) == sizeof(float)) {
-      // Leaves the exponent with its bias in the lowest bits. The largest is that of infinity.
-      constexpr T rounder = 0x1.8p23 + 127;
-      const V bounded = at_most(at_least(x, splat(T{-88.7})), splat(T{87}));
+      // Both sides of the fraction are scaled by 2^-32, so that the denominator is finite wherever
+      // the result is not 0. The rounder leaves the exponent with its bias in the lowest bits, and
+      // at the lower bound that exponent is infinity's.
+      constexpr T unit = 0x1p-32;
+      constexpr T rounder = 0x1.8p23 + 127 - 32;
+      const V bounded = at_most(at_least(x, splat(T{-110.9})), splat(T{32}));
       const V rounded = fma(bounded, splat(-log2_e), splat(rounder));
       const V n = rounded - rounder;
       const V r = fma(n, splat(ln2_low), fma(n, splat(ln2_high), bounded));
       // exp(-r), with the least relative error.
       V series = splat(T{-0.00829031463});
       FALTUNG_UNROLL for (const T term : Constants<T>::decay) series = fma(series, r, splat(term));
-      const V scale = __builtin_bit_cast(V, __builtin_bit_cast(Bits, rounded) << 23);
-      return numerator / fma(scale, series, splat(T{1}));
+      return unit / fma(value(bits(rounded) << 23), series, splat(unit));
     } else {
-      const V small = Exponential(-abs(x)).value();
-      return numerator * (x < 0 ? small : splat(T{1})) / (1 + small);
+      const V small = decay(-abs(x));
+      return (x < 0 ? small : splat(T{1})) / (1 + small);
     }
   }
 
-  FALTUNG_INLINE static V sigmoid(V x) { return logistic(splat(T{1}), x); }
-
   FALTUNG_INLINE static V tanh(V x) {
-    const V e = Exponential(-2 * abs(x)).minus_one();
-    const V negative = e / (e + 2);
-    return x < 0 ? negative : 0 - negative;
+    const V e = decay_minus_one(-2 * abs(x));
+    return with_sign(abs(e / (e + 2)), x);
   }
 
   /// Of the normal distribution, for x >= 0.
@@ -120,7 +140,7 @@ struct Functions {
     const V u = (distance - 4) * inverse;
     V series{};
     FALTUNG_UNROLL for (const T term : Constants<T>::tail) series = fma(series, u, splat(term));
-    return Exponential(distance * distance * T{-0.5}).value() * series * inverse;
+    return decay(distance * distance * T{-0.5}) * series * inverse;
   }
 
   FALTUNG_INLINE static V gelu(V x) {
@@ -128,7 +148,7 @@ struct Functions {
     return x * (x < 0 ? tail : 1 - tail);
   }
 
-  static V hardswish(V x) { return x * at_most(at_least(x + 3, V{}), splat(T{6})) * (T{1} / 6); }
+  static V hardswish(V x) { return x * (at_most(at_least(x + 3, V{}), splat(T{6})) * (T{1} / 6)); }
 };
 
 /// Whether a tile applies the activation itself, before it is stored.
@@ -155,7 +175,7 @@ template <class T>
   switch (activation.kind) {
     case Activation::leaky_relu: return apply([slope](V x) { return x < 0 ? x * slope : x; });
     case Activation::gelu: return apply([](V x) { return F::gelu(x); });
-    case Activation::silu: return apply([](V x) { return F::logistic(x, x); });
+    case Activation::silu: return apply([](V x) { return x * F::sigmoid(x); });
     case Activation::hardswish: return apply([](V x) { return F::hardswish(x); });
     case Activation::sigmoid: return apply([](V x) { return F::sigmoid(x); });
     case Activation::tanh: return apply([](V x) { return F::tanh(x); });

@@ -213,6 +213,9 @@ struct TransformKernels {
   void (*combine)(const Combination<T>&);
 };
 
+template <class T>
+struct CheckKernels;
+
 /// The most rows in a tile: each takes an address register.
 inline constexpr int max_tile_rows = 8;
 
@@ -251,6 +254,7 @@ struct Kernels {
   Copy move_larger;
 
   TransformKernels<T> transforms;
+  const CheckKernels<T>* checks;
 
   /// Returns the number of operations that it did.
   double (*multiply_adds)(Index rounds);

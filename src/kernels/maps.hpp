@@ -67,14 +67,11 @@ void map(const Mapping<T>& m) {
     case Map::equal: return by([=](V a, V b) { return truth(a == b); });
     case Map::less: return by([=](V a, V b) { return truth(a < b); });
     case Map::less_equal: return by([=](V a, V b) { return truth(a <= b); });
-    case Map::multiply_add: return by([](V a, V b, V c) { return fma(a, b, c); });
+    // The product is rounded, so that it overflows and cancels as that of a step of its own does.
+    case Map::multiply_add: return by([](V a, V b, V c) { return a * b + c; });
     case Map::select: return by([](V a, V b, V c) { return a != 0 ? b : c; });
     case Map::clip: return by([](V a, V b, V c) { return at_most(at_least(a, b), c); });
-    case Map::elu:
-      return by([](V a, V b, V c) {
-        const V scaled = at_most(a * c, splat(-Constants<T>::lowest_exponent));
-        return a < 0 ? b * typename M::Exponential(scaled).minus_one() : a;
-      });
+    case Map::elu: return by([](V a, V b, V c) { return a < 0 ? b * M::expm1(a * c) : a; });
     case Map::hard_sigmoid:
       return by([](V a, V b, V c) { return at_most(at_least(fma(a, b, c), V{}), splat(T{1})); });
     case Map::modulo:

@@ -1,4 +1,5 @@
-// Elementary functions of vectors, to a few units in the last place. All pass NaN on.
+// Elementary functions of vectors, to a few units in the last place. All pass NaN on, and their
+// results reach from the subnormal numbers to infinity.
 #pragma once
 
 #include "kernels/activation.hpp"
@@ -11,15 +12,15 @@ struct Math : Functions<T> {
   using Bits = typename Constants<T>::Bits;
   using Exponential = typename Functions<T>::Exponential;
   using Functions<T>::abs;
+  using Functions<T>::bits;
+  using Functions<T>::decay;
+  using Functions<T>::value;
+  using Functions<T>::with_sign;
 
   static constexpr bool single = sizeof(T) == sizeof(float);
   static constexpr int mantissa_bits = Constants<T>::mantissa_bits;
   static constexpr T infinity = __builtin_inf();
   static constexpr T all_whole = std::uint64_t{1} << mantissa_bits;  ///< From here on.
-
-  static Bits bits(V x) { return __builtin_bit_cast(Bits, x); }
-  static V value(Bits x) { return __builtin_bit_cast(V, x); }
-  static V with_sign(V size, V sign) { return value(bits(size) | (bits(sign) & bits(-V{}))); }
 
   static V greatest(V a, V b) { return is_nan(b) ? b : at_least(a, b); }
   static V least(V a, V b) { return is_nan(b) ? b : at_most(a, b); }
@@ -38,7 +39,7 @@ struct Math : Functions<T> {
 
   /// Ties go to the even number.
   static V round(V x) {
-    const V size = x < 0 ? -x : x;
+    const V size = abs(x);
     return size < all_whole ? with_sign(size + all_whole - all_whole, x) : x;
   }
 
@@ -48,11 +49,19 @@ struct Math : Functions<T> {
   }
 
   FALTUNG_INLINE static V exp(V x) {
-    // The last steps before overflow lie beyond what the exponent's bits can hold.
-    constexpr T highest = -Constants<T>::lowest_exponent;
-    constexpr T e_squared = 7.38905609893065;
-    const V plain = Exponential(x > highest ? at_most(x - 2, splat(highest)) : x).value();
-    return x > highest ? plain * e_squared : plain;
+    constexpr T lift = Functions<T>::lift;
+    const V lowest = splat(Constants<T>::lowest_exponent);
+    const Exponential e(at_most(at_least(x, lowest), splat(Constants<T>::highest_exponent)));
+    const V scale = x < lowest ? V{} : e.scale(x < 0 ? splat(lift) : splat(1 / lift));
+    return fma(scale, e.excess, scale) * (x < 0 ? splat(1 / lift) : splat(lift));
+  }
+
+  FALTUNG_INLINE static V expm1(V x) {
+    const Exponential e(at_most(at_least(x, splat(T{-64})), splat(Constants<T>::highest_exponent)));
+    const V unit = x > 1 ? splat(T{0.5}) : splat(T{1});  // The largest power of two is no number.
+    const V scale = e.scale(unit);
+    const V part = fma(scale, e.excess, scale - unit);
+    return x > 1 ? part + part : part;
   }
 
   /// log((1 + s) / (1 - s)), for |s| up to 0.172.
@@ -84,9 +93,8 @@ struct Math : Functions<T> {
     const V size = abs(base) == 1 ? splat(T{1}) : exp(exponent * log(abs(base)));
     const auto whole = round(exponent) == exponent;
     const auto odd = whole & (round(exponent / 2) != exponent / 2);
-    const V result = ((base < 0) & ~whole) ? splat<T>(__builtin_nan(""))
-                     : odd                 ? with_sign(size < 0 ? -size : size, base)
-                                           : size;
+    const auto has_no_root = (base < 0) & (base > -infinity) & ~whole;
+    const V result = has_no_root ? splat<T>(__builtin_nan("")) : odd ? with_sign(size, base) : size;
     return exponent == 0 ? splat(T{1}) : result;
   }
 
@@ -106,11 +114,11 @@ struct Math : Functions<T> {
   }
 
   /// log(1 + x), for x >= 0.
-  FALTUNG_INLINE static V log1p(V x) { return x < T{0.4} ? log_ratio(x / (x + 2)) : log(1 + x); }
-
-  FALTUNG_INLINE static V softplus(V x) {
-    return at_least(x, V{}) + log1p(Exponential(-abs(x)).value());
+  FALTUNG_INLINE static V log1p(V x) {
+    return 1 + x == 1 ? x : x < T{0.4} ? log_ratio(x / (x + 2)) : log(1 + x);
   }
+
+  FALTUNG_INLINE static V softplus(V x) { return at_least(x, V{}) + log1p(decay(-abs(x))); }
 
   FALTUNG_INLINE static V tanh_gelu(V x) {
     constexpr T root_eight_over_pi = 1.5957691216057308;

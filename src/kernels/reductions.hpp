@@ -139,7 +139,7 @@ FALTUNG_INLINE void softmax(const RowScaling<T>& s, const T* from, T* to) {
   const V largest = Folders<T>::greatest().along(
       s.width, [&](Index at, auto part) { return part.load(from + at); });
   const auto shifted = [&](Index at, auto part) { return part.load(from + at) - largest; };
-  const auto weight = [](V x) { return typename Math<T>::Exponential(at_most(x, V{})).value(); };
+  const auto weight = [](V x) { return Math<T>::decay(at_most(x, V{})); };
   const auto sum = Folders<T>::sum();
   if (s.kind == Scaling::softmax) {
     const V inverse = 1 / sum.along(s.width, [&](Index at, auto part) {

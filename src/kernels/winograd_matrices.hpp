@@ -45,6 +45,21 @@ struct WinogradMatrices {
     filter[finite][taps - 1] = output[outputs - 1][finite] = 1;
   }
 
+  /// The squared error of an output, in that of one rounding of one product, if all is noise.
+  constexpr double noise_gain(int row) const {
+    double gain = 0;
+    for (int point = 0; point < most_points; ++point) {
+      double taps = 0;
+      double inputs = 0;
+      for (int at = 0; at < most_points; ++at) {
+        taps += filter[point][at] * filter[point][at];
+        inputs += input[point][at] * input[point][at];
+      }
+      gain += output[row][point] * output[row][point] * taps * inputs;
+    }
+    return gain;
+  }
+
  private:
   /// Points near the unit circle and its inverses err least. Their bits are few, so that B^T and
   /// A^T are exact in float32.

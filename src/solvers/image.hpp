@@ -63,6 +63,25 @@ inline Range covered(const Window& window, Range results) {
           std::min(start + window.reach(results.size), window.input) - std::max<Index>(start, 0)};
 }
 
+/// The positions p in [low, high) of a padded axis hold the input at origin + direction * p.
+struct Stretch {
+  Index low = 0;
+  Index high = 0;
+  Index origin = 0;
+  Index direction = 0;
+};
+
+/// The stretches before and after the input. Those of zeros are empty.
+inline std::array<Stretch, 2> padding_of(const Window& w, PaddingMode mode, Index end) {
+  switch (mode) {
+    case PaddingMode::reflect: return {{{-w.pad, 0, 0, -1}, {w.input, end, 2 * (w.input - 1), -1}}};
+    case PaddingMode::replicate: return {{{-w.pad, 0, 0, 0}, {w.input, end, w.input - 1, 0}}};
+    case PaddingMode::circular: return {{{-w.pad, 0, w.input, 1}, {w.input, end, -w.input, 1}}};
+    case PaddingMode::zeros: break;
+  }
+  return {};
+}
+
 /// Fills `to`, the `box` of a pooled image, from the covered() block of the image before pooling.
 /// That has the stored type or the working type, as the size of its elements tells.
 template <class T>

@@ -196,9 +196,10 @@ class Patch::Gather {
     for (Index run = 0; run < form.runs; ++run, to += patch_.run_strides_[axis]) {
       const Index start = box_[axis].first * w.stride - w.pad + run * w.dilation;
       const Index length = form.length(w, box_[axis].size, run);
-      // The positions p in [low, high) hold the input at origin + direction * p.
-      const auto part = [&](Index low, Index high, Index origin, Index direction) {
-        const Range steps = steps_within(start, form.step, length, low, high);
+      const auto part = [&](const Stretch& stretch) {
+        const Index origin = stretch.origin;
+        const Index direction = stretch.direction;
+        const Range steps = steps_within(start, form.step, length, stretch.low, stretch.high);
         if (steps.size == 0) return;
         const Index from_stride = patch_.input_.pixel[axis];
         const Index to_stride = patch_.strides_.pixel[axis];
@@ -207,7 +208,7 @@ class Patch::Gather {
                 from + (origin + direction * (start + steps.first * form.step)) * from_stride,
                 to + steps.first * to_stride);
       };
-      part(0, w.input, 0, 1);
+      part({0, w.input, 0, 1});
       const Index last = start + (length - 1) * form.step;
       if (start >= 0 && last < w.input) continue;
       if (!again_) {
@@ -217,21 +218,8 @@ class Patch::Gather {
                            last + 1),
               to);
       }
-      switch (patch_.padding_mode_) {
-        case PaddingMode::zeros: break;
-        case PaddingMode::reflect:
-          part(-w.pad, 0, 0, -1);
-          part(w.input, end, 2 * (w.input - 1), -1);
-          break;
-        case PaddingMode::replicate:
-          part(-w.pad, 0, 0, 0);
-          part(w.input, end, w.input - 1, 0);
-          break;
-        case PaddingMode::circular:
-          part(-w.pad, 0, w.input, 1);
-          part(w.input, end, -w.input, 1);
-          break;
-      }
+      if (zeros) continue;
+      for (const Stretch& stretch : padding_of(w, patch_.padding_mode_, end)) part(stretch);
     }
   }
 

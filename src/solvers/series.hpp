@@ -57,7 +57,8 @@ class Series {
     }
     parallel_for(context, division_, [&](Index band, const Worker& worker) {
       const Context alone = {.workspace = {worker.scratch, division_.scratch_bytes},
-                             .flush_subnormals = context.flush_subnormals};
+                             .flush_subnormals = context.flush_subnormals,
+                             .recomputed = context.recomputed};
       body(band, alone, worker.holds);
     });
   }

@@ -56,6 +56,7 @@ inline void try_geometry(Geometry g, Random& random, Tally& tally, Location loca
   const Order order = random.one_in(2) ? Order::rows : Order::channels_last;
   const Tensor x(dtype, g.input, random_order(random, order), random, site);
   const Tensor w(dtype, g.weight, random_order(random, Order::rows), random, site);
+  const bool hostile = make_hostile(x, random);
   const Steps steps(dtype, g.result, g.result[1], order, random, site);
   ConvParams& params = g.params;
   params.bias = steps.bias;
@@ -65,8 +66,16 @@ inline void try_geometry(Geometry g, Random& random, Tally& tally, Location loca
   const Tensor values(DType::float64, g.result, Order::rows, random);
   Random unused(0);
   const Tensor sizes(DType::float64, g.result, Order::rows, unused);
+  const Tensor magnitudes(DType::float64, g.result, Order::rows, unused);
   for_each_index(g.result, [&](const Dims& at) {
-    const double sum = sum_at(g, x, w, at);
+    double sum = 0;
+    double magnitude = 0;
+    for_each_term(g, at, [&](const Dims& from, const Dims& tap) {
+      const double term = x[from] * w[tap];
+      sum += term;
+      magnitude += hostile ? std::abs(term) : 0;
+    });
+    magnitudes.set(at, magnitude);
     values.set(at, steps.finish(sum, at[1], at));
     sizes.set(at, std::abs(sum));
   });
@@ -90,7 +99,9 @@ inline void try_geometry(Geometry g, Random& random, Tally& tally, Location loca
   const auto run = [&] {
     prepared ? layer(x.view(), arrays) : conv(x.view(), w.view(), params, arrays);
   };
-  force_everything({explain, run, out, pooled(values), g.terms(), pooled(sizes)}, random, tally);
+  force_everything(
+      {explain, run, out, pooled(values), g.terms(), pooled(sizes), pooled(magnitudes)}, random,
+      tally);
 }
 
 }  // namespace faltung::test

@@ -21,7 +21,7 @@ constexpr double large = cores * 100'000.0;
 
 // Of the cores' time: the share in which they work, and that in which they do work that one core
 // would have done too. Small tasks repeat some packing and transforming.
-constexpr double least_balance = 0.5;
+constexpr double least_balance = 0.49;  // The workspace of one row holds only half of the cores.
 constexpr double least_efficiency = 1.0 / 6;
 constexpr double least_mean_balance = 0.85;
 constexpr double least_mean_efficiency = 0.72;

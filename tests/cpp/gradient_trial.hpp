@@ -25,13 +25,17 @@ inline void try_gradient(const Geometry& g, Of which, Random& random, Tally& tal
   const Tensor x(dtype, g.input, random_order(random, order), random, site);
   const Tensor w(dtype, g.weight, random_order(random, order), random, site);
   const Tensor dy(dtype, g.result, random_order(random, order), random, site);
+  const bool hostile = make_hostile(dy, random);
   const Tensor& out = which == Of::input ? x : w;
   std::vector<double> expected(out.values().size());
+  std::vector<double> magnitudes(expected.size());
   std::vector<Index> terms(expected.size() + 1);
   for_each_index(g.result, [&](const Dims& at) {
     for_each_term(g, at, [&](const Dims& from, const Dims& tap) {
       const Index number = rank_of(which == Of::input ? from : tap, out.shape());
-      expected[number] += dy[at] * (which == Of::input ? w[tap] : x[from]);
+      const double term = dy[at] * (which == Of::input ? w[tap] : x[from]);
+      expected[number] += term;
+      magnitudes[number] += hostile ? std::abs(term) : 0;
       ++terms[number];
     });
   });
@@ -41,11 +45,14 @@ inline void try_gradient(const Geometry& g, Of which, Random& random, Tally& tal
     return which == Of::input ? of_input(dy.view(), w.view(), g.input, g.params, target)
                               : of_weight(dy.view(), x.view(), g.weight, g.params, target);
   };
-  // A transform's error does not shrink where taps meet only padding.
-  const Index longest = std::max(*std::max_element(terms.begin(), terms.end()),
-                                 which == Of::weight ? g.outputs() / g.result[1] : 0);
+  const Index longest = *std::max_element(terms.begin(), terms.end());
   force_everything({[&] { return call(explain_conv_grad_input, explain_conv_grad_weight); },
-                    [&] { call(conv_grad_input, conv_grad_weight); }, out, expected, longest},
+                    [&] { call(conv_grad_input, conv_grad_weight); },
+                    out,
+                    expected,
+                    longest,
+                    {},
+                    magnitudes},
                    random, tally);
 }
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/kernel_set.hpp"
+#include "kernels/check_set.hpp"
 #include "planner/planner.hpp"
 #include "planner/specimen.hpp"
 #include "runtime/cpu.hpp"
@@ -84,6 +84,35 @@ struct CountingKernels {
   }
   static void combine(const Combination<T>& c) { count(0, c.count * c.rows * vectors(c.width)); }
 
+  /// Every output passes at once.
+  static constexpr CheckKernels<T> checks = [] {
+    constexpr auto nothing = [](auto...) {};
+    constexpr auto never = [](auto...) { return false; };
+    return CheckKernels<T>{
+        .add_terms = nullptr,
+        .are_integers = never,
+        .round = nullptr,
+        .make_absolute = nothing,
+        .magnitudes = [](const T*,
+                         Index size) { return count(0, vectors(size) / 4), Magnitudes<T>{}; },
+        .add_shifted = nothing,
+        .energies = nothing,
+        .row_norms = [](const RowNorms<T>& n) { count(2 * n.count * vectors(n.width), 0); },
+        .survey_filters =
+            [](const FilterSurvey<T>& s) { count(4 * s.taps * s.channels * vectors(s.panel), 0); },
+        .raise_to_squares = [](const PointSquares<T>& p,
+                               T*) { count(3 * p.points * vectors(p.width), 0); },
+        .check_tile =
+            [](const TileCheck<T>& c) {
+              return count(3 * c.products.points * vectors(c.width), 0), Index{0};
+            },
+        .check_row = [](const RowCheck<T>&, Offset, DoubtfulVector*) { return Index{0}; },
+        .clear_dark = nullptr,
+        .sum_vectors = nullptr,
+        .find_lacks = never,
+        .add_where_lacking = nullptr};
+  }();
+
   static constexpr Kernels<T> table(Index registers) {
     return {Lanes,
             registers / 8 * Lanes,
@@ -103,6 +132,7 @@ struct CountingKernels {
             copy,
             copy,
             {to_points, between, between, finish, fourier, fourier, multiply_complex, combine},
+            &checks,
             nullptr};
   }
 };

@@ -57,6 +57,22 @@ inline Order random_order(Random& random, Order usual) {
   return random.one_in(4) ? static_cast<Order>(random.between(0, 3)) : usual;
 }
 
+/// Half of the time on the CPU, puts a few very large values into an image, and sometimes zeros
+/// into most of it. A transform would spread their errors far beyond their windows.
+/// Returns whether it did.
+inline bool make_hostile(const Tensor& image, Random& random) {
+  if (image.view().location.is_gpu() || random.one_in(2)) return false;
+  const double bright = image.view().dtype == DType::float16 ? 500 : random.one_in(2) ? 1e4 : 1e12;
+  const Index rarity = 10 * random.size(300);
+  const bool dark = random.one_in(3);
+  const int last = image.shape().size() - 1;
+  for_each_index(image.shape(), [&](const Dims& at) {
+    if (dark && 3 * at[last] > image.shape()[last]) image.set(at, 0);
+    if (random.one_in(rarity)) image.set(at, bright * random.value());
+  });
+  return true;
+}
+
 /// A random bias, residual and activation.
 struct Steps {
   Bias bias;
@@ -101,9 +117,11 @@ struct Trial {
   std::function<void()> run;
   const Tensor& out;
   std::vector<double> expected;
-  Index terms;  ///< In each sum. They lie in (-1, 1).
+  Index terms;  ///< In each sum. Most lie in (-1, 1).
   /// For each element, the size of the largest sum that it comes from. Empty without fused steps.
   std::vector<double> sums{};
+  /// For each element, the sum of its terms' absolute values, if the data are hostile.
+  std::vector<double> magnitudes{};
 };
 
 /// How often each algorithm ran.
@@ -128,11 +146,14 @@ inline void expect_right_result(const Trial& trial, const std::string& algorithm
   const double tolerance = unit * (1 + std::sqrt(static_cast<double>(trial.terms)));
   const double rounding = dtype == DType::float16 ? 0x1p-11 : dtype == DType::bfloat16 ? 0x1p-8 : 0;
   constexpr double steepest_activation = 1.5;  // That is hardswish, at 3.
+  const double promise = dtype == DType::float64 ? 1e-11 : 1e-4;
   const bool twice = rounds_twice(trial, algorithm);
   for (std::size_t at = 0; at < found.size(); ++at) {
     const double earlier = twice ? rounding * trial.sums[at] * steepest_activation : 0;
+    const double allowed =
+        trial.magnitudes.empty() ? 0 : promise * trial.magnitudes[at] * steepest_activation;
     ASSERT_NEAR(found[at], trial.expected[at],
-                tolerance + earlier + rounding * (std::abs(trial.expected[at]) + earlier))
+                tolerance + allowed + earlier + rounding * (std::abs(trial.expected[at]) + earlier))
         << "element " << at;
   }
   ASSERT_EQ(trial.out.count_numbers(), std::ssize(found)) << "a gap in out was written";

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import faltung
-from faltung._bench import ours, race, timing
+from faltung._bench import ours, photographs, race, timing
 from faltung._bench.contender import Contender
 from faltung._bench.problem import Convolution, make_problem, narrowed
 from faltung._bench.results import Check
@@ -108,4 +108,6 @@ ALL: tuple[Measure, ...] = (
     stem_scratch,
     second_thread,
     sixteen_bits,
+    photographs.ordinary_data,
+    photographs.worst_data,
 )

@@ -19,6 +19,13 @@ inline Doubles at_least(Doubles x, Doubles low) { return _mm256_max_pd(low, x); 
 inline Floats at_most(Floats x, Floats high) { return _mm256_min_ps(high, x); }
 inline Doubles at_most(Doubles x, Doubles high) { return _mm256_min_pd(high, x); }
 
+inline unsigned lanes_reaching(Floats x, Floats low) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(x, low, _CMP_GE_OQ));
+}
+inline unsigned lanes_reaching(Doubles x, Doubles low) {
+  return _mm256_movemask_pd(_mm256_cmp_pd(x, low, _CMP_GE_OQ));
+}
+
 inline void stream(float* to, Floats x) { _mm256_stream_ps(to, x); }
 inline void stream(double* to, Doubles x) { _mm256_stream_pd(to, x); }
 inline void end_streaming() { _mm_sfence(); }

@@ -20,6 +20,13 @@ inline Doubles at_least(Doubles x, Doubles low) { return _mm512_maskz_max_pd(0xf
 inline Floats at_most(Floats x, Floats high) { return _mm512_maskz_min_ps(0xffff, high, x); }
 inline Doubles at_most(Doubles x, Doubles high) { return _mm512_maskz_min_pd(0xff, high, x); }
 
+inline unsigned lanes_reaching(Floats x, Floats low) {
+  return _mm512_cmp_ps_mask(x, low, _CMP_GE_OQ);
+}
+inline unsigned lanes_reaching(Doubles x, Doubles low) {
+  return _mm512_cmp_pd_mask(x, low, _CMP_GE_OQ);
+}
+
 inline void stream(float* to, Floats x) { _mm512_stream_ps(to, x); }
 inline void stream(double* to, Doubles x) { _mm512_stream_pd(to, x); }
 inline void end_streaming() { _mm_sfence(); }

@@ -78,6 +78,16 @@ V at_most(V x, V high) {
   return high < x ? high : x;
 }
 
+/// A bit for each lane in which x >= low.
+template <class V>
+unsigned lanes_reaching(V x, V low) {
+  const auto reaches = x >= low;
+  unsigned bits = 0;
+  for (unsigned lane = 0; lane < sizeof x / sizeof x[0]; ++lane)
+    bits |= reaches[lane] & (1U << lane);
+  return bits;
+}
+
 /// Stores to an aligned address, past the caches if the CPU can.
 template <class T, class V>
 void stream(T* to, V x) {

@@ -25,7 +25,6 @@ class DirectPlan final : public Plan {
   DirectPlan(const ConvProblem& problem, const Tiling& alone, const Machine& machine, bool repairs)
       : p_(problem),
         weights_(alone.lanes == Lanes::groups ? groups_as_outputs(problem) : problem),
-        repairs_(repairs),
         kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
         tiling_(alone),
         longest_sum_(2 * machine.depth()) {
@@ -60,7 +59,7 @@ class DirectPlan final : public Plan {
 
   void run(const Operands& operands, const Context& context) const override {
     parallel_for(context, division_, [&](Index number, const Worker& worker) {
-      run_task(operands, find_task(number), worker);
+      run_task(operands, find_task(number), context, worker);
     });
   }
 
@@ -94,7 +93,8 @@ class DirectPlan final : public Plan {
     return box;
   }
 
-  void run_task(const Operands& operands, const Task& task, const Worker& worker) const {
+  void run_task(const Operands& operands, const Task& task, const Context& context,
+                const Worker& worker) const {
     const Channels outs = {task.groups.first * p_.out_channels + task.outs.first,
                            task.groups.size * task.outs.size,
                            tiling_.lanes == Lanes::groups ? p_.out_channels : 1};
@@ -102,7 +102,10 @@ class DirectPlan final : public Plan {
         reinterpret_cast<T*>(worker.scratch) + tiling_.patch_size + tiling_.filter_size;
     const BoxResult<T> result(p_, kernels_, operands, outs, task.box,
                               {tiling_.staged ? staging : nullptr, tiling_.result});
-    if (repairs_ && !result.output_has_nan()) return;
+    if (context.only_nan) {
+      if (!result.output_has_nan()) return;
+      context.count_recomputed(outs.count * pixels_in(sizes_of(result.box())));
+    }
 
     const T* bias = result.bias();
     if (p_.epilogue.bias == BiasKind::vector && outs.step > 1) {
@@ -248,7 +251,6 @@ class DirectPlan final : public Plan {
 
   ConvProblem p_;
   ConvProblem weights_;  ///< The problem as the filters' layout sees it.
-  bool repairs_;
   const Kernels<T>& kernels_;
   Tiling tiling_;
   Index longest_sum_;
@@ -286,7 +288,7 @@ Offer offer_direct_groups(const ConvProblem& problem, const Tender& tender) {
 }
 
 // It seldom runs, so it is not worth a search for the best.
-PlanPtr plan_repair(ConvProblem problem, const Resources& resources, const PartPlanner& parts) {
+Choice plan_repair(ConvProblem problem, const Resources& resources, const PartPlanner& parts) {
   problem.prepared = false;
   const Tender tender = {resources, parts};
   const bool wide = problem.out_channels > 2 * max_tile_rows;
@@ -294,9 +296,9 @@ PlanPtr plan_repair(ConvProblem problem, const Resources& resources, const PartP
     if (lanes == Lanes::channels && !wide) continue;
     const Offer offer = offer_direct(problem, lanes, tender, true);
     const Bid* bid = std::get_if<Bid>(&offer);
-    if (bid != nullptr && bid->workspace_bytes <= resources.workspace_limit) return bid->build();
+    if (bid != nullptr && bid->workspace_bytes <= resources.workspace_limit) return bid->accept();
   }
-  return std::get<Bid>(offer_reference(problem, tender)).build();
+  return std::get<Bid>(offer_reference(problem, tender)).accept();
 }
 
 }  // namespace faltung

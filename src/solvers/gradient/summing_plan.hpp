@@ -8,6 +8,7 @@
 #include "solvers/gradient/summing.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/sharing.hpp"
+#include "solvers/transform/audit.hpp"
 
 namespace faltung {
 
@@ -22,23 +23,36 @@ class SummingPlan : public Plan {
     T* const partials = reinterpret_cast<T*>(context.workspace.data());
     Context rest = context;
     rest.workspace = context.workspace.subspan(s_.shared() * sizeof(T));
-    const Target gradient(operands.output, p_.dtype);
+
     const Index blocks = s_.block_count();
-    std::atomic<bool> spoilt = false;
-    parallel_for(rest, tasks_, [&](Index task, const Worker& worker) {
-      const FilterBlock block = s_.block(task % blocks);
-      const Index first = s_.boxes.count() * (task / blocks) / s_.slabs;
-      const Index end = s_.boxes.count() * (task / blocks + 1) / s_.slabs;
+    // No transform is exact for integers.
+    std::atomic<bool> spoilt = checked_ && has_integer_operands(p_, kernels_, operands);
+    parallel_for(rest, tasks_, [&](Index number, const Worker& worker) {
+      if (spoilt) return;
+      const Index first = s_.boxes.count() * (number / blocks) / s_.slabs;
+      const Index end = s_.boxes.count() * (number / blocks + 1) / s_.slabs;
       T* const scratch = reinterpret_cast<T*>(worker.scratch);
-      T* const sums = s_.slabs > 1 ? partials + task * s_.sums_size : scratch + s_.own_scratch;
-      if (!sum({operands, block, {first, end - first}, sums, scratch, worker})) spoilt = true;
-      if (s_.slabs == 1) deliver(sums, block, gradient);
+      T* const sums = s_.slabs > 1 ? partials + number * s_.sums_size : scratch + s_.own_scratch;
+      const Task task = {operands, s_.block(number % blocks), {first, end - first}, sums, scratch,
+                         worker};
+      if (!sum(task)) spoilt = true;
+      if (s_.slabs == 1) total(task, {0, task.block.channels.size}, context);
     });
-    if (s_.slabs > 1) {
-      parallel_for(rest, {blocks * pieces_.count, totalling_threads_},
-                   [&](Index task, const Worker&) { total(partials, task, gradient); });
+    if (spoilt) {
+      context.count_recomputed(p_.groups * p_.out_channels * p_.in_channels * p_.taps());
+      repair_->run(operands, context);
+    } else if (s_.slabs > 1) {
+      parallel_for(rest, totalling_, [&](Index number, const Worker& worker) {
+        const Range piece = pieces_.take(number);
+        total({operands,
+               s_.block(number),
+               {},
+               partials + number * s_.sums_size,
+               reinterpret_cast<T*>(worker.scratch),
+               worker},
+              piece, context);
+      });
     }
-    if (spoilt) repair_->run(operands, context);
   }
 
  protected:
@@ -51,20 +65,28 @@ class SummingPlan : public Plan {
     const Worker& worker;
   };
 
-  /// `repair` computes all anew if a task asks for it.
+  /// A transform brings a `repair`, which computes all anew.
   SummingPlan(const ConvProblem& problem, const Summing& summing, const Machine& machine,
               PlanPtr repair = nullptr)
       : p_(problem),
         s_(summing),
         kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
         repair_(std::move(repair)),
+        checked_(repair_ && is_checked(machine.resources)),
         pieces_(s_.ins.size,
                 std::max<Index>(machine.lanes, s_.ins.size * machine.l1 / 2 / s_.sums_size)) {
     const std::size_t shared = s_.shared() * sizeof(T);
     const Crew crew(machine.resources, s_.cycles, shared);
     tasks_ = crew.divide(s_.tasks(), machine.bytes(s_.scratch()));
-    totalling_threads_ =
-        std::min(tasks_.threads, Crew(machine.resources, real(s_.shared())).most());
+    if (checked_) {  // Each piece then reads all of grad_output, so they are few.
+      pieces_ =
+          Blocks(s_.ins.size, ceil_div(s_.ins.size, ceil_div(tasks_.threads, s_.block_count())));
+      totalling_ = tasks_;
+    } else {
+      totalling_.threads =
+          std::min(tasks_.threads, Crew(machine.resources, real(s_.shared())).most());
+    }
+    totalling_.tasks = s_.block_count() * pieces_.count;
     summary_.threads = tasks_.threads;
     summary_.workspace_bytes = std::max(shared + tasks_.threads * tasks_.scratch_bytes,
                                         repair_ ? repair_->summary().workspace_bytes : 0);
@@ -72,6 +94,11 @@ class SummingPlan : public Plan {
 
   /// Writes the block's sums over the boxes. Returns false if they need the repair.
   virtual bool sum(const Task& task) const = 0;
+
+  /// Mends the totals of the task's inputs, which start at `first_in` of a block. Returns how many.
+  virtual Index check(const Task& /*task*/, Index /*first_in*/, Index /*slab_stride*/) const {
+    return 0;
+  }
 
   /// At the block's first channel.
   Source input_of(const Task& task) const {
@@ -193,25 +220,24 @@ class SummingPlan : public Plan {
     }
   }
 
-  /// Adds up a piece of one block's inputs.
-  void total(T* partials, Index task, Target gradient) const {
-    const Range piece = pieces_.take(task);
-    FilterBlock block = s_.block(task);
-    block.channels = {block.channels.first + piece.first,
-                      std::min(piece.size, block.channels.size - piece.first)};
-    if (block.channels.size <= 0) return;
-    T* const sums = partials + task * s_.sums_size + piece.first * s_.sums.in;
-    for (Index slab = 1; slab < s_.slabs; ++slab) {
-      transfer_block(kernels_.add, sums + slab * s_.block_count() * s_.sums_size, sums, s_.sums,
-                     block);
-    }
-    deliver(sums, block, gradient);
+  /// Adds up the slabs of a piece of the task's inputs, and delivers it.
+  void total(Task task, Range piece, const Context& context) const {
+    Range& channels = task.block.channels;
+    channels = {channels.first + piece.first, std::min(piece.size, channels.size - piece.first)};
+    if (channels.size <= 0) return;
+    T* const sums = task.sums + piece.first * s_.sums.in;
+    const Index slab_stride = s_.block_count() * s_.sums_size;
+    for (Index slab = 1; slab < s_.slabs; ++slab)
+      transfer_block(kernels_.add, sums + slab * slab_stride, sums, s_.sums, task.block);
+    if (checked_) context.count_recomputed(check(task, piece.first, slab_stride));
+    deliver(sums, task.block, {task.operands.output, p_.dtype});
   }
 
   PlanPtr repair_;
+  bool checked_;
   Blocks pieces_;
   Division tasks_;
-  int totalling_threads_;
+  Division totalling_;
 };
 
 /// The slabs are chosen for a few threads, and must stay. More threads get smaller blocks, which

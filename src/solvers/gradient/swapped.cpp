@@ -5,6 +5,7 @@
 
 #include "solvers/offers.hpp"
 #include "solvers/shifted_plan.hpp"
+#include "solvers/transform/audit.hpp"
 
 namespace faltung {
 
@@ -30,7 +31,9 @@ Offer offer_gradient_swapped(const ConvProblem& p, const Tender& tender) {
   }
   const Bid part = tender.parts.bid(conv, tender.resources, tender.to_beat);
   if (!part.build) return part;
-  return Bid{part.cost, part.workspace_bytes, [=] {
+  // Winograd's forward check bounds these sums poorly, and the gradient has a Winograd of its own.
+  const bool doubtful = part.algorithm == "winograd" && is_checked(tender.resources);
+  return Bid{part.cost * (doubtful ? 1.5 : 1), part.workspace_bytes, [=] {
                return std::make_shared<ShiftedPlan>(
                    part.build(), conv, 0,
                    concat("grad_output is the kernel of ", part.algorithm, ": "));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "solvers/gradient/summing_plan.hpp"
+#include "solvers/gradient/winograd_check.hpp"
 #include "solvers/gradient/winograd_summing.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/transform/refusal.hpp"
@@ -14,7 +15,8 @@
 namespace faltung {
 namespace {
 
-/// A transform spreads a NaN or an infinity over all taps; plain sums keep it to its own.
+/// Plain sums, for integers and for what has failed the check. They also keep a NaN or an infinity
+/// to its own taps, where a transform spreads it over all.
 PlanPtr plan_repair(const ConvProblem& problem, const Tender& tender) {
   const Offer offer = offer_gradient_channels(problem, tender);
   const Bid* bid = std::get_if<Bid>(&offer);
@@ -33,7 +35,8 @@ class WinogradGradient final : public SummingPlan<T> {
   WinogradGradient(const ConvProblem& problem, const WinogradSumming& summing,
                    const Machine& machine, const PartPlanner& parts)
       : SummingPlan<T>(problem, summing, machine, plan_repair(problem, {machine.resources, parts})),
-        t_(summing) {
+        t_(summing),
+        check_(p_, t_, kernels_) {
     for (int at = 0; at < spatial_axes; ++at) {
       const WinogradAxis& axis = t_.axes[at];
       for_each_position({1, axis.taps, axis.points}, [&](const Extent& place) {
@@ -54,13 +57,15 @@ class WinogradGradient final : public SummingPlan<T> {
     T* tile;
     T* inputs;
     T* outputs;
+    T* check;
 
     Scratch(const WinogradSumming& t, T* first)
         : products(first),
-          patch(products + t.points * t.product_point),
+          patch(products + t.layers * t.product_point),
           tile(patch + t.patch_size),
           inputs(tile + t.points * t.slice),
-          outputs(inputs + t.tiles * t.input_row) {}
+          outputs(inputs + t.tiles * t.input_row),
+          check(inputs + t.layers * t.tile_point) {}
   };
 
   bool sum(const Task& task) const override {
@@ -71,13 +76,12 @@ class WinogradGradient final : public SummingPlan<T> {
       const Box box = t_.box(task.boxes.first + number);
       t_.patch.gather(kernels_, this->input_of(task), task.block.channels.size, box, false,
                       scratch.patch);
-      const Index tiles = transform_patch<Stage::inputs_to_points>(
-          kernels_, t_.axes, box, scratch.patch, t_.patch.window_strides(), t_.width, t_.slice,
-          scratch.tile, scratch.inputs, {t_.tile_point, t_.input_row, t_.width});
+      const Index tiles =
+          transform<Stage::inputs_to_points>(box, t_.patch, t_.width, scratch, scratch.inputs,
+                                             {t_.tile_point, t_.input_row, t_.width});
       t_.output_patch.gather(kernels_, this->grad_output_of(task), outs, box, false, scratch.patch);
-      transform_patch<Stage::outputs_to_points>(
-          kernels_, t_.axes, box, scratch.patch, t_.output_patch.window_strides(), outs, t_.slice,
-          scratch.tile, scratch.outputs, {t_.tile_point, t_.columns, 0});
+      transform<Stage::outputs_to_points>(box, t_.output_patch, outs, scratch, scratch.outputs,
+                                          {t_.tile_point, t_.columns, 0});
 
       Product<T> product;
       product.rows = t_.rows;
@@ -87,7 +91,7 @@ class WinogradGradient final : public SummingPlan<T> {
       product.b = {scratch.outputs, t_.columns, kernels_.panel};
       product.c = {scratch.products, t_.columns};
       if (number > 0) product.addend = {scratch.products, t_.columns};
-      product.repeat = {t_.points, t_.tile_point,    t_.tile_point,
+      product.repeat = {t_.layers, t_.tile_point,    t_.tile_point,
                         0,         t_.product_point, t_.product_point};
       if (number + 1 == task.boxes.size) {
         product.upcoming = this->next_after(task, number)[0];
@@ -96,13 +100,40 @@ class WinogradGradient final : public SummingPlan<T> {
       }
       kernels_.multiply(product);
     }
-    return transform_back(task, scratch);
+    const bool finite = transform_back(task, scratch);
+    if (!t_.checked) return finite;
+    copy(kernels_, scratch.products + t_.points * t_.product_point, task.sums + t_.errors_offset,
+         {{t_.rows * t_.columns, 1, 1}});
+    return true;
+  }
+
+  Index check(const Task& task, Index first_in, Index slab_stride) const override {
+    T* const errors = task.sums + t_.errors_offset + first_in * t_.columns;
+    const std::array<CopyAxis, 2> axes = {
+        {{t_.rows / t_.ins.size, t_.ins.size * t_.columns, t_.ins.size * t_.columns},
+         {task.block.channels.size * t_.columns, 1, 1}}};
+    for (Index slab = 1; slab < t_.slabs; ++slab)
+      kernels_.add(errors + slab * slab_stride, errors, axes.data(), axes.size());
+    const Scratch scratch(t_, task.scratch);
+    return check_.check({this->input_of(task), this->grad_output_of(task), task.block,
+                         task.sums + first_in * t_.sums.in, errors},
+                        {scratch.patch, scratch.inputs, scratch.products, scratch.check},
+                        task.worker);
+  }
+
+  /// Of the patch in the scratch. Returns the number of tiles.
+  template <Stage Which>
+  Index transform(const Box& box, const Patch& patch, Index values, const Scratch& scratch, T* to,
+                  const PointStrides& places) const {
+    if (t_.checked) check_.template add_energies<Which>(scratch.patch, box, values, to, places);
+    return transform_patch<Which>(kernels_, t_.axes, box, scratch.patch, patch.window_strides(),
+                                  values, t_.slice, scratch.tile, to, places);
   }
 
   /// Returns whether all sums were finite.
   bool transform_back(const Task& task, const Scratch& scratch) const {
     bool finite = true;
-    const T* part = scratch.products;
+    T* part = scratch.products;
     for_each_position(each_axis(t_.axes, &WinogradAxis::pieces), [&](const Extent& piece) {
       for_each_position(each_axis(t_.axes, &WinogradAxis::runs), [&](const Extent& run) {
         std::array<CopyAxis, spatial_axes> wanted;  // The part's taps that the kernel has.
@@ -116,6 +147,7 @@ class WinogradGradient final : public SummingPlan<T> {
         }
         for (Index in = 0; in < task.block.channels.size; in += t_.back_rows) {
           const Index rows = std::min(t_.back_rows, task.block.channels.size - in);
+          if (t_.checked) check_.estimate(part + in * t_.columns, rows * t_.columns);
           const T* taps = points_to_taps(part + in * t_.columns, rows * t_.columns, scratch.patch);
           const Extent steps =
               strides_of(each_axis(t_.axes, &WinogradAxis::taps), rows * t_.columns);
@@ -169,6 +201,7 @@ class WinogradGradient final : public SummingPlan<T> {
   }
 
   WinogradSumming t_;
+  GradientCheck<T> check_;
   std::array<std::vector<T>, spatial_axes> matrices_;  ///< G^T.
 };
 

@@ -1,6 +1,9 @@
 #include "solvers/gradient/winograd_summing.hpp"
 
+#include <cmath>
 #include <vector>
+
+#include "solvers/transform/audit.hpp"
 
 namespace faltung {
 namespace {
@@ -76,7 +79,7 @@ std::vector<TileShape> list_shapes(const ConvProblem& p, const Machine& machine)
 WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
                                  const WinogradAxes& shape, const Limits& most,
                                  const BlockLimits& finer)
-    : axes(shape), limits(most) {
+    : axes(shape), limits(most), checked(is_checked(machine.resources)) {
   Index runs = 1;
   Index pieces = 1;
   Index outputs = 1;
@@ -116,10 +119,15 @@ WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
   product_point = machine.odd_lines(rows * columns);
   patch_size = machine.whole_lines(
       std::max({patch.size(), output_patch.size(), 2 * points * back_rows * columns}));
-  const Index transformed = points * tile_point;
-  own_scratch = points * (product_point + slice) + patch_size + transformed;
+  layers = points + (checked ? 1 : 0);
+  strip = 2 * machine.lanes;
+  most_strips = ins.size * p.taps() * ceil_div(columns, strip);
+  if (checked) check_size = stint_rows * strip + longest_stint + 2 * most_strips;
+  const Index transformed = layers * tile_point;
+  own_scratch = layers * product_point + points * slice + patch_size + transformed + check_size;
   sums.out = 1;
-  sums_size = lay_out_filters(p, columns);
+  errors_offset = lay_out_filters(p, columns);
+  sums_size = errors_offset + (checked ? rows * columns : 0);
 
   const Rates& rates = machine.rates;
   const auto transforming = [&](Index values) {
@@ -138,6 +146,12 @@ WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
   end_cycles = rates.gradient_way_back *
                    machine.peak_cycles(real(way_back(axes) * rows * machine.vectors(columns))) +
                spilt * rates.gradient_spilt_tiles * machine.spill_cycles(points * product_point);
+  if (checked && p.dtype != DType::float64) {
+    // The share of the plain products that the check forms, as fitted to trained networks.
+    const double share = std::sqrt(growth_of(axes)) * (0.015 + 140 / real(p.batch * p.pixels()));
+    box_cycles += std::min(share, 1.1) *
+                  machine.multiply_cycles(ins.size * p.taps(), columns, boxes.pixels());
+  }
   const double crowded = 1 + rates.gradient_crowded * beyond(machine.l3 / 5, real(own_scratch));
   box_cycles *= crowded;
   end_cycles *= crowded;

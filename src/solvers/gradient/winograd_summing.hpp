@@ -20,7 +20,9 @@ struct WinogradSumming : Summing {
 
   WinogradAxes axes;
   Limits limits;
+  bool checked;
   Index points = 1;
+  Index layers;     ///< The points, and one more for the check.
   Index tiles;      ///< The most in a box.
   Index width;      ///< The values at one position of the patch: runs times inputs.
   Index rows;       ///< Of a product: pieces times width.
@@ -35,6 +37,14 @@ struct WinogradSumming : Summing {
   Index input_row;
   Index tile_point;  ///< For a point's inputs, and then its outputs.
   Index product_point;
+  Index strip;  ///< The outputs that the check takes together.
+  Index most_strips;
+  Index check_size = 0;
+  Index errors_offset;  ///< From the sums of a block to the estimates of their errors.
+
+  /// The most rows and pixels in one of the check's products.
+  static constexpr Index stint_rows = 48;
+  static constexpr Index longest_stint = 128;
 
   WinogradSumming(const ConvProblem& problem, const Machine& machine, const WinogradAxes& shape,
                   const Limits& most, const BlockLimits& finer = {});

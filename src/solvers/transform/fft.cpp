@@ -5,6 +5,7 @@
 #include "solvers/offers.hpp"
 #include "solvers/patch.hpp"
 #include "solvers/slices.hpp"
+#include "solvers/transform/fft_check.hpp"
 #include "solvers/transform/fourier_tile.hpp"
 #include "solvers/transform/refusal.hpp"
 #include "solvers/transform/transform_plan.hpp"
@@ -34,6 +35,7 @@ template <class T>
 class FftPlan final : public TransformPlan<T> {
   using TransformPlan<T>::p_;
   using TransformPlan<T>::kernels_;
+  using TransformPlan<T>::checked_;
 
  public:
   FftPlan(const ConvProblem& problem, const FftTiling& tiling, const Machine& machine,
@@ -42,6 +44,7 @@ class FftPlan final : public TransformPlan<T> {
         t_(tiling),
         patch_(tile_as_patch(problem, tiling)),
         fourier_(kernels_, tiling),
+        check_(p_, t_, kernels_),
         strides_{t_.lengths[1] * t_.lengths[2], t_.lengths[2], 1} {
     const Crew crew(machine.resources, tiling.cycles, this->shared_bytes());
     // Other tiles would round otherwise, so only their outputs can be shared out further.
@@ -50,8 +53,7 @@ class FftPlan final : public TransformPlan<T> {
           tiling, FftLimits{tiling.outs.size}, {&FftLimits::outs}, crew, machine,
           [&](const FftLimits& most) { return FftTiling(p_, machine, tiling.lengths, most.outs); });
     }
-    this->summarize(crew, machine.bytes(t_.scratch()), t_.tasks(), t_.weights / (2 * t_.size),
-                    "fft " + shape());
+    this->summarize(crew, machine.bytes(t_.scratch()), t_.tasks(), filters(), "fft " + shape());
   }
 
   std::string describe() const override {
@@ -70,9 +72,17 @@ class FftPlan final : public TransformPlan<T> {
     return {scratch + 2 * number * t_.part, scratch + (2 * number + 1) * t_.part};
   }
 
+  Index filters() const { return p_.groups * p_.in_channels * p_.out_channels; }
+
+  void transform_weights(Source weight, T* transformed, const Context& context) const override {
+    this->share(context, filters(), [&](Index task, T* scratch) {
+      transform_filter(weight, task, transformed, scratch);
+    });
+  }
+
   /// The spectra lie by group, input and output. A correlation is a convolution with the taps
   /// reversed.
-  void transform_weights(Source weight, Index task, T* transformed, T* scratch) const override {
+  void transform_filter(Source weight, Index task, T* transformed, T* scratch) const {
     const Index out = task % p_.out_channels;
     const Index in = task / p_.out_channels % p_.in_channels;
     const Index group = task / p_.out_channels / p_.in_channels;
@@ -86,7 +96,10 @@ class FftPlan final : public TransformPlan<T> {
          weight + group * p_.weight_group + out * p_.weight.outer + in * p_.weight.channel,
          tile.re + first_valid(), {taps(0), taps(1), taps(2)});
     const Split<T> spectrum = slot(scratch, 1);
+    auto& notes = reinterpret_cast<FilterNotes<T>*>(transformed + t_.spectra)[task];
+    if (checked_) check_.note_taps(tile.re + first_valid(), notes);
     fourier_.forward(tile, spectrum);
+    if (checked_) notes.gain = check_.measure(spectrum).largest;
     kernels_.transforms.combine({1,
                                  {{spectrum.re, t_.part}},
                                  {T{1} / static_cast<T>(t_.size)},
@@ -118,7 +131,8 @@ class FftPlan final : public TransformPlan<T> {
     patch_.gather(kernels_, channel, 1, box, false, to);
   }
 
-  bool run_task(const Operands& operands, Index task, const Worker& worker) const override {
+  void run_task(const Operands& operands, Index task, Audit& audit,
+                const Worker& worker) const override {
     const Index first_tile = 2 * Blocks(t_.pairs(), 1).take(task).first;
     const Index image = Blocks(p_.batch, 1).take(task).first;
     const Range outs = t_.outs.take(task);
@@ -130,12 +144,16 @@ class FftPlan final : public TransformPlan<T> {
     T* const scratch = reinterpret_cast<T*>(worker.scratch);
     const Split<T> tile = slot(scratch, 0);
     const Split<T> spectrum = slot(scratch, 1);
+    auto* const inputs = reinterpret_cast<Magnitudes<T>*>(slot(scratch, 2 + t_.outs.size).re);
+    const auto input = [&](Index in) {
+      return Source(operands.input, p_.dtype) + (group * p_.in_channels + in) * p_.input.channel;
+    };
     for (Index in = 0; in < p_.in_channels; ++in) {
-      if (in % 8 == 7 && worker.cancelled()) return true;
+      if (in % 8 == 7 && worker.cancelled()) return;
       const Index channel = group * p_.in_channels + in;
-      const Source input = Source(operands.input, p_.dtype) + channel * p_.input.channel;
-      gather(input, boxes[0], tile.re);
-      paired ? gather(input, boxes[1], tile.im) : fill(kernels_, T{0}, tile.im, t_.size);
+      gather(input(in), boxes[0], tile.re);
+      paired ? gather(input(in), boxes[1], tile.im) : fill(kernels_, T{0}, tile.im, t_.size);
+      if (checked_) inputs[in] = check_.measure(tile);
       fourier_.forward(tile, spectrum);
       const T* weight = static_cast<const T*>(operands.packed) +
                         (channel * p_.out_channels + outs.first) * 2 * t_.size;
@@ -145,14 +163,35 @@ class FftPlan final : public TransformPlan<T> {
       }
     }
 
-    bool finite = true;
-    for (Index out = 0; out < outs.size; ++out) {
-      fourier_.backward(slot(scratch, 2 + out), tile);
-      const Index channel = group * p_.out_channels + outs.first + out;
-      finite &= deliver(operands, channel, boxes[0], tile.re, spectrum);
-      if (paired) finite &= deliver(operands, channel, boxes[1], tile.im, spectrum);
+    const auto* all_notes = reinterpret_cast<const FilterNotes<T>*>(
+        static_cast<const T*>(operands.packed) + t_.spectra);
+    for (Index out = outs.first; out < outs.end() && !audit.has_failed(); ++out) {
+      const Split<T> sums = slot(scratch, 2 + out - outs.first);
+      fourier_.backward(sums, tile);
+      const auto notes = [&](Index in) -> const FilterNotes<T>& {
+        return all_notes[(group * p_.in_channels + in) * p_.out_channels + out];
+      };
+      const auto need = checked_ ? check_.need(tile, inputs, notes) : typename FftCheck<T>::Need{};
+      for (int part = 0; part < (paired ? 2 : 1); ++part) {
+        T* const values = part == 0 ? tile.re : tile.im;
+        if (checked_) {
+          check_.check(
+              operands, {values + first_valid(), before_pooling(boxes[part]), group, out}, need,
+              notes(need.in), [&](Index in, T* to) { gather(input(in), boxes[part], to); },
+              {spectrum.re, spectrum.im, reinterpret_cast<DoubtfulVector*>(sums.re),
+               reinterpret_cast<Offset*>(sums.im)},
+              audit);
+        }
+        if (!deliver(operands, group * p_.out_channels + out, boxes[part], values, spectrum))
+          audit.spoilt = true;
+      }
     }
-    return finite;
+  }
+
+  Box before_pooling(Box box) const {
+    for (int axis = 0; axis < spatial_axes; ++axis)
+      box[axis + 1] = covered(p_.pool[axis], box[axis + 1]);
+    return box;
   }
 
   /// The two parts of `spare` serve for staging, and for closing the gaps of a stride.
@@ -185,6 +224,7 @@ class FftPlan final : public TransformPlan<T> {
   FftTiling t_;
   Patch patch_;
   FourierTile<T> fourier_;
+  FftCheck<T> check_;
   Extent strides_;  ///< Of a tile.
 };
 

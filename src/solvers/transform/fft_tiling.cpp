@@ -57,7 +57,10 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   outs = Blocks(p.out_channels,
                 std::min(most_outs, std::max<Index>(room - 2, p.in_channels > 1 ? 4 : 1)));
   staged = p.pooled() || converts(p) || !is_contiguous(sums[2], p.output.spatial[2]);
-  weights = p.groups * p.out_channels * p.in_channels * 2 * size;
+  const Index filters = p.groups * p.out_channels * p.in_channels;
+  spectra = filters * 2 * size;
+  weights = spectra + filters * notes_size;
+  measures = 2 * p.in_channels;
 
   tasks_ = p.groups * outs.count * p.batch * pairs();
 
@@ -99,8 +102,8 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   cost = cycles +
          rates.fft_lone * std::max(0.0, cycles - 2 * Machine::least_shared_cycles) / real(tasks_);
   if (!p.prepared) {
-    const double preparing = real(weights) / real(2 * size) *
-                             (rates.fft_weight * transform + rates.element * real(p.taps()));
+    const double preparing =
+        real(filters) * (rates.fft_weight * transform + rates.element * real(p.taps()));
     cycles += preparing;
     cost += machine.as_part(preparing);
   }

@@ -23,8 +23,10 @@ struct FftTiling {
   Index tiles = 1;                         ///< In one image.
   Blocks outs;
   bool staged;
-  Index part;  ///< From the real to the imaginary part of a tile.
+  Index part;     ///< From the real to the imaginary part of a tile.
+  Index spectra;  ///< Of all filters. The notes of the check follow them.
   Index weights;
+  Index measures;  ///< The scratch that the check needs for the sizes of the inputs.
   double cycles = 0;
   double cost = 0;  ///< With what a lack of tasks or room costs.
 
@@ -37,8 +39,11 @@ struct FftTiling {
   /// No tiling takes fewer.
   static double least_cycles(const ConvProblem& problem, const Machine& machine);
 
+  /// Room for one FilterNotes.
+  static constexpr Index notes_size = 34;
+
   Index pairs() const { return ceil_div(tiles, 2); }
-  Index scratch() const { return 2 * part * (2 + outs.size); }
+  Index scratch() const { return 2 * part * (2 + outs.size) + measures; }
   Index tasks() const { return tasks_; }
   double task_cycles() const { return task_cycles_; }
 

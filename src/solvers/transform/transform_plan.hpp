@@ -1,14 +1,14 @@
 // What Winograd's algorithm and the FFT share: weights that are transformed ahead or by each call,
-// and the repair of what a NaN or an infinity has spoilt.
+// and the repair of what has failed its check, or has been spoilt by a NaN or an infinity.
 #pragma once
 
-#include <atomic>
-
+#include "runtime/host_threads.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/direct/direct.hpp"
 #include "solvers/operands.hpp"
 #include "solvers/sharing.hpp"
+#include "solvers/transform/audit.hpp"
 
 namespace faltung {
 
@@ -16,8 +16,9 @@ template <class T>
 class TransformPlan : public Plan {
  public:
   void pack(const void* weight, void* packed) const final {
-    const Workspace scratch(tasks_.scratch_bytes, summary_.workspace_bytes);
-    transform_all(weight, packed, 1, {.workspace = scratch.bytes()});
+    const Workspace scratch(tasks_.threads * tasks_.scratch_bytes, summary_.workspace_bytes);
+    transform_weights({weight, p_.dtype}, static_cast<T*>(packed),
+                      {.workspace = scratch.bytes(), .executor = &current_executor()});
   }
 
   void run(const Operands& given, const Context& context) const final {
@@ -25,14 +26,21 @@ class TransformPlan : public Plan {
     Context rest = context;
     if (!p_.prepared) {
       rest.workspace = context.workspace.subspan(weight_bytes_);
-      transform_all(operands.weight, context.workspace.data(), summary_.threads, rest);
+      transform_weights({operands.weight, p_.dtype}, reinterpret_cast<T*>(context.workspace.data()),
+                        rest);
       operands.packed = context.workspace.data();
     }
-    std::atomic<bool> spoilt = false;
+    const Index outputs = p_.batch * p_.groups * p_.out_channels * p_.pixels();
+    // Under pooling the tasks overlap, so their account would depend on the threads.
+    Audit audit(checked_ && has_integer_operands(p_, kernels_, given), repair_.cost / real(outputs),
+                p_.pooled() ? any_cost : real(outputs));
     parallel_for(rest, tasks_, [&](Index task, const Worker& worker) {
-      if (!run_task(operands, task, worker)) spoilt = true;
+      if (!audit.has_failed()) run_task(operands, task, audit, worker);
     });
-    if (spoilt) repair_->run(given, context);
+    Context repairing = context;
+    repairing.only_nan = !audit.has_failed();
+    context.count_recomputed(audit.has_failed() ? outputs : audit.recomputed.load());
+    if (audit.has_failed() || audit.spoilt) repair_.plan->run(given, repairing);
   }
 
  protected:
@@ -40,6 +48,7 @@ class TransformPlan : public Plan {
                 const PartPlanner& parts)
       : p_(problem),
         kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
+        checked_(is_checked(machine.resources)),
         repair_(plan_repair(problem, machine.resources, parts)),
         weight_bytes_(machine.bytes(weights)) {}
 
@@ -47,36 +56,37 @@ class TransformPlan : public Plan {
 
   /// The scratch serves either kind of task. `form` names the transformed weights.
   void summarize(const Crew& crew, std::size_t scratch_bytes, Index tasks, Index weight_tasks,
-                 std::string form) {
+                 const std::string& form) {
     tasks_ = crew.divide(p_.prepared ? tasks : std::max(tasks, weight_tasks), scratch_bytes);
     tasks_.tasks = tasks;
-    weight_tasks_ = weight_tasks;
     summary_.threads = tasks_.threads;
     summary_.workspace_bytes = std::max(shared_bytes() + tasks_.threads * scratch_bytes,
-                                        repair_->summary().workspace_bytes);
-    if (p_.prepared) summary_.packing = {std::move(form), weight_bytes_};
+                                        repair_.summary().workspace_bytes);
+    if (p_.prepared) summary_.packing = {checked_ ? "checked " + form : form, weight_bytes_};
   }
 
-  virtual void transform_weights(Source weight, Index task, T* transformed, T* scratch) const = 0;
+  virtual void transform_weights(Source weight, T* transformed, const Context& context) const = 0;
 
-  /// Returns whether all sums were finite. It has written NaN for those that were not.
-  virtual bool run_task(const Operands& operands, Index task, const Worker& worker) const = 0;
-
-  ConvProblem p_;
-  const Kernels<T>& kernels_;
-
- private:
-  void transform_all(const void* weight, void* to, int threads, const Context& context) const {
-    parallel_for(context, {weight_tasks_, threads, tasks_.scratch_bytes},
+  /// Calls body(task, scratch) on the plan's threads.
+  template <class Body>
+  void share(const Context& context, Index tasks, const Body& body) const {
+    parallel_for(context, {tasks, tasks_.threads, tasks_.scratch_bytes},
                  [&](Index task, const Worker& worker) {
-                   transform_weights(Source(weight, p_.dtype), task, static_cast<T*>(to),
-                                     reinterpret_cast<T*>(worker.scratch));
+                   body(task, reinterpret_cast<T*>(worker.scratch));
                  });
   }
 
-  PlanPtr repair_;
+  /// Writes NaN for the sums that need the repair, and tells the audit.
+  virtual void run_task(const Operands& operands, Index task, Audit& audit,
+                        const Worker& worker) const = 0;
+
+  ConvProblem p_;
+  const Kernels<T>& kernels_;
+  bool checked_;
+
+ private:
+  Choice repair_;
   Division tasks_;
-  Index weight_tasks_ = 0;
   std::size_t weight_bytes_;
 };
 

@@ -1,11 +1,14 @@
 // winograd: minimal filtering, with the lanes along the channels. A task takes its tiles through
 // all three stages while they are in cache.
+#include <optional>
+
 #include "core/text.hpp"
 #include "solvers/box_result.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/slices.hpp"
 #include "solvers/transform/refusal.hpp"
 #include "solvers/transform/transform_plan.hpp"
+#include "solvers/transform/winograd_check.hpp"
 #include "solvers/transform/winograd_weights.hpp"
 
 namespace faltung {
@@ -15,12 +18,13 @@ template <class T>
 class WinogradPlan final : public TransformPlan<T> {
   using TransformPlan<T>::p_;
   using TransformPlan<T>::kernels_;
+  using Check = WinogradCheck<T>;
   using Limits = WinogradTiling::Limits;
 
  public:
   WinogradPlan(const ConvProblem& problem, const WinogradTiling& alone, const Machine& machine,
                const PartPlanner& parts)
-      : TransformPlan<T>(problem, alone.weights, machine, parts),
+      : TransformPlan<T>(problem, alone.shared(), machine, parts),
         t_(alone),
         weights_(p_, t_, kernels_, Crew(machine.resources, alone.cycles()).is_many()),
         weights_are_far_(alone.weights > machine.l2 / 2) {
@@ -36,6 +40,7 @@ class WinogradPlan final : public TransformPlan<T> {
                     t_.own_weights ? 0 : weights_.tasks(),
                     concat("winograd ", name_of(t_.axes), ' ', t_.panel));
     positions_ = t_.patch.window_strides();
+    if (t_.checked) check_.emplace(p_, t_, kernels_);
   }
 
   std::string describe() const override {
@@ -46,8 +51,32 @@ class WinogradPlan final : public TransformPlan<T> {
   }
 
  private:
-  void transform_weights(Source weight, Index task, T* transformed, T* scratch) const override {
-    weights_.transform_share(weight, task, transformed, scratch);
+  void transform_weights(Source weight, T* transformed, const Context& context) const override {
+    if (t_.checked) choose_scales(weight, transformed, context);
+    if (t_.own_weights) return;
+    this->share(context, weights_.tasks(), [&](Index task, T* scratch) {
+      weights_.transform_share(weight, task, transformed, scratch);
+    });
+    for (Index group = 0; t_.checked && group < p_.groups; ++group)
+      add_up_shares(Survey<T>(t_, transformed, group), t_);
+  }
+
+  /// Of the channels, and then of the filters.
+  void choose_scales(Source weight, T* transformed, const Context& context) const {
+    const auto survey = [&](Index group) { return Survey<T>(t_, transformed, group); };
+    const Index slices = ceil_div(p_.in_channels, WinogradTiling::weight_slice);
+    this->share(context, p_.groups * slices, [&](Index task, T* scratch) {
+      weights_.sample_channels(weight, task / slices, task % slices, survey(task / slices),
+                               scratch);
+    });
+    for (Index group = 0; group < p_.groups; ++group)
+      scale_channels(survey(group), p_.in_channels, t_);
+    const Index panels = ceil_div(p_.out_channels, t_.panel);
+    this->share(context, p_.groups * panels, [&](Index task, T* scratch) {
+      weights_.sample_filters(weight, task / panels, task % panels * t_.panel,
+                              survey(task / panels), scratch);
+    });
+    for (Index group = 0; group < p_.groups; ++group) scale_filters(survey(group));
   }
 
   /// The parts of a thread's scratch.
@@ -57,6 +86,7 @@ class WinogradPlan final : public TransformPlan<T> {
     T* inputs;
     T* tile;
     T* staging;
+    typename Check::Scratch check;
     T* weights;
     T* taps;
 
@@ -66,11 +96,13 @@ class WinogradPlan final : public TransformPlan<T> {
           inputs(patch + t.patch_size),
           tile(inputs + t.points * t.input_point),
           staging(tile + t.tile_size),
-          weights(staging + t.staging_size),
+          check(t, staging + t.staging_size),
+          weights(check.l1 + t.check_size),
           taps(weights + t.points * t.weight_point) {}
   };
 
-  bool run_task(const Operands& operands, Index task, const Worker& worker) const override {
+  void run_task(const Operands& operands, Index task, Audit& audit,
+                const Worker& worker) const override {
     const Box box = t_.boxes.take(task);
     Box covering = box;
     for (int axis = 1; axis < pixel_axes; ++axis) {
@@ -83,6 +115,8 @@ class WinogradPlan final : public TransformPlan<T> {
     const Index group = task;
 
     const Scratch scratch(t_, worker.scratch);
+    // The tasks only read it.
+    const Survey<T> survey(t_, static_cast<T*>(const_cast<void*>(operands.packed)), group);
     Index tiles = 0;
     for (Index number = 0; number < t_.gathered.count; ++number) {
       const Range ins = t_.gathered[number];
@@ -90,28 +124,36 @@ class WinogradPlan final : public TransformPlan<T> {
       t_.patch.gather(kernels_, Source(operands.input, p_.dtype) + first * p_.input.channel,
                       ins.size, covering, number > 0, scratch.patch);
       const Range values = t_.gathered.count > 1 ? ins : Range{0, t_.width};  // Of each position.
+      if (check_) check_->measure_patch(scratch.patch, covering, values, survey, scratch.check);
       tiles = transform_patch<Stage::inputs_to_points>(
           kernels_, t_.axes, covering, scratch.patch, positions_, values.size, t_.slice,
           scratch.tile, scratch.inputs + values.first, {t_.input_point, t_.input_row, t_.width});
     }
-    bool finite = true;
-    for (Index out = outs.first; out < outs.end(); out += t_.block) {
+    if (check_) check_->add_up_windows(covering, scratch.check);
+    for (Index out = outs.first; out < outs.end() && !audit.has_failed(); out += t_.block) {
       const Index count = std::min(t_.block, outs.end() - out);
-      if (!multiply(operands, group, {out, count}, tiles, scratch, worker)) break;
+      if (!multiply(operands, group, {out, count}, tiles, survey, scratch, worker)) break;
+      const typename Check::Filters filters = {
+          group,
+          {out, count},
+          survey.filter_scales + out,
+          t_.own_weights ? Rows<const T>{scratch.check.findings, t_.block}
+                         : Rows<const T>{survey.findings + out, survey.row}};
       const BoxResult<T> result(p_, kernels_, operands, {group * p_.out_channels + out, count}, box,
                                 {t_.staged ? scratch.staging : nullptr,
                                  PixelStrides(t_.block, t_.sums, Layout::channels_last)});
       result.start();
-      finite = transform_output(covering, scratch, count, result) && finite;
+      transform_output(operands, covering, scratch, filters, result, audit);
       result.deliver();
     }
-    return finite;
   }
 
   /// Returns false if the call was cancelled.
   bool multiply(const Operands& operands, Index group, Range outs, Index tiles,
-                const Scratch& scratch, const Worker& worker) const {
+                const Survey<T>& survey, const Scratch& scratch, const Worker& worker) const {
     const Source given(operands.weight, p_.dtype);
+    const bool surveys = check_ && t_.own_weights;
+    if (surveys) std::fill_n(scratch.check.findings, finding_count * t_.block, 0);
     for (Index number = 0; number < t_.chunk_count(); ++number) {
       if (number % 4 == 3 && worker.cancelled()) return false;
       const Range chunk = t_.chunk(number);
@@ -128,7 +170,7 @@ class WinogradPlan final : public TransformPlan<T> {
                         0,         t_.product_point, t_.product_point};
       if (t_.own_weights) {
         weights_.transform_chunk(given, group, outs, chunk, {scratch.weights, point_weights},
-                                 scratch.taps);
+                                 survey, scratch.check.findings, scratch.taps);
         product.upcoming = weights_.read_after(given, group, outs.first, number);
       } else {
         product.b.data = static_cast<const T*>(operands.packed) +
@@ -142,11 +184,14 @@ class WinogradPlan final : public TransformPlan<T> {
       }
       kernels_.multiply(product);
     }
+    if (surveys) conclude<T>({scratch.check.findings, t_.block}, t_.block, t_);
     return true;
   }
 
-  bool transform_output(const Box& covering, const Scratch& scratch, Index outs,
-                        const BoxResult<T>& result) const {
+  void transform_output(const Operands& operands, const Box& covering, const Scratch& scratch,
+                        const typename Check::Filters& filters, const BoxResult<T>& result,
+                        Audit& audit) const {
+    const Index outs = filters.outs.size;
     const Extent points = each_axis(t_.axes, &WinogradAxis::points);
     const Extent point_strides = strides_of(points, t_.product_point);
     const Grid<T> held = {scratch.tile, strides_of(points, t_.slice)};
@@ -154,6 +199,7 @@ class WinogradPlan final : public TransformPlan<T> {
     const bool stream = t_.stream && reinterpret_cast<std::uintptr_t>(result.data()) % 64 == 0;
     bool finite = true;
     for_each_tile(t_.axes, covering, [&](Index tile, Index image, const Extent& origin) {
+      if (audit.has_failed()) return;
       const T* from = held.data;
       T* to = result.data() + image * strides.pixel[0];
       std::array<CopyAxis, spatial_axes> wanted;  // The tile's outputs that lie in the box.
@@ -169,11 +215,16 @@ class WinogradPlan final : public TransformPlan<T> {
         from += steps.first * held.strides[at];
         to += (start + steps.first * axis.shift) * strides.pixel[at + 1];
       }
+      const auto measured = check_ ? check_->measure_tile(covering, image, origin, scratch.check)
+                                   : typename Check::Tile{};
       for (Index done = 0; done < outs; done += t_.slice) {
         const Index width = std::min(t_.slice, outs - done);
-        transform_tile<Stage::points_to_outputs, T>(
-            kernels_, t_.axes, {scratch.products + tile * t_.block + done, point_strides}, held,
-            held, width);
+        const T* products = scratch.products + tile * t_.block + done;
+        transform_tile<Stage::points_to_outputs, T>(kernels_, t_.axes, {products, point_strides},
+                                                    held, held, width);
+        if (check_)
+          check_->check(operands, measured, filters.part({done, width}), products, held.data,
+                        scratch.check, audit);
         for (Index z = 0; z < wanted[0].size; ++z) {
           finite &= kernels_.transforms.finish(
               {from + z * wanted[0].from, to + z * wanted[0].to + done, wanted[1], wanted[2], width,
@@ -183,11 +234,12 @@ class WinogradPlan final : public TransformPlan<T> {
       }
     });
     if (stream) kernels_.end_streaming();
-    return finite;
+    if (!finite) audit.spoilt = true;
   }
 
   WinogradTiling t_;
   WinogradWeights<T> weights_;
+  std::optional<Check> check_;
   bool weights_are_far_;
   PixelStrides positions_;  ///< Of the patch.
 };
@@ -197,7 +249,7 @@ Offer offer_unsliced_winograd(const ConvProblem& p, const Tender& tender) {
   const auto tiling = WinogradTiling::choose(p, machine, tender.to_beat);
   if (!tiling && tender.to_beat < any_cost) return Bid{};
   if (!tiling) return Refusal{"needs a kernel that is longer than the stride"};
-  return Bid{tiling->cost(), machine.bytes(tiling->scratch() + (p.prepared ? 0 : tiling->weights)),
+  return Bid{tiling->cost(), machine.bytes(tiling->scratch() + (p.prepared ? 0 : tiling->shared())),
              builder<WinogradPlan>(p, *tiling, machine, std::cref(tender.parts))};
 }
 

@@ -99,6 +99,27 @@ struct PointStrides {
   Index piece;
 };
 
+/// Calls visit(its place in the patch, its row's) for each piece of each tile of `covering`.
+/// Returns the number of tiles.
+template <Stage Which, class Visit>
+Index for_each_piece(const WinogradAxes& axes, const Box& covering, const PixelStrides& strides,
+                     const PointStrides& places, const Visit& visit) {
+  const Extent pieces =
+      Which == Stage::inputs_to_points ? each_axis(axes, &WinogradAxis::pieces) : Extent{1, 1, 1};
+  const Extent positions = {strides.pixel[1], strides.pixel[2], strides.pixel[3]};
+  Extent piece_steps;
+  for (int at = 0; at < spatial_axes; ++at)
+    piece_steps[at] = positions[at] * axes[at].shift * axes[at].taps;
+  return for_each_tile(axes, covering, [&](Index tile, Index image, const Extent& origin) {
+    const Index from = image * strides.pixel[0] + dot(origin, positions);
+    Index row = tile * places.tile;
+    for_each_position(pieces, [&](const Extent& piece) {
+      visit(from + dot(piece, piece_steps), row);
+      row += places.piece;
+    });
+  });
+}
+
 /// Transforms `values` of each position of a patch, `slice` at a time, for each piece of each tile
 /// of `covering`. `held` has room for one slice of a tile. Returns the number of tiles.
 template <Stage Which, class T>
@@ -106,28 +127,15 @@ Index transform_patch(const Kernels<T>& kernels, const WinogradAxes& axes, const
                       const T* patch, const PixelStrides& strides, Index values, Index slice,
                       T* held, T* to, const PointStrides& places) {
   const Extent points = each_axis(axes, &WinogradAxis::points);
-  const Extent pieces =
-      Which == Stage::inputs_to_points ? each_axis(axes, &WinogradAxis::pieces) : Extent{1, 1, 1};
-  const Extent positions = {strides.pixel[1], strides.pixel[2], strides.pixel[3]};
   Extent steps;
-  Extent piece_steps;
-  for (int at = 0; at < spatial_axes; ++at) {
-    steps[at] = positions[at] * axes[at].shift;
-    piece_steps[at] = steps[at] * axes[at].taps;
-  }
+  for (int at = 0; at < spatial_axes; ++at) steps[at] = strides.pixel[at + 1] * axes[at].shift;
   const Grid<T> between = {held, strides_of(points, slice)};
   const Extent point_strides = strides_of(points, places.point);
-  return for_each_tile(axes, covering, [&](Index tile, Index image, const Extent& origin) {
-    const T* from = patch + image * strides.pixel[0] + dot(origin, positions);
-    T* row = to + tile * places.tile;
-    for_each_position(pieces, [&](const Extent& piece) {
-      for (Index done = 0; done < values; done += slice) {
-        transform_tile<Which, T>(kernels, axes, {from + dot(piece, piece_steps) + done, steps},
-                                 between, {row + done, point_strides},
-                                 std::min(slice, values - done));
-      }
-      row += places.piece;
-    });
+  return for_each_piece<Which>(axes, covering, strides, places, [&](Index from, Index row) {
+    for (Index done = 0; done < values; done += slice) {
+      transform_tile<Which, T>(kernels, axes, {patch + from + done, steps}, between,
+                               {to + row + done, point_strides}, std::min(slice, values - done));
+    }
   });
 }
 

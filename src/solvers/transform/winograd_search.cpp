@@ -1,8 +1,8 @@
 // Finds the best of Winograd's tiles. There are hundreds of shapes, so a rough figure picks the few
 // that are worth laying out.
-#include <numeric>
 #include <vector>
 
+#include "solvers/transform/audit.hpp"
 #include "solvers/transform/winograd_tiling.hpp"
 
 namespace faltung {
@@ -22,16 +22,7 @@ struct Method {
 
   constexpr Method() = default;
   constexpr Method(int points, int outputs) : matrices(points, outputs), growth(0) {
-    const auto squares = [](const auto& row) {
-      return std::inner_product(std::begin(row), std::end(row), std::begin(row), 0.0);
-    };
-    for (int point = 0; point < points; ++point) {
-      for (int row = 0; row < outputs; ++row) {
-        const double weight = matrices.output[row][point];
-        growth +=
-            weight * weight * squares(matrices.filter[point]) * squares(matrices.input[point]);
-      }
-    }
+    for (int row = 0; row < outputs; ++row) growth += matrices.noise_gain(row);
     growth /= outputs * (points - outputs + 1);
   }
 };
@@ -104,6 +95,7 @@ class Search {
     std::vector<Shape> shapes;
     shapes.reserve(options_[0].size() * options_[1].size() * options_[2].size());
     const auto add = [&](Shape shape) {
+      if (keeps_large_weights() && is_lopsided(shape)) return;
       Index points = 1;
       Index taps = 1;
       Index pieces = 1;
@@ -122,8 +114,10 @@ class Search {
       const Index depth = pieces * width;
       const Blocks sums(depth, WinogradTiling::longest_sum, machine_.line);
       if (points == 1 || !is_accurate(sums.size, sums.count, shape.growth)) return;
+      const double doubts =
+          is_checked(machine_.resources) ? doubts_share(p_.dtype, shape.growth) : 0;
       shape.least = tiles * real(points) *
-                    (multiply_add * real(depth) +
+                    (multiply_add * real(depth) * (1 + doubts) +
                      passes * (point_in * real(pieces * machine_.vectors(width)) + point_out));
       const Index weights = points * depth * stored_outs;
       const double streaming = machine_.while_streaming(0, weights, weights);
@@ -158,12 +152,26 @@ class Search {
     return shapes;
   }
 
+  /// A layer keeps a form of its weights for each tile that its image sizes ask for. So large
+  /// weights choose among few tiles: those that treat like axes alike.
+  bool keeps_large_weights() const {
+    constexpr std::size_t large_bytes = 1 << 20;
+    return p_.prepared &&
+           machine_.bytes(p_.groups * p_.out_channels * p_.in_channels * p_.taps()) > large_bytes;
+  }
+
+  bool is_lopsided(const Shape& shape) const {
+    const auto& [z, y, x] = p_.axes;
+    return z.kernel == 1 && y.kernel == x.kernel && y.stride == x.stride &&
+           shape.options[1]->axis.matrices != shape.options[2]->axis.matrices;
+  }
+
   bool is_accurate(Index terms, Index sums, double growth) const {
     return (real(terms + sums) + roundings_in_transforms) * growth <= most_roundings_;
   }
 
   bool fits(const WinogradTiling& t) const {
-    return t.scratch() + (p_.prepared ? 0 : t.weights) <= machine_.workspace;
+    return t.scratch() + (p_.prepared ? 0 : t.shared()) <= machine_.workspace;
   }
 
   /// Tries more tiles in a task for as long as that pays. False if the shape needs too much room,

@@ -3,8 +3,15 @@
 #include <numeric>
 
 #include "core/text.hpp"
+#include "solvers/transform/audit.hpp"
 
 namespace faltung {
+namespace {
+
+/// The check's, for a vector of products.
+constexpr double check_point_cycles = 3;
+
+}  // namespace
 
 WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
                                const WinogradAxes& shape, const Limits& most, bool own)
@@ -49,7 +56,23 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
       machine.should_stream(p.batch * p.groups * p.out_channels * p.pixels()) &&
       (out.outer | out.spatial[0] | out.spatial[1] | out.spatial[2] | p.out_channels) % line == 0;
   if (staged) staging_size = machine.whole_lines(block * pixels_in(sums));
+  checked = is_checked(machine.resources);
+  if (checked) lay_out_check(p, machine);
   estimate(p, machine);
+}
+
+void WinogradTiling::lay_out_check(const ConvProblem& p, const Machine& machine) {
+  survey_values = machine.whole_lines(width);
+  survey_filters = round_up(p.out_channels, panel);
+  if (!own_weights)
+    survey_shares = depth.total / p.in_channels * ceil_div(p.in_channels, weight_slice);
+  survey_size =
+      machine.whole_lines(4 * survey_values + (1 + finding_count * survey_shares) * survey_filters);
+  norms_size = machine.whole_lines(patch.size() / patch.window_strides().pixel[innermost]);
+  window_size = machine.whole_lines(p.in_channels * p.taps());
+  // Two norms, the findings, the needs, one window, and the windows and doubts of a tile.
+  check_size = machine.whole_lines(2 * norms_size + (finding_count + 1) * block + window_size +
+                                   points * (6 + 2 * std::min(slice, block)));
 }
 
 void WinogradTiling::cut_boxes(const ConvProblem& p) {
@@ -108,6 +131,11 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
               ? Runs{real(columns * sums[0]), pixels / sums[0], p.pixels()}
               : Runs{real(columns * pixels) / real(sums[3]), sums[3], p.axes[2].output}) +
       spilt * machine.spill_cycles(held) / 2;
+  if (checked) {
+    each_block +=
+        real(tiles * points * machine.vectors(columns)) * check_point_cycles * machine.passes +
+        products * doubts_share(p.dtype, growth_of(axes));
+  }
   const auto transforming = [&](Index filters) {
     return rates.winograd_weight *
                machine.multiply_cycles(points, filters, taps / axes[2].taps + axes[2].taps) +
@@ -144,13 +172,22 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
              rates.winograd_handed * rates.handed_byte *
                  real(std::min(weights, 2 * machine.l2) * machine.element_bytes);
   }
+  // So large a form pushes the layer's others out, and must earn their repacking.
+  constexpr double large_bytes = 24 << 20;
+  if (p.prepared)
+    cost_ += 0.12 * std::max(0.0, real(weights * machine.element_bytes) - large_bytes);
   cost_ *= machine.crowding(p.prepared ? 0 : weights, scratch());
 }
 
 Index WinogradTiling::scratch() const {
-  const Index for_tiles = patch_size + points * input_point + tile_size + staging_size;
+  const Index for_tiles = patch_size + points * input_point + tile_size + staging_size + check_size;
   return own_weights ? for_tiles + points * weight_point + weight_scratch
                      : std::max(weight_scratch, for_tiles);
+}
+
+double doubts_share(DType dtype, double growth) {
+  // Fitted to the layers of trained networks. In float64 the promise leaves far more room.
+  return dtype == DType::float64 ? 0 : growth / 1200;
 }
 
 std::string name_of(const WinogradAxes& axes) {

@@ -33,6 +33,13 @@ inline Extent each_axis(const WinogradAxes& axes, Index WinogradAxis::*field) {
   return {axes[0].*field, axes[1].*field, axes[2].*field};
 }
 
+inline double growth_of(const WinogradAxes& axes) {
+  return axes[0].growth * axes[1].growth * axes[2].growth;
+}
+
+/// The time that the check's doubts take on ordinary data, as a share of the products'.
+double doubts_share(DType dtype, double growth);
+
 /// As in "F(4,3) x F(4,3)".
 std::string name_of(const WinogradAxes& axes);
 
@@ -71,6 +78,7 @@ struct WinogradTiling {
   Patch patch;
   bool staged;
   bool stream;
+  bool checked;
 
   // In elements. At each point, the input is tiles x depth and the products are tiles x block.
   Index input_row;
@@ -84,6 +92,15 @@ struct WinogradTiling {
   Index patch_size;        ///< Its room then serves for the products.
   Index tile_size;
   Index staging_size = 0;
+
+  // For the check: the lengths of a Survey's rows, and its size; and the parts of a task's scratch.
+  Index survey_values = 0;
+  Index survey_filters = 0;
+  Index survey_shares = 0;
+  Index survey_size = 0;
+  Index norms_size = 0;  ///< One value for each position of the patch.
+  Index window_size = 0;
+  Index check_size = 0;
 
   WinogradTiling(const ConvProblem& problem, const Machine& machine, const WinogradAxes& shape,
                  const Limits& most, bool own);
@@ -101,6 +118,7 @@ struct WinogradTiling {
   }
 
   Index scratch() const;
+  Index shared() const { return weights + groups_ * survey_size; }
   Index tasks() const { return groups_ * outs.count * boxes.count(); }
   double task_cycles() const { return task_cycles_; }
   double cycles() const { return cycles_; }
@@ -117,6 +135,7 @@ struct WinogradTiling {
 
  private:
   void cut_boxes(const ConvProblem& problem);
+  void lay_out_check(const ConvProblem& problem, const Machine& machine);
   void estimate(const ConvProblem& problem, const Machine& machine);
 
   Index groups_;

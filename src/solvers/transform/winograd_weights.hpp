@@ -5,6 +5,7 @@
 
 #include "solvers/operands.hpp"
 #include "solvers/transform/winograd_grid.hpp"
+#include "solvers/transform/winograd_survey.hpp"
 
 namespace faltung {
 
@@ -45,13 +46,23 @@ class WinogradWeights {
 
   /// One of the tasks that together transform all of them.
   void transform_share(Source weight, Index task, T* all, T* scratch) const {
-    const Range ins = slices_of(p_.in_channels).take(task);
+    const Blocks slices = slices_of(p_.in_channels);
+    const Range ins = slices.take(task);
     const Range parts = parts_.take(task);
     const Index out = Blocks(ceil_div(p_.out_channels, t_.panel), 1).take(task).first * t_.panel;
     const Index group = task;
     for (Index part = parts.first; part < parts.end(); ++part) {
       const Index term = part * p_.in_channels + ins.first;
       gather(weight, group, out, {term, ins.size}, scratch);
+      if (t_.checked) {
+        const Survey<T> survey(t_, all, group);
+        const Index share = part * slices.count + ins.first / slices.size;
+        const Rows<T> findings = {survey.findings + finding_count * share * survey.row + out,
+                                  survey.row};
+        for (int row = 0; row < finding_count; ++row)
+          std::fill_n(findings.data + row * survey.row, t_.panel, 0);
+        examine(scratch, survey, out, ins, findings);
+      }
       for (Index done = 0; done < ins.size;) {
         const Range chunk = t_.depth[(term + done) / t_.depth.size];
         const Index count = std::min(chunk.end() - term, ins.size) - done;
@@ -63,14 +74,50 @@ class WinogradWeights {
     }
   }
 
-  /// The chunk lies within one run of one piece. `points` gets a row for each point.
-  void transform_chunk(Source weight, Index group, Range outs, Range chunk, Rows<T> points,
+  /// Leaves the sum of |w| of each channel of a slice, over some filters, for scale_channels().
+  void sample_channels(Source weight, Index group, Index slice, const Survey<T>& survey,
                        T* scratch) const {
+    const Range ins = slices_of(p_.in_channels)[slice];
+    std::fill_n(survey.upper + ins.first, ins.size, 0);
+    for (Index out = 0; out < std::min(sample_size(), p_.out_channels); out += t_.panel) {
+      add_up_taps(weight, group, out, ins, scratch);
+      for (Index in = 0; in < ins.size; ++in)
+        survey.upper[ins.first + in] +=
+            std::reduce(scratch + in * t_.panel, scratch + (in + 1) * t_.panel);
+    }
+  }
+
+  /// Leaves the mean of |w| / g of each filter of a panel, over some channels, for scale_filters().
+  void sample_filters(Source weight, Index group, Index out, const Survey<T>& survey,
+                      T* scratch) const {
+    const Blocks slices = slices_of(p_.in_channels);
+    const Index count = std::min(slices.count, ceil_div(sample_size(), slices.size));
+    const auto weights = static_cast<T>(t_.taps * slices[count - 1].end());
+    T* const means = survey.filter_scales + out;
+    std::fill_n(means, t_.panel, 0);
+    for (Index number = 0; number < count; ++number) {
+      const Range ins = slices[number];
+      add_up_taps(weight, group, out, ins, scratch);
+      for (Index in = 0; in < ins.size; ++in) {
+        const T scale = survey.channel_scales[ins.first + in] / weights;
+        for (Index at = 0; at < t_.panel; ++at) means[at] += scratch[in * t_.panel + at] * scale;
+      }
+    }
+  }
+
+  /// The chunk lies within one run of one piece. `points` gets a row for each point. If the plan is
+  /// checked, the chunk is added to the `findings`.
+  void transform_chunk(Source weight, Index group, Range outs, Range chunk, Rows<T> points,
+                       const Survey<T>& survey, T* findings, T* scratch) const {
     const Blocks slices = slices_of(chunk.size);
     for (Index out = outs.first; out < outs.end(); out += t_.panel) {
       for (Index number = 0; number < slices.count; ++number) {
         const Range terms = {chunk.first + slices[number].first, slices[number].size};
         gather(weight, group, out, terms, scratch);
+        if (t_.checked) {
+          examine(scratch, survey, out, {terms.first % p_.in_channels, terms.size},
+                  {findings + out - outs.first, t_.block});
+        }
         spread(scratch, {0, terms.size},
                {points.data + place_in(chunk, out, terms.first), points.stride});
       }
@@ -147,6 +194,29 @@ class WinogradWeights {
           along[0],
           along[1],
           along[2]});
+  }
+
+  /// Weights that are packed once are worth a larger sample.
+  Index sample_size() const { return p_.prepared ? 64 : 1; }
+
+  /// Leaves a panel's sums of |w| over the taps of the first part, for each of the channels.
+  void add_up_taps(Source weight, Index group, Index out, Range ins, T* scratch) const {
+    gather(weight, group, out, ins, scratch);
+    kernels_.checks->make_absolute(scratch, t_.taps * t_.weight_row);
+    kernels_.checks->add_shifted(scratch, ins.size * t_.panel, t_.weight_row, t_.taps);
+  }
+
+  /// Adds the channels that were gathered into `scratch` to the findings of a panel.
+  void examine(const T* scratch, const Survey<T>& survey, Index out, Range ins,
+               Rows<T> findings) const {
+    kernels_.checks->survey_filters({{scratch, t_.weight_row},
+                                     t_.taps,
+                                     ins.size,
+                                     t_.panel,
+                                     survey.channel_scales + ins.first,
+                                     survey.thresholds + ins.first,
+                                     survey.filter_scales + out,
+                                     findings});
   }
 
   /// Transforms some of the terms that were gathered into `scratch`.

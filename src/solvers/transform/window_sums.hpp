@@ -1,0 +1,200 @@
+// Settles doubts one output at a time, by adding up its terms from the operands as they lie. Most
+// reach the magnitude that they need after a few terms, and keep the transform's value. The others
+// end with their plain sum.
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "solvers/transform/audit.hpp"
+
+namespace faltung {
+
+template <class T>
+struct DoubtfulSum {
+  T& value;
+  Index image;
+  Index group;
+  Index out;
+  Extent pixel;  ///< Before pooling.
+  double need;
+};
+
+template <class T>
+class WindowSums {
+ public:
+  /// It keeps the references.
+  WindowSums(const ConvProblem& problem, const Kernels<T>& kernels)
+      : p_(problem), kernels_(kernels) {
+    const Index row_taps = p_.axes[2].kernel;
+    const bool vectors_of_channels = p_.input.channel == 1 && p_.weight.channel == 1;
+    const bool vectors_of_taps =
+        p_.input.spatial[2] * p_.axes[2].dilation == 1 && std::abs(p_.weight.spatial[2]) == 1;
+    const auto speed = [&](Index run, bool in_vectors) {
+      return real(run) / (real(2 * (in_vectors ? ceil_div(run, kernels.lanes) : run)) + 8);
+    };
+    const double by_channels = speed(p_.in_channels, vectors_of_channels);
+    const double by_taps = speed(row_taps, vectors_of_taps);
+    channels_innermost_ = by_channels >= by_taps;
+    // All taps of a few channels lie in fewer cache lines than one tap of many.
+    channel_block_ = channels_innermost_ && !vectors_of_channels
+                         ? std::min<Index>(16, p_.in_channels)
+                         : p_.in_channels;
+    term_cycles_ = 1 / std::max(by_channels, by_taps);
+  }
+
+  /// Settles doubt(0) to doubt(count - 1), which are among `outputs` that a fixed grid keeps
+  /// together. If that would take more than `share` of the time of all their plain sums, it marks
+  /// them with NaN for the repair.
+  template <class DoubtAt>
+  void settle(const Operands& operands, Index count, const DoubtAt& doubt, Index outputs,
+              double share, Audit& audit) const {
+    if (count == 0 || audit.has_failed()) return;
+    Index recomputed = 0;
+    const auto settle_one = [&](Index number) {
+      const DoubtfulSum<T> sum = doubt(number);
+      Subtotal subtotal;
+      if (add_up(operands, sum, subtotal)) {
+        sum.value = static_cast<T>(subtotal.sum);
+        ++recomputed;
+      }
+      return cycles_for(subtotal.terms);
+    };
+    // A sample tells what all will take.
+    constexpr Index spacing = 16;
+    double cycles = 0;
+    for (Index number = 0; number < count; number += spacing)
+      cycles += settle_one(number) * real(std::min(spacing, count - number));
+    const double plain = audit.plain_cycles * real(outputs);
+    const bool affordable = cycles <= share * plain + 4 * cycles_for(p_.in_channels * p_.taps());
+    audit.charge(affordable ? cycles : Audit::repair_surcharge * plain);
+    if (audit.has_failed()) return;
+    for (Index number = 0; number < count; ++number) {
+      if (number % spacing == 0) continue;
+      if (affordable) {
+        settle_one(number);
+      } else {
+        doubt(number).value = std::numeric_limits<T>::quiet_NaN();
+      }
+    }
+    if (recomputed > 0) audit.recomputed += recomputed;
+  }
+
+  /// Whether the weights of a filter lie together, so that sum_filters() can take them.
+  bool has_dense_filters() const {
+    const bool channels_last = p_.weight.channel == 1;
+    Index stride = channels_last ? p_.in_channels : 1;
+    for (int axis = spatial_axes - 1; axis >= 0; stride *= p_.axes[axis--].kernel) {
+      if (p_.axes[axis].kernel > 1 && p_.weight.spatial[axis] != stride) return false;
+    }
+    return channels_last || p_.in_channels == 1 || p_.weight.channel == stride;
+  }
+
+  /// Forms the plain sums of one window for several filters: `first`, and those after it that have
+  /// a bit in `filters`. Its value is the first of a row. `room` holds the window.
+  void sum_filters(const Operands& operands, const DoubtfulSum<T>& first, std::uint64_t filters,
+                   T* room) const {
+    const Index terms = p_.in_channels * p_.taps();
+    const Source filter = filter_of(operands, first);
+    const Target window(room, p_.dtype);
+    std::memset(room, 0, terms * window.element_bytes);
+    Terms part;
+    part.axes[channels_innermost_ ? Terms::rank - 1 : 1] = {p_.in_channels, p_.input.channel,
+                                                            p_.weight.channel};
+    descend<0>(image_of(operands, first), filter, first.pixel, part, [&] {
+      kernels_.move(part.input,
+                    window.data + (static_cast<const std::byte*>(part.weight) - filter.data),
+                    part.axes, Terms::rank);
+      return true;
+    });
+    while (filters != 0) {
+      const int start = std::countr_zero(filters);
+      const int count = std::countr_one(filters >> start);
+      T* const sums = &first.value + start;
+      std::fill_n(sums, count, 0);
+      constexpr Index longest_sum = 2048;
+      for (Index done = 0; done < terms; done += longest_sum) {
+        kernels_.add_dots({.rows = 1,
+                           .columns = count,
+                           .depth = std::min(longest_sum, terms - done),
+                           .a = {(window + done).data, 0},
+                           .b = {(filter + start * p_.weight.outer + done).data, p_.weight.outer},
+                           .c = {sums, 0}});
+      }
+      filters &= filters + (std::uint64_t{1} << start);
+    }
+  }
+
+ private:
+  Source image_of(const Operands& operands, const DoubtfulSum<T>& sum) const {
+    return Source(operands.input, p_.dtype) + sum.image * p_.input.outer +
+           sum.group * p_.in_channels * p_.input.channel;
+  }
+
+  Source filter_of(const Operands& operands, const DoubtfulSum<T>& sum) const {
+    return Source(operands.weight, p_.dtype) + sum.group * p_.weight_group +
+           sum.out * p_.weight.outer;
+  }
+
+  double cycles_for(Index terms) const { return 200 + real(terms) * term_cycles_; }
+
+  /// Returns whether it came to the last term.
+  bool add_up(const Operands& operands, const DoubtfulSum<T>& sum, Subtotal& subtotal) const {
+    const Source input = image_of(operands, sum);
+    const Source weight = filter_of(operands, sum);
+    // No magnitude is enough for a need that has overflowed.
+    const double enough = sum.need + sum.need * 0;
+    const auto add_blocks = [&](Index first, Index blocks, Index size) {
+      Terms terms;
+      terms.axes[0] = {blocks, size * p_.input.channel, size * p_.weight.channel};
+      terms.axes[channels_innermost_ ? Terms::rank - 1 : 1] = {size, p_.input.channel,
+                                                               p_.weight.channel};
+      return descend<0>(input + first * p_.input.channel, weight + first * p_.weight.channel,
+                        sum.pixel, terms,
+                        [&] { return kernels_.checks->add_terms(terms, enough, subtotal); });
+    };
+    const Index rest = p_.in_channels % channel_block_;
+    return add_blocks(0, p_.in_channels / channel_block_, channel_block_) &&
+           (rest == 0 || add_blocks(p_.in_channels - rest, 1, rest));
+  }
+
+  /// Walks the taps of an axis that lie in, before and after the input. Calls visit() for each box
+  /// of `terms`, for as long as that is true.
+  template <int Axis, class Visit>
+  bool descend(Source input, Source weight, const Extent& pixel, Terms& terms,
+               const Visit& visit) const {
+    if constexpr (Axis == spatial_axes) {
+      terms.input = input.data;
+      terms.weight = weight.data;
+      return visit();
+    } else {
+      const Window& w = p_.axes[Axis];
+      const Index start = pixel[Axis] * w.stride - w.pad;
+      const auto add = [&](Range taps, const Stretch& stretch) {
+        const Index step = p_.input.spatial[Axis];
+        const Index first = stretch.origin + stretch.direction * (start + taps.first * w.dilation);
+        terms.axes[channels_innermost_ ? Axis + 1 : Axis + 2] = {
+            taps.size, stretch.direction * w.dilation * step, p_.weight.spatial[Axis]};
+        return descend<Axis + 1>(input + first * step,
+                                 weight + taps.first * p_.weight.spatial[Axis], pixel, terms,
+                                 visit);
+      };
+      const Stretch inside = {0, w.input, 0, 1};
+      if (start >= 0 && start + w.span() <= w.input) return add({0, w.kernel}, inside);
+      const auto [before, after] = padding_of(w, p_.padding_mode, start + w.span());
+      return std::ranges::all_of(std::array{inside, before, after}, [&](const Stretch& stretch) {
+        const Range taps = steps_within(start, w.dilation, w.kernel, stretch.low, stretch.high);
+        return taps.size == 0 || add(taps, stretch);
+      });
+    }
+  }
+
+  const ConvProblem& p_;
+  const Kernels<T>& kernels_;
+  bool channels_innermost_;
+  Index channel_block_;
+  double term_cycles_;
+};
+
+}  // namespace faltung
