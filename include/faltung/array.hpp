@@ -104,7 +104,8 @@ class Dims {
 Dims dense_strides(const Dims& shape, Layout layout = Layout::channels_first);
 
 /// Memory that somebody else owns. Strides count elements, and may be zero or negative.
-/// `data` is the element at index (0, ..., 0), aligned for its type.
+/// `data` is the element at index (0, ..., 0). It must be aligned for its type if it is written, or
+/// lies on a GPU.
 template <class Void>
 struct BasicView {
   Void* data = nullptr;
@@ -135,7 +136,8 @@ using View = BasicView<const void>;
 using MutableView = BasicView<void>;
 
 /// An array that owns its memory. Copies share it; the last one hands it back to the library,
-/// which keeps a bounded amount for later results.
+/// which keeps a bounded amount for later results. One that was moved from has the size 0, and
+/// throws ValueError when it is asked for its elements or a view.
 class Array {
  public:
   Array() = default;
@@ -174,11 +176,15 @@ class Array {
   /// What keeps the elements alive. On a GPU, it is what the allocator returned.
   const std::shared_ptr<void>& memory() const { return memory_; }
 
-  const MutableView& view() const { return view_; }
-  operator View() const { return view_; }
-  operator MutableView() const { return view_; }
+  const MutableView& view() const {
+    if (view_.data != nullptr && !memory_) refuse_moved_from();
+    return view_;
+  }
+  operator View() const { return view(); }
+  operator MutableView() const { return view(); }
 
  private:
+  [[noreturn]] static void refuse_moved_from();
   void* data_as(DType dtype) const;
   Index offset_of(const Dims& index) const;
 

@@ -49,6 +49,7 @@ Explanation explain_conv(const View& input, const View& weight, const ConvParams
 
 /// A convolution with its own copy of the weight and bias, packed once for the kernels. It takes
 /// any batch and spatial size, from any number of threads at once. Copies share their state.
+/// A layer that was moved from throws ValueError until another is assigned to it.
 class Conv {
  public:
   explicit Conv(const View& weight, const ConvParams& params = {});
@@ -66,6 +67,8 @@ class Conv {
 
  private:
   struct State;
+  State& state() const;
+
   std::shared_ptr<State> state_;
 };
 

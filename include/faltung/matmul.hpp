@@ -34,6 +34,7 @@ Explanation explain_matmul(const View& a, const View& b, const MatmulParams& par
 
 /// input x weight^T, as torch.nn.Linear, with its own copy of the (out, in) weight and the bias,
 /// packed once for the kernels. Any number of threads may call it. Copies share their state.
+/// A layer that was moved from throws ValueError until another is assigned to it.
 class Linear {
  public:
   explicit Linear(const View& weight, const MatmulParams& params = {});
@@ -51,6 +52,8 @@ class Linear {
 
  private:
   struct State;
+  State& state() const;
+
   std::shared_ptr<State> state_;
 };
 

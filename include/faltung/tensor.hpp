@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "faltung/array.hpp"
@@ -46,6 +47,21 @@ struct Tensor {
       : data(first), type(element), shape(sizes), strides(dense_strides(sizes)) {}
   Tensor(const View& view);
   Tensor(const Array& array);
+
+  Tensor(const Tensor&) = default;
+  Tensor& operator=(const Tensor&) = default;
+  ~Tensor() = default;
+
+  /// The elements may go with their owner, so a move leaves a null `data`, which calls refuse.
+  Tensor(Tensor&& other) noexcept { *this = std::move(other); }
+  Tensor& operator=(Tensor&& other) noexcept {
+    data = std::exchange(other.data, nullptr);
+    type = other.type;
+    shape = other.shape;
+    strides = other.strides;
+    owner = std::move(other.owner);
+    return *this;
+  }
 
   /// A vector of int64, as shapes and axes are.
   static Tensor of(const std::vector<Index>& values);

@@ -1,9 +1,10 @@
 #include "faltung/array.hpp"
 
+#include "api/enumerations.hpp"
 #include "api/views.hpp"
 #include "core/text.hpp"
 #include "runtime/gpu.hpp"
-#include "runtime/memory.hpp"
+#include "runtime/host_memory.hpp"
 #include "runtime/out_of_memory.hpp"
 
 namespace faltung {
@@ -11,6 +12,8 @@ namespace faltung {
 void Dims::refuse_rank() { fail("an array can have at most ", max_rank, " axes"); }
 
 Dims dense_strides(const Dims& shape, Layout layout) {
+  constexpr std::array<std::string_view, 2> layout_names = {"channels_first", "channels_last"};
+  check_enumerator(layout, layout_names, "layout");
   count_elements("the array", shape);
   const bool interleaved = layout == Layout::channels_last && shape.size() > 2;
   Dims strides = shape;
@@ -31,6 +34,7 @@ Array::Array(DType dtype, const Dims& shape, Layout layout)
 
 Array::Array(DType dtype, const Dims& shape, const Dims& strides, Location location)
     : view_(nullptr, dtype, shape, strides, location) {
+  check_enumerators("the array", view_);
   const Index count = count_elements("the array", shape);
   bool dense = strides.size() == shape.size();
   Index last = 0;
@@ -43,7 +47,8 @@ Array::Array(DType dtype, const Dims& shape, const Dims& strides, Location locat
   }
   const auto bytes = static_cast<std::size_t>(count * size_of(dtype));
   try {
-    memory_ = location.is_gpu() ? allocate_on_gpu(view_, bytes) : allocate(bytes, "an array");
+    memory_ =
+        location.is_gpu() ? allocate_on_gpu(view_, bytes) : allocate_result(bytes, "an array");
   } catch (const std::bad_alloc&) {
     throw OutOfMemory(concat("an array of the shape ", shape,
                              location.is_gpu() ? " on " + to_string(location) : ""),
@@ -57,6 +62,8 @@ Array Array::copy_of(const View& source, Layout layout) {
 }
 
 Array Array::cast(const View& source, DType dtype, Layout layout) {
+  check_enumerators("source", source);
+  check_enumerator(dtype, dtype_names, "dtype");
   if (dtype != source.dtype && dtype != working_type(source.dtype) &&
       source.dtype != working_type(dtype)) {
     fail<TypeError>("there is no cast from ", name_of(source.dtype), " to ", name_of(dtype),
@@ -73,6 +80,10 @@ Array Array::cast(const View& source, DType dtype, Layout layout) {
 
 Index Array::size() const { return memory_ ? count_elements("the array", shape()) : 0; }
 
+void Array::refuse_moved_from() {
+  fail("this Array has been moved from; assign an array to it before using it");
+}
+
 void* Array::data_as(DType wanted) const {
   if (wanted != dtype()) {
     fail<TypeError>("the array holds ", name_of(dtype()), ", not ", name_of(wanted));
@@ -80,11 +91,11 @@ void* Array::data_as(DType wanted) const {
   if (view_.location.is_gpu())
     fail("the array is on ", to_string(view_.location),
          ", where the CPU cannot reach its elements");
-  return view_.data;
+  return view().data;
 }
 
 Index Array::offset_of(const Dims& index) const {
-  bool inside = memory_ && index.size() == shape().size();
+  bool inside = view().data != nullptr && index.size() == shape().size();
   Index offset = 0;
   for (int axis = 0; inside && axis < index.size(); ++axis) {
     inside = index[axis] >= 0 && index[axis] < shape()[axis];

@@ -95,7 +95,7 @@ template <class Problem>
 Explanation explain_problem(const Problem& problem, bool empty, const Location& location,
                             const Operands& operands) {
   const SelectedGpu selected(location);
-  const Request request = current_settings().request_on(location, problem.dtype, operands);
+  const Request request = current_settings().request_on(location, problem, operands);
   if (!empty) {
     Explanation best = explain_decision(problem, request);
     const std::optional<Request> modest = within_reach(request, best.workspace_bytes);

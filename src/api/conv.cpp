@@ -2,6 +2,7 @@
 
 #include "api/call.hpp"
 #include "api/conv_problem.hpp"
+#include "core/text.hpp"
 
 namespace faltung {
 
@@ -35,18 +36,23 @@ Conv::Conv(const View& weight, const ConvParams& params) {
   state_ = std::make_shared<State>(weight, params);
 }
 
+Conv::State& Conv::state() const {
+  if (!state_) fail("this Conv has been moved from; assign a layer to it before using it");
+  return *state_;
+}
+
 Array Conv::operator()(const View& input, const ConvArrays& arrays) const {
-  return run_call(ConvDescription(input, state_->weight, state_->params, arrays, true),
-                  state_->arguments(input, arrays));
+  return run_call(ConvDescription(input, state().weight, state().params, arrays, true),
+                  state().arguments(input, arrays));
 }
 
 Explanation Conv::explain(const View& input, const ConvArrays& arrays) const {
-  return explain_call(ConvDescription(input, state_->weight, state_->params, arrays, true),
-                      state_->arguments(input, arrays));
+  return explain_call(ConvDescription(input, state().weight, state().params, arrays, true),
+                      state().arguments(input, arrays));
 }
 
-std::size_t Conv::held_bytes() const { return state_->prepared.held_bytes(); }
-View Conv::weight() const { return state_->weight; }
-const ConvParams& Conv::params() const { return state_->params; }
+std::size_t Conv::held_bytes() const { return state().prepared.held_bytes(); }
+View Conv::weight() const { return state().weight; }
+const ConvParams& Conv::params() const { return state().params; }
 
 }  // namespace faltung

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "api/enumerations.hpp"
 #include "api/limits.hpp"
 #include "api/views.hpp"
 #include "core/text.hpp"
@@ -184,6 +185,8 @@ void check_layer(const View& weight, const ConvParams& params) {
       fail("padding is 'same' and stride is ", stride, "; 'same' needs a stride of 1");
     }
   }
+  check_enumerator(params.padding_mode, padding_mode_names, "padding_mode");
+  check_enumerator(params.activation.kind, activation_names, "activation");
   check_transposed(params, rank);
   if (params.pool) check_pool(*params.pool, rank);
   check_bias(params.bias, "weight", weight, count_outputs(weight, params), "output channel");

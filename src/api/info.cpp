@@ -79,7 +79,7 @@ double measure_bandwidth(double seconds) {
   const std::size_t half =
       std::min({2 * cpu().l3_bytes + (32 << 20), std::size_t{512} << 20, usable_memory() / 8});
   const std::size_t pieces = half / piece;
-  const std::shared_ptr<void> memory = allocate(2 * half, "arrays to measure on");
+  const std::shared_ptr<void> memory = allocate_once(2 * half, "arrays to measure on");
   auto* const first = static_cast<std::byte*>(memory.get());
   std::memset(first, 1, 2 * half);
   std::atomic<std::size_t> next = 0;
@@ -91,7 +91,7 @@ double measure_bandwidth(double seconds) {
 }
 
 void release_memory() {
-  drain_pool();
+  drain_pools();
   forget_gpu_shortages();
 }
 

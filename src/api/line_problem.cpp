@@ -58,8 +58,8 @@ Tuning tune(std::string_view line, bool again) {
           return {
               .problem = to_string(problem), .algorithm = "none", .untuned = "none", .known = true};
         const SelectedGpu selected({problem.device});
-        return tune_problem(
-            problem, current_settings().request_on({problem.device}, problem.dtype, {}), again);
+        return tune_problem(problem, current_settings().request_on({problem.device}, problem, {}),
+                            again);
       },
       parsed.problem);
 }

@@ -1,6 +1,7 @@
 #include "faltung/matmul.hpp"
 
 #include "api/call.hpp"
+#include "api/enumerations.hpp"
 #include "api/matmul_problem.hpp"
 #include "api/views.hpp"
 #include "core/text.hpp"
@@ -36,21 +37,27 @@ Linear::Linear(const View& weight, const MatmulParams& params) {
   if (weight.shape.size() != 2)
     fail("weight has the shape ", weight.shape, "; it must be (out, in)");
   check_bias(params.bias, "weight", weight, weight.shape[0], "output");
+  check_enumerator(params.activation.kind, activation_names, "activation");
   state_ = std::make_shared<State>(weight, params);
 }
 
+Linear::State& Linear::state() const {
+  if (!state_) fail("this Linear has been moved from; assign a layer to it before using it");
+  return *state_;
+}
+
 Array Linear::operator()(const View& input, const MatmulArrays& arrays) const {
-  return run_call(MatmulDescription(input, state_->b, state_->params, arrays, true),
-                  state_->arguments(input, arrays));
+  return run_call(MatmulDescription(input, state().b, state().params, arrays, true),
+                  state().arguments(input, arrays));
 }
 
 Explanation Linear::explain(const View& input, const MatmulArrays& arrays) const {
-  return explain_call(MatmulDescription(input, state_->b, state_->params, arrays, true),
-                      state_->arguments(input, arrays));
+  return explain_call(MatmulDescription(input, state().b, state().params, arrays, true),
+                      state().arguments(input, arrays));
 }
 
-std::size_t Linear::held_bytes() const { return state_->prepared.held_bytes(); }
-View Linear::weight() const { return state_->prepared.weight(); }
-const MatmulParams& Linear::params() const { return state_->params; }
+std::size_t Linear::held_bytes() const { return state().prepared.held_bytes(); }
+View Linear::weight() const { return state().prepared.weight(); }
+const MatmulParams& Linear::params() const { return state().params; }
 
 }  // namespace faltung

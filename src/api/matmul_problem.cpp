@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "api/enumerations.hpp"
 #include "api/limits.hpp"
 #include "api/views.hpp"
 #include "core/text.hpp"
@@ -32,6 +33,7 @@ MatmulDescription::MatmulDescription(const View& a, const View& b, const MatmulP
   const std::string_view left = prepared ? "input" : "a";
   check_view(left, a, left, a);
   check_view(prepared ? "weight" : "b", b, left, a);
+  check_enumerator(params.activation.kind, activation_names, "activation");
   if (a.shape.empty() || b.shape.empty()) {
     fail(a.shape.empty() ? left : "b", " has the shape (); it must have at least one axis");
   }

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <utility>
 
+#include "api/enumerations.hpp"
 #include "api/environment.hpp"
 #include "core/text.hpp"
 #include "kernels/select.hpp"
@@ -37,6 +38,7 @@ Shared& shared() {
   return state;
 }
 
+thread_local Tf32 framework_tf32;
 thread_local Options scoped;
 thread_local const Rates* own_rates = nullptr;
 thread_local Settings resolved;
@@ -119,7 +121,11 @@ void Settings::apply(const Options& options, const char* source) {
     resources.threads = *options.threads;
     threads_source = source;
   }
-  if (options.accuracy) resources.accuracy = *options.accuracy;
+  if (options.accuracy) {
+    check_enumerator(*options.accuracy, accuracy_names, "accuracy");
+    resources.accuracy = *options.accuracy;
+    accuracy_is_set = true;
+  }
   if (options.workspace_limit) {
     resources.workspace_limit = *options.workspace_limit;
     limit_is_set = true;
@@ -136,7 +142,10 @@ void Settings::apply(const Options& options, const char* source) {
   }
 }
 
-Request Settings::request_on(const Location& location, DType dtype,
+Tf32 set_framework_tf32(Tf32 allowed) { return std::exchange(framework_tf32, allowed); }
+
+template <class Problem>
+Request Settings::request_on(const Location& location, const Problem& problem,
                              const Operands& operands) const {
   if (!location.is_gpu()) return request;
   const Gpu& gpu = gpu_at(location.index);
@@ -145,15 +154,22 @@ Request Settings::request_on(const Location& location, DType dtype,
                            static_cast<const void*>(operands.output)})
     addresses |= reinterpret_cast<std::uintptr_t>(data);
   constexpr int vector = Resources::vector_bytes;
+  const bool by_framework =
+      std::is_same_v<Problem, ConvProblem> ? framework_tf32.convolutions : framework_tf32.products;
+  const bool tf32 = accuracy_is_set ? request.resources.accuracy == Accuracy::fast : by_framework;
   Request on_gpu = request;
   on_gpu.resources = {
       .workspace_limit = limit_is_set ? request.resources.workspace_limit
                                       : std::bit_floor(gpu.memory_bytes / gpu_memory_per_workspace),
       .accuracy = request.resources.accuracy,
       .gpu = &gpu,
-      .alignment = addresses % vector == 0 ? vector : static_cast<int>(size_of(dtype))};
+      .alignment = addresses % vector == 0 ? vector : static_cast<int>(size_of(problem.dtype)),
+      .tf32 = tf32 && problem.dtype == DType::float32};
   return on_gpu;
 }
+
+template Request Settings::request_on(const Location&, const ConvProblem&, const Operands&) const;
+template Request Settings::request_on(const Location&, const MatmulProblem&, const Operands&) const;
 
 Settings current_settings() {
   if (const std::uint64_t now = version; now != resolved_version) {

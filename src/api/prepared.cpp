@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
+#include <utility>
 
 #include "api/views.hpp"
+#include "core/text.hpp"
 #include "runtime/lock.hpp"
 #include "runtime/memory.hpp"
 
@@ -12,28 +15,54 @@ namespace {
 
 std::atomic<std::size_t> total_bytes = 0;
 
+constexpr std::size_t spare_forms = 3;
+constexpr std::size_t most_forms = 16;
+
 std::size_t bytes_of(const View& view) {
   return static_cast<std::size_t>(count_elements("the weight", view.shape) * size_of(view.dtype));
+}
+
+/// Returns a dense copy and its owner. On the CPU it bypasses the pool, and so goes with its layer.
+std::pair<View, std::shared_ptr<const void>> copy_of(const View& weight) {
+  if (weight.location.is_gpu()) {
+    const auto copy = std::make_shared<Array>(Array::copy_of(weight));
+    return {*copy, copy};
+  }
+  check_view("weight", weight, "weight", weight);
+  if (weight.data == nullptr && bytes_of(weight) > 0) fail("the weight has a null pointer");
+  const std::shared_ptr<void> memory = allocate_once(bytes_of(weight), "a layer's weight");
+  const MutableView copy(memory.get(), weight.dtype, weight.shape, dense_strides(weight.shape));
+  copy_elements(weight, copy);
+  return {View(copy.data, copy.dtype, copy.shape, copy.strides), memory};
 }
 
 }  // namespace
 
 Prepared::Prepared(const View& weight, Bias& bias) : copied_bytes_(bytes_of(weight)) {
-  const auto copy = std::make_shared<Array>(Array::copy_of(weight));
-  weight_ = *copy;
-  owner_ = copy;
+  std::tie(weight_, owner_) = copy_of(weight);
   if (const View* given = std::get_if<View>(&bias)) {
     copied_bytes_ += bytes_of(*given);
     bias_ = Array::copy_of(*given);
     bias = View(bias_);
   }
-  forms_.reserve(most_forms);
   total_bytes += copied_bytes_;
 }
 
 Prepared::Prepared(const View& weight, std::shared_ptr<const void> owner)
-    : weight_(weight), owner_(std::move(owner)) {
-  forms_.reserve(most_forms);
+    : weight_(weight), owner_(std::move(owner)) {}
+
+void Prepared::add_reader() {
+  const auto lock = lock_shared_state();
+  readers_ = std::min(readers_ + 1, most_forms - spare_forms);
+}
+
+bool Prepared::has_room_for(const Packing& packing) const {
+  constexpr std::size_t small_bytes = 16 << 20;
+  std::size_t bytes = packing.bytes;
+  for (const Form& form : forms_) bytes += form.packing.bytes;
+  return forms_.size() < readers_ ||
+         (forms_.size() < readers_ + spare_forms &&
+          bytes <= std::max(small_bytes, spare_forms * bytes_of(weight_)));
 }
 
 Prepared::~Prepared() { total_bytes -= held_bytes(); }
@@ -49,17 +78,17 @@ std::shared_ptr<const void> Prepared::packed_for(const Plan& plan) {
   };
   if (const auto lock = lock_shared_state(); auto known = find()) return known;
 
-  // It is kept for long, so it should not take a much larger block.
-  const std::shared_ptr<void> data =
-      allocate(packing.bytes, "packed weights", packing.bytes / 4 * 5);
+  const std::shared_ptr<void> data = allocate_once(packing.bytes, "packed weights");
   plan.pack(weight_.data, data.get());
-  Form dropped;  // Freed after the lock is let go.
+  std::vector<Form> dropped;  // Freed after the lock is let go.
+  dropped.reserve(most_forms);
   const auto lock = lock_shared_state();
   if (auto meanwhile = find()) return meanwhile;
-  if (forms_.size() == most_forms) {
-    dropped = std::move(forms_.front());
+  forms_.reserve(most_forms);
+  while (!has_room_for(packing)) {
+    total_bytes -= forms_.front().packing.bytes;
+    dropped.push_back(std::move(forms_.front()));
     forms_.erase(forms_.begin());
-    total_bytes -= dropped.packing.bytes;
   }
   forms_.push_back({packing, data});
   total_bytes += packing.bytes;

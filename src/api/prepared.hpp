@@ -22,6 +22,10 @@ class Prepared {
 
   const View& weight() const { return weight_; }
 
+  /// Makes room for one more form, since each node of a network that reads the weight may want
+  /// its own in the same run.
+  void add_reader();
+
   /// Packs on the first request for a form.
   std::shared_ptr<const void> packed_for(const Plan& plan);
 
@@ -30,20 +34,21 @@ class Prepared {
   static std::size_t all_held_bytes();
 
  private:
-  /// Layouts and image sizes can ask for different forms. With more, the one unused for longest
-  /// goes.
-  static constexpr std::size_t most_forms = 4;
-
   struct Form {
     Packing packing;
     std::shared_ptr<const void> data;
   };
+
+  /// Layouts and image sizes can ask for different forms. Each reader may keep one. A few more stay
+  /// if all are small, or take no more than three times the weight.
+  bool has_room_for(const Packing& packing) const;
 
   View weight_;
   std::shared_ptr<const void> owner_;
   Array bias_;
   std::size_t copied_bytes_ = 0;
   std::vector<Form> forms_;  ///< The one used last is last.
+  std::size_t readers_ = 1;
 };
 
 }  // namespace faltung

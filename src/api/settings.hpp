@@ -9,14 +9,26 @@ struct Settings {
   Request request;
   const char* threads_source = "";
   bool verbose = false;
-  bool limit_is_set = false;  ///< If not, a GPU has a default of its own.
+  bool limit_is_set = false;     ///< If not, a GPU has a default of its own.
+  bool accuracy_is_set = false;  ///< If not, PyTorch's TF32 settings decide for its CUDA tensors.
 
   /// Throws ValueError if an option is invalid.
   void apply(const Options& options, const char* source);
 
   /// For a call on these operands. Throws DeviceError if their GPU cannot be used.
-  Request request_on(const Location& location, DType dtype, const Operands& operands) const;
+  template <class Problem>
+  Request request_on(const Location& location, const Problem& problem,
+                     const Operands& operands) const;
 };
+
+/// Where the framework that makes this thread's call lets a GPU use TF32.
+struct Tf32 {
+  bool convolutions = false;
+  bool products = false;
+};
+
+/// It holds unless the user has set the accuracy. Returns what was set before.
+Tf32 set_framework_tf32(Tf32 allowed);
 
 /// This thread's. Throws ValueError if an environment variable is invalid.
 Settings current_settings();

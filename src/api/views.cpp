@@ -23,6 +23,11 @@ std::pair<std::uintptr_t, std::uintptr_t> bounds(const View& view) {
   return {low, high};
 }
 
+void check_alignment(std::string_view name, const View& view) {
+  if (reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) != 0)
+    fail(name, " is not aligned to its elements of ", size_of(view.dtype), " bytes");
+}
+
 void apply(Copy copy, const View& from, const MutableView& to) {
   std::array<CopyAxis, max_rank> axes;
   for (int axis = 0; axis < from.shape.size(); ++axis) {
@@ -84,14 +89,13 @@ void check_view(std::string_view name, const View& view, std::string_view leader
   }
   count_elements(name, view.shape);
   check_strides(name, view.shape, view.strides);
-  if ((reinterpret_cast<std::uintptr_t>(view.data) & (size_of(dtype) - 1)) != 0) {
-    fail(name, " is not aligned to its elements of ", size_of(dtype), " bytes");
-  }
+  if (view.location.is_gpu()) check_alignment(name, view);
 }
 
 void check_out(const MutableView& out, const Dims& shape) {
   if (out.shape != shape) fail("out has the shape ", out.shape, "; the result has ", shape);
   if (count_elements("out", shape) == 0) return;
+  check_alignment("out", out);
   for (int axis = 0; axis < shape.size(); ++axis) {
     const Index stride = std::abs(out.strides[axis]);
     Index inner_reach = 0;

@@ -18,11 +18,13 @@ Index count_elements(std::string_view name, const Dims& shape);
 /// Throws ValueError unless each axis has a stride, and spans at most most_elements.
 void check_strides(std::string_view name, const Dims& shape, const Dims& strides);
 
-/// Throws unless the view is well formed, and has the type and location of `leader`.
+/// Throws unless the view is well formed, and has the type and location of `leader`. The CPU reads
+/// elements at any address, as checkpoints leave them; a GPU needs them aligned.
 void check_view(std::string_view name, const View& view, std::string_view leader_name,
                 const View& leader);
 
-/// Throws ValueError unless `out` has this shape and no two of its elements share memory.
+/// Throws ValueError unless `out` has this shape, is aligned, and no two of its elements share
+/// memory.
 void check_out(const MutableView& out, const Dims& shape);
 
 /// The strides that stretch the view to `shape`. Throws ValueError if there are none.

@@ -32,6 +32,7 @@ struct Resources {
   const Gpu* gpu = nullptr;
   int alignment = 0;
   static constexpr int vector_bytes = 16;
+  bool tf32 = false;  ///< Whether a GPU may round float32 operands for its tensor cores.
 
   /// What remains for the parts of a plan that holds so much itself.
   Resources without(std::size_t bytes) const {

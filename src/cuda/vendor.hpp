@@ -24,8 +24,7 @@ struct Engine {
   bool last_resort = false;   ///< It is listed because it works, not because it is fast.
   bool tensor_cores = false;  ///< On float32, that means TF32.
   bool imprecise = false;     ///< It narrows its inputs, or sums in less than float32.
-  bool transforms = false;    ///< Winograd or FFT,
-  bool large_tiles = false;   ///< and with more than 6 points an axis.
+  bool transforms = false;    ///< Winograd or FFT.
   bool varies = false;        ///< From run to run.
   bool keeps_nan = false;     ///< Through a fused activation. cuDNN vouches only for its slowest.
   bool compiles = false;      ///< When it is built, which takes seconds. So none is.

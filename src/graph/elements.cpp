@@ -6,7 +6,7 @@
 #include "api/views.hpp"
 #include "core/text.hpp"
 #include "graph/steps/steps.hpp"
-#include "runtime/memory.hpp"
+#include "runtime/host_memory.hpp"
 
 namespace faltung {
 namespace {
@@ -116,7 +116,7 @@ std::size_t count_bytes(ElementType type, const Dims& shape) {
 
 Tensor allocate_tensor(ElementType type, const Dims& shape) {
   Tensor tensor(nullptr, type, shape);
-  tensor.owner = allocate(count_bytes(type, shape), "a tensor");
+  tensor.owner = allocate_result(count_bytes(type, shape), "a tensor");
   tensor.data = tensor.owner.get();
   return tensor;
 }
@@ -142,7 +142,8 @@ void check_tensor(std::string_view name, const Tensor& tensor) {
   check_strides(name, tensor.shape, tensor.strides);
   if (count_bytes(tensor.type, tensor.shape) > 0 && tensor.data == nullptr)
     fail(name, " has the shape ", tensor.shape, " but its pointer is null");
-  if (reinterpret_cast<std::uintptr_t>(tensor.data) % size_of(tensor.type) != 0)
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
+  if (!is_float(tensor.type) && address % size_of(tensor.type) != 0)
     fail(name, " is not aligned to its elements of ", size_of(tensor.type), " bytes");
 }
 

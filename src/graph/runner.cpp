@@ -4,30 +4,14 @@
 #include <cstring>
 
 #include "api/settings.hpp"
+#include "graph/constants.hpp"
 #include "graph/operators/planned.hpp"
 #include "runtime/lock.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/out_of_memory.hpp"
 
 namespace faltung::graph {
 namespace {
-
-void prepare_weights(Network& network) {
-  for (Node& node : network.nodes) {
-    const Tensor* weight = network.constant(node.operand(1));
-    const bool is_layer = node.is("Conv") || node.is("ConvTranspose") || node.is("Linear");
-    if (!is_layer || weight == nullptr || !is_float(weight->type)) continue;
-    // One that may be too large to keep packed is quickest to transform with its channels last.
-    if (node.is("Conv") && weight->shape.size() > 2 &&
-        spanned_bytes(*weight) > most_packed_bytes / 2) {
-      Emitter now(Emitter::Mode::eager);
-      const Order order = with_innermost(plain_order(weight->shape.size()), 1);
-      node.operands[1] = network.add_constant(
-          now.tensor(arranged(now, now.constant(*weight), weight->type, order)));
-      weight = network.constant(node.operands[1]);
-    }
-    node.layer = std::make_shared<Prepared>(weight->view(), weight->owner);
-  }
-}
 
 bool matches(const Tensor& known, const Tensor& given) {
   if (known.shape != given.shape || known.strides != given.strides) return false;
@@ -63,15 +47,24 @@ void run_steps(const Program& program, Frame& frame, Profile* profile) {
 
 Runner::Runner(Network network) : network_(std::move(network)) {
   network_.prune();
+  merge_constants(network_);
   fold_constants(network_);
   drop_identities(network_, false);
   find_activations(network_);
+  find_linear_layers(network_);
+  merge_constants(network_);
   fold_batch_norms(network_);
   check_early(network_);
   find_deciding_inputs();
   if (std::ranges::count(decides_, true) == 0) check_fixed_sizes(network_);
   prepare_weights(network_);
-  network_.prune();
+}
+
+Runner::Runner(const Model& model, std::span<const Model> donors)
+    : network_(of(model).network_), decides_(of(model).decides_) {
+  std::vector<const Network*> networks;
+  for (const Model& donor : donors) networks.push_back(&of(donor).network_);
+  prepare_weights(network_, networks);
 }
 
 void Runner::find_deciding_inputs() {
@@ -140,6 +133,7 @@ std::shared_ptr<const Runner::Specialization> Runner::specialize(
   const std::vector<Home> homes = place_concatenations(network);
   made->program = lay_out(network, inputs, homes);
   plan_arena(made->program);
+  made->folded_bytes = count_apart(holdings_of(network), holdings_of(network_));
   return made;
 }
 
@@ -163,17 +157,6 @@ std::shared_ptr<const Runner::Specialization> Runner::program_for(
   return programs_.emplace_back(made);
 }
 
-Runner::Arena Runner::take_arena(std::size_t bytes) {
-  Arena arena;
-  if (const auto lock = lock_shared_state(); !idle_arenas_.empty()) {
-    arena = std::move(idle_arenas_.back());
-    idle_arenas_.pop_back();
-  }
-  if (arena.memory && arena.bytes >= bytes) return arena;
-  arena.memory.reset();
-  return {allocate(bytes, "a network's tensors"), bytes};
-}
-
 std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs, Profile* profile) {
   check(inputs);
   const std::shared_ptr<const Specialization> specialization = program_for(inputs);
@@ -190,24 +173,27 @@ std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs, Profile* prof
     }
   }
 
-  Arena arena = take_arena(program.arena_bytes);
+  const std::size_t bytes = program.arena_bytes;
+  const std::shared_ptr<void> arena =
+      bytes <= usable_memory() ? arenas_.allocate(bytes, 2 * bytes) : nullptr;
+  if (!arena) throw OutOfMemory("a network's tensors", bytes);
   Frame frame(program.buffers);
-  frame.arena = static_cast<std::byte*>(arena.memory.get());
+  frame.arena = static_cast<std::byte*>(arena.get());
   frame.inputs = inputs;
   frame.outputs = outputs;
   run_steps(program, frame, profile);
-  const auto lock = lock_shared_state();
-  idle_arenas_.push_back(std::move(arena));
   return outputs;
 }
 
 std::size_t Runner::held_bytes() const {
-  std::size_t bytes = 0;
-  for (const Datum& datum : network_.values)
-    bytes += datum.constant ? spanned_bytes(*datum.constant) : 0;
-  for (const Node& node : network_.nodes) bytes += node.layer ? node.layer->held_bytes() : 0;
+  std::size_t bytes = count_apart(holdings_of(network_)) + arenas_.usage().bytes;
+  std::set<const Prepared*> counted_layers;
+  for (const Node& node : network_.nodes) {
+    if (node.layer && counted_layers.insert(node.layer.get()).second)
+      bytes += node.layer->held_bytes();
+  }
   const auto lock = lock_shared_state();
-  for (const Arena& arena : idle_arenas_) bytes += arena.bytes;
+  for (const auto& specialization : programs_) bytes += specialization->folded_bytes;
   return bytes;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/passes/passes.hpp"
+#include "runtime/block_pool.hpp"
 
 namespace faltung::graph {
 
@@ -10,7 +11,15 @@ class Runner {
  public:
   explicit Runner(Network network);
 
-  static const Runner& of(const Model& model) { return *model.runner_; }
+  /// Runs the network of `model`, with the weights and packed forms of any donor that has equal
+  /// ones.
+  Runner(const Model& model, std::span<const Model> donors);
+
+  static const Runner& of(const Model& model) { return model.runner(); }
+
+  static Model sharing_weights(const Model& model, std::span<const Model> donors) {
+    return Model(std::make_shared<Runner>(model, donors));
+  }
 
   /// After the passes that need no shapes. Its nodes are all such as a Graph takes.
   const Network& network() const { return network_; }
@@ -27,25 +36,21 @@ class Runner {
   struct Specialization {
     std::vector<Tensor> inputs;  ///< With their elements only where those decide a shape.
     Program program;
-  };
-
-  struct Arena {
-    std::shared_ptr<void> memory;
-    std::size_t bytes = 0;
+    std::size_t folded_bytes = 0;  ///< The size of the constants that depend on the shapes.
   };
 
   void find_deciding_inputs();
   void check(const std::vector<Tensor>& inputs) const;
   std::shared_ptr<const Specialization> specialize(const std::vector<Tensor>& inputs) const;
   std::shared_ptr<const Specialization> program_for(const std::vector<Tensor>& inputs);
-  Arena take_arena(std::size_t bytes);
 
   Network network_;
   std::vector<bool> decides_;  ///< For each input, whether a shape depends on its elements.
 
   // Under lock_shared_state(). The one used last is last.
   std::vector<std::shared_ptr<const Specialization>> programs_;
-  std::vector<Arena> idle_arenas_;
+
+  BlockPool arenas_;
 };
 
 }  // namespace faltung::graph

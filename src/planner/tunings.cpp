@@ -17,8 +17,11 @@ std::string setting_of(const Resources& resources) {
   const Gpu* gpu = resources.gpu;
   std::string model(trimmed(gpu != nullptr ? gpu->name : cpu().model));
   std::ranges::replace(model, '|', '/');
+  // Below "fast", TF32 brings in other engines than those that a plain result was timed among.
+  const bool adds_tf32 = resources.tf32 && resources.accuracy != Accuracy::fast;
   return concat(model, " | ", gpu != nullptr ? gpu->libraries : resources.kernels->name,
-                " | threads=", resources.threads, " accuracy=", name_of(resources.accuracy),
+                adds_tf32 ? " with TF32" : "", " | threads=", resources.threads,
+                " accuracy=", name_of(resources.accuracy),
                 " workspace_limit=", resources.workspace_limit);
 }
 

@@ -1,12 +1,15 @@
 #include "runtime/block_pool.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <iterator>
-#include <new>
 
 #include "runtime/lock.hpp"
+#include "runtime/sweeper.hpp"
 #include "runtime/system.hpp"
 
 namespace faltung {
@@ -22,6 +25,18 @@ constexpr std::size_t classes_per_doubling = 8;
 /// blocks, which stay in the cache.
 constexpr std::size_t widest_fit = 2;
 
+/// A pool's blocks, in use or kept, take at most twice its peak and this much more. That holds a
+/// block of each size for a loop, but not one for each step of a size that keeps growing.
+constexpr std::size_t slack_bytes = std::size_t{32} << 20;
+
+/// It is used under lock_shared_state(), and never destroyed: arrays may outlive the destructors.
+std::vector<BlockPool*>& all_pools() {
+  static auto& pools = *new std::vector<BlockPool*>;
+  return pools;
+}
+
+std::atomic<std::size_t> all_kept_bytes = 0;
+
 std::size_t round_up(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;
 }
@@ -34,82 +49,140 @@ std::size_t size_class(std::size_t bytes) {
 
 }  // namespace
 
+const int BlockPool::drains_after_fork = pthread_atfork(nullptr, nullptr, drain_after_fork);
+
 BlockPool::Block BlockPool::Block::obtain(std::size_t bytes) {
   return {bytes >= huge_from_bytes ? os::map_huge(bytes) : std::aligned_alloc(64, bytes), bytes};
 }
 
 void BlockPool::Block::release() const {
-  if (bytes >= huge_from_bytes) {
-    os::unmap(data, bytes);
-  } else {
-    std::free(data);
-  }
+  if (bytes >= huge_from_bytes) return os::unmap(data, bytes);
+  std::free(data);
+  note_freed_heap(bytes);
 }
 
 BlockPool::BlockPool(std::size_t limit) : usage_{.bytes = 0, .limit = limit} {
   kept_.reserve(max_blocks);  // So that freeing a block cannot throw.
+  const Lock lock = lock_shared_state();
+  all_pools().push_back(this);
+}
+
+BlockPool::~BlockPool() {
+  Lock lock = lock_shared_state();
+  while (!kept_.empty()) release_oldest(lock);
+  std::erase(all_pools(), this);
 }
 
 std::shared_ptr<void> BlockPool::allocate(std::size_t bytes, std::size_t most) {
+  bytes = round_up(std::max<std::size_t>(bytes, 1), 64);
+  most = std::max(most, bytes);
   const std::optional<Block> kept = take(bytes, std::min(most, widest_fit * bytes));
-  bytes = size_class(bytes) <= most ? size_class(bytes) : round_up(bytes, 64);
-  const Block block = kept ? *kept : obtain(bytes);
+  const Block block = kept ? *kept : obtain(size_class(bytes) <= most ? size_class(bytes) : bytes);
   if (block.data == nullptr) return nullptr;
   return {block.data, [this, block](void* /*data*/) { keep(block); }};
 }
 
-std::shared_ptr<void> BlockPool::allocate_once(std::size_t bytes) {
-  const Block block = obtain(round_up(bytes, 64));
-  if (block.data == nullptr) return nullptr;
-  return {block.data, [block](void* /*data*/) { block.release(); }};
-}
-
 PoolUsage BlockPool::usage() const {
-  const auto lock = lock_shared_state();
+  const Lock lock = lock_shared_state();
   return usage_;
 }
 
-void BlockPool::drain() {
-  for (auto lock = lock_shared_state(); !kept_.empty();) release_oldest(lock);
+void BlockPool::drain_all() {
+  Lock lock = lock_shared_state();
+  release_swept(0, lock);
 }
 
-BlockPool::Block BlockPool::obtain(std::size_t bytes) {
-  if (const Block block = Block::obtain(bytes); block.data != nullptr) return block;
-  drain();
-  return Block::obtain(bytes);
+bool BlockPool::sweep_all() {
+  Lock lock = lock_shared_state();
+  for (BlockPool* pool : all_pools()) {
+    for (Block& block : pool->kept_) ++block.sweeps;
+  }
+  release_swept(last_sweep, lock);
+  return all_kept_bytes > 0;
 }
 
 std::optional<BlockPool::Block> BlockPool::take(std::size_t least, std::size_t most) {
-  const auto lock = lock_shared_state();
-  const auto newest = std::find_if(kept_.rbegin(), kept_.rend(), [&](const Block& block) {
-    return block.bytes >= least && block.bytes <= most;
-  });
+  const auto fits = [&](const Block& block) { return block.bytes >= least && block.bytes <= most; };
+  const auto is_own = [&, self = std::this_thread::get_id()](const Block& block) {
+    return block.freed_by == self && fits(block);
+  };
+  const Lock lock = lock_shared_state();
+  auto newest = std::find_if(kept_.rbegin(), kept_.rend(), is_own);
+  if (newest == kept_.rend()) newest = std::find_if(kept_.rbegin(), kept_.rend(), fits);
   if (newest == kept_.rend()) return std::nullopt;
+  lent_bytes_ += newest->bytes;
+  peak_bytes_ = std::max(peak_bytes_, lent_bytes_);
   return remove(std::prev(newest.base()));
 }
 
-void BlockPool::keep(Block block) {
-  if (block.bytes > usage_.limit) return block.release();
-  auto lock = lock_shared_state();
-  while (kept_.size() == max_blocks || usage_.bytes + block.bytes > usage_.limit) {
-    release_oldest(lock);
+BlockPool::Block BlockPool::obtain(std::size_t bytes) {
+  Block block = Block::obtain(bytes);
+  if (block.data == nullptr) {
+    drain_all();
+    block = Block::obtain(bytes);
   }
-  kept_.push_back(block);
-  usage_.bytes += block.bytes;
+  if (block.data == nullptr) return block;
+  Lock lock = lock_shared_state();
+  lent_bytes_ += bytes;
+  peak_bytes_ = std::max(peak_bytes_, lent_bytes_);
+  while (usage_.bytes + lent_bytes_ > 2 * peak_bytes_ + slack_bytes) release_oldest(lock);
+  return block;
+}
+
+void BlockPool::keep(Block block) {
+  const bool fits = block.bytes <= usage_.limit;
+  const bool is_much = fits && all_kept_bytes + block.bytes > unswept_bytes;
+  if (!fits) block.release();
+  if (is_much && !may_start_sweeper()) os::free_lazily(block.data, block.bytes);
+  {
+    Lock lock = lock_shared_state();
+    lent_bytes_ -= block.bytes;
+    if (!fits) return;
+    while (kept_.size() == max_blocks || usage_.bytes + block.bytes > usage_.limit) {
+      release_oldest(lock);
+    }
+    kept_.push_back({block.data, block.bytes, std::this_thread::get_id()});
+    usage_.bytes += block.bytes;
+    all_kept_bytes += block.bytes;
+  }
+  if (is_much) start_sweeper();
 }
 
 BlockPool::Block BlockPool::remove(std::vector<Block>::iterator block) {
   const Block removed = *block;
   kept_.erase(block);
   usage_.bytes -= removed.bytes;
+  all_kept_bytes -= removed.bytes;
   return removed;
 }
 
-void BlockPool::release_oldest(std::unique_lock<std::mutex>& lock) {
+void BlockPool::release_oldest(Lock& lock) {
   const Block oldest = remove(kept_.begin());
   lock.unlock();
   oldest.release();
   lock.lock();
+}
+
+void BlockPool::release_swept(int least_sweeps, Lock& lock) {
+  const auto is_due = [&](const BlockPool* pool) {
+    return !pool->kept_.empty() && pool->kept_.front().sweeps >= least_sweeps;
+  };
+  // Pools may come and go while the lock is not held, so each search starts anew.
+  for (;;) {
+    const auto due = std::ranges::find_if(all_pools(), is_due);
+    if (due == all_pools().end()) return;
+    BlockPool& pool = **due;
+    if (pool.kept_.size() == 1) pool.peak_bytes_ = pool.lent_bytes_;
+    pool.release_oldest(lock);
+  }
+}
+
+void BlockPool::drain_after_fork() {
+  // The child has no other thread, and the lock may not have been let go yet.
+  if (all_kept_bytes == 0) return;
+  for (BlockPool* pool : all_pools()) {
+    while (!pool->kept_.empty()) pool->remove(pool->kept_.begin()).release();
+  }
 }
 
 }  // namespace faltung

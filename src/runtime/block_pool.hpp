@@ -1,63 +1,80 @@
-// Large blocks of memory, and the bounded store of those that were freed.
+// Large blocks of memory, and the store of those that were freed a moment ago.
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "runtime/memory.hpp"
 
 namespace faltung {
 
-/// Any thread may call it. It must outlive its blocks.
+/// Keeps freed blocks for as long as a steady loop takes to want them again. Any thread may call
+/// it. It must outlive its blocks.
 class BlockPool {
  public:
   /// Enough for the live results of a deep network, and few enough to search one by one.
   static constexpr std::size_t max_blocks = 128;
 
+  /// A block that nobody takes goes back to the system at this sweep after it was freed.
+  static constexpr int last_sweep = 3;
+
   /// Keeps at most `limit` bytes.
-  explicit BlockPool(std::size_t limit);
-  ~BlockPool() { drain(); }
+  explicit BlockPool(std::size_t limit = std::numeric_limits<std::size_t>::max());
+  ~BlockPool();
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
 
-  /// The fitting block that was freed last, as it is the likeliest to be in a cache, or a new one;
-  /// in either case of at most `most` bytes. Aligned to 64 bytes, and from 1 MiB to a huge page.
-  /// Null if the system has none.
+  /// The fitting block that is the likeliest to be in this thread's cache, or a new one; in either
+  /// case of at most `most` bytes. Aligned to 64 bytes, and from 1 MiB to a huge page. Null if the
+  /// system has none.
   std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most);
 
-  /// A new block, which goes back to the system when it is freed.
-  std::shared_ptr<void> allocate_once(std::size_t bytes);
-
   PoolUsage usage() const;
-  void drain();
+
+  /// Returns the blocks of all pools to the system.
+  static void drain_all();
+
+  /// Returns those whose time is up, and tells whether any block is left.
+  static bool sweep_all();
 
  private:
   struct Block {
     void* data = nullptr;
     std::size_t bytes = 0;
+    std::thread::id freed_by{};
+    int sweeps = 0;  ///< The number of sweeps since it was freed.
 
     /// `data` is null on failure.
     static Block obtain(std::size_t bytes);
     void release() const;
   };
 
-  /// Gives up the kept blocks if there is no room beside them.
-  Block obtain(std::size_t bytes);
+  using Lock = std::unique_lock<std::mutex>;
 
   std::optional<Block> take(std::size_t least, std::size_t most);
+  Block obtain(std::size_t bytes);
   void keep(Block block);
 
-  /// The caller holds the lock.
+  // The caller of these holds the lock. Those that are given it let go of it while they unmap,
+  // which can take milliseconds.
   Block remove(std::vector<Block>::iterator block);
+  void release_oldest(Lock& lock);
+  static void release_swept(int least_sweeps, Lock& lock);
 
-  /// Lets go of the lock meanwhile, since unmapping can take milliseconds.
-  void release_oldest(std::unique_lock<std::mutex>& lock);
+  /// A child would have to copy the pages before it could use them, and may never make a call.
+  static void drain_after_fork();
+  static const int drains_after_fork;
 
-  std::vector<Block> kept_;  ///< The oldest first.
+  std::vector<Block> kept_;  ///< The oldest is first.
   PoolUsage usage_;
+  std::size_t lent_bytes_ = 0;  ///< The size of the blocks that are in use.
+  std::size_t peak_bytes_ =
+      0;  ///< The most that was in use at once, since it was last swept empty.
 };
 
 }  // namespace faltung

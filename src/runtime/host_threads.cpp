@@ -1,9 +1,17 @@
 #include "runtime/host_threads.hpp"
 
 #include <pthread.h>
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#include <unistd.h>
+#endif
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <fstream>
+#include <sstream>
+#include <string>
 #include <utility>
 
 #include "runtime/thread_pool.hpp"
@@ -18,6 +26,28 @@ thread_local int team_size = 0;
 thread_local const Loan* loan = nullptr;
 
 [[maybe_unused]] const int noted_at_fork = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+/// Whether this process is a copy of its parent, also if the library was loaded after the fork.
+/// True if the system does not tell, since the library's own pool is always safe.
+bool is_forked() {
+#ifdef __APPLE__
+  std::array name = {CTL_KERN, KERN_PROC, KERN_PROC_PID, getpid()};
+  kinfo_proc process{};
+  std::size_t size = sizeof process;
+  return sysctl(name.data(), name.size(), &process, &size, nullptr, 0) != 0 ||
+         (process.kp_proc.p_flag & P_EXEC) == 0;
+#else
+  // The flags are the seventh field after the program's name, which may hold any character.
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line, '\0');
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::string skipped;
+  for (int field = 0; field < 6; ++field) fields >> skipped;
+  constexpr unsigned forked_without_exec = 0x40;  // Linux calls it PF_FORKNOEXEC.
+  unsigned flags = 0;
+  return !(fields >> flags) || (flags & forked_without_exec) != 0;
+#endif
+}
 
 class Team final : public Executor {
  public:
@@ -39,6 +69,7 @@ class Team final : public Executor {
 }  // namespace
 
 void adopt_openmp(const OpenMP& runtime) {
+  if (is_forked()) return;
   thread_number = runtime.thread_number;
   parallel = runtime.parallel;
 }

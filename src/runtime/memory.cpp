@@ -23,9 +23,6 @@ constexpr std::size_t pooled_from_bytes = std::size_t{128} << 10;
 constexpr std::size_t max_pool_bytes = std::size_t{1} << 30;
 constexpr std::size_t pool_fraction = 16;
 
-/// Larger scratch goes back to the pool, whose bound does not grow with the number of threads.
-constexpr std::size_t max_kept_scratch_bytes = std::size_t{8} << 20;
-
 struct Heap {
   static std::size_t measure() {
     const std::size_t physical = os::physical_memory();
@@ -76,6 +73,13 @@ std::shared_ptr<void> allocate_small(std::size_t bytes) {
   return {data, [](void* /*data*/) {}, HeaderAllocator<std::byte>(block)};
 }
 
+/// The deleter of a block that has pages of its own.
+struct Unmap {
+  std::size_t bytes;
+
+  void operator()(void* first) const { os::unmap(first, bytes); }
+};
+
 /// A destructor that runs after that of the thread's scratch may still make a call.
 thread_local bool thread_is_ending = false;
 
@@ -101,7 +105,7 @@ std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose, std:
   if (bytes < pooled_from_bytes) {
     block = allocate_small(bytes);
   } else if (bytes <= heap().memory) {
-    block = heap().pool.allocate(bytes, std::max(bytes, most));
+    block = heap().pool.allocate(bytes, most);
   }
   if (!block) throw OutOfMemory(purpose, bytes);
   return block;
@@ -109,27 +113,40 @@ std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose, std:
 
 std::shared_ptr<void> allocate_once(std::size_t bytes, std::string_view purpose) {
   if (bytes < pooled_from_bytes || bytes > heap().memory) return allocate(bytes, purpose);
-  std::shared_ptr<void> block = heap().pool.allocate_once(bytes);
-  if (!block) throw OutOfMemory(purpose, bytes);
-  return block;
+  void* first = os::map_huge(bytes);
+  if (first == nullptr) {
+    BlockPool::drain_all();
+    first = os::map_huge(bytes);
+  }
+  if (first == nullptr) throw OutOfMemory(purpose, bytes);
+  return {first, Unmap{bytes}};
+}
+
+std::size_t mapped_size(const std::shared_ptr<const void>& block) {
+  const Unmap* unmap = std::get_deleter<Unmap>(block);
+  return unmap != nullptr ? unmap->bytes : 0;
 }
 
 Workspace::Workspace(std::size_t bytes, std::size_t limit) : size_(bytes) {
   if (bytes == 0) return;
+  if (bytes >= pooled_from_bytes) {
+    // A huge page is physically contiguous, so what fits the L2 cache has no conflicts in it.
+    const bool huge = limit >= os::huge_page_bytes;
+    block_ = allocate(huge ? std::max(bytes, os::huge_page_bytes) : bytes, "the workspace", limit);
+    return;
+  }
   if (KeptScratch* kept = kept_scratch()) {
     block_ = std::move(kept->block);
     capacity_ = std::exchange(kept->capacity, 0);
     if (capacity_ >= bytes) return;
     block_.reset();
   }
-  // A huge page is physically contiguous, so a block that fits the L2 cache has no conflicts in it.
-  const bool huge = bytes >= pooled_from_bytes && limit >= os::huge_page_bytes;
-  capacity_ = huge ? std::max(bytes, os::huge_page_bytes) : bytes;
-  block_ = allocate(capacity_, "the workspace", limit);
+  capacity_ = bytes;
+  block_ = allocate(bytes, "the workspace");
 }
 
 Workspace::~Workspace() {
-  if (capacity_ == 0 || capacity_ > max_kept_scratch_bytes) return;
+  if (capacity_ == 0) return;
   if (KeptScratch* kept = kept_scratch(); kept != nullptr && kept->capacity < capacity_) {
     kept->block = std::move(block_);
     kept->capacity = capacity_;
@@ -138,12 +155,13 @@ Workspace::~Workspace() {
 
 PoolUsage pool_usage() { return heap().pool.usage(); }
 
-void drain_pool() {
+void drain_pools() {
   if (KeptScratch* kept = kept_scratch()) {
     kept->block.reset();
     kept->capacity = 0;
   }
-  heap().pool.drain();
+  BlockPool::drain_all();
+  os::trim_heap();
 }
 
 }  // namespace faltung

@@ -1,6 +1,6 @@
 // Memory for results, packed weights and scratch. Touching fresh pages costs more than a thin
-// convolution does, so large blocks are backed by huge pages and a bounded amount is kept for
-// reuse.
+// convolution does, so large blocks are backed by huge pages, and are kept for some seconds after
+// they are freed.
 #pragma once
 
 #include <cstddef>
@@ -20,11 +20,15 @@ std::size_t usable_memory();
 std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose,
                                std::size_t most = std::numeric_limits<std::size_t>::max());
 
-/// The same, for a size that is unlikely to be wanted again: it is not kept once it is freed.
+/// The same, for weights and whatever else no loop makes anew. It takes no more than `bytes`, and
+/// is not kept once it is freed.
 std::shared_ptr<void> allocate_once(std::size_t bytes, std::string_view purpose);
 
-/// Scratch for one call. Each thread keeps its last block, so that a call seldom allocates; a call
-/// from within a call (a signal handler's, say) gets another.
+/// The size of a block from allocate_once(), or 0 if it is a small one or came from elsewhere.
+std::size_t mapped_size(const std::shared_ptr<const void>& block);
+
+/// Scratch for one call. A large block comes from the pool. Each thread keeps its last small one,
+/// so that a short call does not allocate; a call from within a call gets another.
 class Workspace {
  public:
   /// Allocates at most `limit`.
@@ -37,7 +41,7 @@ class Workspace {
 
  private:
   std::shared_ptr<void> block_;
-  std::size_t capacity_ = 0;
+  std::size_t capacity_ = 0;  ///< 0 unless the thread is to keep the block.
   std::size_t size_ = 0;
 };
 
@@ -48,7 +52,8 @@ struct PoolUsage {
 
 PoolUsage pool_usage();
 
-/// Gives the kept blocks, and this thread's scratch, back to the system.
-void drain_pool();
+/// Gives the blocks that any pool keeps, this thread's scratch and malloc's free pages back to the
+/// system.
+void drain_pools();
 
 }  // namespace faltung

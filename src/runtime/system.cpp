@@ -16,14 +16,20 @@
 #ifdef __APPLE__
 #include <sys/sysctl.h>
 #endif
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace faltung::os {
 
 void* map_huge(std::size_t bytes) {
   bytes += -bytes % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  void* mapping = mmap(nullptr, bytes + huge_page_bytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  // Smaller blocks leave no gaps, so that the system merges their mappings, whose number it limits.
+  const std::size_t spare = bytes < huge_page_bytes / 2 ? 0 : huge_page_bytes;
+  void* mapping =
+      mmap(nullptr, bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
+  if (spare == 0) return mapping;
   const std::size_t head = -reinterpret_cast<std::uintptr_t>(mapping) % huge_page_bytes;
   std::byte* first = static_cast<std::byte*>(mapping) + head;
   if (head != 0) munmap(mapping, head);
@@ -35,6 +41,19 @@ void* map_huge(std::size_t bytes) {
 }
 
 void unmap(void* first, std::size_t bytes) { munmap(first, bytes); }
+
+void free_lazily(void* first, std::size_t bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(first) % page;
+  if (bytes < head + page) return;
+  madvise(static_cast<std::byte*>(first) + head, (bytes - head) / page * page, MADV_FREE);
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 std::size_t physical_memory() {
   const long pages = sysconf(_SC_PHYS_PAGES);

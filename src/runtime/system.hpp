@@ -12,10 +12,16 @@ namespace faltung::os {
 
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
-/// Fresh pages that start on a huge page, and are backed by huge pages if the system allows it.
-/// Null on failure.
+/// Fresh pages. From half a huge page on, they start on one, and are backed by huge pages if the
+/// system allows it. Null on failure.
 void* map_huge(std::size_t bytes);
 void unmap(void* first, std::size_t bytes);
+
+/// Lets the system take the whole pages in this range if it runs short. Their contents are lost.
+void free_lazily(void* first, std::size_t bytes);
+
+/// Asks malloc to return its free pages to the system, where it does not do so by itself.
+void trim_heap();
 
 std::size_t physical_memory();
 

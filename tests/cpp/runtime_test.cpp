@@ -50,7 +50,7 @@ TEST(Memory, ThePoolReusesBlocksWithinItsLimit) {
   held.clear();
   EXPECT_GE(pool.usage().bytes, block);
   EXPECT_LE(pool.usage().bytes, 3 * block);
-  pool.drain();
+  BlockPool::drain_all();
   EXPECT_EQ(pool.usage().bytes, 0U);
 }
 

@@ -119,7 +119,7 @@ TEST(GpuKernels, ReachElementsMoreThan32BitsApart) {
 
 /// The made-up Winograd engine turns its whole result into NaN if one sum is not finite.
 TEST(GpuFinish, FormsTheSumsThatATransformSpoiltAnew) {
-  const ScopedOptions forced({.algorithm = "cudnn"});
+  const ScopedOptions forced({.accuracy = Accuracy::fast, .algorithm = "cudnn-2"});
   for (const double odd : {std::numeric_limits<double>::quiet_NaN(), HUGE_VAL}) {
     for (const Activation::Kind activation : {Activation::none, Activation::relu}) {
       Layer layer(2, 6);
@@ -138,7 +138,7 @@ TEST(GpuFinish, FormsTheSumsThatATransformSpoiltAnew) {
 }
 
 TEST(GpuFinish, PoolsAfterTheRepairAndPassesNanOn) {
-  const ScopedOptions forced({.algorithm = "cudnn"});
+  const ScopedOptions forced({.accuracy = Accuracy::fast, .algorithm = "cudnn-2"});
   Layer layer(2, 6);
   layer.params.pool = MaxPool{.kernel_size = 3, .stride = 1, .padding = 1};
   layer.params.bias = 0.5;

@@ -10,7 +10,7 @@ using Selection = OnEmulatedGpu;
 constexpr std::size_t mib = 1 << 20;
 constexpr double single_error = 1e-4;  // Of a Layer's outputs. TF32's is ten times that.
 
-// Its images hold 98 MiB, and "winograd" wants four times that.
+// Its images hold 98 MiB, and "hungry" wants four times that.
 const std::string wide = "conv device=cuda batch=16 in=256 out=256 size=56x56 kernel=3 padding=1";
 
 Explanation explain_with(const Options& options, const std::string& line) {
@@ -29,10 +29,25 @@ TEST_F(Selection, TakesTheFirstEngineThatKeepsTheAccuracy) {
     return details.substr(0, details.find(';'));
   };
   EXPECT_EQ(engine(Accuracy::fast, wide), "tensor cores");
-  EXPECT_EQ(engine(Accuracy::standard, wide), "winograd");
+  EXPECT_EQ(engine(Accuracy::standard, wide), "hungry");
   EXPECT_EQ(engine(Accuracy::strict, wide), "unfolding");
   EXPECT_EQ(engine(Accuracy::strict, wide + " f16"), "tensor cores");
-  EXPECT_EQ(engine(Accuracy::standard, "conv_grad_weight" + wide.substr(4)), "atomic");
+  EXPECT_EQ(engine(Accuracy::standard, "conv_grad_weight" + wide.substr(4)), "hungry");
+}
+
+TEST_F(Selection, OffersWinogradOnlyWhenFast) {
+  const auto offers_winograd = [](Accuracy accuracy, const std::string& line) {
+    const Explanation all = explain_with({.accuracy = accuracy}, line);
+    return std::ranges::any_of(all.candidates, [&](const Candidate& candidate) {
+      const Options forced = {.accuracy = accuracy, .algorithm = candidate.algorithm};
+      return !candidate.refused && contains(explain_with(forced, line).details, "winograd");
+    });
+  };
+  for (const std::string& line : {wide, "conv_transpose" + wide.substr(4)}) {
+    EXPECT_TRUE(offers_winograd(Accuracy::fast, line)) << line;
+    EXPECT_FALSE(offers_winograd(Accuracy::standard, line)) << line;
+    EXPECT_FALSE(offers_winograd(Accuracy::strict, line)) << line;
+  }
 }
 
 TEST_F(Selection, UsesTf32OnlyWhenFast) {
@@ -90,13 +105,13 @@ TEST_F(Selection, ALimitTakesTheNextEngineAndSaysWhy) {
 TEST_F(Selection, SplitsTheBatchOrTheImageToKeepTheFastestEngine) {
   const Explanation by_images = explain_with({.workspace_limit = 100 * mib}, wide);
   EXPECT_EQ(by_images.algorithm, "cudnn-split");
-  EXPECT_TRUE(by_images.details.starts_with("4 pieces; the first: winograd")) << by_images.details;
+  EXPECT_TRUE(by_images.details.starts_with("4 pieces; the first: hungry")) << by_images.details;
 
   const Explanation by_rows =
       explain_with({.workspace_limit = 256 * mib},
                    "conv device=cuda in=64 out=64 size=678x838 kernel=3 padding=1 bias=vector");
   EXPECT_EQ(by_rows.algorithm, "cudnn-split");
-  EXPECT_TRUE(contains(by_rows.details, "winograd")) << by_rows.details;
+  EXPECT_TRUE(contains(by_rows.details, "hungry")) << by_rows.details;
   EXPECT_LE(by_rows.workspace_bytes, 256 * mib);
 }
 
@@ -174,8 +189,8 @@ TEST_F(Selection, AShortageIsRememberedSoThatTheAllocatorDoesNotFailAtEachCall) 
 
 TEST_F(Selection, ARefusedLaunchRunsAnotherPlanUnlessItWasForced) {
   const Layer layer(3, 11);
-  ASSERT_TRUE(layer.explain().details.starts_with("winograd"));
-  machine().refuses_transforms = 1;
+  ASSERT_TRUE(layer.explain().details.starts_with("hungry"));
+  machine().refuses_hungry = 1;
   EXPECT_LT(largest_difference(layer.run(), layer.expected()), single_error);
   ASSERT_EQ(warnings.size(), 1U);
   EXPECT_TRUE(

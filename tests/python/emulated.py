@@ -28,7 +28,7 @@ class Machine(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_int64)
         for name in (
-            *("free_bytes", "largest_block", "capturing", "has_driver", "refuses_transforms"),
+            *("free_bytes", "largest_block", "capturing", "has_driver", "refuses_hungry"),
             *("live_blocks", "refused_blocks", "launches"),
             *("waits", "engines_built", "engines_compiled", "last_stream", "last_gpu"),
         )

@@ -105,6 +105,19 @@ def test_a_constant_is_folded_only_where_it_is_the_same_for_a_channel(shape, op,
     assert_close(model(x), getattr(torch, op.lower())(*[T(c), F.conv2d(T(x), T(W)) + 50][order]))
 
 
+@pytest.mark.parametrize(("op", "constant", "expected"), [("Div", 0, np.inf), ("Mul", 1e38, 5e36)])
+def test_a_constant_is_not_folded_where_the_weights_would_overflow(op, constant, expected):
+    x, w = np.float32([[[0.02], [0.01]]]), np.float32([[[5], [-5]]])
+    model = compiled(lambda g, x: g.add(op, g.add("Conv", x, w), float(constant)), x.shape)
+    assert model(x).item() == pytest.approx(expected, 1e-4)
+
+
+def test_an_unpickled_model_gives_the_same_bits():
+    x, w = noise(1, 512), noise(512, 4)
+    model = compiled(lambda g, x: g.add("MatMul", x, w), x.shape)
+    assert np.array_equal(pickle.loads(pickle.dumps(model))(x), model(x))
+
+
 def test_a_norm_is_folded_into_a_grouped_transposed_convolution():
     w, x = noise(6, 10, 3, 3), noise(2, 6, 5, 5)
     model = compiled(

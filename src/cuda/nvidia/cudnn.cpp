@@ -113,10 +113,8 @@ bool read_notes(const Descriptor& source, Engine& engine) {
       case CUDNN_NUMERICAL_NOTE_FFT:
       case CUDNN_NUMERICAL_NOTE_WINOGRAD:
       case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4:
-      case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6: engine.transforms = true; break;
-      case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13:
-        engine.transforms = engine.large_tiles = true;
-        break;
+      case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
+      case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13: engine.transforms = true; break;
       case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: engine.varies = true; break;
       case CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP: engine.keeps_nan = true; break;
       default: break;

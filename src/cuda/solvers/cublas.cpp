@@ -107,7 +107,7 @@ struct GemmStaging {
       if (p.epilogue.residual) gemm.residual = residual().value_or(Gemm::Matrix{});
     }
     gemm.dtype = p.dtype;
-    gemm.tf32 = p.dtype == DType::float32 && resources.accuracy == Accuracy::fast;
+    gemm.tf32 = resources.tf32;
     gemm.alignment =
         is_whole(&Gemm::Matrix::step) ? resources.alignment : static_cast<int>(size_of(p.dtype));
     gemm.workspace_limit =

@@ -202,9 +202,9 @@ double engine_cost(const ConvProblem& p, const Resources& resources) {
   const auto filled = [](Index channels) {
     return std::min(1.0, static_cast<double>(channels) / channels_of_a_tile);
   };
-  double share = p.dtype != DType::float32              ? half_share
-                 : resources.accuracy == Accuracy::fast ? tf32_share
-                                                        : single_share;
+  double share = p.dtype != DType::float32 ? half_share
+                 : resources.tf32          ? tf32_share
+                                           : single_share;
   share = std::max(share * filled(p.in_channels) * filled(p.out_channels), least_share);
   if (p.pass == Pass::input_gradient &&
       std::ranges::max(extent_of(p.axes, &Window::stride)) > widest_fast_stride)
@@ -216,7 +216,7 @@ double engine_cost(const ConvProblem& p, const Resources& resources) {
 
 /// In the layout that takes fewer copies; all else being equal, in the one of the tensor cores.
 Staging better_staging(const ConvProblem& p, const Resources& resources, Pick pick) {
-  const bool tensor_cores = p.dtype != DType::float32 || resources.accuracy == Accuracy::fast;
+  const bool tensor_cores = p.dtype != DType::float32 || resources.tf32;
   const Staging usual(p, dense_conv(p, tensor_cores, resources.alignment), pick);
   const Staging other(p, dense_conv(p, !tensor_cores, resources.alignment), pick);
   return other.stages.bytes() < usual.stages.bytes() ? other : usual;

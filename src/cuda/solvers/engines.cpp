@@ -73,9 +73,10 @@ bool is_accurate(const Engine& engine, DType dtype, const Epilogue& fused,
   const bool fast = terms.resources.accuracy == Accuracy::fast;
   const bool single = dtype == DType::float32;
   if (engine.imprecise || (engine.varies && strict)) return false;
-  if (engine.transforms && (strict || !single || !terms.may_transform)) return false;
+  // A transform's error follows the largest values of a tile, and nothing checks it on a GPU.
+  if (engine.transforms && (!fast || !single || !terms.may_transform)) return false;
   const bool may_lose_nan = fused.activation.kind != Activation::none && !engine.keeps_nan;
-  return fast || !(may_lose_nan || engine.large_tiles || (engine.tensor_cores && single));
+  return (fast || !may_lose_nan) && (terms.resources.tf32 || !(engine.tensor_cores && single));
 }
 
 /// What became of the engines ahead of the one that is wanted.

@@ -16,7 +16,8 @@ class Finder {
 
   void rewrite(Node& node) const {
     Product product;
-    if (!node.is("Mul") || !take_apart(node, product, 0) || product.factors.size() != 2) return;
+    if (!node.is("Mul") || !take_apart(node, product, 0)) return;
+    if (product.factors.size() != 2 || product.numbers > 1) return;
     for (const int side : {0, 1}) {
       const int x = product.factors[side];
       const Node* gate = uses_.sole_producer(product.factors[1 - side]);
@@ -32,6 +33,7 @@ class Finder {
   struct Product {
     std::vector<int> factors;
     double scale = 1;
+    int numbers = 0;  ///< Of two, the first may overflow or underflow before the second undoes it.
   };
 
   /// False unless the node is a product, or a division by a number.
@@ -39,11 +41,15 @@ class Finder {
     const std::optional<double> divisor = network_.scalar(node.operand(1));
     const bool divides = node.is("Div") && divisor;
     if (!node.is("Mul") && !divides) return false;
-    if (divides) product.scale /= *divisor;
+    if (divides) {
+      product.scale /= *divisor;
+      ++product.numbers;
+    }
     for (const int value : std::span(node.operands).first(divides ? 1 : 2)) {
       const Node* inner = depth < 2 ? uses_.sole_producer(value) : nullptr;
       if (const std::optional<double> number = network_.scalar(value)) {
         product.scale *= *number;
+        ++product.numbers;
       } else if (inner == nullptr || !take_apart(*inner, product, depth + 1)) {
         product.factors.push_back(value);
       }
@@ -68,7 +74,7 @@ class Finder {
       return false;
     const Node* scaling = uses_.sole_producer(erf->operands[0]);
     Product product;
-    return scaling != nullptr && take_apart(*scaling, product, 0) &&
+    return scaling != nullptr && take_apart(*scaling, product, 0) && product.numbers == 1 &&
            product.factors == std::vector{x} && is_about(product.scale, std::numbers::sqrt2 / 2);
   }
 

@@ -1,59 +1,92 @@
 // gain * (w x + b) + shift is (gain w) x + (gain b + shift), if both are constant for each output.
+// The pass first follows the steps after each layer, for as long as that also holds in floating
+// point. It then scales each weight once, for all of the layers that read it.
+#include <cmath>
+#include <limits>
 
 #include "graph/operators/operator.hpp"
+#include "graph/passes/filters.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace faltung::graph {
 namespace {
 
-Tensor reshaped(const Tensor& tensor, const Integers& shape) {
-  return evaluate("Reshape", {tensor, Tensor::of(shape)});
-}
+/// A weight of up to this size may have a scaled copy for each layer that reads it.
+constexpr std::size_t most_copied_bytes = std::size_t{32} << 10;
+
+using Reals = std::vector<double>;
+
+/// A layer and the steps up to `last` give gain * (w x) + bias, for each output.
+struct Affine {
+  Node* last;
+  Reals gain;
+  std::optional<Reals> bias;
+
+  bool scales() const { return std::ranges::count(gain, 1) != std::ssize(gain); }
+};
+
+struct Chain {
+  Node* layer;
+  Tensor weight;
+  Filters* filters;
+  std::vector<Affine> steps;  ///< The first is the layer alone.
+};
 
 class Folder {
  public:
   explicit Folder(Network& network) : network_(network), uses_(network) {}
 
-  void visit(Node& node) {
-    if (node.is("MatMul") || node.is("Gemm")) return make_linear(node);
+  void follow(Node& node) {
+    if (const Index outputs = outputs_of(node); outputs > 0) return start_chain(node, outputs);
     const bool commutes = node.is("Add") || node.is("Mul");
     if (!commutes && !node.is("Sub") && !node.is("Div") && !node.is("BatchNormalization")) return;
     const int side = commutes && network_.constant(node.operands[0]) != nullptr ? 1 : 0;
-    Node* layer = uses_.sole_producer(node.operands[side]);
-    if (layer == nullptr || outputs_of(*layer) == 0) return;
-    const bool folded = node.is("BatchNormalization")
-                            ? fold_norm(*layer, node)
-                            : fold_step(*layer, node, node.operands[1 - side]);
-    if (folded) uses_.absorb(*layer, node);
+    const auto before = chain_ending_in_.find(uses_.sole_producer(node.operands[side]));
+    if (before == chain_ending_in_.end()) return;
+    Chain& chain = chains_[before->second];
+    Affine next = chain.steps.back();
+    next.last = &node;
+    const bool folds = node.is("BatchNormalization")
+                           ? add_norm(chain, next, node)
+                           : add_step(chain, next, node, node.operands[1 - side]);
+    if (!folds) return;
+    chain.steps.push_back(std::move(next));
+    chain_ending_in_[&node] = before->second;
+  }
+
+  void fold() {
+    std::map<const void*, std::ptrdiff_t> readers;  // Views of one weight have its address.
+    for (const Node& node : network_.nodes) {
+      for (const int value : node.operands) {
+        if (const Tensor* tensor = network_.constant(value)) ++readers[tensor->data];
+      }
+    }
+    std::map<std::pair<Filters*, Reals>, Variant> variants;
+    for (const Chain& chain : chains_) ++variants[{chain.filters, chain.steps.back().gain}].layers;
+    for (Chain& chain : chains_) {
+      Variant& variant = variants[{chain.filters, chain.steps.back().gain}];
+      if (variant.layers < readers[chain.weight.data] &&
+          spanned_bytes(chain.weight) > most_copied_bytes) {
+        chain.steps.erase(std::ranges::find_if(chain.steps, &Affine::scales), chain.steps.end());
+      }
+      if (chain.steps.size() > 1) rewrite(chain, variant);
+    }
   }
 
  private:
-  const Tensor* real_constant(int value) const {
-    const Tensor* tensor = network_.constant(value);
-    return tensor != nullptr && is_float(tensor->type) && !is_half(tensor->type) ? tensor : nullptr;
-  }
-
-  void make_linear(Node& node) {
-    const Tensor* b = real_constant(node.operands[1]);
-    if (b == nullptr || b->shape.size() != 2 || node.integer("transA", 0) != 0) return;
-    if (node.real("alpha", 1) != 1 || node.real("beta", 1) != 1) return;
-    const Tensor weight = node.integer("transB", 0) != 0 ? *b : evaluate("Transpose", {*b});
-    int bias = node.operand(bias_operand);
-    if (bias != absent) {
-      const std::optional<Tensor> vector = as_vector(bias, weight, 2, 1, weight.shape[0]);
-      if (!vector) return;
-      bias = network_.add_constant(*vector);
-    }
-    node.become("Linear", {node.operands[0], network_.add_constant(weight), bias});
-  }
+  /// One weight with one gain for each output.
+  struct Variant {
+    std::ptrdiff_t layers = 0;
+    int weight = absent;  ///< The scaled one, once it is made.
+  };
 
   /// 0 unless it is a layer whose weight and bias are constant and fit each other.
   Index outputs_of(const Node& layer) const {
     const bool linear = layer.is("Linear");
     if (!linear && !layer.is("Conv") && !layer.is("ConvTranspose")) return 0;
-    const Tensor* weight = real_constant(layer.operands[1]);
-    if (weight == nullptr || (linear ? weight->shape.size() != 2 : weight->shape.size() < 3))
-      return 0;
+    const Tensor* weight = network_.constant(layer.operands[1]);
+    if (weight == nullptr || !is_float(weight->type) || is_half(weight->type)) return 0;
+    if (linear ? weight->shape.size() != 2 : weight->shape.size() < 3) return 0;
     const Index groups = layer.integer("group", 1);
     const std::size_t bytes = count_bytes(weight->type, weight->shape);
     if (bytes == 0 || bytes > spanned_bytes(*weight))
@@ -66,78 +99,96 @@ class Folder {
                                                                                          : 0;
   }
 
-  /// The constant with one value for each output, if it varies only along `axis` of `rank`.
-  std::optional<Tensor> as_vector(int value, const Tensor& weight, int rank, int axis,
-                                  Index outputs) const {
-    const Tensor* tensor = network_.constant(value);
-    if (tensor == nullptr || tensor->type != weight.type || tensor->shape.size() > rank)
-      return std::nullopt;
-    for (int at = 0; at < tensor->shape.size(); ++at) {
-      const bool along = rank - tensor->shape.size() + at == axis;
-      if (tensor->shape[at] != 1 && !(along && tensor->shape[at] == outputs)) return std::nullopt;
-    }
-    return evaluate("Expand", {reshaped(*tensor, {-1}), Tensor::of({outputs})});
+  void start_chain(Node& layer, Index outputs) {
+    const Tensor& weight = *network_.constant(layer.operands[1]);
+    const auto key = std::tuple(layer.operands[1], layer.is("ConvTranspose"), outputs);
+    Filters& filters = filters_.try_emplace(key, layer, weight, outputs).first->second;
+    Affine alone = {&layer, Reals(outputs, 1), std::nullopt};
+    if (const Tensor* bias = network_.constant(layer.operand(bias_operand)))
+      alone.bias = bias->reals();
+    chain_ending_in_[&layer] = chains_.size();
+    chains_.push_back({&layer, weight, &filters, {std::move(alone)}});
   }
 
-  const Tensor& weight_of(const Node& layer) const { return *network_.constant(layer.operands[1]); }
-
-  int least_rank_of(const Node& layer) const {
-    return layer.is("Linear") ? 1 : weight_of(layer).shape.size();
+  bool add_step(const Chain& chain, Affine& affine, const Node& step, int operand) const {
+    const int rank = chain.layer->is("Linear") ? 1 : chain.weight.shape.size();
+    const auto vector = for_each_output(network_.constant(operand), chain.weight.type, rank,
+                                        std::min(rank - 1, 1), std::ssize(affine.gain));
+    return vector && apply(chain, affine, step.op->name, vector->reals());
   }
 
-  bool fold_step(Node& layer, const Node& step, int operand) {
-    const int rank = least_rank_of(layer);
-    const auto vector =
-        as_vector(operand, weight_of(layer), rank, std::min(rank - 1, 1), outputs_of(layer));
-    if (!vector) return false;
-    apply(layer, step.op->name, *vector);
-    return true;
-  }
-
-  bool fold_norm(Node& layer, const Node& norm) {
-    if (least_rank_of(layer) < 2) return false;
+  bool add_norm(const Chain& chain, Affine& affine, const Node& norm) const {
+    if (chain.layer->is("Linear")) return false;
     std::vector<Tensor> given;  // The gain, the shift, the mean and the variance.
     for (const int value : std::span(norm.operands).subspan(1)) {
       const Tensor* tensor = network_.constant(value);
-      if (tensor == nullptr || tensor->shape != Dims{outputs_of(layer)}) return false;
-      given.push_back(converted(*tensor, weight_of(layer).type));
+      if (tensor == nullptr || tensor->shape != Dims{std::ssize(affine.gain)}) return false;
+      given.push_back(converted(*tensor, chain.weight.type));
     }
-    const Tensor epsilon = Tensor::scalar(norm.real("epsilon", 1e-5), given[0].type);
-    apply(layer, "Sub", given[2]);
-    apply(layer, "Mul",
-          evaluate("Div", {given[0], evaluate("Sqrt", {evaluate("Add", {given[3], epsilon})})}));
-    apply(layer, "Add", given[1]);
+    const Tensor epsilon = Tensor::scalar(norm.real("epsilon", 1e-5), chain.weight.type);
+    const Tensor gain =
+        evaluate("Div", {given[0], evaluate("Sqrt", {evaluate("Add", {given[3], epsilon})})});
+    return apply(chain, affine, "Sub", given[2].reals()) &&
+           apply(chain, affine, "Mul", gain.reals()) &&
+           apply(chain, affine, "Add", given[1].reals());
+  }
+
+  /// Makes the result op(result, operand). False if the layer cannot give that.
+  static bool apply(const Chain& chain, Affine& affine, std::string_view op, const Reals& operand) {
+    // The sum of the products takes at most half of the range, and the bias may take a quarter.
+    const double most_bias = chain.weight.type == ElementType::float32
+                                 ? std::numeric_limits<float>::max() / 4
+                                 : std::numeric_limits<double>::max() / 4;
+    const bool scales = op == "Mul" || op == "Div";
+    if (!scales && !affine.bias) affine.bias.emplace(operand.size());
+    for (std::size_t at = 0; at < operand.size(); ++at) {
+      const auto step = [&, by = operand[at]](double x) {
+        return op == "Mul" ? x * by : op == "Div" ? x / by : op == "Add" ? x + by : x - by;
+      };
+      if (scales) {
+        const double gain = step(affine.gain[at]);
+        const bool vanishes = gain == 0 && affine.gain[at] != 0 && step(1) != 0;
+        if (vanishes || !chain.filters->may_scale(static_cast<Index>(at), gain)) return false;
+        affine.gain[at] = gain;
+      }
+      if (!affine.bias) continue;
+      double& bias = (*affine.bias)[at];
+      if (!(std::abs(bias) <= most_bias && std::abs(step(bias)) <= most_bias)) return false;
+      bias = step(bias);
+    }
     return true;
   }
 
-  /// Makes the layer's result op(result, vector).
-  void apply(Node& layer, std::string_view op, const Tensor& vector) {
-    layer.operands.resize(bias_operand + 1, absent);
-    const bool scales = op == "Mul" || op == "Div";
-    if (const Tensor* bias = network_.constant(layer.operands[bias_operand]);
-        bias != nullptr || !scales) {
-      const Tensor before = bias != nullptr ? *bias : Tensor::scalar(0, vector.type);
-      layer.operands[bias_operand] = network_.add_constant(evaluate(op, {before, vector}));
+  void rewrite(const Chain& chain, Variant& variant) {
+    const Affine& all = chain.steps.back();
+    std::vector<int>& operands = chain.layer->operands;
+    if (all.scales()) {
+      if (variant.weight == absent)
+        variant.weight = network_.add_constant(chain.filters->scaled(all.gain));
+      operands[1] = variant.weight;
     }
-    if (!scales) return;
-    const Tensor weight = weight_of(layer);
-    const Index groups = layer.is("ConvTranspose") ? layer.integer("group", 1) : weight.shape[0];
-    const Index outputs = vector.shape[0] / groups;
-    const Tensor grouped = reshaped(weight, {groups, weight.shape[0] / groups, outputs, -1});
-    const Tensor scaled = evaluate(op, {grouped, reshaped(vector, {groups, 1, outputs, 1})});
-    layer.operands[1] =
-        network_.add_constant(reshaped(scaled, Integers(weight.shape.begin(), weight.shape.end())));
+    if (all.bias) {
+      const Tensor bias(all.bias->data(), ElementType::float64, {std::ssize(*all.bias)});
+      operands.resize(bias_operand + 1);
+      operands[bias_operand] = network_.add_constant(converted(bias, chain.weight.type));
+    }
+    for (std::size_t at = 1; at < chain.steps.size(); ++at)
+      uses_.absorb(*chain.steps[at - 1].last, *chain.steps[at].last);
   }
 
   Network& network_;
   Uses uses_;
+  std::map<std::tuple<int, bool, Index>, Filters> filters_;
+  std::vector<Chain> chains_;
+  std::map<const Node*, std::size_t> chain_ending_in_;
 };
 
 }  // namespace
 
 void fold_batch_norms(Network& network) {
   Folder folder(network);
-  for (Node& node : network.nodes) folder.visit(node);
+  for (Node& node : network.nodes) folder.follow(node);
+  folder.fold();
   network.prune();
 }
 

@@ -1,5 +1,6 @@
 // Constants and shapes. Both come from running an operator's own code: dry for the shapes, and
 // eagerly where its operands are constant.
+#include "graph/constants.hpp"
 #include "graph/operators/operator.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -9,6 +10,10 @@ namespace {
 /// What a pass may write, besides a multiple of the weights. Further constants are formed by each
 /// run, in memory that others then reuse.
 constexpr std::size_t most_growth_bytes = std::size_t{128} << 20;
+
+/// Many nodes may derive the same tensor from a weight that they share. Smaller results are mostly
+/// sizes, and are not worth the search.
+constexpr std::size_t least_shared_bytes = std::size_t{4} << 10;
 
 class Evaluator {
  public:
@@ -45,11 +50,22 @@ class Evaluator {
   void fold(Node& node) {
     const std::size_t bytes = infer(node);
     if (bytes > room_) return;
-    room_ -= bytes;
     compute(node);
+    if (bytes < least_shared_bytes || !share_results(node)) room_ -= bytes;
   }
 
  private:
+  /// Replaces results by equal ones that were computed before. Returns whether all were.
+  bool share_results(const Node& node) {
+    bool all_known = true;
+    for (const int value : node.results) {
+      const auto [known, is_new] = results_.insert(*network_.constant(value));
+      network_.set_constant(value, *known);
+      all_known = all_known && !is_new;
+    }
+    return all_known;
+  }
+
   void run(const Node& node, Emitter& emitter) {
     for (const int value : node.operands) {
       if (value == absent) continue;
@@ -67,6 +83,7 @@ class Evaluator {
   Network& network_;
   std::vector<Slot> slots_;
   std::size_t room_ = most_growth_bytes;
+  std::set<Tensor, ByContents> results_;
 };
 
 }  // namespace

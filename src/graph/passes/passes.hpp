@@ -7,6 +7,9 @@
 
 namespace faltung::graph {
 
+/// Lets all readers of equal constants read the same one.
+void merge_constants(Network& network);
+
 /// Computes the nodes whose operands are all constant.
 void fold_constants(Network& network);
 
@@ -16,8 +19,16 @@ void drop_identities(Network& network, bool shapes);
 /// Finds SiLU, hard swish and GELU where an exporter has spelled them out.
 void find_activations(Network& network);
 
-/// Folds batch norms, and constant factors and terms, into the weights and biases before them.
+/// Turns MatMul and Gemm into Linear where their right factor is a constant matrix.
+void find_linear_layers(Network& network);
+
+/// Folds batch norms, and constant factors and terms, into the weights and biases before them. It
+/// leaves those that could change a result's kind, or would need a copy of a shared weight.
 void fold_batch_norms(Network& network);
+
+/// Gives each layer with a constant weight its Prepared. Where a donor has an equal weight, the two
+/// networks share it and its packed forms.
+void prepare_weights(Network& network, std::span<const Network* const> donors = {});
 
 /// Throws ValueError for the faults that show whatever the sizes are.
 void check_early(const Network& network);
@@ -50,5 +61,10 @@ void plan_arena(Program& program);
 /// The result of one operator on constants.
 Tensor evaluate(std::string_view op, const std::vector<Tensor>& operands,
                 Attributes attributes = {});
+
+/// The tensor with one value for each of a layer's outputs. None unless it has this type and varies
+/// only along `axis` of `rank`. `tensor` may be null.
+std::optional<Tensor> for_each_output(const Tensor* tensor, ElementType type, int rank, int axis,
+                                      Index outputs);
 
 }  // namespace faltung::graph

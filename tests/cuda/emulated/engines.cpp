@@ -152,7 +152,7 @@ std::vector<Engine> buildable(const Spec& spec, std::vector<Engine> engines) {
                                static_cast<const void*>(operands.output)})
         require(is_aligned(data, spec.alignment), "a misaligned operand");
       require(is_aligned(workspace, 256), "a misaligned workspace");
-      if (arithmetic.engine.transforms && faltung_emulated_machine()->refuses_transforms != 0)
+      if (arithmetic.engine.name == "hungry" && faltung_emulated_machine()->refuses_hungry != 0)
         throw LaunchRefused("the engine refused a launch");
       note_launch(1, 0, stream);
       if (const std::size_t bytes = arithmetic.engine.workspace_bytes; bytes > 0)
@@ -187,11 +187,8 @@ std::vector<Engine> vendor_engines(const DenseConv& c, const Gpu& /*gpu*/) {
   engines.push_back({.name = "tensor cores", .workspace_bytes = images, .tensor_cores = true});
   engines.push_back({.name = "unsupported"});
   if (!fuses && count_of(c.axes, &Window::stride) == 1 && count_of(c.axes, &Window::kernel) > 1) {
-    engines.push_back({.name = "large tiles",
-                       .workspace_bytes = 8 * images,
-                       .transforms = true,
-                       .large_tiles = true});
-    engines.push_back({.name = "winograd", .workspace_bytes = 4 * images, .transforms = true});
+    engines.push_back({.name = "winograd", .workspace_bytes = 8 * images, .transforms = true});
+    engines.push_back({.name = "hungry", .workspace_bytes = 4 * images, .varies = true});
   }
   engines.push_back({.name = "atomic", .workspace_bytes = 2 * images, .varies = true});
   engines.push_back({.name = "unfolding", .workspace_bytes = 2 * images, .keeps_nan = true});

@@ -13,7 +13,7 @@ struct Machine {
   std::int64_t largest_block = std::int64_t{1} << 33;  ///< That it can really allocate.
   std::int64_t capturing = 0;
   std::int64_t has_driver = 1;
-  std::int64_t refuses_transforms = 0;  ///< When such an engine is launched.
+  std::int64_t refuses_hungry = 0;  ///< Whether launching the engine of that name fails.
 
   std::int64_t live_blocks = 0;  ///< That the driver has allocated.
   std::int64_t refused_blocks = 0;

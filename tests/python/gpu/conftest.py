@@ -54,6 +54,16 @@ def _blame_faults_on_their_test(machine):
     faltung.release_memory()  # It forgets a shortage.
 
 
+@pytest.fixture(autouse=True)
+def _without_tf32():
+    """PyTorch allows it for convolutions by default, and Faltung follows that."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.allow_tf32 = matmul.allow_tf32 = False
+    yield
+    cudnn.allow_tf32, matmul.allow_tf32 = before
+
+
 @pytest.fixture
 def controls(machine):
     """The emulated machine, whose settings are put back afterwards."""

@@ -153,7 +153,7 @@ def test_linear_layer(dtype):
     check_every_algorithm(expected, faltung.Linear(w, b, activation="gelu"), x, residual=r)
 
 
-def test_tf32_is_used_only_under_fast():
+def test_fast_uses_tf32():
     """Its rounding errs by about 3e-4, which the default accuracy's bound would show."""
     x, w = random(2, 64, 8, 8, channels_last=True), weights(64, 64, 3, 3, channels_last=True)
     a, b = random(64, 256), random(256, 64)
@@ -165,6 +165,21 @@ def test_tf32_is_used_only_under_fast():
         with faltung.options(accuracy="fast"):
             errors = [error_of(y, expected) for _, y in by_every_algorithm(fn, *arguments)]
         assert 1e-5 < max(errors) <= 1e-3
+
+
+def test_tf32_follows_pytorch_unless_the_accuracy_is_set():
+    x, w = random(2, 64, 8, 8, channels_last=True), weights(64, 64, 3, 3, channels_last=True)
+    a, b = random(64, 256), random(256, 64)
+    for flags, fn, arguments, expected in [
+        (torch.backends.cudnn, faltung.conv2d, (x, w), expected_conv(x, w)),
+        (torch.backends.cuda.matmul, faltung.matmul, (a, b), exact(a) @ exact(b)),
+    ]:
+        check_every_algorithm(expected, fn, *arguments)
+        flags.allow_tf32 = True
+        errors = [error_of(y, expected) for _, y in by_every_algorithm(fn, *arguments)]
+        assert 1e-5 < max(errors) <= 1e-3
+        with faltung.options(accuracy="standard"):
+            check_every_algorithm(expected, fn, *arguments)
 
 
 def test_strict_is_exact_on_small_integers():

@@ -1,0 +1,54 @@
+#include "graph/constants.hpp"
+
+#include <cstring>
+
+#include "runtime/memory.hpp"
+
+namespace faltung::graph {
+namespace {
+
+/// The number of elements by which its memory starts before its element (0, ..., 0).
+Index elements_before(const Tensor& tensor) {
+  Index before = 0;
+  for (int axis = 0; axis < tensor.shape.size(); ++axis) {
+    if (tensor.shape[axis] == 0) return 0;
+    before += (tensor.shape[axis] - 1) * std::max<Index>(-tensor.strides[axis], 0);
+  }
+  return before;
+}
+
+/// From its first element to its last. A stride may be negative, so it need not start at `data`.
+std::span<const std::byte> memory_of(const Tensor& tensor) {
+  const auto* origin = static_cast<const std::byte*>(tensor.data);
+  return {origin - elements_before(tensor) * size_of(tensor.type), spanned_bytes(tensor)};
+}
+
+}  // namespace
+
+bool ByContents::operator()(const Tensor& a, const Tensor& b) const {
+  if (a.type != b.type) return a.type < b.type;
+  if (a.shape != b.shape) return std::ranges::lexicographical_compare(a.shape, b.shape);
+  if (a.strides != b.strides) return std::ranges::lexicographical_compare(a.strides, b.strides);
+  const std::span memory = memory_of(a);
+  return a.data != b.data && !memory.empty() &&
+         std::memcmp(memory.data(), memory_of(b).data(), memory.size()) < 0;
+}
+
+Holdings holdings_of(const Network& network) {
+  Holdings holdings;
+  for (const Datum& datum : network.values) {
+    if (!datum.constant) continue;
+    const Tensor& tensor = *datum.constant;
+    std::size_t& bytes = holdings[tensor.owner.get()];
+    bytes = std::max({bytes, spanned_bytes(tensor), mapped_size(tensor.owner)});
+  }
+  return holdings;
+}
+
+std::size_t count_apart(const Holdings& holdings, const Holdings& others) {
+  std::size_t total = 0;
+  for (const auto& [owner, bytes] : holdings) total += others.contains(owner) ? 0 : bytes;
+  return total;
+}
+
+}  // namespace faltung::graph

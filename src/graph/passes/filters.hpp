@@ -1,0 +1,38 @@
+// A layer's weight as one filter for each output, and the gains by which those may be scaled.
+#pragma once
+
+#include <limits>
+
+#include "graph/network.hpp"
+
+namespace faltung::graph {
+
+class Filters {
+ public:
+  /// For a Conv, ConvTranspose or Linear with so many outputs, and a weight of float32 or float64.
+  Filters(const Node& layer, const Tensor& weight, Index outputs);
+
+  /// Whether a filter times `gain` does what the filter and then a multiplication do: its sum
+  /// overflows, underflows and is exact for the same inputs, but for those at the very end of the
+  /// range.
+  bool may_scale(Index output, double gain);
+
+  /// The weight with each filter times its gain.
+  Tensor scaled(const std::vector<double>& gains) const;
+
+ private:
+  struct Sizes {
+    double sum = 0;
+    double least = std::numeric_limits<double>::infinity();  ///< Zeros do not count.
+  };
+
+  template <class T>
+  void measure();
+
+  Dims shape_;
+  Tensor grouped_;  ///< Its axes are the groups, their inputs, their outputs, and the rest.
+  std::vector<Sizes> sizes_;  ///< It is empty until a gain is asked about.
+  bool holds_integers_ = true;
+};
+
+}  // namespace faltung::graph

@@ -1,0 +1,78 @@
+// The nodes that read one weight in one way share a Prepared, and thus its packed forms.
+#include "graph/constants.hpp"
+#include "graph/operators/planned.hpp"
+#include "graph/passes/passes.hpp"
+
+namespace faltung::graph {
+namespace {
+
+/// Null unless the node is a layer whose weight is constant.
+const Tensor* weight_of(const Network& network, const Node& node) {
+  const bool is_layer = node.is("Conv") || node.is("ConvTranspose") || node.is("Linear");
+  const Tensor* weight = network.constant(node.operand(1));
+  return is_layer && weight != nullptr && is_float(weight->type) ? weight : nullptr;
+}
+
+/// What a packed form may depend on although its name does not say so.
+std::string geometry_of(const Node& node) {
+  std::string geometry(node.op->name);
+  for (const auto& [key, attribute] : *node.attributes) {
+    const bool is_step = key == "group" || key == "strides" || key == "dilations";
+    if (!is_step && (key == "kernel_shape" || !node.is("ConvTranspose"))) continue;
+    if (const auto* word = std::get_if<std::string>(&attribute)) geometry += ' ' + *word;
+    Integers numbers;
+    if (const auto* one = std::get_if<Index>(&attribute)) numbers = {*one};
+    if (const auto* several = std::get_if<Integers>(&attribute)) numbers = *several;
+    if (std::ranges::count(numbers, is_step ? 1 : 0) == std::ssize(numbers)) continue;
+    geometry += ' ' + key;
+    for (const Index number : numbers) geometry += concat(' ', number);
+  }
+  return geometry;
+}
+
+/// A weight that may be too large to keep packed is quickest to transform with its channels last.
+void arrange_large_weights(Network& network) {
+  std::map<int, int> arranged_as;
+  for (Node& node : network.nodes) {
+    const Tensor* weight = weight_of(network, node);
+    if (weight == nullptr || !node.is("Conv") || weight->shape.size() <= 2 ||
+        spanned_bytes(*weight) <= most_packed_bytes / 2) {
+      continue;
+    }
+    const auto [known, is_new] = arranged_as.try_emplace(node.operands[1]);
+    if (is_new) {
+      Emitter now(Emitter::Mode::eager);
+      const Order order = with_innermost(plain_order(weight->shape.size()), 1);
+      known->second = network.add_constant(
+          now.tensor(arranged(now, now.constant(*weight), weight->type, order)));
+    }
+    node.operands[1] = known->second;
+  }
+}
+
+}  // namespace
+
+void prepare_weights(Network& network, std::span<const Network* const> donors) {
+  arrange_large_weights(network);
+  std::map<Tensor, std::map<std::string, std::shared_ptr<Prepared>>, ByContents> layers;
+  for (const Network* donor : donors) {
+    for (const Node& node : donor->nodes) {
+      if (node.layer) layers[*weight_of(*donor, node)][geometry_of(node)] = node.layer;
+    }
+  }
+  for (Node& node : network.nodes) {
+    if (weight_of(network, node) == nullptr) continue;
+    auto& [weight, by_geometry] = *layers.try_emplace(*weight_of(network, node)).first;
+    network.set_constant(node.operands[1], weight);
+    std::shared_ptr<Prepared>& layer = by_geometry[geometry_of(node)];
+    if (layer) {
+      layer->add_reader();
+    } else {
+      layer = std::make_shared<Prepared>(weight.view(), weight.owner);
+    }
+    node.layer = layer;
+  }
+  network.prune();
+}
+
+}  // namespace faltung::graph
