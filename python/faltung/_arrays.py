@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -19,6 +20,14 @@ _DLPACK_CUDA = (2, 13)  # The second is managed memory.
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")  # Without it there are no tensors, and it is slow to import.
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+@cache
+def _exchange() -> Any:
+    """The module for tensors' memory, which cannot be imported before PyTorch is."""
+    from faltung._torch import exchange
+
+    return exchange
 
 
 def wants_gradient(value: Any) -> bool:
@@ -57,19 +66,23 @@ def usable(operands: dict[str, Any]) -> list[Any]:
 
 def deliver(result: NDArray[Any], input: Any, out: Any) -> Any:
     """The result in `out` if there is one, and otherwise as an array of the input's kind."""
-    bfloat16 = result.dtype is BFLOAT16
-    if out is None and is_tensor(input):
-        torch = sys.modules["torch"]
-        if bfloat16:
-            return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(result)
     if out is None:
-        return result.view(input.dtype) if bfloat16 else result
+        return _exchange().to_tensor(result) if is_tensor(input) else _typed_as(input, result)
     if is_tensor(out):
         sys.modules["torch"].autograd.graph.increment_version(out)
+        if out.data_ptr() % out.itemsize:
+            _exchange().to_array(out)[...] = result
     elif not (out.flags.aligned and out.dtype.isnative):
-        out[...] = result.view(out.dtype) if bfloat16 else result
+        out[...] = _typed_as(out, result)
     return out
+
+
+def _typed_as(model: Any, result: NDArray[Any]) -> NDArray[Any]:
+    """Gives a result in bfloat16 the caller's own type for that, in native byte order."""
+    if result.dtype is not BFLOAT16:
+        return result
+    dtype: np.dtype[Any] = model.dtype if model.dtype.isnative else model.dtype.newbyteorder("=")
+    return result.view(dtype)
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
@@ -133,18 +146,17 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
         raise mismatch(name, value, "an array of floating-point numbers")
-    # That of the package ml_dtypes, or this one's own after pickling.
-    return array.view(BFLOAT16) if type_name(array.dtype) == "bfloat16" else array
+    if array.dtype.kind == "V" and type_name(array.dtype) == "bfloat16":
+        # That of the package ml_dtypes, or this one's own after pickling.
+        bits = array.view(np.uint16)
+        return (bits if array.dtype.isnative else bits.byteswap()).view(BFLOAT16)
+    return array
 
 
 def _from_tensor(name: str, tensor: Any) -> NDArray[Any]:
-    torch = sys.modules["torch"]
     try:
-        if tensor.dtype is torch.bfloat16:
-            array: NDArray[Any] = tensor.resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
-        else:
-            array = tensor.numpy(force=tensor.requires_grad or tensor.is_neg())
-    except (TypeError, RuntimeError) as error:
+        array: NDArray[Any] = _exchange().to_array(tensor)
+    except (BufferError, TypeError, RuntimeError) as error:
         raise TypeError(
             f"{name} is a {tensor.layout} tensor of {tensor.dtype}; it must be a dense one of "
             "floating-point numbers: cast it with .float() or .to_dense()"
@@ -165,9 +177,9 @@ def _as_output(value: Any) -> NDArray[Any]:
     if not (isinstance(value, np.ndarray) or (is_tensor(value) and not value.is_neg())):
         raise TypeError(f"out is a {type(value).__name__}; it must be an array or a plain tensor")
     array = as_array("out", value)
-    if not array.flags.writeable:
+    if isinstance(value, np.ndarray) and not value.flags.writeable:
         raise ValueError("out is read-only; it must be writable")
-    return array
+    return aligned(array)
 
 
 def _as_bias(value: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> Any:
@@ -196,6 +208,15 @@ def type_error(types: dict[str, str], unfit: list[str]) -> TypeError:
 
 
 def native_order(array: Any) -> Any:
-    if not isinstance(array, np.ndarray) or (array.flags.aligned and array.dtype.isnative):
+    """Copies an array that is byte-swapped, or whose elements lie fractions of their size apart."""
+    if not isinstance(array, np.ndarray):
         return array
-    return array.copy() if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    if not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder("="))
+    if array.flags.aligned or all(stride % array.itemsize == 0 for stride in array.strides):
+        return array
+    return array.copy()
+
+
+def aligned(array: NDArray[Any]) -> NDArray[Any]:
+    return array if array.flags.aligned else array.copy()

@@ -64,7 +64,7 @@ def _idle_bytes(index: int) -> int:
         return int(_cupy.get_default_memory_pool().free_bytes())
 
 
-native = _native.Framework(_describe, _stream, _allocate, _idle_bytes)
+native = _native.Framework(_describe, _stream, _allocate, _idle_bytes, lambda: (False, False))
 
 
 def call(entry: Any, arrays: tuple[Any, ...], settings: Any) -> Any:

@@ -14,22 +14,22 @@ from faltung._model import Model, Shape
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | IO[bytes],
+    path: str | os.PathLike[str] | bytes | IO[bytes],
     *,
     shapes: Mapping[str, Shape | None] | None = None,
 ) -> Model:
     """Imports an ONNX model of opset 11 or later.
 
     Args:
-        source: A path, the model's bytes, or a binary file. External data needs the path, and must
-            lie in its folder.
+        path: The model's file, which may also be given open or as bytes. External data needs the
+            file's name, and must lie in its folder.
         shapes: Replaces the declared shapes of the inputs that it names; None or a name is any
             size. The caller vouches that the exporter built none of the old sizes into the nodes.
 
     Raises ValueError if the file is damaged or needs anything that Faltung lacks, all of which the
     message names.
     """
-    given = _path_or_bytes(source)
+    given = _path_or_bytes(path)
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("loading a model needs the package onnx; install the extra faltung[onnx]")
     from faltung._onnx import importer
@@ -37,18 +37,16 @@ def load(
     try:
         model = importer.load(given)
     except (ValueError, TypeError) as error:
-        name = (
-            source if isinstance(source, str) else given if isinstance(given, Path) else "the model"
-        )
+        name = os.fspath(path) if isinstance(path, str | os.PathLike) else "the model"
         raise ValueError(f"{name}: {error}") from None
     return model if shapes is None else model.with_shapes(shapes)
 
 
-def _path_or_bytes(source: Any) -> Path | bytes:
-    if isinstance(source, str | os.PathLike):
-        return Path(source)
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    if hasattr(source, "read") and not isinstance(source, io.TextIOBase):
-        return bytes(source.read())
-    raise _arguments.mismatch("source", source, "a path, bytes, or a file that is opened with 'rb'")
+def _path_or_bytes(path: Any) -> Path | bytes:
+    if isinstance(path, str | os.PathLike):
+        return Path(path)
+    if isinstance(path, bytes | bytearray | memoryview):
+        return bytes(path)
+    if hasattr(path, "read") and not isinstance(path, io.TextIOBase):
+        return bytes(path.read())
+    raise _arguments.mismatch("path", path, "a path, bytes, or a file that is opened with 'rb'")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from faltung import _arguments, _native, _tensors
+
+_STORAGES = "faltung._torch.storages"  # It is imported by the first call on tensors.
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,10 @@ class Info:
 
 def info() -> Info:
     """What the library found on this machine, and the options of this thread's next call."""
-    return Info(**_native.info())
+    fields = _native.info()
+    if storages := sys.modules.get(_STORAGES):
+        fields["pooled_bytes"] += storages.idle_bytes()
+    return Info(**fields)
 
 
 @dataclass(frozen=True)
@@ -100,3 +106,5 @@ def measure_bandwidth(seconds: float = 0.1) -> float:
 def release_memory() -> None:
     """Returns the memory that is kept for later results to the system."""
     _native.release_memory()
+    if storages := sys.modules.get(_STORAGES):
+        storages.release()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from faltung import _arrays, _calls, _native, _tensors
@@ -122,10 +124,11 @@ class Model:
     # later release must read this state.
     def __getstate__(self) -> dict[str, Any]:
         inputs, constants, nodes, outputs = self._native.contents()
+        constants, views = _as_dense_arrays(constants)
         return {
             "inputs": _described(self._inputs, inputs),
             "constants": constants,
-            "nodes": nodes,
+            "nodes": views + nodes,
             "outputs": _described(self._outputs, outputs),
         }
 
@@ -146,3 +149,23 @@ class Model:
 
 def _described(ports: tuple[Port, ...], numbers: list[int]) -> list[tuple[Any, ...]]:
     return [(at, p.name, p.shape, p.dtype) for at, p in zip(numbers, ports, strict=True)]
+
+
+def _as_dense_arrays(constants: dict[int, Any]) -> tuple[dict[int, Any], list[tuple[Any, ...]]]:
+    """Returns dense arrays, and the nodes that make the other constants as views of those.
+
+    A pickle drops an array's strides, and a weight's strides decide the order of a sum.
+    """
+    dense, nodes = {}, []
+    unused = itertools.count(-2, -1)  # -1 stands for an operand that is left out.
+    for number, array in constants.items():
+        if array.flags.c_contiguous:
+            dense[number] = array
+            continue
+        stored, turned, sizes = itertools.islice(unused, 3)
+        once = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        order = np.argsort(-np.abs(once.strides), kind="stable")
+        dense[stored], dense[sizes] = once.transpose(order), np.array(array.shape, np.int64)
+        nodes.append(("Transpose", "", [stored], [turned], {"perm": np.argsort(order).tolist()}))
+        nodes.append(("Expand", "", [turned, sizes], [number], {}))
+    return dense, nodes

@@ -62,9 +62,9 @@ def _with_free_batch(state: dict[str, Any], batches: set[int]) -> list[Any]:
     The layer's weight fixes the features, so a Flatten gives the only shape that can run, or fails.
     """
     rows = {operands[0] for op, _, operands, *_ in state["nodes"] if op == "Linear"}
-    nodes = []
+    nodes: list[tuple[Any, ...]] = []
     for op, name, operands, results, attributes in state["nodes"]:
-        sizes = state["constants"].get(operands[1], ()) if op == "Reshape" else ()
+        sizes: Any = state["constants"].get(operands[1], ()) if op == "Reshape" else ()
         if results[0] in rows and np.shape(sizes) == (2,) and sizes[0] in batches:
             nodes.append(("Flatten", name, operands[:1], results, {}))
         else:

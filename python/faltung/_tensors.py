@@ -23,7 +23,7 @@ def as_tensor(name: str, value: Any) -> NDArray[Any]:
         if value.dtype.kind not in "fiub" and value.dtype is not BFLOAT16:
             raise TypeError(f"{name} is {value.dtype}; it must hold real or whole numbers, or bool")
     array: NDArray[Any] = _arrays.native_order(value)
-    return array
+    return _arrays.aligned(array) if array.dtype.kind in "iu" else array
 
 
 def type_name(dtype: Any) -> str:

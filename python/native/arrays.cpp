@@ -5,6 +5,7 @@
 
 #include "faltung/errors.hpp"
 #include "gpu.hpp"
+#include "threads.hpp"
 
 #define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
 #include <numpy/arrayobject.h>
@@ -29,6 +30,16 @@ std::optional<DType> dtype_of_array(PyArrayObject* array) {
   }
 }
 
+/// Whether its strides are multiples of its elements' size, as those of a packed record's field are
+/// not.
+bool has_element_strides(PyArrayObject* array) {
+  npy_intp strides = 0;
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    if (PyArray_DIM(array, axis) > 1) strides |= PyArray_STRIDE(array, axis);
+  }
+  return (strides & (PyArray_ITEMSIZE(array) - 1)) == 0;
+}
+
 /// In the order of ElementType.
 constexpr std::array type_numbers = {NPY_FLOAT32, NPY_FLOAT64, NPY_FLOAT16, NPY_VOID,  NPY_INT8,
                                      NPY_INT16,   NPY_INT32,   NPY_INT64,   NPY_UINT8, NPY_UINT16,
@@ -40,11 +51,18 @@ PyArray_Descr* descriptor_of(ElementType type) {
   return PyArray_DescrFromType(type_numbers.at(static_cast<std::size_t>(type)));
 }
 
-/// Hands `kept` to the array.
-template <class Kept>
-nb::object wrap(const Kept* kept, const void* data, ElementType type, const Dims& sizes,
-                const Dims& steps) {
-  nb::capsule owner(kept, [](void* held) noexcept { delete static_cast<Kept*>(held); });
+/// The Python object that owns the memory, or else a new one that keeps it alive.
+nb::object owner_of(const std::shared_ptr<const void>& memory) {
+  using Memory = std::shared_ptr<const void>;
+  if (const Keeper* keeper = std::get_deleter<Keeper>(memory)) return nb::borrow(keeper->owner);
+  return nb::capsule(new Memory(memory),
+                     [](void* held) noexcept { delete static_cast<Memory*>(held); });
+}
+
+}  // namespace
+
+nb::object to_numpy(nb::object owner, const void* data, ElementType type, const Dims& sizes,
+                    const Dims& steps) {
   std::array<npy_intp, max_rank> shape;
   std::array<npy_intp, max_rank> strides;
   for (int axis = 0; axis < sizes.size(); ++axis) {
@@ -60,8 +78,6 @@ nb::object wrap(const Kept* kept, const void* data, ElementType type, const Dims
   return result;
 }
 
-}  // namespace
-
 void import_numpy(nb::module_& module) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   nb::list fields;
@@ -73,8 +89,8 @@ void import_numpy(nb::module_& module) {
 bool is_usable(nb::handle object, bool written) {
   if (!PyArray_CheckExact(object.ptr())) return gpu_view_of(object) != nullptr;
   PyArrayObject* array = as_array(object);
-  return dtype_of_array(array) && PyArray_ISALIGNED(array) && PyArray_ISNOTSWAPPED(array) &&
-         (!written || PyArray_ISWRITEABLE(array));
+  return dtype_of_array(array) && has_element_strides(array) && PyArray_ISNOTSWAPPED(array) &&
+         (!written || (PyArray_ISWRITEABLE(array) && PyArray_ISALIGNED(array)));
 }
 
 MutableView view_of(nb::handle array) {
@@ -108,16 +124,14 @@ Tensor tensor_of(nb::handle array) {
   throw TypeError("a network takes only arrays of real or whole numbers, or of bool");
 }
 
-nb::object to_python(Array&& array) {
+nb::object to_python(const Array& array) {
   if (array.view().location.is_gpu()) return framework_array_of(array);
-  const auto* kept = new Array(std::move(array));
-  return wrap(kept, kept->view().data, static_cast<ElementType>(kept->dtype()), kept->shape(),
-              kept->strides());
+  return to_numpy(owner_of(array.memory()), array.view().data,
+                  static_cast<ElementType>(array.dtype()), array.shape(), array.strides());
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  return wrap(new std::shared_ptr(tensor.owner), tensor.data, tensor.type, tensor.shape,
-              tensor.strides);
+  return to_numpy(owner_of(tensor.owner), tensor.data, tensor.type, tensor.shape, tensor.strides);
 }
 
 }  // namespace faltung::python

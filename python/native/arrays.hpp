@@ -12,9 +12,10 @@ namespace nb = nanobind;
 /// Also gives the module its BFLOAT16.
 void import_numpy(nb::module_& module);
 
-/// Whether the kernels can use the object as it is: a plain ndarray of aligned, native
-/// floating-point numbers, and writable if that is asked. faltung._arrays makes anything else so,
-/// or refuses it. The view of a CUDA array is usable too; see gpu.hpp.
+/// Whether the kernels can use the object as it is: a plain ndarray of native floating-point
+/// numbers that lie whole elements apart. One that is `written` must also be writable and aligned.
+/// faltung._arrays makes anything else so, or refuses it. The view of a CUDA array is usable too;
+/// see gpu.hpp.
 bool is_usable(nb::handle object, bool written = false);
 
 /// Of a usable array.
@@ -25,7 +26,11 @@ MutableView view_of(nb::handle array);
 Tensor tensor_of(nb::handle array);
 
 /// A NumPy array; on a GPU, one of the framework that gave the memory.
-nb::object to_python(Array&& array);
+nb::object to_python(const Array& array);
 nb::object to_numpy(const Tensor& tensor);
+
+/// The array's base is `owner`, which keeps `data` alive. The steps count elements.
+nb::object to_numpy(nb::object owner, const void* data, ElementType type, const Dims& sizes,
+                    const Dims& steps);
 
 }  // namespace faltung::python

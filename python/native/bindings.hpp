@@ -26,6 +26,10 @@ nb::tuple tuple_of(std::ptrdiff_t count, const Item& item) {
 /// The functions and the layers.
 void bind_calls(nb::module_& module);
 
+/// The memory of PyTorch's tensors on the CPU.
+void bind_tensors(nb::module_& module);
+
+void bind_fingerprints(nb::module_& module);
 void bind_gpu(nb::module_& module);
 void bind_gradients(nb::module_& module);
 void bind_graphs(nb::module_& module);

@@ -33,8 +33,8 @@ struct Operands {
     return wrap(unlocked([&] { return call(view, arrays); }));
   }
 
-  nb::object wrap(Array&& result) const {
-    return out.is_none() ? to_python(std::move(result)) : nb::borrow(out);
+  nb::object wrap(const Array& result) const {
+    return out.is_none() ? to_python(result) : nb::borrow(out);
   }
   static nb::object wrap(const Explanation& explanation) { return to_dict(explanation); }
 };

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "api/settings.hpp"
 #include "bindings.hpp"
 #include "faltung/errors.hpp"
 #include "faltung/gpu.hpp"
@@ -18,16 +19,6 @@ struct GpuView {
 };
 
 PyTypeObject* gpu_view_type = nullptr;
-
-/// The deleter of memory that belongs to a framework's array.
-struct Keeper {
-  handle array;
-
-  void operator()(void* /*memory*/) const {
-    const Locked lock;
-    array.dec_ref();
-  }
-};
 
 void* to_pointer(handle address) { return std::bit_cast<void*>(nb::cast<std::uintptr_t>(address)); }
 
@@ -53,14 +44,27 @@ MutableView to_view(const nb::tuple& fields) {
           {Device::cuda, nb::cast<int>(fields[4])}};
 }
 
-/// _native.pyi says what the four functions take and give.
+class ScopedTf32 {
+ public:
+  explicit ScopedTf32(const nb::object& allowed)
+      : outer_(set_framework_tf32({nb::cast<bool>(allowed[0]), nb::cast<bool>(allowed[1])})) {}
+  ~ScopedTf32() { set_framework_tf32(outer_); }
+  ScopedTf32(const ScopedTf32&) = delete;
+  ScopedTf32& operator=(const ScopedTf32&) = delete;
+
+ private:
+  Tf32 outer_;
+};
+
+/// _native.pyi says what the five functions take and give.
 class Framework final : public GpuAllocator {
  public:
-  Framework(handle describe, handle stream, handle allocate, handle idle_bytes)
+  Framework(handle describe, handle stream, handle allocate, handle idle_bytes, handle tf32)
       : describe_(nb::borrow(describe)),
         stream_(nb::borrow(stream)),
         allocate_(nb::borrow(allocate)),
-        idle_bytes_(nb::borrow(idle_bytes)) {}
+        idle_bytes_(nb::borrow(idle_bytes)),
+        tf32_(nb::borrow(tf32)) {}
 
   std::shared_ptr<void> allocate(const View& like) override {
     const Locked lock;
@@ -93,6 +97,7 @@ class Framework final : public GpuAllocator {
     const MutableView* leader = gpu_view_of(views[0]);
     if (leader == nullptr) return nb::borrow(Py_NotImplemented);
     const ScopedStream scope(to_pointer(stream_(leader->location.index)), this);
+    const ScopedTf32 precision(tf32_());
     const nb::object result = entry(views[0], views[1], views[2], views[3], views[4], settings);
     return result.is(views[4]) ? nb::borrow(out) : result;
   }
@@ -110,6 +115,7 @@ class Framework final : public GpuAllocator {
   nb::object stream_;
   nb::object allocate_;
   nb::object idle_bytes_;
+  nb::object tf32_;
 };
 
 }  // namespace
@@ -121,14 +127,14 @@ const MutableView* gpu_view_of(handle object) {
 nb::object framework_array_of(const Array& array) {
   const Keeper* keeper = std::get_deleter<Keeper>(array.memory());
   if (keeper == nullptr) throw DeviceError("a result on a GPU needs PyTorch's or CuPy's memory");
-  return nb::borrow(keeper->array);
+  return nb::borrow(keeper->owner);
 }
 
 void bind_gpu(nb::module_& module) {
   gpu_view_type = reinterpret_cast<PyTypeObject*>(nb::class_<GpuView>(module, "GpuView").ptr());
   const auto any = [] { return nb::arg().none(); };
   nb::class_<Framework>(module, "Framework")
-      .def(nb::init<handle, handle, handle, handle>())
+      .def(nb::init<handle, handle, handle, handle, handle>())
       .def("within", &Framework::within)
       .def("call", &Framework::call, any(), any(), any(), any(), any(), any(), any());
 }

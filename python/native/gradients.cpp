@@ -4,7 +4,6 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
-#include "faltung/errors.hpp"
 #include "params.hpp"
 #include "threads.hpp"
 
@@ -13,8 +12,8 @@ namespace {
 
 using nb::handle;
 
-nb::object wrap(Array&& result, handle out) {
-  return out.is_none() ? to_python(std::move(result)) : nb::borrow(out);
+nb::object wrap(const Array& result, handle out) {
+  return out.is_none() ? to_python(result) : nb::borrow(out);
 }
 nb::object wrap(const Explanation& explanation, handle /*out*/) { return to_dict(explanation); }
 
@@ -66,11 +65,6 @@ void bind_gradients(nb::module_& module) {
   define_factor<explain_conv_grad_weight>(module, "explain_grad_weight", "weight_shape");
   define_entry(module, "grad_bias", call_bias<conv_grad_bias>);
   define_entry(module, "explain_grad_bias", call_bias<explain_conv_grad_bias>);
-  module.def("empty", [](handle shape, handle strides, handle like) {
-    if (!is_usable(like)) throw TypeError("like is not a usable array");
-    return to_python(
-        Array(view_of(like).dtype, to_shape("shape", shape), to_shape("strides", strides)));
-  });
 }
 
 }  // namespace faltung::python

@@ -122,6 +122,10 @@ void bind_graphs(nb::module_& module) {
       .def("run", run)
       .def("profile", profile)
       .def("contents", contents)
+      .def("sharing_weights",
+           [](const Model& model, const std::vector<Model>& donors) {
+             return graph::Runner::sharing_weights(model, donors);
+           })
       .def("held_bytes", &Model::held_bytes);
   nb::class_<Graph>(module, "Graph")
       .def(nb::init())

@@ -96,7 +96,7 @@ double time_planning(std::string_view line) {
   const auto start = std::chrono::steady_clock::now();
   std::visit(
       [&](const auto& problem) {
-        decide(problem, settings.request_on({problem.device}, problem.dtype, {}));
+        decide(problem, settings.request_on({problem.device}, problem, {}));
       },
       parsed.problem);
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

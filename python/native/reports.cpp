@@ -77,7 +77,7 @@ Options to_options(const nb::dict& named) {
 nb::dict describe_options() {
   const Options options = current_options();
   nb::dict named;
-  named["accuracy"] = name_of(*options.accuracy);
+  if (current_settings().accuracy_is_set) named["accuracy"] = name_of(*options.accuracy);
   if (current_settings().limit_is_set)
     named["workspace_limit"] = std::to_string(*options.workspace_limit);
   named["algorithm"] = *options.algorithm;

@@ -29,6 +29,16 @@ class Locked {
   PyGILState_STATE state_ = PyGILState_LOCKED;
 };
 
+/// The deleter of memory that belongs to a Python object, to which it holds a reference.
+struct Keeper {
+  nanobind::handle owner;
+
+  void operator()(const void* /*memory*/) const {
+    const Locked lock;
+    owner.dec_ref();
+  }
+};
+
 /// The library's warnings wait until their call has the lock again, and become RuntimeWarnings.
 void collect_warnings();
 

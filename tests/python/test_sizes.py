@@ -77,7 +77,7 @@ def test_a_free_batch_holds_for_the_flattening_before_a_linear_layer(sizes):
 
 def test_a_larger_image_is_not_cut_into_a_batch():
     model = faltung.load(classifier("1, 4"), shapes={"x": (None, 2, None)})
-    with pytest.raises(ValueError, match="Gemm"):
+    with pytest.raises(ValueError, match="its last size must be 4"):
         model(noise(1, 2, 4))
 
 

@@ -241,9 +241,16 @@ def update_statistics(model):
     model.eval()
 
 
-def write_through_data(model):
-    model[0].weight.data.mul_(3)
-    faltung.torch.refresh()
+def write_through_numpy(model):
+    model[0].weight.detach().numpy()[0, 0, 1, 1] += 5
+
+
+def write_through_the_storage(model):
+    torch.empty(0).set_(model[0].weight.untyped_storage()).neg_()
+
+
+def swap(model):
+    torch.utils.swap_tensors(model[0].weight, nn.Parameter(torch.randn(8, 3, 3, 3)))
 
 
 @pytest.mark.parametrize(
@@ -257,7 +264,12 @@ def write_through_data(model):
         lambda model: train_a_step(model, fused=True),
         lambda model: ThroughData(model.parameters()).step(),
         update_statistics,
-        write_through_data,
+        lambda model: model[0].weight.data.mul_(3),
+        lambda model: model[0].weight.data.copy_(model[0].weight.data.flip(0)),
+        lambda model: model[1].running_var.data.mul_(3),
+        write_through_numpy,
+        write_through_the_storage,
+        swap,
     ],
 )
 def test_weights_are_never_stale(change):
@@ -265,7 +277,7 @@ def test_weights_are_never_stale(change):
     compiled = fast(model)
     check(model, compiled, x)
     for _ in range(2):
-        before = model(x)
+        before = model(x).detach()
         change(model)
         assert not torch.allclose(model(x), before)
         check(model, compiled, x)
@@ -279,6 +291,49 @@ def test_weights_that_change_at_every_call_are_at_last_passed_in(monkeypatch):
         model[1].running_mean += 0.01
         check(model, compiled, x)
     assert len(builds) < 10
+
+
+def test_frozen_weights_are_packed_anew_by_refresh():
+    model, x = small(), torch.randn(1, 3, 9, 9)
+    compiled = fast(model, options={"freeze": True})
+    check(before := copy.deepcopy(model), compiled, x)
+    model[0].weight.data.mul_(3)
+    check(before, compiled, x)
+    faltung.torch.refresh()
+    check(model, compiled, x)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_second_size_shares_the_packed_weights(freeze):
+    model = nn.Sequential(nn.Conv2d(300, 400, 3, stride=2), nn.ReLU())
+    compiled = fast(model, options={"freeze": freeze})
+    check(model, compiled, torch.randn(1, 300, 21, 21))
+    packed = faltung.info().prepared_bytes
+    check(model, compiled, torch.randn(1, 300, 23, 21))
+    assert packed >= model[0].weight.nbytes
+    assert faltung.info().prepared_bytes <= packed
+
+
+def test_strides_that_the_program_sees_are_pytorchs():
+    model = After(lambda m, x, y: y.as_strided((2, 3), (5, 2)) * y.stride(1))
+    for memory_format in (torch.contiguous_format, torch.channels_last):
+        x = torch.randn(1, 4, 9, 9).to(memory_format=memory_format)
+        check(model, fast(model), x)
+
+
+def test_tangents_and_torch_func_pass_through():
+    model, x, tangent = small().requires_grad_(False), *torch.randn(2, 1, 3, 9, 9)
+
+    def along(x):
+        return torch.func.jvp(model, (x,), (tangent,))
+
+    check(along, fast(along), x)
+    mapped = torch.func.vmap(model)
+    check(mapped, fast(mapped), torch.randn(2, 1, 3, 9, 9))
+    with torch.no_grad(), torch.autograd.forward_ad.dual_level():
+        y = fast(model)(torch.autograd.forward_ad.make_dual(x, tangent))
+        found = torch.autograd.forward_ad.unpack_dual(y).tangent
+    assert_close(found, along(x)[1])
 
 
 def test_models_of_one_class_keep_their_own_weights():

@@ -18,6 +18,8 @@ from faltung._bench.problem import Array
 from faltung._bench.results import FALTUNG
 
 COMPILED = "faltung through torch.compile"
+FROZEN = "faltung through torch.compile, frozen"
+INDUCTOR = "torch.compile at its defaults"
 TOLERANCE = 1e-4
 
 
@@ -33,9 +35,13 @@ class Outcome:
         return min(peers, key=self.seconds.__getitem__, default=None)
 
 
-def from_file(path: Path, arrays: list[Array], peers: Iterable[str]) -> Variants:
+def from_file(
+    path: Path, arrays: list[Array], peers: Iterable[str], model: faltung.Model | None = None
+) -> Variants:
+    """`model` is the file's, if the caller has loaded it."""
+
     def ours() -> Contender:
-        return Contender(partial(faltung.load(path), *arrays), _flat)
+        return Contender(partial(model or faltung.load(path), *arrays), _flat)
 
     def theirs(name: str) -> Contender:
         peer = importlib.import_module(f"faltung._bench.peers.{name}")
@@ -62,9 +68,10 @@ def from_module(module: Any, example: Any, compiled: bool) -> Variants:
         return Contender(partial(wrap(own), x), _flat, torch.no_grad)
 
     def inductor(own: Any) -> Any:
-        # Without frozen weights it neither folds batch norms nor packs.
+        # Without frozen weights it neither folds batch norms nor packs. Given as an option, the
+        # setting also keeps this graph apart from the one at the defaults.
         with torch._inductor.config.patch(freezing=True), torch.no_grad():
-            frozen = torch.compile(own, dynamic=False)
+            frozen = torch.compile(own, dynamic=False, options={"freezing": True})
             frozen(example)
         return frozen
 
@@ -72,7 +79,10 @@ def from_module(module: Any, example: Any, compiled: bool) -> Variants:
     if compiled:
         ways["pytorch channels-last"] = partial(contender, lambda own: own, channels_last=True)
         ways["torch.compile"] = partial(contender, inductor)
-        ways[COMPILED] = partial(contender, partial(torch.compile, backend=FALTUNG, dynamic=False))
+        ways[INDUCTOR] = partial(contender, partial(torch.compile, dynamic=False))
+        ours = partial(torch.compile, backend=FALTUNG, dynamic=False)
+        ways[COMPILED] = partial(contender, ours)
+        ways[FROZEN] = partial(contender, partial(ours, options={"freeze": True}))
     return ways
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 import faltung
 from faltung._bench import network_race
-from faltung._bench.network_race import COMPILED, TOLERANCE, Outcome
+from faltung._bench.network_race import COMPILED, FROZEN, INDUCTOR, TOLERANCE, Outcome
 from faltung._bench.problem import Array
 from faltung._bench.results import FALTUNG, Check, milliseconds
 from faltung._bench.workloads import NETWORKS, ZOO
@@ -83,17 +83,28 @@ def _checks_of(name: str, outcome: Outcome, peer: str | None, target: float | No
             Check(f"{name}, error", f"{max(errors):.1e}", f"{TOLERANCE:g}", right, wrong=not right)
         )
     if COMPILED in outcome.seconds:
-        more = outcome.seconds[COMPILED] / ours - 1
-        checks.append(
-            Check(f"{name}, through torch.compile", f"{more:+.0%} of time", "10%", more <= 0.1)
-        )
+        checks += _checks_of_compiling(name, outcome.seconds)
     return checks + [
         Check(f"{name}, {own}", f"failed: {why}", "", None) for own, why in outcome.faults.items()
     ]
 
 
-def user_model(path: Path, arrays: list[Array], peers: list[str], rounds: int) -> list[Check]:
-    outcome = network_race.race(network_race.from_file(path, arrays, peers), rounds)
+def _checks_of_compiling(name: str, seconds: dict[str, float]) -> list[Check]:
+    more = seconds[FROZEN] / seconds[FALTUNG] - 1
+    checks = [Check(f"{name}, compiled and frozen", f"{more:+.0%} of time", "10%", more <= 0.1)]
+    eager = min(time for own, time in seconds.items() if own.startswith("pytorch"))
+    for rival, theirs in {"eager": eager, "Inductor": seconds.get(INDUCTOR)}.items():
+        if theirs is not None:
+            ratio = theirs / seconds[COMPILED]
+            measured = f"{milliseconds(seconds[COMPILED])} ms, {ratio:.2f}x {rival}"
+            checks.append(Check(f"{name}, compiled", measured, "1x", ratio >= 1))
+    return checks
+
+
+def user_model(
+    path: Path, model: faltung.Model, arrays: list[Array], peers: list[str], rounds: int
+) -> list[Check]:
+    outcome = network_race.race(network_race.from_file(path, arrays, peers, model), rounds)
     return _checks_of(path.name, outcome, outcome.fastest_peer, None)
 
 

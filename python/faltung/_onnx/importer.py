@@ -24,22 +24,10 @@ _CONSTANT_TYPES: dict[str, Any] = {
 
 # The operand whose type an operator's result has, where that is not the first.
 _TYPED_BY: dict[str, int | None] = {
-    "CastLike": 1,
-    "Where": 1,
-    "RMSNormalization": 1,
-} | dict.fromkeys(
-    [
-        "ArgMax",
-        "ArgMin",
-        "Equal",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "Shape",
-        "Size",
-    ]
-)
+    **dict.fromkeys(("CastLike", "Where", "RMSNormalization"), 1),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Shape", "Size")),
+    **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")),
+}
 
 
 def load(source: Path | bytes) -> Model:
@@ -48,9 +36,8 @@ def load(source: Path | bytes) -> Model:
 
 def _build(source: Path | bytes) -> Graph:
     """The file's copy of the weights goes when this returns."""
-    return _Importer(
-        structure.read_model(source), source if isinstance(source, Path) else None
-    ).run()
+    path = source if isinstance(source, Path) else None
+    return _Importer(structure.read_model(source), path).run()
 
 
 def _declared_shape(port: Any) -> Shape | None:

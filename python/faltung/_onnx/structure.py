@@ -82,11 +82,8 @@ def opset_of(model: Any) -> int:
     """A model that only calls its functions may leave the opset to them."""
     versions = (version_in(body) for body in (model, *model.functions))
     newest = onnx.defs.onnx_opset_version()
-    if (
-        not OLDEST_OPSET
-        <= (version := next((v for v in versions if v is not None), newest))
-        <= newest
-    ):
+    version: int = next((one for one in versions if one is not None), newest)
+    if not OLDEST_OPSET <= version <= newest:
         raise ValueError(f"its opset is {version}; it must be from {OLDEST_OPSET} to {newest}")
     return version
 

@@ -1,1 +1,12 @@
-"""What `faltung.torch` is made of, and the functions' way through autograd."""
+"""The PyTorch front end. It is imported by `faltung.torch`, and by the first call on tensors."""
+
+import torch
+
+OLDEST = "2.7"  # The first release with `torch.compiler.is_exporting`.
+
+# A development build counts as its release.
+if torch.__version__ < f"{OLDEST}.0.dev0":
+    raise ImportError(
+        f"Faltung needs PyTorch {OLDEST} or later, and this is {torch.__version__}; "
+        "upgrade PyTorch, or pass NumPy arrays"
+    )

@@ -1,15 +1,21 @@
 """Makes the layers of a model run on Faltung.
 
 A layer keeps its class, on which parametrisations, lazy modules and every `type(layer) is ...`
-depend. It gets a `forward` of its own instead, and two methods that give each copy one too.
+depend. It gets a `forward` of its own instead, and methods that give each copy one too.
+
+Methods that were bound to the layer would keep it alive until the next garbage collection. So they
+are bound to a proxy, a second object of its class that shares its `__dict__`, and which finds the
+layer by a weak reference.
 """
 
 from __future__ import annotations
 
 import copy
 import warnings
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -17,7 +23,7 @@ import torch
 from torch import nn
 
 from faltung import _arguments
-from faltung._torch.forwards import KINDS, LayerReport, _State, disguised_as, source_of, state_of
+from faltung._torch.forwards import KINDS, LayerReport, _State, disguised_as, layer_of, state_of
 
 Module = TypeVar("Module")
 
@@ -30,7 +36,7 @@ def accelerate(module: Module) -> Module:
     """
     for _, layer in _named_modules(module):
         own, state = vars(layer), state_of(layer)
-        if state and source_of(layer) is not layer:
+        if state and _is_clone(layer):
             _release(layer)
         elif state and not state.is_active:
             if _is_wrapped(layer):
@@ -76,19 +82,39 @@ def _methods(layer: Any) -> dict[str, Any]:
     return {
         "forward": disguised_as(type(layer).forward),
         "__reduce_ex__": _reduce,
+        "__deepcopy__": _copy_deeply,
         "_replicate_for_data_parallel": _replicate,
     }
 
 
 def _bind(layer: Any) -> None:
+    own, proxy = vars(layer), object.__new__(type(layer))
+    object.__setattr__(proxy, "__dict__", own)
+    own["_faltung_layer"] = weakref.ref(layer, partial(_outlive, proxy))
     for name, function in _methods(layer).items():
-        vars(layer)[name] = MethodType(function, layer)
+        own[name] = MethodType(function, proxy)
+
+
+def _outlive(proxy: Any, _: object) -> None:
+    """Breaks the cycle between a proxy and the `__dict__` of its layer, which has just died.
+
+    The proxy dies too unless someone still holds one of its methods, which then goes on working.
+    """
+    own = vars(proxy)
+    for name in _own_names(proxy):
+        del own[name]
+
+
+def _is_clone(layer: Any) -> bool:
+    """Whether its `__dict__` was copied by hand from another layer's."""
+    reference = vars(layer).get("_faltung_layer")
+    return reference is None or reference() is not layer
 
 
 def _release(layer: Any) -> None:
     own = vars(layer)
     state = own.pop("_faltung")
-    for name in _still_bound(layer):
+    for name in _own_names(layer):
         del own[name]
     if state.own_forward is not None:
         own.setdefault("forward", state.own_forward)
@@ -107,16 +133,37 @@ def _still_bound(layer: Any) -> list[str]:
     ]
 
 
-def _reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-    """Serves `pickle` and `copy`: the new layer gets methods that are bound to itself."""
-    kind: Any = type(self)
-    create, arguments, attributes, *rest = kind.__reduce_ex__(self, protocol)
+def _own_names(layer: Any) -> list[str]:
+    """The entries that `_bind` made, and that nobody has replaced."""
+    return _still_bound(layer) + (["_faltung_layer"] if "_faltung_layer" in vars(layer) else [])
+
+
+def _reduce(proxy: Any, protocol: int) -> tuple[Any, ...]:
+    """Serves `pickle` and `copy`: the new layer gets methods of its own."""
+    layer = layer_of(proxy)
+    kind: Any = type(layer)
+    create, arguments, attributes, *rest = kind.__reduce_ex__(layer, protocol)
     if isinstance(attributes, dict):
-        bound = _still_bound(self)
+        bound = _own_names(layer)
         attributes = {name: value for name, value in attributes.items() if name not in bound}
         if "_faltung" in attributes:  # Not even a shallow copy shares the counts.
             attributes["_faltung"] = copy.copy(attributes["_faltung"])
     return _rebuild, (create, arguments), attributes, *rest
+
+
+def _copy_deeply(proxy: Any, memo: dict[int, Any]) -> Any:
+    """A parametrised layer's class copies the whole `__dict__`, and so comes upon the proxy too."""
+    layer = layer_of(proxy)
+    if id(layer) in memo:
+        return memo[id(layer)]
+    if not hasattr(type(layer), "__deepcopy__"):
+        return copy._reconstruct(layer, memo, *_reduce(proxy, 4))  # type: ignore[attr-defined]
+    duplicate = type(layer).__deepcopy__(layer, memo)
+    if state_of(duplicate):
+        wrapper = {"forward": duplicate.forward} if _is_wrapped(duplicate) else {}
+        _bind(duplicate)
+        vars(duplicate).update(wrapper)
+    return duplicate
 
 
 def _rebuild(create: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
@@ -126,7 +173,8 @@ def _rebuild(create: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     return layer
 
 
-def _replicate(self: Any) -> Any:
-    replica = type(self)._replicate_for_data_parallel(self)
+def _replicate(proxy: Any) -> Any:
+    layer = layer_of(proxy)
+    replica = type(layer)._replicate_for_data_parallel(layer)
     _bind(replica)
     return replica

@@ -69,7 +69,14 @@ def _idle_bytes(index: int) -> int:
     return max(int(reserved["current"] - allocated["current"]), 0)
 
 
-native = _native.Framework(_describe, _stream, _allocate, _idle_bytes)
+def _tf32() -> tuple[bool, bool]:
+    """Since PyTorch 2.9 the older flags raise an error once a program has used the newer ones."""
+    if precision := getattr(_C, "_get_fp32_precision_getter", None):
+        return precision("cuda", "conv") == "tf32", precision("cuda", "matmul") == "tf32"
+    return _C._get_cudnn_allow_tf32(), _C._get_cublas_allow_tf32()
+
+
+native = _native.Framework(_describe, _stream, _allocate, _idle_bytes, _tf32)
 
 
 def call(entry: Any, arrays: tuple[Any, ...], settings: Any) -> Any:

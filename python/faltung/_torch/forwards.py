@@ -203,24 +203,26 @@ def _choose_forward(layer: Any) -> Any:
     return _FORWARDS.get(kind.forward, _watched_forward)
 
 
-def source_of(layer: Any) -> Any:
-    """The layer to which its methods are bound: another, if its `__dict__` was copied by hand."""
-    return getattr(layer.__reduce_ex__, "__self__", layer)
+def layer_of(proxy: Any) -> Any:
+    """The layer for which a proxy stands, or the proxy itself once the two have parted."""
+    reference = getattr(proxy, "_faltung_layer", None)
+    layer = None if reference is None else reference()
+    return proxy if layer is None else layer
 
 
-def _called_layer(bound: Any) -> Any:
+def _called_layer(proxy: Any) -> Any:
     """Libraries for meta-learning clone a layer by its `__dict__`, and replace the parameters.
 
-    The clone's `forward` is then bound to the original. Only the frame of `Module.__call__`, which
-    has called it, knows whose parameters are meant.
+    The clone's `forward` is then bound to the original's proxy. Only the frame of
+    `Module.__call__`, which has called it, knows whose parameters are meant.
     """
-    if torch.compiler.is_dynamo_compiling():
-        return bound
-    frame = sys._getframe(1).f_back
-    if frame is None or frame.f_globals is not _MODULE_GLOBALS:
-        return bound
-    called = frame.f_locals.get("self", bound)
-    return called if called is not bound and source_of(called) is bound else bound
+    if not torch.compiler.is_dynamo_compiling():
+        frame = sys._getframe(1).f_back
+        if frame is not None and frame.f_globals is _MODULE_GLOBALS:
+            called = frame.f_locals.get("self")
+            if getattr(called.__reduce_ex__, "__self__", None) is proxy:
+                return called
+    return layer_of(proxy)
 
 
 def _forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,13 +9,10 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-import torch
-from torch.utils.dlpack import to_dlpack
-
 from faltung import _calls, _gpu, _native
 from faltung._steps import Activation
 from faltung._torch import cuda
+from faltung._torch.exchange import empty, to_array, to_tensor
 from faltung._torch.geometry import Geometry, Shape, Tensor, dense_strides
 from faltung._torch.threads import on_torch_threads
 
@@ -87,45 +84,22 @@ def _call(
         if result is NotImplemented:
             result = _gpu.adapted(cuda, entry, names, (*operands, out), settings)
         return result if out is None else out
-    leader = _array(first)
-    out = None if layout is None else _native.empty(*layout, leader)
-    arrays = (leader, _array(second), _bias(bias), _array(residual), out)
+    out = None if layout is None else empty(*layout, first.dtype)
+    arrays = (to_array(first), _array(second), _bias(bias), _array(residual), _array(out))
     result = on_torch_threads(entry, *arrays, settings)
     if result is NotImplemented:
         raise TypeError("all tensors must be of float32, float64, float16 or bfloat16")
-    if result.dtype is _native.BFLOAT16:
-        return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(result)
-
-
-class _Exported:
-    """`Tensor.numpy` would forbid resizing the tensor's storage for good, which FSDP does."""
-
-    __slots__ = ("tensor",)
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
-
-    def __dlpack__(self, /, **_: Any) -> Any:
-        return to_dlpack(self.tensor)
+    return to_tensor(result) if out is None else out
 
 
 def _array(tensor: Tensor | None) -> Any:
-    if tensor is None:
-        return None
-    if tensor.is_neg():
-        tensor = tensor.resolve_neg()
-    if tensor.dtype is torch.bfloat16:
-        array: Any = np.from_dlpack(_Exported(tensor.view(torch.int16))).view(_native.BFLOAT16)
-    else:
-        array = np.from_dlpack(_Exported(tensor))
-    return array if array.flags.aligned else array.copy()
+    return None if tensor is None else to_array(tensor)
 
 
 def _bias(bias: Any) -> Any:
     if bias is None or isinstance(bias, float):
         return bias
-    return _array(bias) if bias.ndim else float(bias.item())
+    return to_array(bias) if bias.ndim else float(bias.item())
 
 
 _strides = lru_cache(_MOST_LAYOUTS)(dense_strides)

@@ -183,6 +183,8 @@ def _convolution(
 ) -> Tensor:
     if input.ndim != weight.ndim:
         return "the input has no batch axis"
+    if input.is_cpu and routes.autocast_dtype(input):
+        return "autocast leaves this function alone on the CPU"
     geometry = geometry_of(stride, padding, dilation, groups, "zeros", transposed, output_padding)
     return convolve(input, weight, bias, geometry, weight.ndim - 2)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -47,11 +48,18 @@ for _op, _names in {
     "Sub": "sub isub",
     "Mul": "mul imul",
     "Div": "div truediv itruediv",
-    "Pow": "pow",
     "Max": "maximum",
     "Min": "minimum",
 }.items():
     converts(_names)(partial(_binary, _op))
+
+
+@converts("pow ipow")
+def _pow(b: Builder, input: Any, exponent: Any) -> Any:
+    """PyTorch takes a root for these two numbers, which gives another result for -inf."""
+    if exponent in (0.5, -0.5):
+        return b("Sqrt", input) if exponent > 0 else _rsqrt(b, input)
+    return _binary("Pow", b, input, exponent)
 
 
 @converts("rsqrt")
@@ -79,7 +87,7 @@ def _hardtanh(
 @converts("clamp clip")
 def _clamp(b: Builder, input: Tensor, min: Any = None, max: Any = None) -> Any:
     require(all(isinstance(bound, int | float | None) for bound in (min, max)))
-    return b("Clip", input, min, max)
+    return b("Clip", input, -math.inf if min is None else min, math.inf if max is None else max)
 
 
 @converts("hardsigmoid")
@@ -96,6 +104,7 @@ def _leaky_relu(
 
 @converts("elu")
 def _elu(b: Builder, input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Any:
+    require(isinstance(inplace, bool))  # The third argument of `elu_` is a scale.
     return b("Elu", input, alpha=alpha)
 
 
@@ -116,7 +125,7 @@ def _prelu(b: Builder, input: Tensor, weight: Tensor) -> Any:
     return b("PRelu", input, b("Reshape", weight, b.sizes([-1] + [1] * (input.rank - 2))))
 
 
-@converts("dropout dropout1d dropout2d dropout3d")
+@converts("dropout dropout1d dropout2d dropout3d", views=True)
 def _dropout(
     b: Builder, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Any:

@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import importlib
-import operator
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from faltung._torch.compiler import mutation, translation
-from faltung._torch.compiler.segment import Segment
-from faltung._torch.compiler.sizes import example_of, hoist_sizes
+from faltung import _arguments
+from faltung._torch.compiler.constants import is_weight
+from faltung._torch.compiler.nodes import name_of, tensors_of
+from faltung._torch.compiler.sizes import hoist_sizes
+from faltung._torch.compiler.stretches import find_stretches, replace_stretch
 
 for _converters in ("arithmetic", "layers", "shapes"):
     importlib.import_module(f"faltung._torch.compiler.{_converters}")
 
-# A stretch without one of these would gain too little to pay for its copies.
-_WORTHWHILE = ("conv", "linear", "matmul", "mm", "bmm")
-
 
 def compile_graph(
-    module: Any, example_inputs: Sequence[Any], **settings: Any
+    module: Any,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    if ignored := [f"{key}={settings[key]!r}" for key in ("mode", "options") if key in settings]:
-        warnings.warn(f"the back end 'faltung' ignores {' and '.join(ignored)}", stacklevel=2)
+    is_frozen = _read_settings(mode, options or {})
     graph = module.graph
     if not torch.is_grad_enabled() and any(map(_is_training, graph.nodes)):
         warnings.warn(
@@ -36,21 +36,20 @@ def compile_graph(
             "stay with PyTorch; call model.eval() if this is inference",
             stacklevel=2,
         )
-    placeholders = [node for node in graph.nodes if node.op == "placeholder"]
-    weights = {
-        node
-        for node, given in zip(placeholders, example_inputs, strict=True)
-        if _is_weight(node, given)
-    }
-    for node in list(graph.nodes):
-        if mutation.name_of(node) == "_log_api_usage_once":  # It would cut torchvision's networks.
-            graph.erase_node(node)
-    hoist_sizes(graph)
-    stretches = list(_stretches(graph))
-    for number, nodes in enumerate(stretches):
-        _replace(module, f"faltung_{number}", nodes, weights)
+    stretches = []
+    if not any(map(_is_transformed, graph.nodes)):
+        placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+        given = zip(placeholders, example_inputs, strict=True)
+        weights = {node for node, value in given if is_weight(node, value)}
+        for node in list(graph.nodes):
+            if name_of(node) == "_log_api_usage_once":  # It would cut torchvision's networks.
+                graph.erase_node(node)
+        hoist_sizes(graph)
+        stretches = list(find_stretches(graph))
+        for number, nodes in enumerate(stretches):
+            replace_stretch(module, f"faltung_{number}", nodes, weights, is_frozen)
     if os.environ.get("FALTUNG_VERBOSE", "0") not in ("", "0"):
-        left = [mutation.name_of(node) for node in graph.nodes if _is_left(node)]
+        left = [name_of(node) for node in graph.nodes if _is_left(node)]
         rest = ", ".join(dict.fromkeys(left)) or "nothing"
         made = "1 graph" if len(stretches) == 1 else f"{len(stretches)} graphs"
         print(f"faltung: torch.compile made {made}, and left to PyTorch: {rest}", file=sys.stderr)
@@ -59,80 +58,33 @@ def compile_graph(
     return forward
 
 
+def _read_settings(mode: str | None, options: Mapping[str, Any]) -> bool:
+    """Returns whether to freeze the weights."""
+    ignored = [f"the option {name!r}" for name in options if name != "freeze"]
+    if ignored := ignored if mode is None else [f"mode={mode!r}", *ignored]:
+        warnings.warn(
+            f"the back end 'faltung' ignores {' and '.join(ignored)}; its one option is 'freeze'",
+            stacklevel=3,
+        )
+    is_frozen = options.get("freeze", False)
+    if not isinstance(is_frozen, bool):
+        raise _arguments.mismatch("the option 'freeze'", is_frozen, "True or False")
+    return is_frozen
+
+
 def _is_training(node: Any) -> bool:
-    name = mutation.name_of(node) if node.op == "call_function" else ""
+    name = name_of(node) if node.op == "call_function" else ""
     position = 5 if name == "batch_norm" else 2 if name.startswith("dropout") else None
     if position is None or (name == "batch_norm" and node.args[1:2] == (None,)):
         return False
     return bool(node.args[position] if len(node.args) > position else node.kwargs.get("training"))
 
 
-def _is_weight(node: Any, given: Any) -> bool:
-    is_buffer = isinstance(given, torch.Tensor) and "_buffers_" in node.name
-    return is_buffer or isinstance(given, torch.nn.Parameter)
+def _is_transformed(node: Any) -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work; each needs every node."""
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+    return name_of(node) == "_enter_dual_level" or any(map(is_wrapped, tensors_of(node)))
 
 
 def _is_left(node: Any) -> bool:
-    is_ours = node.meta.get("is_ours") or not isinstance(example_of(node), torch.Tensor)
-    return bool(node.op.startswith("call") and not is_ours)
-
-
-def _stretches(graph: Any) -> Iterator[list[Any]]:
-    """Of neighbouring nodes, so that all side effects keep their order."""
-    reshaped = mutation.find_reshaped(graph)
-
-    @cache
-    def is_convertible(node: Any) -> bool:
-        touched = map(mutation.storages_of, (node, *node.all_input_nodes))
-        return all(map(reshaped.isdisjoint, touched)) and translation.is_convertible(node)
-
-    watched = mutation.find_watched(graph, is_convertible)
-    nodes: list[Any] = []
-    for node in graph.nodes:
-        lists = [one for one in node.all_input_nodes if isinstance(example_of(one), list | tuple)]
-        if (
-            is_convertible(node)
-            and not mutation.shared_storages(node) & watched
-            and all(one in nodes for one in lists)
-        ):
-            nodes.append(node)
-            continue
-        yield from _without_open_lists(nodes)
-        nodes = []
-
-
-def _without_open_lists(nodes: list[Any]) -> Iterator[list[Any]]:
-    """A segment takes and gives only tensors, so a split that is read later ends it."""
-    members = set(nodes)
-    for at, node in enumerate(nodes):
-        if isinstance(example_of(node), list | tuple) and not members.issuperset(node.users):
-            yield from _without_open_lists(nodes[:at])
-            last = max((nodes.index(user) for user in node.users if user in members), default=at)
-            yield from _without_open_lists(nodes[last + 1 :])
-            return
-    reads_list = any(
-        isinstance(example_of(one), list | tuple) and one not in members
-        for node in nodes
-        for one in node.all_input_nodes
-    )
-    if not reads_list and any(mutation.name_of(node).startswith(_WORTHWHILE) for node in nodes):
-        yield nodes
-
-
-def _replace(module: Any, name: str, nodes: list[Any], weights: set[Any]) -> None:
-    graph, members = module.graph, set(nodes)
-    read = dict.fromkeys(
-        one for node in nodes for one in node.all_input_nodes if one not in members
-    )
-    own, inputs = ([one for one in read if (one in weights) == wanted] for wanted in (True, False))
-    outputs = [node for node in nodes if not members.issuperset(node.users)]
-    if outputs:
-        module.add_submodule(name, Segment(nodes, own, inputs, outputs))
-    with graph.inserting_before(nodes[-1].next):
-        call = graph.call_module(name, (*own, *inputs)) if outputs else None
-        for at, node in enumerate(outputs):
-            result = graph.call_function(operator.getitem, (call, at))
-            result.meta.update(example_value=example_of(node), is_ours=True)
-            node.replace_all_uses_with(result, lambda user: user not in members)
-    for node in reversed(nodes):
-        graph.erase_node(node)
+    return bool(node.op.startswith("call") and tensors_of(node) and not node.meta.get("is_ours"))

@@ -265,10 +265,18 @@ def _interpolate(
     if size is not None:
         return b("Resize", input, None, None, b.sizes(_each(size, count)), **attributes)
     factors = np.array(_each(scale_factor, count), np.float64)
-    # In these cases PyTorch would go by the rounded size, or leave an axis as it is.
-    rounds = recompute_scale_factor or any(1 < factor < 1.25 for factor in factors)
-    require(not rounds or all(factors % 1 == 0))
+    for factor, length in zip(factors, input.example.shape[2:], strict=True):
+        is_ignored = recompute_scale_factor or _may_ignore(factor, length, mode)
+        require(factor % 1 == 0 or not is_ignored)
     return b("Resize", input, None, factors, **attributes)
+
+
+def _may_ignore(factor: float, length: Any, mode: str) -> bool:
+    """PyTorch goes by the sizes where an axis keeps its length or, for "nearest", doubles it."""
+    multiples = (1, 2) if mode == "nearest" else (1,)
+    if isinstance(length, int):
+        return any(int(length * factor) == length * multiple for multiple in multiples)
+    return int(factor) in multiples
 
 
 @converts("pixel_shuffle")

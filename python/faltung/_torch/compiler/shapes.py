@@ -18,17 +18,17 @@ def _listed(arguments: tuple[Any, ...]) -> list[Any]:
     )
 
 
-@converts("contiguous clone detach float")
+@converts("contiguous clone detach float", views=True)
 def _same(b: Builder, input: Tensor, memory_format: Any = None) -> Any:
     return input
 
 
-@converts("view reshape")
+@converts("view reshape", views=True)
 def _reshape(b: Builder, input: Tensor, *shape: Any) -> Any:
     return b("Reshape", input, b.sizes(_listed(shape)), allowzero=1)
 
 
-@converts("flatten")
+@converts("flatten", views=True)
 def _flatten(b: Builder, input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
     require(input.rank > 0)
     start, end = start_dim % input.rank, end_dim % input.rank + 1
@@ -37,12 +37,12 @@ def _flatten(b: Builder, input: Tensor, start_dim: int = 0, end_dim: int = -1) -
     return b("Reshape", input, shape, allowzero=1)
 
 
-@converts("permute")
+@converts("permute", views=True)
 def _permute(b: Builder, input: Tensor, *dims: Any) -> Any:
     return b("Transpose", input, perm=_listed(dims))
 
 
-@converts("transpose")
+@converts("transpose", views=True)
 def _transpose(b: Builder, input: Tensor, dim0: int, dim1: int) -> Any:
     require(input.rank > 0)
     axes = list(range(input.rank))
@@ -50,17 +50,17 @@ def _transpose(b: Builder, input: Tensor, dim0: int, dim1: int) -> Any:
     return b("Transpose", input, perm=axes)
 
 
-@converts("t")
+@converts("t", views=True)
 def _t(b: Builder, input: Tensor) -> Any:
     return b("Transpose", input)
 
 
-@converts("unsqueeze")
+@converts("unsqueeze", views=True)
 def _unsqueeze(b: Builder, input: Tensor, dim: int) -> Any:
     return b("Unsqueeze", input, axes=[dim])
 
 
-@converts("squeeze")
+@converts("squeeze", views=True)
 def _squeeze(b: Builder, input: Tensor, dim: Any = None) -> Any:
     if b.result.ndim == input.rank:
         return input
@@ -68,12 +68,12 @@ def _squeeze(b: Builder, input: Tensor, dim: Any = None) -> Any:
     return b("Squeeze", input, axes=None if dim is None else [dim])
 
 
-@converts("expand")
+@converts("expand", views=True)
 def _expand(b: Builder, input: Tensor, *sizes: Any) -> Any:
     return b("Expand", input, b.sizes([1 if size == -1 else size for size in _listed(sizes)]))
 
 
-@converts("expand_as")
+@converts("expand_as", views=True)
 def _expand_as(b: Builder, input: Tensor, other: Tensor) -> Any:
     return b("Expand", input, b("Shape", other))
 
@@ -89,13 +89,13 @@ def _stack(b: Builder, tensors: Any, dim: int = 0) -> Any:
     return b("Concat", *(b("Unsqueeze", tensor, axes=[dim]) for tensor in tensors), axis=dim)
 
 
-@converts("chunk")
+@converts("chunk", views=True)
 def _chunk(b: Builder, input: Tensor, chunks: int, dim: int = 0) -> Any:
     require(len(b.result) == chunks)
     return b.many("Split", chunks, input, axis=dim)
 
 
-@converts("split")
+@converts("split", views=True)
 def _split(b: Builder, tensor: Tensor, sizes: Any, dim: int = 0) -> Any:
     parts = sizes if isinstance(sizes, list | tuple) else [part.shape[dim] for part in b.result]
     return b.many("Split", len(parts), tensor, b.sizes(parts), axis=dim)
@@ -110,7 +110,7 @@ def _pad(b: Builder, input: Tensor, pad: Any, mode: str = "constant", value: Any
     return b("Pad", input, b.sizes([*pad[::2], *pad[1::2]]), value, axes, mode=modes[mode])
 
 
-@converts("getitem")
+@converts("getitem", views=True)
 def _getitem(b: Builder, input: Any, index: Any) -> Any:
     if isinstance(input, list):
         require(isinstance(index, int))

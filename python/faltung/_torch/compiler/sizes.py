@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch.fx.node import map_arg
 
+from faltung._torch.compiler.nodes import example_of, name_of, tensors_of
 
-def example_of(node: Any) -> Any:
-    return node.meta.get("example_value")
+# What Dynamo has guarded of a tensor. Its address and offset are not, nor an operator's result.
+_QUERIES = ("size", "numel", "nelement", "dim", "ndimension", "stride", "getattr", "len", "item")
 
 
 def hoist_sizes(graph: Any) -> None:
@@ -20,6 +21,8 @@ def hoist_sizes(graph: Any) -> None:
     for node in reversed(hoister.body):
         value = example_of(node)
         if not isinstance(value, torch.Size | torch.SymInt | torch.SymFloat | int | float):
+            continue
+        if any(map(tensors_of, node.all_input_nodes)) and name_of(node) not in _QUERIES:
             continue
         if node.users and not hoister.can_replace(value):
             continue

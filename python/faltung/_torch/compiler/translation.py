@@ -13,14 +13,17 @@ from torch.utils._pytree import tree_leaves
 
 from faltung._graph import Graph, Value
 from faltung._tensors import type_name
-from faltung._torch.compiler.mutation import OWN_OPERATORS, name_of
-from faltung._torch.compiler.sizes import example_of
+from faltung._torch.compiler.layouts import fills_its_storage, has_elements
+from faltung._torch.compiler.mutation import aliased_operands
+from faltung._torch.compiler.nodes import example_of, name_of
 
 # Their functions of one name agree in the order of their arguments, or differ in their number.
 _MODULES = ("torch", "torch._C._nn", "torch.nn.functional", "torch.functional", "_operator")
+_OWN_OPERATORS = "torch._ops.faltung"
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 _converters: dict[str, Callable[..., Any]] = {}
+_views: set[str] = set()
 
 
 class Unsupported(Exception):
@@ -32,11 +35,15 @@ def require(condition: object) -> None:
         raise Unsupported
 
 
-def converts(names: str) -> Callable[[Converter], Converter]:
-    """A converter takes a Builder, and then the arguments of the function or method."""
+def converts(names: str, views: bool = False) -> Callable[[Converter], Converter]:
+    """A converter takes a Builder, and then the arguments of the function or method.
+
+    `views` says that the result may share its operand's memory without having written it.
+    """
 
     def register(converter: Converter) -> Converter:
         _converters.update(dict.fromkeys(names.split(), converter))
+        _views.update(names.split() if views else ())
         return converter
 
     return register
@@ -88,6 +95,7 @@ def is_supported_tensor(value: Any) -> bool:
         and value.layout == torch.strided
         and not value.is_nested
         and value.dtype in (torch.float32, torch.float64)
+        and has_elements(value)
     )
 
 
@@ -119,10 +127,14 @@ def _needs_gradient(tensor: Any) -> bool:
     return bool(tensor.requires_grad and not is_idle_view)
 
 
+def is_view(node: Any) -> bool:
+    return name_of(node) in _views and bool(aliased_operands(node))
+
+
 def is_convertible(node: Any) -> bool:
     if node.op != "call_method" and not (
         node.op == "call_function"
-        and getattr(node.target, "__module__", "") in (*_MODULES, OWN_OPERATORS)
+        and getattr(node.target, "__module__", "") in (*_MODULES, _OWN_OPERATORS)
     ):
         return False
     results = tree_leaves(example_of(node))
@@ -132,6 +144,8 @@ def is_convertible(node: Any) -> bool:
     if not (results and operands and all(map(is_supported_tensor, results + operands))):
         return False
     if len({one.dtype for one in results + operands}) > 1 or any(map(_needs_gradient, results)):
+        return False
+    if not (is_view(node) or all(map(fills_its_storage, results))):
         return False
     graph = Graph()
     try:

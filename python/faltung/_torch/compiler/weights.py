@@ -1,76 +1,115 @@
-"""Tells whether the weights that a compiled graph has packed are still the model's.
+"""Keeps the models that hold a segment's weights packed, and knows when each is out of date.
 
-PyTorch counts a tensor's versions, with two gaps: a batch norm updates its statistics without
-counting, and so does an optimiser that is fused or writes through `.data`.
+Nothing in PyTorch tells of every write to a tensor. So each call takes a fingerprint of the
+weights' whole contents, unless the user has frozen them.
 """
 
 from __future__ import annotations
 
-import operator
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.dlpack import to_dlpack
 
-_version_of = operator.attrgetter("_version")
-_snapshots: weakref.WeakSet[Snapshot] = weakref.WeakSet()
+from faltung import _native
+from faltung._model import Model
+from faltung._torch.threads import on_torch_threads
+
+# For each weight, the identity of its storage and its offset there. Dynamo guards the rest.
+Places: TypeAlias = tuple[tuple[int, int], ...]
+
+_MOST_PACKINGS = 64  # Of one segment. Beyond this, the oldest is dropped.
+_STEADY_CALLS = 32  # Packing takes about as long as it saves in this many calls.
+_MOST_WASTED = 2  # After so many packings in a row that did not pay, weights must hold still first.
+
+_stores: weakref.WeakSet[Store] = weakref.WeakSet()
 
 
 def refresh() -> None:
-    """Makes compiled graphs pack their weights anew.
+    """Makes the graphs that were compiled with `options={"freeze": True}` pack their weights anew.
 
-    It is needed after a write through `.data` or through another tensor that shares their memory,
-    other than by an optimiser.
+    All other graphs always compute with the present weights.
     """
-    for snapshot in list(_snapshots):
-        snapshot.stale = True
+    for store in list(_stores):
+        if store.is_frozen:
+            store.packings.clear()
 
 
-def _after_step(optimizer: Any, *_: Any) -> None:
-    if snapshots := [snapshot for snapshot in _snapshots if not snapshot.stale]:
-        stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
-        for snapshot in snapshots:
-            snapshot.stale |= not stepped.isdisjoint(snapshot.identities)
+@dataclass
+class _Packing:
+    model: Model | None  # None while it waits for the weights to hold still.
+    fingerprint: bytes
+    watches: list[weakref.ref[Any]]
+    calls: int = 1
 
 
-register_optimizer_step_post_hook(_after_step)
+class Store:
+    """Modules of one class share a compiled graph, so it has a packing for each set of weights."""
 
+    def __init__(self, is_frozen: bool) -> None:
+        self.is_frozen = is_frozen
+        self.packings: dict[Places, _Packing] = {}
+        self._wasted = 0
+        _stores.add(self)
 
-def addresses_of(weights: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(map(torch.Tensor.data_ptr, weights))
-
-
-class Snapshot:
-    """Of weights at certain addresses, which it keeps from being reused."""
-
-    def __init__(self, weights: Sequence[Any]) -> None:
-        self._held = [weight.detach() for weight in weights]
-        self._originals = [weakref.ref(weight) for weight in weights]
-        self.identities, self.stale = set(map(id, weights)), False
-        _snapshots.add(self)
-        self._versions = list(map(_version_of, weights))
-        self._statistics = [
-            weight.detach().numpy()
-            for weight in weights
-            if weight.ndim == 1 and not isinstance(weight, torch.nn.Parameter)
-        ]
-        self._contents = self._read_statistics()
-
-    def is_alive(self) -> bool:
-        """Whether the tensors still exist, and still have that memory."""
-        originals = [original() for original in self._originals]
-        if any(original is None for original in originals):
-            return False
-        return addresses_of(originals) == addresses_of(self._held)
-
-    def is_current(self, weights: Sequence[Any]) -> bool:
-        return (
-            not self.stale
-            and self._versions == list(map(_version_of, weights))
-            and self._contents == self._read_statistics()
+    def model_for(
+        self, weights: Sequence[Any], build: Callable[[Sequence[Any]], Model]
+    ) -> Model | None:
+        """Returns None if the weights change too often to be worth packing."""
+        storages = list(map(torch.Tensor.untyped_storage, weights))
+        places = tuple(
+            zip(map(id, storages), map(torch.Tensor.storage_offset, weights), strict=True)
         )
+        known = self.packings.get(places)
+        if known is not None:
+            known.calls += 1
+            if self.is_frozen or (known.model is None and known.calls <= _STEADY_CALLS):
+                return known.model
 
-    def _read_statistics(self) -> list[bytes]:
-        return [array.tobytes() for array in self._statistics]
+        fingerprint = b"" if self.is_frozen else _fingerprint_of(weights)
+        if known is not None and known.fingerprint == fingerprint:
+            if known.model is not None:
+                return known.model
+            self._wasted = 0
+        else:
+            self._drop_outdated(places, fingerprint)
+
+        model = None
+        if self.is_frozen or self._wasted < _MOST_WASTED:
+            model = build(weights)
+            donors = [other._native for other in _models_that_hold_any_of(places)]
+            model._native = model._native.sharing_weights(donors)
+        # A weak reference to a tensor would forbid `swap_tensors`; one to its storage does not.
+        watches = [weakref.ref(storage, lambda _: self._drop(places)) for storage in storages]
+        self.packings[places] = _Packing(model, fingerprint, watches)
+        for oldest in list(self.packings)[:-_MOST_PACKINGS]:
+            self._drop(oldest)
+        return model
+
+    def _drop(self, places: Places) -> None:
+        packing = self.packings.pop(places, None)
+        if packing is not None and packing.model is not None:
+            self._wasted = self._wasted + 1 if packing.calls <= _STEADY_CALLS else 0
+
+    def _drop_outdated(self, places: Places, fingerprint: bytes) -> None:
+        """Also those of the graphs for other sizes, which may never be called again."""
+        for store in list(_stores):
+            packing = store.packings.get(places)
+            if packing and store.is_frozen == self.is_frozen and packing.fingerprint != fingerprint:
+                store._drop(places)
+
+
+def _fingerprint_of(weights: Sequence[Any]) -> bytes:
+    fingerprint: bytes = on_torch_threads(_native.fingerprint, list(map(to_dlpack, weights)))
+    return fingerprint
+
+
+def _models_that_hold_any_of(places: Places) -> Iterator[Model]:
+    wanted = set(places)
+    for store in list(_stores):
+        for held, packing in list(store.packings.items()):
+            if packing.model is not None and not wanted.isdisjoint(held):
+                yield packing.model

@@ -1,0 +1,23 @@
+"""What the nodes of Dynamo's graph say about themselves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+
+def name_of(node: Any) -> str:
+    """Returns the name of the function or method that it calls."""
+    target = node.target
+    return target if isinstance(target, str) else str(getattr(target, "__name__", ""))
+
+
+def example_of(node: Any) -> Any:
+    """Returns its value with fake tensors, which have strides and storages but no elements."""
+    return node.meta.get("example_value")
+
+
+def tensors_of(node: Any) -> list[Any]:
+    return [one for one in tree_leaves(example_of(node)) if isinstance(one, torch.Tensor)]

@@ -1,0 +1,95 @@
+// What faltung._torch.exchange needs to read PyTorch's memory and to form results in it.
+#include <nanobind/ndarray.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <bit>
+
+#include "arrays.hpp"
+#include "bindings.hpp"
+#include "faltung/errors.hpp"
+#include "runtime/host_memory.hpp"
+#include "threads.hpp"
+
+namespace faltung::python {
+namespace {
+
+using Exported = nb::ndarray<nb::device::cpu>;
+
+ElementType type_of(const Exported& exported) {
+  using enum nb::dlpack::dtype_code;
+  struct Kind {
+    nb::dlpack::dtype_code code;
+    int bits;
+  };
+  constexpr auto in_the_order_of_element_type = std::to_array<Kind>({{Float, 32},
+                                                                     {Float, 64},
+                                                                     {Float, 16},
+                                                                     {Bfloat, 16},
+                                                                     {Int, 8},
+                                                                     {Int, 16},
+                                                                     {Int, 32},
+                                                                     {Int, 64},
+                                                                     {UInt, 8},
+                                                                     {UInt, 16},
+                                                                     {UInt, 32},
+                                                                     {UInt, 64},
+                                                                     {Bool, 8}});
+  const nb::dlpack::dtype given = exported.dtype();
+  for (int type = 0; const auto& [code, bits] : in_the_order_of_element_type) {
+    if (given.code == static_cast<std::uint8_t>(code) && given.bits == bits)
+      return static_cast<ElementType>(type);
+    ++type;
+  }
+  throw TypeError("the elements are neither real numbers, integers nor bool");
+}
+
+nb::object from_dlpack(const Exported& exported) {
+  Dims shape;
+  Dims strides;
+  for (std::size_t axis = 0; axis < exported.ndim(); ++axis) {
+    shape.push_back(static_cast<Index>(exported.shape(axis)));
+    strides.push_back(exported.stride(axis));
+  }
+  // NumPy would answer a null pointer with new memory that nobody has written.
+  if (exported.data() == nullptr && exported.size() > 0)
+    throw ValueError("a tensor has elements, but its storage has been freed");
+  nb::capsule owner(new Exported(exported),
+                    [](void* held) noexcept { delete static_cast<Exported*>(held); });
+  return to_numpy(std::move(owner), exported.data(), type_of(exported), shape, strides);
+}
+
+nb::handle adopted_allocate;
+std::size_t least_adopted_bytes = 0;
+
+std::shared_ptr<void> allocate_in_python(std::size_t bytes) {
+  if (bytes < least_adopted_bytes) return nullptr;
+  const Locked lock;
+  const nb::object made = adopted_allocate(bytes);
+  if (made.is_none()) return nullptr;
+  void* memory = std::bit_cast<void*>(nb::cast<std::uintptr_t>(made[1]));
+  return {memory, Keeper{nb::object(made[0]).release()}};
+}
+
+void advise_huge_pages([[maybe_unused]] std::uintptr_t address,
+                       [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const std::uintptr_t head = address % static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+  madvise(std::bit_cast<void*>(address - head), bytes + head, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+void bind_tensors(nb::module_& module) {
+  module.attr("POOL_LIMIT") = pool_usage().limit;
+  module.def("from_dlpack", from_dlpack, nb::arg().noconvert());
+  module.def("adopt_allocator", [](nb::object allocate, std::size_t least_bytes) {
+    adopted_allocate = allocate.release();  // Never freed: calls may outlast the module.
+    least_adopted_bytes = least_bytes;
+    host_allocator = allocate_in_python;
+  });
+  module.def("advise_huge_pages", advise_huge_pages);
+}
+
+}  // namespace faltung::python
