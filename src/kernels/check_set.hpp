@@ -7,7 +7,7 @@ namespace faltung {
 
 /// Some of the terms of one output: a box of the input times a box of the weights, both of the
 /// stored type. Along each axis, `from` is the input's stride and `to` the weights'.
-struct Terms {
+struct TermBox {
   static constexpr int rank = 5;
 
   const void* input;
@@ -147,7 +147,7 @@ struct VectorSums {
 template <class T>
 struct CheckKernels {
   /// Stops, and returns false, once the magnitude is `enough`.
-  bool (*add_terms)(const Terms&, double enough, Subtotal& subtotal);
+  bool (*add_terms)(const TermBox&, double enough, Subtotal& subtotal);
 
   /// Of the stored type. What is not finite counts as an integer.
   bool (*are_integers)(const void* values, Index count, Index step);

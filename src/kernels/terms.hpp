@@ -59,7 +59,7 @@ struct RunningSums {
 };
 
 template <class Stored>
-[[gnu::flatten]] bool add_terms(const Terms& t, double enough, Subtotal& subtotal) {
+[[gnu::flatten]] bool add_terms(const TermBox& t, double enough, Subtotal& subtotal) {
   const CopyAxis run = t.axes[4];
   RunningSums<Stored> partial;
   // It looks at the magnitude ever more seldom, yet often enough to keep the partial sums short.

@@ -2,7 +2,7 @@
 
 import torch
 
-OLDEST = "2.7"  # The first release with `torch.compiler.is_exporting`.
+OLDEST = "2.8"  # In earlier releases, Dynamo cannot trace an accelerated layer.
 
 # A development build counts as its release.
 if torch.__version__ < f"{OLDEST}.0.dev0":

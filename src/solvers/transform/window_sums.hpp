@@ -99,13 +99,13 @@ class WindowSums {
     const Source filter = filter_of(operands, first);
     const Target window(room, p_.dtype);
     std::memset(room, 0, terms * window.element_bytes);
-    Terms part;
-    part.axes[channels_innermost_ ? Terms::rank - 1 : 1] = {p_.in_channels, p_.input.channel,
-                                                            p_.weight.channel};
+    TermBox part;
+    part.axes[channels_innermost_ ? TermBox::rank - 1 : 1] = {p_.in_channels, p_.input.channel,
+                                                              p_.weight.channel};
     descend<0>(image_of(operands, first), filter, first.pixel, part, [&] {
       kernels_.move(part.input,
                     window.data + (static_cast<const std::byte*>(part.weight) - filter.data),
-                    part.axes, Terms::rank);
+                    part.axes, TermBox::rank);
       return true;
     });
     while (filters != 0) {
@@ -146,10 +146,10 @@ class WindowSums {
     // No magnitude is enough for a need that has overflowed.
     const double enough = sum.need + sum.need * 0;
     const auto add_blocks = [&](Index first, Index blocks, Index size) {
-      Terms terms;
+      TermBox terms;
       terms.axes[0] = {blocks, size * p_.input.channel, size * p_.weight.channel};
-      terms.axes[channels_innermost_ ? Terms::rank - 1 : 1] = {size, p_.input.channel,
-                                                               p_.weight.channel};
+      terms.axes[channels_innermost_ ? TermBox::rank - 1 : 1] = {size, p_.input.channel,
+                                                                 p_.weight.channel};
       return descend<0>(input + first * p_.input.channel, weight + first * p_.weight.channel,
                         sum.pixel, terms,
                         [&] { return kernels_.checks->add_terms(terms, enough, subtotal); });
@@ -162,7 +162,7 @@ class WindowSums {
   /// Walks the taps of an axis that lie in, before and after the input. Calls visit() for each box
   /// of `terms`, for as long as that is true.
   template <int Axis, class Visit>
-  bool descend(Source input, Source weight, const Extent& pixel, Terms& terms,
+  bool descend(Source input, Source weight, const Extent& pixel, TermBox& terms,
                const Visit& visit) const {
     if constexpr (Axis == spatial_axes) {
       terms.input = input.data;
