@@ -132,13 +132,13 @@ TEST(Misuse, AnArrayThatWasMovedFromIsNeitherReadNorWritten) {
       [&] {
         array.at<float>({0, 0});
       },
-      [&] { Array::copy_of(array); }, [&] { return Tensor(array); }));
+      [&] { Array::copy_of(array); }, [&] { return faltung::Tensor(array); }));
   array = Array::copy_of(matrix);
   EXPECT_EQ(array.at<float>({1, 1}), 4);
 }
 
 TEST(Misuse, ATensorThatWasMovedFromIsNotRead) {
-  Tensor tensor = Array::copy_of(matrix);
+  faltung::Tensor tensor = Array::copy_of(matrix);
   move_from(tensor);
   EXPECT_TRUE(are_refused(
       "pointer is null", [&] { tensor.reals(); }, [&] { Graph().constant(tensor); },

@@ -215,10 +215,11 @@ class FftCheck {
                                            const Room& room, Audit& audit) const {
     const Index terms = p_.in_channels * p_.taps();
     // Neighbouring doubts are in a faint region, where few would show their magnitude early.
-    const auto rest = std::ranges::partition(doubts, [&](const DoubtfulVector& vector) {
-      return std::popcount(vector.lanes) > 1 || terms <= 2 * doubt_cycles;
-    });
-    const Index count = rest.begin() - doubts.begin();
+    const auto rest =
+        std::partition(doubts.begin(), doubts.end(), [&](const DoubtfulVector& vector) {
+          return std::popcount(vector.lanes) > 1 || terms <= 2 * doubt_cycles;
+        });
+    const Index count = rest - doubts.begin();
     if (count * (doubt_cycles + terms) < p_.in_channels * t_.size / 4) return doubts;
     // For few filters this is quicker than the repair, and then costs the account nothing.
     const double outputs = real(count * kernels_.lanes) / real(p_.axes[2].stride);
@@ -243,7 +244,7 @@ class FftCheck {
                                       sums.values, in + tap > 0});
       }
     }
-    return {rest.begin(), rest.end()};
+    return doubts.subspan(count);
   }
 
   /// Leaves a zero in the spare array for each window that holds nothing else.

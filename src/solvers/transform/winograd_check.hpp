@@ -293,7 +293,7 @@ class WinogradCheck {
     const auto is_settled = [&](const Doubt<T>& doubt) {
       return (of_window[doubt.window] >> doubt.column & 1) != 0;
     };
-    return std::ranges::remove_if(doubts, is_settled).begin() - doubts.begin();
+    return std::remove_if(doubts.begin(), doubts.end(), is_settled) - doubts.begin();
   }
 
   /// A vector of filters at a time, since the threads cut those no further.
