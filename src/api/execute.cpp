@@ -25,7 +25,7 @@ using Clock = std::chrono::steady_clock;
 thread_local std::int64_t last_recomputed = 0;
 
 double sums_of(const ConvProblem& p) {
-  const double filters = static_cast<double>(p.groups * p.out_channels);
+  const auto filters = static_cast<double>(p.groups * p.out_channels);
   return filters * static_cast<double>(p.pass == Pass::weight_gradient ? p.in_channels * p.taps()
                                                                        : p.batch * p.pixels());
 }
