@@ -82,6 +82,8 @@ test-old-x86: $(VENV)/.tools
 # These three need clang++ and its sanitizers.
 SANITIZED = $(CLANG) -B build/sanitized -DFALTUNG_SANITIZE=address,undefined,fuzzer-no-link
 
+# Clang 14's leak checker misreads a loaded library's thread-local blocks, and crashes at exit.
+test-sanitized: export ASAN_OPTIONS = intercept_tls_get_addr=0
 test-sanitized: $(VENV)/.tools
 	$(SANITIZED) && cmake --build build/sanitized
 	FALTUNG_TEST_TRIALS=32 $(CTEST) build/sanitized
