@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -63,25 +62,6 @@ def _probabilities(scores: Array, meaning: Meaning) -> Array:
     powers = np.exp(scores - scores.max())
     shares: Array = powers / powers.sum()
     return shares
-
-
-def maps_of(result: Array, image: Array, channels_last: bool) -> Array:
-    """Gives the result for `image` as (maps, height, width). `channels_last` is the image's."""
-    is_batch = image.ndim == 4 and len(image) > 1
-    if result.ndim in (2, 3, 4) and (len(result) == 1 or (result.ndim < 4 and not is_batch)):
-        maps = result[0] if result.ndim == 4 else result[None] if result.ndim == 2 else result
-        # A network may change the layout, but it seldom changes the image's proportions much.
-        sides = image.shape[-3:-1] if channels_last else image.shape[-2:]
-        readings = [np.moveaxis(maps, -1, 0), maps][:: 1 if channels_last else -1]
-        if maps.size and image.size and len(sides) == 2:
-            maps = min(readings, key=lambda reading: _distortion(reading.shape[1:], sides))
-        if maps.size and min(maps.shape[1:]) > 1:
-            return maps
-    raise ValueError(f"a .png needs the maps of one image; the result is {result.shape}")
-
-
-def _distortion(sides: tuple[int, ...], original: tuple[int, ...]) -> float:
-    return abs(math.log(sides[0] * original[1] / (sides[1] * original[0])))
 
 
 def threshold_for(meaning: Meaning) -> float:

@@ -11,7 +11,16 @@ from functools import cache, partial
 from pathlib import Path
 
 import faltung
-from faltung._cli import classes, drawing, files, meaning, model_files, model_inputs, preparation
+from faltung._cli import (
+    classes,
+    drawing,
+    files,
+    layout,
+    meaning,
+    model_files,
+    model_inputs,
+    preparation,
+)
 from faltung._cli.files import Array
 
 
@@ -49,13 +58,14 @@ def run(args: argparse.Namespace) -> int:
     calls = [[path] for path in args.inputs] if one_by_one else [args.inputs]
     destinations = _destinations(args, model, calls)
     find_meaning = cache(partial(meaning.of_first_output, model))
+    find_axis = cache(partial(layout.channel_axis, model))
     for paths, targets in zip(calls, destinations, strict=True):
         arrays = model_inputs.read(paths, model, args)
         results = model(*arrays)
         results = results if isinstance(results, tuple) else (results,)
         for target, result in zip(targets, results, strict=False):
             if _is_png(target):
-                maps = classes.maps_of(result, *model_inputs.image_among(arrays, model))
+                maps = layout.maps_of(result, find_axis(), *model_inputs.image_among(arrays, model))
                 _write_mask(target, maps, args.threshold, find_meaning)
             else:
                 files.write_array(target, result)
