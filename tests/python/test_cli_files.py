@@ -1,6 +1,7 @@
 """The command loses nothing and misreads nothing."""
 
 import os
+import struct
 from pathlib import Path
 
 import imagecodecs
@@ -89,6 +90,43 @@ def test_what_cannot_be_read_whole_is_refused(command):
     assert "cut.tif" in command("conv cut.tif same1.npy -o y.npy", 2)
 
 
+def photoshop_file(channels):
+    header = struct.pack(">4sH6xHIIHH14x", b"8BPS", 1, channels, 6, 7, 8, 3)
+    return header + bytes(range(42)) * channels
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("a.jp2", lambda: imagecodecs.jpeg2k_encode(deep(40, 40)), None),
+        ("a.jp2", lambda: imagecodecs.jpeg2k_encode(np.uint8(deep(40, 40, 3))), None),
+        ("a.jp2", lambda: imagecodecs.jpeg2k_encode(deep(40, 40, 3)), "samples of 16 bits"),
+        ("a.jp2", lambda: imagecodecs.jpeg2k_encode(np.int16(deep(40, 40))), "signed samples"),
+        (
+            "a.j2k",
+            lambda: imagecodecs.jpeg2k_encode(deep(40, 40) >> 4, bitspersample=12),
+            "samples of 12 bits",
+        ),
+        ("a.pgm", lambda: b"P5 7 6 255\n" + bytes(42) + b"\n", None),
+        ("a.pgm", lambda: (b"P5\n# Scan\n7 6\n255\n" + bytes(42)) * 2, "further images"),
+        ("a.psd", lambda: photoshop_file(3), None),
+        ("a.psd", lambda: photoshop_file(5), "extra channels"),
+    ],
+)
+def test_a_file_is_refused_only_if_part_of_it_would_be_lost(command, name, contents, message):
+    Path(name).write_bytes(contents())
+    said = command(f"conv {name} same3.npy -o y.npy", 2 if message else 0)
+    assert (message or "y.npy") in said
+
+
+@pytest.mark.parametrize(("step", "status"), [(1, 2), (2, 0)])
+def test_a_tiffs_subifd_is_skipped_only_if_it_is_a_smaller_level(command, step, status):
+    with tifffile.TiffWriter("a.tif") as file:
+        file.write(deep(8, 8), subifds=1, metadata=None)
+        file.write(deep(8, 8)[::step, ::-step], metadata=None)
+    assert ("SubIFDs" if status else "y.npy") in command("conv a.tif same1.npy -o y.npy", status)
+
+
 def test_transparency_is_not_dropped_in_silence(command):
     Image.new("RGBA", (4, 4), (255, 0, 0, 0)).save("clear.png")
     assert "--alpha" in command("conv clear.png same3.npy -o y.npy", 2)
@@ -135,6 +173,33 @@ def test_a_masks_threshold_follows_the_model_and_not_the_data(command, last, cut
     expected = first(torch.from_numpy(np.load("x.npy")))[0, 0] > 0
     assert np.array_equal(np.asarray(Image.open("mask.png")) > 0, expected)
     assert "cut at 0.25" in command("run m.onnx x.npy -o mask.png --threshold 0.25")
+
+
+class Applied(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = function
+
+
+@pytest.mark.parametrize(
+    ("last", "classes", "status"),
+    [
+        (lambda y: y.softmax(1), 21, 0),
+        (lambda y: y.permute(0, 2, 3, 1).softmax(3), 21, 0),
+        (lambda y: y[0].permute(1, 2, 0), 3, 0),
+        (lambda y: y[0], 21, 2),
+    ],
+)
+def test_a_masks_classes_are_found_in_either_layout(command, last, classes, status):
+    """With 21 classes of 16x12, both readings have about the image's proportions."""
+    first, x = nn.Conv2d(3, classes, 1, stride=32), torch.from_numpy(noise(1, 3, 500, 380))
+    architectures.export(nn.Sequential(first, Applied(last)).eval(), x, Path("m.onnx"))
+    np.save("x.npy", x)
+    said = command("run m.onnx x.npy -o mask.png", status)
+    if status:
+        assert "which axis" in said
+    else:
+        assert np.array_equal(np.asarray(Image.open("mask.png")), first(x)[0].argmax(0))
 
 
 def test_another_size_is_refused_until_its_axes_are_freed(command):

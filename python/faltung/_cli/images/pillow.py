@@ -1,11 +1,12 @@
 """The usual formats, through Pillow.
 
-It holds colour in 8 bits and drops the rest in silence, so deeper files are found here first.
+It drops in silence what its modes cannot hold, so such files are found here first.
 """
 
 from __future__ import annotations
 
 import importlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ _STILL = (
 _PAGED = ("AVIF", "DCX", "GIF", "JPEG2000", "MPO", "PNG", "PPM", "TIFF", "WEBP")
 _GREY_MODES = ("1", "L", "LA")
 _DEEP_GREY_MODES = ("I", "I;16", "F")
+_DEEP_COLOURS = "colours of more than 8 bits"
+_PPM_HEADER = re.compile(rb"P[1-6f]\s+(#.*\n\s*)*\d+\s+\d+\s")
 
 
 def read_pages(path: Path) -> list[Page]:
@@ -43,10 +46,9 @@ def read_pages(path: Path) -> list[Page]:
             raise ValueError(f"its format, {image.format}, is not read; save it as a PNG or a TIFF")
         if image.format == "PNG" and ";16" in str(image.tile[0][3]):
             return [_read_deep_png(path, image)]
-        if _has_deep_colour(path, image):
+        if loss := _loss_in(path, image):
             raise ValueError(
-                f"it has colours of more than 8 bits, which are not read from {image.format} "
-                "files; save it as a PNG or a TIFF"
+                f"it has {loss}, which are not read from {image.format} files; save it as a TIFF"
             )
         size = image.size
         frames = [
@@ -67,16 +69,28 @@ def _codecs() -> Any:
     return importlib.import_module("imagecodecs")
 
 
-def _has_deep_colour(path: Path, image: Any) -> bool:
-    if image.mode in _DEEP_GREY_MODES:
-        return False
-    if image.format == "PPM":
-        settings = image.tile[0][3]
-        return isinstance(settings, tuple) and settings[-1] > 255  # That is the largest sample.
-    if image.format in ("AVIF", "JPEG2000"):
-        decode = _codecs().avif_decode if image.format == "AVIF" else _codecs().jpeg2k_decode
-        return bool(decode(path.read_bytes()).itemsize > 1)
-    return False
+def _loss_in(path: Path, image: Any) -> str | None:
+    """What Pillow would drop or scale wrongly."""
+    bands, is_deep = len(image.getbands()), image.mode in _DEEP_GREY_MODES
+    match image.format:
+        case "AVIF" if _codecs().avif_decode(path.read_bytes()).itemsize > 1:
+            return _DEEP_COLOURS
+        case "JPEG2000":
+            # The SIZ segment gives each band a byte: whether it is signed, and its bits less one.
+            sizes = path.read_bytes().partition(b"\xff\x4f\xff\x51")[2]
+            for size in sizes[38 : 38 + 3 * bands : 3]:
+                if size + 1 != (16 if is_deep else 8):
+                    return f"{'signed ' if size > 127 else ''}samples of {size % 128 + 1} bits"
+        case "PPM":
+            _, _, start, settings = image.tile[0]
+            if not is_deep and isinstance(settings, tuple) and settings[-1] > 255:
+                return _DEEP_COLOURS  # The last setting is the largest sample.
+            least_bytes = image.width * image.height * bands // (8 if image.mode == "1" else 1)
+            if _PPM_HEADER.search(path.read_bytes(), start + least_bytes):
+                return "further images"
+        case "PSD" if int.from_bytes(path.read_bytes()[12:14], "big") > bands:
+            return "extra channels"
+    return None
 
 
 def _read_deep_png(path: Path, image: Any) -> Page:

@@ -34,6 +34,8 @@ def read_pages(path: Path) -> list[Page]:
         stored = [page for page in file.pages if not page.is_reduced]
         if not stored:
             raise ValueError("it has no page but previews, as a camera's raw file does")
+        if any(_has_hidden_pages(page) for page in stored):
+            raise ValueError("it has further images in SubIFDs; save them as pages")
         if all(page.photometric in _NEED_CONVERTING and page.bitspersample == 8 for page in stored):
             return _converted_pages(path, file)
         pages = [page for one in stored for page in _pages_of(one)]
@@ -63,6 +65,11 @@ def _failing_on_damage() -> Iterator[None]:
         tifffile.logger().removeFilter(note)
     if faults:
         raise ValueError(f"it is truncated or damaged: {faults[0]}")
+
+
+def _has_hidden_pages(page: Any) -> bool:
+    """The levels of a pyramid are smaller than their page, whether or not they are marked."""
+    return any(one.shape == page.shape and not one.is_reduced for one in page.pages or [])
 
 
 def _converted_pages(path: Path, file: Any) -> list[Page]:
