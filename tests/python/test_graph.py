@@ -112,6 +112,20 @@ def test_a_constant_is_not_folded_where_the_weights_would_overflow(op, constant,
     assert model(x).item() == pytest.approx(expected, 1e-4)
 
 
+def test_a_difference_of_fill_values_stays_zero_under_a_gain():
+    x, w = np.full((1, 1, 9), 9.96921e36, np.float32), np.float32([[[-0.5, 0, 0.5]]])
+    model = compiled(lambda g, x: g.add("Mul", g.add("Conv", x, w), 100.0), x.shape)
+    assert np.array_equal(model(x), np.zeros((1, 1, 7)))
+
+
+def test_a_constant_that_is_added_to_round_is_not_folded():
+    def build(g, x):
+        return g.add("Sub", g.add("Add", g.add("Conv", x, np.float32([[[2]]])), big), big)
+
+    x, big = noise(1, 1, 30), 1.5 * 2**23
+    assert np.array_equal(compiled(build, x.shape)(x), np.rint(2 * x))
+
+
 def test_an_unpickled_model_gives_the_same_bits():
     x, w = noise(1, 512), noise(512, 4)
     model = compiled(lambda g, x: g.add("MatMul", x, w), x.shape)

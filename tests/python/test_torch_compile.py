@@ -206,6 +206,12 @@ def test_a_write_in_place_keeps_its_effect(function):
     check(model, fast(model), torch.randn(2, 4, 8, 8))
 
 
+@torch.no_grad()
+def test_a_bound_that_is_nan_gives_nan():
+    model = After(lambda m, x, y: y.clamp(min=float("nan"))).eval()
+    assert fast(model)(torch.randn(2, 4, 8, 8)).isnan().all()
+
+
 def test_what_it_lacks_is_left_to_pytorch(log):
     model = After(lambda m, x, y: m.other(torch.cumsum(y, 2).sin()).argmax(1).float())
     check(model, fast(model), torch.randn(2, 4, 8, 8))

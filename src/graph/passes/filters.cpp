@@ -48,9 +48,11 @@ void Filters::measure() {
     const T* values = static_cast<const T*>(grouped_.data) + start(from);
     Sizes* filters = sizes_.data() + start(to);
     for (Index at = 0; at < from.shape[3]; ++at) {
-      const double size = std::abs(values[at * from.strides[3]]);
+      const double value = values[at * from.strides[3]];
+      const double size = std::abs(value);
       Sizes& filter = filters[at * to.strides[3]];
       filter.sum += size;
+      filter.signed_sum += value;
       if (size < filter.least && size != 0) filter.least = size;
       holds_integers_ = holds_integers_ && size == std::floor(size);
     }
@@ -69,10 +71,12 @@ bool Filters::may_scale(Index output, double gain) {
   if (!(size <= 1 / tiny && std::max(size, 1.0) * filter.sum <= most_growth)) return false;
   if (size == 0 || filter.sum == 0) return true;
   const bool hides_overflow = size < least_gain && filter.sum > 1;
+  // A difference gives 0 on a fill value of any size, unless its scaled terms overflow.
+  const bool brings_overflow = size > 1 && std::abs(filter.signed_sum) <= 0x1p-23 * filter.sum;
   const bool underflows = size < 1 && std::min(filter.least, 1.0) * size < tiny;
   // Nine ones divided by 9 must give 1, which nine rounded ninths need not.
   const bool rounds = holds_integers_ && size != std::floor(size) && !is_power_of_two(size);
-  return !hides_overflow && !underflows && !rounds;
+  return !hides_overflow && !brings_overflow && !underflows && !rounds;
 }
 
 Tensor Filters::scaled(const std::vector<double>& gains) const {

@@ -23,6 +23,7 @@ class Filters {
  private:
   struct Sizes {
     double sum = 0;
+    double signed_sum = 0;
     double least = std::numeric_limits<double>::infinity();  ///< Zeros do not count.
   };
 

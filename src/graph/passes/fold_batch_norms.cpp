@@ -14,6 +14,9 @@ namespace {
 /// A weight of up to this size may have a scaled copy for each layer that reads it.
 constexpr std::size_t most_copied_bytes = std::size_t{32} << 10;
 
+/// A larger constant may be added for the sake of its rounding, as in (y + 2^23) - 2^23.
+constexpr double most_shift = 0x1p12;
+
 using Reals = std::vector<double>;
 
 /// A layer and the steps up to `last` give gain * (w x) + bias, for each output.
@@ -114,7 +117,11 @@ class Folder {
     const int rank = chain.layer->is("Linear") ? 1 : chain.weight.shape.size();
     const auto vector = for_each_output(network_.constant(operand), chain.weight.type, rank,
                                         std::min(rank - 1, 1), std::ssize(affine.gain));
-    return vector && apply(chain, affine, step.op->name, vector->reals());
+    if (!vector) return false;
+    const Reals values = vector->reals();
+    const auto is_large = [](double value) { return std::abs(value) > most_shift; };
+    if ((step.is("Add") || step.is("Sub")) && std::ranges::any_of(values, is_large)) return false;
+    return apply(chain, affine, step.op->name, values);
   }
 
   bool add_norm(const Chain& chain, Affine& affine, const Node& norm) const {

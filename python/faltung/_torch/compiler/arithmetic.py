@@ -87,6 +87,7 @@ def _hardtanh(
 @converts("clamp clip")
 def _clamp(b: Builder, input: Tensor, min: Any = None, max: Any = None) -> Any:
     require(all(isinstance(bound, int | float | None) for bound in (min, max)))
+    require(not any(bound is not None and math.isnan(bound) for bound in (min, max)))
     return b("Clip", input, -math.inf if min is None else min, math.inf if max is None else max)
 
 
