@@ -44,7 +44,7 @@ struct RowNorms {
 enum Finding : std::uint8_t {
   squared_weights,      ///< The sum of v^2,
   squared_shortfalls,   ///< that of max(threshold - |v|, 0)^2,
-  neighbours_products,  ///< that of v times v of the channel before,
+  neighbours_products,  ///< that of |a channel's v dotted with v of the channel before|,
   largest_channel,      ///< and the largest sum of |v| over one channel.
   finding_count
 };

@@ -162,7 +162,7 @@ template <class T>
       found[squared_shortfalls] += own[squared_shortfalls];
       if (channel > 0)
         found[neighbours_products] +=
-            own[neighbours_products] * (filter_scale * s.channel_scales[channel - 1]);
+            Math<T>::abs(own[neighbours_products]) * (filter_scale * s.channel_scales[channel - 1]);
       found[largest_channel] = at_least(found[largest_channel], own[largest_channel]);
     }
     FALTUNG_UNROLL for (int row = 0; row < finding_count; ++row)

@@ -167,7 +167,7 @@ class DepthwisePlan final : public Plan {
 Offer offer_depthwise(const ConvProblem& p, const Tender& tender) {
   if (auto refusal = refuse_depthwise(p)) return *std::move(refusal);
   // It adds all terms in one run, so their number bounds its error.
-  constexpr Index most_taps = 4096;
+  constexpr Index most_taps = 2 * longest_chain;
   if (p.taps() > most_taps) return Refusal{concat("needs at most ", most_taps, " taps")};
   const Machine machine(tender.resources, p);
   const DepthwiseBlocking alone(p, machine, RowWalk(p.axes[2]), limits_for(p, machine));

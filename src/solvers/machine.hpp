@@ -20,6 +20,10 @@ inline Move move_for(Index along, Index other) {
   return other == 1 ? Move::transposed : Move::elements;
 }
 
+/// Beside a large term, each addition of a small one can lose 2^-24 of a float32 sum, and 1,677
+/// such losses make 1e-4. So a long sum is formed in levels, each of about this many additions.
+inline constexpr Index longest_chain = 640;
+
 /// Evenly spaced pieces of an operand.
 struct Runs {
   double count;

@@ -68,6 +68,11 @@ void copy(const Kernels<T>& kernels, const T* from, Target to, CopyAxes axes) {
 }
 
 template <class T>
+void add(const Kernels<T>& kernels, const T* from, T* to, CopyAxes axes) {
+  kernels.add(from, to, axes.begin(), static_cast<int>(axes.size()));
+}
+
+template <class T>
 void fill(const Kernels<T>& kernels, T value, T* to, Index count) {
   copy(kernels, &value, to, {{count, 0, 1}});
 }

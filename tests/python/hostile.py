@@ -100,6 +100,17 @@ def operands(seed, image, kernel, dtype=np.float32, second=EMPHASES):
     return x.astype(dtype), w.astype(dtype), f"seed {seed}: {x_kind} by {w_kind}"
 
 
+def mirrored_channels(seed, channels):
+    """All products at one place have one size, so they round alike, and their sum cancels."""
+    rng = np.random.default_rng(seed)
+    image, kernel = (1, channels, 32, 32), (32, channels, 3, 3)
+    signs = rng.choice([-1, 1], (channels, 1, 1))
+    plane = rng.uniform(1, 2, image[2:])
+    plane *= np.where(rng.random(image[2:]) < 0.01, 10 ** rng.uniform(1, 3), 1)
+    filters = rng.uniform(0.5, 1, (32, 1, 3, 3)) * rng.choice([-1, 1], (32, 1, 3, 3))
+    return np.float32([plane * signs]), np.float32(filters * signs * halves(rng, kernel))
+
+
 def worst_error(found, exact, magnitude):
     """In units of each output's magnitude, apart from underflow."""
     excess = np.abs(found - exact) - 1000 * np.finfo(found.dtype).tiny

@@ -8,7 +8,7 @@ from skimage import data
 
 import faltung
 import hostile
-from support import by_every_algorithm, channels_last, noise, run_python
+from support import assert_close, by_every_algorithm, channels_last, noise, run_python
 
 PROMISES = {"float32": 1e-4, "float64": 1e-11}
 
@@ -124,6 +124,59 @@ def test_long_sums_of_equal_terms_keep_it(value):
     for function, arguments, terms in calls:
         for found in by_every_algorithm(function, *arguments):
             np.testing.assert_allclose(found, terms * float(x[0, 0, 0]) ** 2, rtol=1e-4)
+
+
+def one_and_crumbs(shape, crumb):
+    values = np.full(shape, crumb, np.float32)
+    values.flat[0] = 1
+    return values
+
+
+@pytest.mark.parametrize("halvings", range(0, 14, 2))
+def test_small_terms_are_not_lost_beside_a_large_one(halvings):
+    """At some level of a sum, each addition is then just too small to change it."""
+    crumb = 5.9e-8 / 2**halvings
+    rows = one_and_crumbs((2, 3_000_000), crumb)
+    filters = one_and_crumbs((16, 1, 4096), crumb)
+    images = [
+        one_and_crumbs(shape, crumb)
+        for shape in [(9000, 16, 1, 2), (9000, 16, 2, 2), (8, 16, 160, 160)]
+    ]
+    calls = [
+        (faltung.matmul, (rows, np.ones(rows.shape, "f4").T), {}, rows[0]),
+        (
+            faltung.conv1d,
+            (channels_last(np.ones((1, 16, 4100), "f4")), filters),
+            {"groups": 16},
+            filters[0],
+        ),
+    ] + [
+        (faltung.conv_grad_weight, (np.ones_like(x), x, (16, 1, 1, 1)), {"groups": 16}, x[:, 0])
+        for x in [*images, channels_last(images[-1])]
+    ]
+    for function, arguments, keywords, terms in calls:
+        for found in by_every_algorithm(function, *arguments, **keywords):
+            assert found.flat[0] == pytest.approx(terms.sum(dtype=float), 1e-4), terms.shape
+
+
+@pytest.mark.parametrize("algorithm", ["gemm", "dot"])
+def test_a_sum_of_several_chains_has_its_steps_and_the_same_bits_for_any_threads(algorithm):
+    a, b, bias = noise(3, 3_000_000), noise(5, 3_000_000, seed=1).T, 1000 * noise(5)
+    results = []
+    for threads in (1, 4):
+        with faltung.options(algorithm=algorithm, threads=threads):
+            results.append(faltung.matmul(a, b, bias=bias, activation="relu"))
+    assert np.array_equal(*results)
+    assert_close(results[0], np.maximum(np.float64(a) @ np.float64(b) + bias, 0))
+
+
+@pytest.mark.parametrize("channels", [128, 256])
+def test_winograd_keeps_it_for_channels_that_are_equal_but_for_their_signs(channels):
+    for seed in range(150):
+        x, w = hostile.mirrored_channels(seed, channels)
+        with faltung.options(algorithm="winograd"):
+            found = faltung.conv2d(x, w)
+        assert hostile.worst_error(found, *exactly(F.conv2d, x, w)) <= 1e-4, seed
 
 
 @pytest.mark.parametrize(("algorithm", "image", "kernel", "keywords"), TRANSFORMS)

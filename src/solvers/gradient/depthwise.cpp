@@ -6,9 +6,6 @@
 namespace faltung {
 namespace {
 
-/// Each tile adds to the sums once, so their number in a slab bounds the error.
-constexpr Index most_tiles_in_a_slab = 1 << 14;
-
 Summing summing_for(const ConvProblem& p, const Machine& machine, Index most_groups,
                     const BlockLimits& finer = {}) {
   const RowWalk walk(p.axes[2]);
@@ -31,7 +28,8 @@ Summing summing_for(const ConvProblem& p, const Machine& machine, Index most_gro
   s.box_cycles = machine.rates.gradient_depthwise * rows *
                      walk.row_cycles(p, machine, columns, s.groups.size) +
                  machine.rates.depthwise_traffic * reading;
-  s.cut_slabs(p, machine, ceil_div(most_tiles_in_a_slab * tile_outputs, s.boxes.pixels()));
+  // Each tile adds to the sums once, and has so few terms that the slab's chain may be longer.
+  s.cut_slabs(p, machine, ceil_div(2 * longest_chain * tile_outputs, s.boxes.pixels()));
   return s;
 }
 

@@ -176,10 +176,14 @@ Offer offer_direct(const ConvProblem& p, SumLanes lanes, const Tender& tender) {
     if (tried.patch_size <= largest_patch && (!best || tried.beats(*best, machine))) best = tried;
   };
   const Index pixels = lanes == SumLanes::pixels ? 8 * machine.depth() : machine.depth() / 2;
+  const Index row = std::max<Index>(1, p.axes[2].output);
+  const Index most_pixels =
+      longest_chain * (lanes == SumLanes::pixels ? row / machine.vectors(row) : 1);
   const Index width = lanes == SumLanes::groups ? p.groups : p.groups * p.out_channels;
   for (Index widest = machine.panel; widest <= 4 * machine.panel; widest *= 2) {
     for (const Index sums : {machine.l2 / 4, machine.l2 / 16}) {
-      for (const Index scale : {1, 2, 4}) consider({sums, widest, scale * pixels});
+      for (const Index scale : {1, 2, 4})
+        consider({sums, widest, std::min(scale * pixels, most_pixels)});
     }
     if (widest >= width) break;
   }

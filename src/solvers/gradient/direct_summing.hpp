@@ -9,9 +9,6 @@ namespace faltung {
 /// What the lanes of a vector run along.
 enum class SumLanes : std::uint8_t { channels, groups, pixels };
 
-/// So that rounding errors stay small: each box's sum starts from 0.
-inline constexpr Index most_boxes_in_a_slab = 4096;
-
 struct DirectSumming : Summing {
   struct Limits {
     Index sums;
@@ -101,7 +98,7 @@ struct DirectSumming : Summing {
     const double spilling = 2 * beyond(machine.l2, real(own_scratch + sums_size)) *
                             machine.spill_cycles(own_scratch + sums_size);
     box_cycles = machine.rates.gradient_box + gathering + fetching + products + spilling;
-    cut_slabs(p, machine, most_boxes_in_a_slab);
+    cut_slabs(p, machine, ceil_div(longest_chain, additions_of_a_box()));
   }
 
   /// From one pixel of a box to the next, if is_evenly_spaced().
@@ -119,6 +116,12 @@ struct DirectSumming : Summing {
   }
 
  private:
+  /// To each sum of its slab. The dots add once for each call.
+  Index additions_of_a_box() const {
+    if (lanes != SumLanes::pixels) return 1;
+    return boxes.pixels() / (boxes[innermost].size * boxes[line_axis()].size);
+  }
+
   void cut_blocks(const ConvProblem& p, const Machine& machine, const Limits& most) {
     Index filters = std::max<Index>(1, most.sums / p.taps());
     // A channels-last gradient is written in runs of inputs, which should fill cache lines.

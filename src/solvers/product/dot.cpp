@@ -21,6 +21,7 @@ struct DotBlocking {
   Blocks rows;
   Blocks columns;
   Blocks depth;
+  Blocks chains;  ///< Of the chunks. Each but the first is summed from 0, beside the totals.
   Index products;
   double cycles_each;
 
@@ -28,6 +29,7 @@ struct DotBlocking {
       : rows(p.m, limits.rows, tile),
         columns(p.n, limits.columns, tile),
         depth(p.k, machine.depth() * machine.lanes / 2, machine.lanes),
+        chains(depth.count, longest_chain),
         products(p.batch_size()) {
     const Rates& rates = machine.rates;
     const double sums = real(std::max<Index>(rows.size, 2) * round_up(columns.size, tile));
@@ -49,7 +51,7 @@ struct DotBlocking {
   }
 
   Index tasks() const { return rows.count * columns.count * products; }
-  Index scratch() const { return rows.size * columns.size; }
+  Index scratch() const { return (chains.count > 1 ? 2 : 1) * rows.size * columns.size; }
   double task_cycles() const { return cycles_each; }
   double cycles() const { return cycles_each * rows.share() * columns.share() * real(products); }
 };
@@ -97,15 +99,24 @@ class DotPlan final : public Plan {
     } else {
       fill(kernels_, T{0}, sums.data, rows * columns);
     }
-    for (Index chunk = 0; chunk < blocks_.depth.count; ++chunk) {
-      if (chunk % 8 == 7 && worker.cancelled()) return;
-      const Range terms = blocks_.depth[chunk];
-      kernels_.add_dots({rows,
-                         columns,
-                         terms.size,
-                         {(at.a + terms.first).data, p_.a.row},
-                         {(at.b + terms.first).data, p_.b.column},
-                         sums});
+    const auto add_chain = [&](Range chunks, T* to) {
+      for (Index chunk = chunks.first; chunk < chunks.end(); ++chunk) {
+        if (chunk % 8 == 7 && worker.cancelled()) return;
+        const Range terms = blocks_.depth[chunk];
+        kernels_.add_dots({rows,
+                           columns,
+                           terms.size,
+                           {(at.a + terms.first).data, p_.a.row},
+                           {(at.b + terms.first).data, p_.b.column},
+                           {to, columns}});
+      }
+    };
+    add_chain(blocks_.chains[0], sums.data);
+    for (Index chain = 1; chain < blocks_.chains.count; ++chain) {
+      T* const own = sums.data + rows * columns;
+      fill(kernels_, T{0}, own, rows * columns);
+      add_chain(blocks_.chains[chain], own);
+      add(kernels_, own, sums.data, {{rows * columns, 1, 1}});
     }
     if (at.bias != nullptr || p_.epilogue.activation.kind != Activation::none) {
       Product<T> steps;  // A product without terms is just its epilogue.

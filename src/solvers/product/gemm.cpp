@@ -182,21 +182,29 @@ class GemmPlan final : public Plan {
                  });
   }
 
-  /// A row of ones times the later chunks, which starts from the first as its bias.
   void add_up(T* first, Index columns, Target c) const {
+    const Blocks& chains = blocks_.chains;
+    const Index step = shared_sums_.chunk_size;
+    for (Index chain = 0; chain < chains.count; ++chain)
+      add_to_first({first + chains[chain].first * step, step}, chains[chain].size, columns, {});
+    add_to_first({first, chains.size * step}, chains.count, columns, p_.epilogue.activation);
+    copy(kernels_, first, c, {{columns, 1, p_.c.column}});
+  }
+
+  /// A row of ones times the later rows, which starts from the first as its bias.
+  void add_to_first(Rows<T> rows, Index count, Index columns, const Activation& activation) const {
     static constexpr T one = 1;
     Product<T> total;
     total.rows = 1;
     total.columns = columns;
-    total.depth = blocks_.depth.count - 1;
+    total.depth = count - 1;
     total.a = {&one};
-    total.b = {first + shared_sums_.chunk_size, shared_sums_.chunk_size};
-    total.bias = first;
+    total.b = {rows.data + rows.stride, rows.stride};
+    total.bias = rows.data;
     total.bias_strides = {0, 1};
-    total.activation = p_.epilogue.activation;
-    total.c = {first, columns};
+    total.activation = activation;
+    total.c = {rows.data, columns};
     kernels_.multiply(total);
-    copy(kernels_, first, c, {{columns, 1, p_.c.column}});
   }
 
   bool copies_residual() const {
@@ -204,29 +212,50 @@ class GemmPlan final : public Plan {
   }
 
   void run_block(const Block& block, const BatchAxis& repeat, const Worker& worker) const {
-    const auto& [at, rows, columns, products] = block;
     T* const staging =
         reinterpret_cast<T*>(worker.scratch) + blocks_.right_size + blocks_.left_size;
     Product<T> product;
-    product.c =
-        blocks_.staged ? Rows<T>{staging, columns} : Rows<T>{at.c.template as<T>(), p_.c.row};
+    product.c = blocks_.staged ? Rows<T>{staging, block.columns}
+                               : Rows<T>{block.at.c.template as<T>(), p_.c.row};
     product.stream = blocks_.stream;
     product.repeat = repeat;
     start_sums(product, block);
-    for (Index chunk = 0; chunk < blocks_.depth.count; ++chunk) {
+    if (blocks_.chains.count > 1) return run_chains(product, block, staging, worker);
+    run_chain(product, block, blocks_.chains[0], p_.epilogue.activation, worker);
+    if (blocks_.staged) deliver(staging, block);
+  }
+
+  void run_chains(Product<T>& product, const Block& block, T* staging, const Worker& worker) const {
+    T* const totals = staging + blocks_.staging_size;
+    fill(kernels_, T{0}, totals, block.rows * block.columns);
+    for (Index chain = 0; chain < blocks_.chains.count && !worker.cancelled(); ++chain) {
+      run_chain(product, block, blocks_.chains[chain], {}, worker);
+      add(kernels_, product.c.data, totals,
+          {{block.rows, product.c.stride, block.columns}, {block.columns, 1, 1}});
+      product.addend = {};
+    }
+    activate(kernels_, p_.epilogue.activation, totals, block.rows * block.columns);
+    deliver(totals, block);
+  }
+
+  void run_chain(Product<T>& product, const Block& block, Range chunks,
+                 const Activation& activation, const Worker& worker) const {
+    for (Index chunk = chunks.first; chunk < chunks.end(); ++chunk) {
       const Range terms = blocks_.depth[chunk];
-      if (chunk > 0) {
-        if (rows * columns * terms.size > long_chunk && worker.cancelled()) return;
+      if (chunk > chunks.first) {
+        if (block.rows * block.columns * terms.size > long_chunk && worker.cancelled()) return;
         product.bias = nullptr;
         product.addend = {product.c.data, product.c.stride};
-        product.repeat.residual = repeat.c;
+        product.repeat.residual = product.repeat.c;
       }
-      if (terms.end() == p_.k) product.activation = p_.epilogue.activation;
+      if (chunk + 1 == chunks.end()) product.activation = activation;
       multiply_chunk(product, block, terms, worker);
     }
-    if (blocks_.staged) {
-      copy(kernels_, product.c.data, at.c, {{rows, columns, p_.c.row}, {columns, 1, p_.c.column}});
-    }
+  }
+
+  void deliver(const T* sums, const Block& block) const {
+    copy(kernels_, sums, block.at.c,
+         {{block.rows, block.columns, p_.c.row}, {block.columns, 1, p_.c.column}});
   }
 
   /// Gives the first chunk's product the bias and the residual.

@@ -75,6 +75,7 @@ GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const
       rows(p.m, limits.rows, 6),
       columns(p.n, limits.columns, machine.panel),
       depth(p.k, limits.depth, machine.line),
+      chains(depth.count, longest_chain),
       products(inner_products(p), rows.count * columns.count == 1 ? limits.products : 1),
       strip(std::min(rows.size, copies_left ? strip_rows(p) : most_rows)),
       width(std::min(machine.panel, round_up(p.n, machine.lanes))),
@@ -84,6 +85,7 @@ GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const
   right_size = size_if(right == Right::packed, depth.size * round_up(columns.size, width));
   left_size = size_if(copies_left, strip * machine.whole_lines(depth.size));
   staging_size = size_if(staged, rows.size * columns.size);
+  totals_size = size_if(chains.count > 1, rows.size * columns.size);
   estimate(p, machine);
 }
 

@@ -26,6 +26,7 @@ struct GemmBlocking {
   Blocks rows;
   Blocks columns;
   Blocks depth;
+  Blocks chains;    ///< Of the chunks. If there are several, each is summed from 0.
   Blocks products;  ///< Along the innermost batch axis.
   Index strip;      ///< The rows of one call of the kernel.
   Index width;      ///< The stride of a packed panel's rows.
@@ -34,13 +35,14 @@ struct GemmBlocking {
   Index right_size;
   Index left_size;
   Index staging_size;
+  Index totals_size;  ///< For the sum of the chains.
 
   GemmBlocking(const MatmulProblem& problem, const Machine& machine, const Limits& limits);
 
   /// The largest blocks that suit the caches and the workspace.
   static Limits for_one_thread(const MatmulProblem& problem, const Machine& machine);
 
-  Index scratch() const { return right_size + left_size + staging_size; }
+  Index scratch() const { return right_size + left_size + staging_size + totals_size; }
   Index tasks() const { return rows.count * columns.count * products.count * outer_products_; }
   double task_cycles() const { return task_cycles_; }
   double cycles() const;

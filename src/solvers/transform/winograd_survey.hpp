@@ -101,12 +101,14 @@ void conclude(Rows<T> rows, Index filters, const WinogradTiling& t) {
     const auto row = [&](int number) -> T& { return rows.data[number * rows.stride + filter]; };
     const T squares = row(squared_weights);
     const T likeness = row(neighbours_products) / std::max(squares, std::numeric_limits<T>::min());
+    const T sameness = likeness * likeness;
     const T spread = std::max(std::sqrt(squares * per_term), row(largest_channel) * per_peak);
     row(shortfalls) = std::sqrt(row(squared_shortfalls));
     row(spreads) = spread;
     // The longer a sum, the more its partial sums can exceed it. And if a filter's channels are
-    // alike, as in one made by hand, equal terms round alike and their errors add up.
-    row(factors) = deviation * (3 + 3 * length) * (1 + 2 * length * likeness * likeness);
+    // alike but for their signs, as in one made by hand, equal terms round alike and their errors
+    // add up. Unrelated channels of nine taps have a likeness of about 0.27.
+    row(factors) = deviation * (3 + 3 * length) * (1 + 2 * length * sameness * sameness);
   }
 }
 
