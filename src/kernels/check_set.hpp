@@ -42,10 +42,10 @@ struct RowNorms {
 };
 
 enum Finding : std::uint8_t {
-  squared_weights,      ///< The sum of v^2,
-  squared_shortfalls,   ///< that of max(threshold - |v|, 0)^2,
-  neighbours_products,  ///< that of |a channel's v dotted with v of the channel before|,
-  largest_channel,      ///< and the largest sum of |v| over one channel.
+  squared_weights,     ///< The sum of v^2,
+  squared_shortfalls,  ///< that of max(threshold - |v|, 0)^2,
+  alike_weights,       ///< that of v^2 over the channels that are nearly multiples of the first,
+  largest_channel,     ///< and the largest sum of |v| over one channel.
   finding_count
 };
 
@@ -101,7 +101,7 @@ struct TileCheck {
   const T* spreads;
   const T* factors;  ///< From the size of the products to the magnitude that an output needs.
   Index width;
-  T rms;       ///< Of the windows' Euclidean norms.
+  T rms;       ///< Of the windows' Euclidean norms, or more.
   T margin;    ///< From a need to what |sum| must reach.
   T faintest;  ///< The least l1 / growth of the windows,
   T sparsest;  ///< and their largest ratio of the Euclidean norm to l1.

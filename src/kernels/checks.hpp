@@ -144,25 +144,29 @@ template <class T>
     V found[finding_count];
     FALTUNG_UNROLL for (int row = 0; row < finding_count; ++row) found[row] =
         all.load(to + row * s.to.stride);
+    V to_unit{};  // Scales the first channel to a norm of 1.
     for (Index channel = 0; channel < s.channels; ++channel) {
       const V scale = filter_scale * s.channel_scales[channel];
       const V threshold = splat(s.thresholds[channel]);
       const T* from = s.weights.data + channel * s.panel + at;
-      const Index back = channel > 0 ? s.panel : 0;
       V own[finding_count] = {};
+      V with_first{};
       for (Index tap = 0; tap < s.taps; ++tap, from += s.weights.stride) {
         const V value = all.load(from) * scale;
         const V shortfall = at_least(threshold - Math<T>::abs(value), V{});
         own[squared_weights] = fma(value, value, own[squared_weights]);
         own[squared_shortfalls] = fma(shortfall, shortfall, own[squared_shortfalls]);
-        own[neighbours_products] = fma(value, all.load(from - back), own[neighbours_products]);
+        with_first = fma(value, all.load(from - channel * s.panel), with_first);
         own[largest_channel] += Math<T>::abs(value);
       }
       found[squared_weights] += own[squared_weights];
       found[squared_shortfalls] += own[squared_shortfalls];
-      if (channel > 0)
-        found[neighbours_products] +=
-            Math<T>::abs(own[neighbours_products]) * (filter_scale * s.channel_scales[channel - 1]);
+      if (channel == 0) {
+        to_unit = scale / Math<T>::sqrt(own[squared_weights] + least_normal<T>);
+      } else {  // A channel counts from a squared cosine of 0.9, and in full at 1.
+        const V along = with_first * to_unit;
+        found[alike_weights] += at_least(10 * along * along - 9 * own[squared_weights], V{});
+      }
       found[largest_channel] = at_least(found[largest_channel], own[largest_channel]);
     }
     FALTUNG_UNROLL for (int row = 0; row < finding_count; ++row)

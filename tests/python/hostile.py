@@ -100,15 +100,18 @@ def operands(seed, image, kernel, dtype=np.float32, second=EMPHASES):
     return x.astype(dtype), w.astype(dtype), f"seed {seed}: {x_kind} by {w_kind}"
 
 
-def mirrored_channels(seed, channels):
-    """All products at one place have one size, so they round alike, and their sum cancels."""
+def repeated_channels(seed, channels):
+    """A few kinds of channel take turns, with bright pixels, and under signs that the weights
+    share. So a sum grows for half of its terms, which may round alike, and then cancels."""
     rng = np.random.default_rng(seed)
-    image, kernel = (1, channels, 32, 32), (32, channels, 3, 3)
-    signs = rng.choice([-1, 1], (channels, 1, 1))
-    plane = rng.uniform(1, 2, image[2:])
-    plane *= np.where(rng.random(image[2:]) < 0.01, 10 ** rng.uniform(1, 3), 1)
-    filters = rng.uniform(0.5, 1, (32, 1, 3, 3)) * rng.choice([-1, 1], (32, 1, 3, 3))
-    return np.float32([plane * signs]), np.float32(filters * signs * halves(rng, kernel))
+    kinds, kernel = rng.choice([1, 2, 3, 4, 8]), (32, channels, 3, 3)
+    turns, signs = np.arange(channels) % kinds, rng.choice([-1, 1], (channels, 1, 1))
+    planes = rng.uniform(1, 2, (kinds, 32, 32))
+    planes *= np.where(rng.random(planes.shape) < 0.01, 10 ** rng.uniform(1, 3, (kinds, 1, 1)), 1)
+    filters = rng.uniform(0.5, 1, (32, kinds, 3, 3)) * rng.choice([-1, 1], (32, kinds, 3, 3))
+    w = filters[:, turns] * signs * halves(rng, kernel)
+    w *= rng.normal(1, rng.choice([0, 0.1, 0.3, 0.45]), kernel)
+    return np.float32([planes[turns] * signs]), np.float32(w)
 
 
 def worst_error(found, exact, magnitude):

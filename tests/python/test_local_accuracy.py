@@ -170,12 +170,12 @@ def test_a_sum_of_several_chains_has_its_steps_and_the_same_bits_for_any_threads
     assert_close(results[0], np.maximum(np.float64(a) @ np.float64(b) + bias, 0))
 
 
-@pytest.mark.parametrize("channels", [128, 256])
-def test_winograd_keeps_it_for_channels_that_are_equal_but_for_their_signs(channels):
+@pytest.mark.parametrize("channels", [64, 128])
+def test_winograd_keeps_it_for_channels_that_are_alike(channels):
     for seed in range(150):
-        x, w = hostile.mirrored_channels(seed, channels)
+        x, w = hostile.repeated_channels(seed, channels)
         with faltung.options(algorithm="winograd"):
-            found = faltung.conv2d(x, w)
+            found = faltung.Conv(w)(x) if seed % 2 else faltung.conv2d(x, w)
         assert hostile.worst_error(found, *exactly(F.conv2d, x, w)) <= 1e-4, seed
 
 

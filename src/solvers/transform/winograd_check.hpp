@@ -21,6 +21,7 @@ class WinogradCheck {
   struct Scratch {
     T* l1;  ///< Of each position of the patch, and then of the window that starts there.
     T* squares;
+    T* energies;  ///< The squares, or more where the channels are dense.
     T* findings;  ///< Of a task's own weights.
     T* needs;
     T* window;  ///< A copy of one.
@@ -30,7 +31,8 @@ class WinogradCheck {
     Scratch(const WinogradTiling& t, T* first)
         : l1(first),
           squares(l1 + t.norms_size),
-          findings(squares + t.norms_size),
+          energies(squares + (t.depth.total > few_terms ? t.norms_size : 0)),
+          findings(energies + t.norms_size),
           needs(findings + (t.checked ? finding_count * t.block : 0)),
           window(needs + (t.checked ? t.block : 0)),
           windows(reinterpret_cast<WindowNorms<T>*>(window + t.window_size)),
@@ -71,7 +73,8 @@ class WinogradCheck {
         t_(tiling),
         kernels_(kernels),
         sums_(problem, kernels),
-        patch_(t_.patch.window_strides()) {
+        patch_(t_.patch.window_strides()),
+        coherence_(coherence_of(tiling)) {
     for (int axis = 0; axis < pixel_axes; ++axis)
       positions_[axis] = patch_.pixel[axis] / patch_.pixel[innermost];
     const std::array<Magnification, spatial_axes> axes = {
@@ -125,11 +128,18 @@ class WinogradCheck {
   /// Turns the norms of the positions into those of the windows.
   void add_up_windows(const Box& covering, const Scratch& scratch) const {
     Index count = covering[0].size * positions_[0];
+    const std::array all = {scratch.l1, scratch.squares, scratch.energies};
+    const std::size_t kinds = scratch.energies == scratch.squares ? 2 : 3;
+    if (kinds == 3) {
+      std::transform(
+          scratch.squares, scratch.squares + count, scratch.l1, scratch.energies,
+          [gain = coherence_](T squares, T l1) { return std::max(squares, gain * l1 * l1); });
+    }
     for (int at = 0; at < spatial_axes; ++at) {
       const Index step = positions_[at + 1] * t_.axes[at].shift;
       if (window_length(at) == 1) continue;
       count -= (window_length(at) - 1) * step;
-      for (T* norms : {scratch.l1, scratch.squares})
+      for (T* norms : std::span(all).first(kinds))
         kernels_.checks->add_shifted(norms, count, step, window_length(at));
     }
   }
@@ -144,12 +154,12 @@ class WinogradCheck {
       room[at] = p_.axes[at].output - tile.pixel[at];
     }
     const Index first = image * positions_[0] + position_of(origin);
-    T squares = 0;
+    T energy = 0;
     for (const Output& output : outputs_) {
       const WindowNorms<T> window = {&gains_[output.gains], output.place, output.growth,
                                      scratch.l1[first + output.position],
                                      scratch.squares[first + output.position]};
-      squares += window.squares;
+      energy += scratch.energies[first + output.position];
       if (output.pixel[0] >= room[0] || output.pixel[1] >= room[1] || output.pixel[2] >= room[2])
         continue;
       if (window.l1 == 0) {
@@ -160,7 +170,7 @@ class WinogradCheck {
       tile.faintest = std::min(tile.faintest, window.l1 * output.inverse_growth);
       tile.sparsest = std::max(tile.sparsest, window.squares / (window.l1 * window.l1));
     }
-    tile.rms = std::sqrt(squares / static_cast<T>(outputs_.size()));
+    tile.rms = std::sqrt(energy / static_cast<T>(outputs_.size()));
     tile.sparsest = std::sqrt(tile.sparsest);
     return tile;
   }
@@ -180,7 +190,6 @@ class WinogradCheck {
                                                       .factors = filters.row(factors),
                                                       .width = width,
                                                       .rms = tile.rms,
-
                                                       .margin = margin,
                                                       .faintest = tile.faintest,
                                                       .sparsest = tile.sparsest,
@@ -202,6 +211,9 @@ class WinogradCheck {
   /// The survey's bound is several times too low for all but contrived data. The other bounds can
   /// be exact, so they get a margin of their own, for partial sums that are larger than their sum.
   static constexpr T margin = 3;
+
+  /// No partial sum of so few terms is much larger than one with random signs.
+  static constexpr Index few_terms = 16;
 
   /// Along one axis, the squared error of output i is at most growth[i] times the sum over the
   /// points of their weights times their squared errors.
@@ -228,6 +240,14 @@ class WinogradCheck {
     T growth;
     T inverse_growth;
   };
+
+  /// Terms of one sign can make a partial sum large, though the sum then cancels. That takes many
+  /// terms of like size, so it follows the position's l1 norm. Times the square of that, this gives
+  /// up to eight times the squares if all channels are equal, and little if most are zero.
+  static T coherence_of(const WinogradTiling& t) {
+    const double gain = std::min(8.0, real(t.depth.total) / 12);
+    return static_cast<T>(gain / (real(t.width) * std::pow(usual_threshold(t), 2)));
+  }
 
   Index window_length(int at) const { return t_.axes[at].pieces * t_.axes[at].taps; }
   Index position_of(const Extent& pixel) const {
@@ -320,6 +340,7 @@ class WinogradCheck {
   WindowSums<T> sums_;
   bool has_dense_filters_ = sums_.has_dense_filters();
   PixelStrides patch_;
+  T coherence_;
   PerPixelAxis<Index> positions_{};  ///< The strides of the norms.
   std::vector<T> point_weights_;
   std::vector<T> gains_;

@@ -43,14 +43,18 @@ struct Survey {
         row(t.survey_filters) {}
 };
 
+/// A high threshold gives the highest bound for a dense input, which large tiles need. A low one
+/// gives some bound even for a sparse input, which is enough for small tiles.
+inline double usual_threshold(const WinogradTiling& t) {
+  return std::clamp(0.03 * std::sqrt(growth_of(t.axes)), 0.1, 0.4);
+}
+
 /// Sets g and t from the sum of |w| of each channel, which is in `upper`.
 template <class T>
 void scale_channels(const Survey<T>& survey, Index channels, const WinogradTiling& t) {
   // With so large a mean, t g is at least 1. Then only a window of zeros has sum(t u) = 0.
   constexpr double typical = 0x1p16;
-  // A high threshold gives the highest bound for a dense input, which large tiles need. A low one
-  // gives some bound even for a sparse input, which is enough for small tiles.
-  const double threshold = std::clamp(0.03 * std::sqrt(growth_of(t.axes)), 0.1, 0.4);
+  const double threshold = usual_threshold(t);
   const double mean = std::accumulate(survey.upper, survey.upper + channels, 0.0) / real(channels);
   const double unit = std::isnormal(mean) ? 1 / mean : 0;
   for (Index channel = 0; channel < channels; ++channel) {
@@ -100,15 +104,14 @@ void conclude(Rows<T> rows, Index filters, const WinogradTiling& t) {
   for (Index filter = 0; filter < filters; ++filter) {
     const auto row = [&](int number) -> T& { return rows.data[number * rows.stride + filter]; };
     const T squares = row(squared_weights);
-    const T likeness = row(neighbours_products) / std::max(squares, std::numeric_limits<T>::min());
-    const T sameness = likeness * likeness;
+    const T likeness = row(alike_weights) / std::max(squares, std::numeric_limits<T>::min());
     const T spread = std::max(std::sqrt(squares * per_term), row(largest_channel) * per_peak);
     row(shortfalls) = std::sqrt(row(squared_shortfalls));
     row(spreads) = spread;
     // The longer a sum, the more its partial sums can exceed it. And if a filter's channels are
     // alike but for their signs, as in one made by hand, equal terms round alike and their errors
-    // add up. Unrelated channels of nine taps have a likeness of about 0.27.
-    row(factors) = deviation * (3 + 3 * length) * (1 + 2 * length * sameness * sameness);
+    // add up.
+    row(factors) = deviation * (3 + 3 * length) * std::min<T>(8, 1 + 14 * length * likeness);
   }
 }
 

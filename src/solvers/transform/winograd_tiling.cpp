@@ -70,8 +70,8 @@ void WinogradTiling::lay_out_check(const ConvProblem& p, const Machine& machine)
       machine.whole_lines(4 * survey_values + (1 + finding_count * survey_shares) * survey_filters);
   norms_size = machine.whole_lines(patch.size() / patch.window_strides().pixel[innermost]);
   window_size = machine.whole_lines(p.in_channels * p.taps());
-  // Two norms, the findings, the needs, one window, and the windows and doubts of a tile.
-  check_size = machine.whole_lines(2 * norms_size + (finding_count + 1) * block + window_size +
+  // Three norms, the findings, the needs, one window, and the windows and doubts of a tile.
+  check_size = machine.whole_lines(3 * norms_size + (finding_count + 1) * block + window_size +
                                    points * (6 + 2 * std::min(slice, block)));
 }
 
