@@ -134,11 +134,17 @@ TEST(Limits, ScratchDoesNotGrowWithTheBatchOrTheImage) {
     EXPECT_LE(scratch(layer, 1000, 10'000), most) << layer;
     EXPECT_LE(scratch(layer, 10, 100'000), most) << layer;
   }
-  const std::size_t most = 2 * explain("matmul m=10000 k=10000 n=10000").workspace_bytes;
+  const auto bytes = [](const char* line) { return explain(line).workspace_bytes; };
+  const std::size_t most = 2 * bytes("matmul m=10000 k=10000 n=10000");
   for (const char* line :
-       {"matmul m=1000000 k=10000 n=10000", "matmul m=10000 k=1000000 n=10000",
+       {"matmul m=1000000 k=10000 n=10000", "matmul m=10000 k=100000 n=10000",
         "matmul m=10000 k=10000 n=1000000", "matmul batch=100 m=10000 k=10000 n=10000"})
-    EXPECT_LE(explain(line).workspace_bytes, most) << line;
+    EXPECT_LE(bytes(line), most) << line;
+  // A sum of several chains also keeps the totals of one block.
+  const std::size_t most_with_totals = 2 * bytes("matmul m=3000 k=1000000 n=3000");
+  for (const char* line : {"matmul m=100000 k=1000000 n=3000", "matmul m=3000 k=100000000 n=3000",
+                           "matmul m=3000 k=1000000 n=100000"})
+    EXPECT_LE(bytes(line), most_with_totals) << line;
 }
 
 TEST(Limits, AGraphHoldsAtMostAMillionTensors) {

@@ -101,8 +101,8 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
   limits.columns = std::min(p.n, std::max(machine.panel, room / depth));
   if (banded) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
   if (banded && converts(p)) limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
-  if (must_stage(p, machine)) {
-    // Beside a long sum, it costs little if the staging leaves the second cache.
+  if (must_stage(p, machine) || p.k > longest_chain * depth) {
+    // Beside a long sum, it costs little if the staging or the totals leave the second cache.
     limits.rows = std::max<Index>(
         1, (p.k >= machine.depth() ? 2 * machine.l2 : machine.l2 / 4) / limits.columns);
   }
