@@ -43,7 +43,8 @@ test-cpp: $(VENV)/.tools
 	$(CTEST) build/cpp
 
 test-python: $(VENV)/.package $(VENV)/.extra-test
-	$(CONFIGURE) -B build/cpp && cmake --build build/cpp --target faltung_cuda_emulated
+	$(CONFIGURE) -B build/cpp
+	cmake --build build/cpp --target faltung faltung_shared faltung_cuda_emulated
 	pytest
 
 # Needs no GPU. Compiles and links the CUDA back end, and has cuDNN and cuBLASLt check our calls.

@@ -327,13 +327,16 @@ def test_strides_that_the_program_sees_are_pytorchs():
         check(model, fast(model), x)
 
 
-def test_tangents_and_torch_func_pass_through():
-    model, x, tangent = small().requires_grad_(False), *torch.randn(2, 1, 3, 9, 9)
+def test_tangents_and_torch_func_pass_through(log):
+    # The model has no batch norm, which the Dynamo of PyTorch 2.16 cannot trace under jvp.
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()).requires_grad_(False)
+    x, tangent = torch.randn(2, 1, 3, 9, 9)
 
     def along(x):
         return torch.func.jvp(model, (x,), (tangent,))
 
     check(along, fast(along), x)
+    assert log()[0].startswith("0 graphs")
     mapped = torch.func.vmap(model)
     check(mapped, fast(mapped), torch.randn(2, 1, 3, 9, 9))
     with torch.no_grad(), torch.autograd.forward_ad.dual_level():
