@@ -27,7 +27,7 @@ def classify(name: str, photos: dict[str, Image.Image]) -> bool:
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
-        torch.onnx.export(model, (images[:1],), path, verbose=False)
+        torch.onnx.export(model, (images,), path, verbose=False)
         routes = {"load": faltung.load(path), "compile": torch.compile(model, backend="faltung")}
 
     expected, agree = model(images), True
