@@ -33,7 +33,13 @@ def steps_of(model, *inputs):
 
 
 W, B = noise(20, 20, 3, 3) / 10, noise(20)
-NORM = [noise(20, seed=1), noise(20, seed=2), noise(20, seed=3), noise(20, seed=4) ** 2 + 0.5]
+# Its gains are below 1, so it can be folded.
+NORM = [
+    np.tanh(noise(20, seed=1)),
+    noise(20, seed=2),
+    noise(20, seed=3),
+    noise(20, seed=4) ** 2 + 1,
+]
 
 
 def block(g, x):
@@ -116,6 +122,27 @@ def test_a_difference_of_fill_values_stays_zero_under_a_gain():
     x, w = np.full((1, 1, 9), 9.96921e36, np.float32), np.float32([[[-0.5, 0, 0.5]]])
     model = compiled(lambda g, x: g.add("Mul", g.add("Conv", x, w), 100.0), x.shape)
     assert np.array_equal(model(x), np.zeros((1, 1, 7)))
+
+
+@pytest.mark.parametrize("op", ["Mul", "Div", "BatchNormalization"])
+@pytest.mark.parametrize(
+    ("dtype", "fill", "taps", "gain"),
+    [
+        (np.float32, 9.96921e36, [1, -0.9], 100),
+        (np.float32, -3.4e38, [0.9, -0.6], 2),
+        (np.float64, 1.7e308, [0.9, -0.6], 2),
+    ],
+)
+def test_a_gain_does_not_make_terms_that_cancel_overflow(op, dtype, fill, taps, gain):
+    def build(g, x):
+        y = g.add("Conv", x, dtype([[taps]]))
+        if op == "BatchNormalization":
+            return g.add(op, y, *dtype([[gain], [0], [0], [1]]), epsilon=0.0)
+        return g.add(op, y, dtype([gain if op == "Mul" else 1 / gain]))
+
+    x, graph = np.full((1, 1, 9), fill, dtype), faltung.Graph()
+    graph.output("y", build(graph, graph.input("x", x.shape, dtype)))
+    assert graph.compile()(x) == pytest.approx(np.full((1, 1, 8), fill * sum(taps) * gain), 1e-4)
 
 
 def test_a_constant_that_is_added_to_round_is_not_folded():
@@ -381,6 +408,6 @@ def test_a_bad_call_is_refused_and_the_next_one_works():
 def test_the_drafts_of_the_weights_are_not_kept():
     faltung.release_memory()
     weight = noise(512, 512, 1, 1)
-    model = compiled(lambda g, x: g.add("Mul", g.add("Conv", x, weight), 2.0))
+    model = compiled(lambda g, x: g.add("Mul", g.add("Conv", x, weight), 0.5))
     assert model.held_bytes == weight.nbytes
     assert faltung.info().pooled_bytes == 0

@@ -7,8 +7,8 @@
 namespace faltung::graph {
 namespace {
 
-/// The most by which a sum may exceed its inputs, with or without its gain. Neither overflows then
-/// for inputs up to 1e33 in float32. The filters of trained networks stay below a few thousand.
+/// The most by which a sum may exceed its inputs. It cannot overflow then for inputs up to 1e33 in
+/// float32. The filters of trained networks stay below a few thousand.
 constexpr double most_growth = 0x1p16;
 
 /// A smaller gain is there to bring a huge sum down, and would hide its overflow.
@@ -48,11 +48,9 @@ void Filters::measure() {
     const T* values = static_cast<const T*>(grouped_.data) + start(from);
     Sizes* filters = sizes_.data() + start(to);
     for (Index at = 0; at < from.shape[3]; ++at) {
-      const double value = values[at * from.strides[3]];
-      const double size = std::abs(value);
+      const double size = std::abs(values[at * from.strides[3]]);
       Sizes& filter = filters[at * to.strides[3]];
       filter.sum += size;
-      filter.signed_sum += value;
       if (size < filter.least && size != 0) filter.least = size;
       holds_integers_ = holds_integers_ && size == std::floor(size);
     }
@@ -68,11 +66,11 @@ bool Filters::may_scale(Index output, double gain) {
   const double tiny =
       single ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min();
   // Each comparison fails for a NaN.
-  if (!(size <= 1 / tiny && std::max(size, 1.0) * filter.sum <= most_growth)) return false;
+  if (!(size <= 1 / tiny && filter.sum <= most_growth)) return false;
   if (size == 0 || filter.sum == 0) return true;
   const bool hides_overflow = size < least_gain && filter.sum > 1;
-  // A difference gives 0 on a fill value of any size, unless its scaled terms overflow.
-  const bool brings_overflow = size > 1 && std::abs(filter.signed_sum) <= 0x1p-23 * filter.sum;
+  // Terms that cancel give a finite sum on huge inputs, unless the gain makes them overflow first.
+  const bool brings_overflow = size > 1 && size * filter.sum > 1;
   const bool underflows = size < 1 && std::min(filter.least, 1.0) * size < tiny;
   // Nine ones divided by 9 must give 1, which nine rounded ninths need not.
   const bool rounds = holds_integers_ && size != std::floor(size) && !is_power_of_two(size);

@@ -13,8 +13,7 @@ class Filters {
   Filters(const Node& layer, const Tensor& weight, Index outputs);
 
   /// Whether a filter times `gain` does what the filter and then a multiplication do: its sum
-  /// overflows, underflows and is exact for the same inputs, but for those at the very end of the
-  /// range.
+  /// underflows and is exact for the same inputs, and never overflows sooner.
   bool may_scale(Index output, double gain);
 
   /// The weight with each filter times its gain.
@@ -23,7 +22,6 @@ class Filters {
  private:
   struct Sizes {
     double sum = 0;
-    double signed_sum = 0;
     double least = std::numeric_limits<double>::infinity();  ///< Zeros do not count.
   };
 
