@@ -33,7 +33,9 @@ find_package(Threads REQUIRED)
 function(faltung_configure target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                ${PROJECT_SOURCE_DIR}/src)
-  target_compile_options(${target} PRIVATE -Wall -Wextra $<$<BOOL:${FALTUNG_WERROR}>:-Werror>)
+  # A switch must name every enumerator, even if it has a default: see src/core/types.hpp.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Werror=switch -Werror=switch-enum
+                                           $<$<BOOL:${FALTUNG_WERROR}>:-Werror>)
 endfunction()
 
 add_library(faltung STATIC)
@@ -57,9 +59,14 @@ foreach(header ${faltung_shared_headers})
   string(SHA1 faltung_source_digest ${faltung_source_digest}${digest})
 endforeach()
 
-foreach(layer core runtime kernels solvers planner api graph)
-  add_subdirectory(src/${layer})
+# Every source file in these folders is a part of the library, so a new one needs no line here.
+foreach(layer core runtime solvers planner api graph)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${layer}/*.cpp)
+  target_sources(faltung PRIVATE ${sources})
 endforeach()
+add_subdirectory(src/kernels)
+set_source_files_properties(src/runtime/gpu.cpp PROPERTIES
+                            COMPILE_DEFINITIONS FALTUNG_SOURCE_DIGEST="${faltung_source_digest}")
 
 # CI's further builds set CMAKE_UNITY_BUILD, and compile each layer as one file in a third of the
 # time. So within a layer, even private names must differ.

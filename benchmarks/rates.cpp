@@ -23,7 +23,7 @@ template <class Problem>
 void print_times(const Problem& problem, Request request) {
   request.tune_seconds = 0.6;
   Race race(request);
-  race.run(Specimen::shape_of(problem), rank(problem, request.resources));
+  race.run(SampleOperands::shape_of(problem), rank(problem, request.resources));
   for (const Timing& timing : race.timings())
     std::cout << timing.algorithm << ' ' << timing.seconds << ';';
 }

@@ -21,8 +21,23 @@ using Index = std::int64_t;
 /// The most axes that an array can have.
 inline constexpr int max_rank = 12;
 
-/// The two 16-bit types are computed in float32, and each result is rounded once.
-enum class DType : std::uint8_t { float32, float64, float16, bfloat16 };
+/// The type of an element. Convolutions and products take the first four; they compute the two
+/// 16-bit types in float32, and round each result once. A network's tensors may have any.
+enum class DType : std::uint8_t {
+  float32,
+  float64,
+  float16,
+  bfloat16,
+  int8,
+  int16,
+  int32,
+  int64,
+  uint8,
+  uint16,
+  uint32,
+  uint64,
+  boolean,
+};
 
 /// The bits of one element. Array::cast converts whole arrays.
 struct Float16 {
@@ -42,10 +57,27 @@ inline constexpr DType dtype_of = std::same_as<T, float>     ? DType::float32
                                   : std::same_as<T, Float16> ? DType::float16
                                                              : DType::bfloat16;
 
+/// Returns the size of an element in bytes, or 0 for a number that is no DType.
 constexpr Index size_of(DType dtype) {
-  return dtype == DType::float32 ? 4 : dtype == DType::float64 ? 8 : 2;
+  switch (dtype) {
+    case DType::int8:
+    case DType::uint8:
+    case DType::boolean: return 1;
+    case DType::float16:
+    case DType::bfloat16:
+    case DType::int16:
+    case DType::uint16: return 2;
+    case DType::float32:
+    case DType::int32:
+    case DType::uint32: return 4;
+    case DType::float64:
+    case DType::int64:
+    case DType::uint64: return 8;
+  }
+  return 0;
 }
 
+/// Returns NumPy's name for the type. Throws TypeError for a number that is no DType.
 std::string_view name_of(DType dtype);
 
 /// Where axis 1 of (batch, channels, spatial...) lies in memory. So an image without a batch axis

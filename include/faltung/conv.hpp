@@ -29,14 +29,16 @@ struct ConvParams {
   PerAxis output_padding = 0;  ///< Only when transposed.
   Activation activation{};
   std::optional<MaxPool> pool{};
+  Scale scale{};
 };
 
 /// The arrays of one call besides its input.
 struct ConvArrays {
   /// Added before the activation; broadcasts to the result's shape before pooling.
   std::optional<View> residual{};
-  /// Where the result goes. It is never read, and may overlap the other operands.
+  /// Where the result goes. It may overlap the other operands.
   std::optional<MutableView> out{};
+  Blend blend{};
 };
 
 /// Returns the result, or an empty Array if it went to `arrays.out`.
@@ -47,7 +49,7 @@ Array conv(const View& input, const View& weight, const ConvParams& params = {},
 Explanation explain_conv(const View& input, const View& weight, const ConvParams& params = {},
                          const ConvArrays& arrays = {});
 
-/// A convolution with its own copy of the weight and bias, packed once for the kernels. It takes
+/// A convolution with its own copy of the weight, bias and scale, packed once for the kernels. It takes
 /// any batch and spatial size, from any number of threads at once. Copies share their state.
 /// A layer that was moved from throws ValueError until another is assigned to it.
 class Conv {

@@ -1,5 +1,6 @@
-// Steps that run while a tile of the result is in registers or cache, in the order bias, residual,
-// activation, pooling.
+// The output stage: the steps that run while a tile of the result is in registers or cache.
+//
+//   out = alpha * pool(activation(scale * sum + bias + residual)) + beta * out
 #pragma once
 
 #include <cstdint>
@@ -14,6 +15,18 @@ namespace faltung {
 
 /// Nothing, one number (`1.0`, not `1`), or an array with one value or one for each output channel.
 using Bias = std::variant<std::monostate, double, View>;
+
+/// A factor on the sums, in the same forms. Only the CPU takes one.
+using Scale = Bias;
+
+/// How a result is combined with what `out` holds. If beta is 0, `out` is not read, and if alpha is
+/// 0, no other array is. Only the CPU takes any but the default.
+struct Blend {
+  double alpha = 1;
+  double beta = 0;
+
+  friend bool operator==(const Blend&, const Blend&) = default;
+};
 
 /// Every activation passes NaN on. `gelu` is the exact form, with erf.
 struct Activation {

@@ -6,7 +6,7 @@
 //   Array db = conv_grad_bias(dy);
 //
 // `params` describes the forward convolution, which may be transposed. Its bias is not used, and it
-// may have no activation and no pool. Each function returns the gradient, or an empty Array if that
+// may have no scale, activation or pool. Each function returns the gradient, or an empty Array if that
 // went to `target.out`.
 #pragma once
 
@@ -19,8 +19,9 @@ namespace faltung {
 struct GradientTarget {
   /// Where the gradient goes. It may overlap the other operands.
   std::optional<MutableView> out{};
-  /// Whether the gradient is added to `out`, which otherwise is never read.
+  /// This adds the gradient to `out`, as a beta of 1 does, on any device.
   bool accumulate = false;
+  Blend blend{};
 };
 
 /// A new result is channels-last when `grad_output` is.

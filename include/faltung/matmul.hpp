@@ -14,14 +14,16 @@ namespace faltung {
 struct MatmulParams {
   Bias bias{};  ///< An array holds one value for each column of the result.
   Activation activation{};
+  Scale scale{};
 };
 
 /// The arrays of one call besides its factors.
 struct MatmulArrays {
   /// Added before the activation; broadcasts to the result's shape.
   std::optional<View> residual{};
-  /// Where the result goes. It is never read, and may overlap the other operands.
+  /// Where the result goes. It may overlap the other operands.
   std::optional<MutableView> out{};
+  Blend blend{};
 };
 
 /// Returns the result, or an empty Array if it went to `arrays.out`.

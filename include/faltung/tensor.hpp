@@ -1,4 +1,4 @@
-// What a network takes and gives: arrays that may also hold whole numbers.
+// What a network takes and gives: arrays that may also hold integers.
 #pragma once
 
 #include <cstdint>
@@ -12,27 +12,8 @@
 
 namespace faltung {
 
-/// The first four are those of DType.
-enum class ElementType : std::uint8_t {
-  float32,
-  float64,
-  float16,
-  bfloat16,
-  int8,
-  int16,
-  int32,
-  int64,
-  uint8,
-  uint16,
-  uint32,
-  uint64,
-  boolean,
-};
-
-Index size_of(ElementType type);
-
-/// As in NumPy.
-std::string_view name_of(ElementType type);
+/// Networks name the type of a tensor's elements as ONNX does.
+using ElementType = DType;
 
 /// A strided view, as View is. Copies share the elements.
 struct Tensor {

@@ -40,15 +40,30 @@ bool has_element_strides(PyArrayObject* array) {
   return (strides & (PyArray_ITEMSIZE(array) - 1)) == 0;
 }
 
-/// In the order of ElementType.
-constexpr std::array type_numbers = {NPY_FLOAT32, NPY_FLOAT64, NPY_FLOAT16, NPY_VOID,  NPY_INT8,
-                                     NPY_INT16,   NPY_INT32,   NPY_INT64,   NPY_UINT8, NPY_UINT16,
-                                     NPY_UINT32,  NPY_UINT64,  NPY_BOOL};
+/// Returns NumPy's number for the type.
+int type_number_of(DType type) {
+  switch (type) {
+    case DType::float32: return NPY_FLOAT32;
+    case DType::float64: return NPY_FLOAT64;
+    case DType::float16: return NPY_FLOAT16;
+    case DType::bfloat16: break;
+    case DType::int8: return NPY_INT8;
+    case DType::int16: return NPY_INT16;
+    case DType::int32: return NPY_INT32;
+    case DType::int64: return NPY_INT64;
+    case DType::uint8: return NPY_UINT8;
+    case DType::uint16: return NPY_UINT16;
+    case DType::uint32: return NPY_UINT32;
+    case DType::uint64: return NPY_UINT64;
+    case DType::boolean: return NPY_BOOL;
+  }
+  return NPY_VOID;
+}
 
-/// A new reference.
-PyArray_Descr* descriptor_of(ElementType type) {
-  if (type == ElementType::bfloat16) return reinterpret_cast<PyArray_Descr*>(Py_NewRef(bfloat16));
-  return PyArray_DescrFromType(type_numbers.at(static_cast<std::size_t>(type)));
+/// Returns a new reference.
+PyArray_Descr* descriptor_of(DType type) {
+  if (type == DType::bfloat16) return reinterpret_cast<PyArray_Descr*>(Py_NewRef(bfloat16));
+  return PyArray_DescrFromType(type_number_of(type));
 }
 
 /// The Python object that owns the memory, or else a new one that keeps it alive.
@@ -61,7 +76,7 @@ nb::object owner_of(const std::shared_ptr<const void>& memory) {
 
 }  // namespace
 
-nb::object to_numpy(nb::object owner, const void* data, ElementType type, const Dims& sizes,
+nb::object to_numpy(nb::object owner, const void* data, DType type, const Dims& sizes,
                     const Dims& steps) {
   std::array<npy_intp, max_rank> shape;
   std::array<npy_intp, max_rank> strides;
@@ -111,9 +126,10 @@ Tensor tensor_of(nb::handle array) {
   if (is_usable(array)) return View(view_of(array));
   PyArrayObject* given = as_array(array);
   if (PyArray_CheckExact(array.ptr()) && PyArray_ISALIGNED(given) && PyArray_ISNOTSWAPPED(given)) {
-    for (auto at = static_cast<std::size_t>(ElementType::int8); at < type_numbers.size(); ++at) {
-      if (PyArray_EquivTypenums(PyArray_TYPE(given), type_numbers.at(at)) == 0) continue;
-      Tensor tensor(PyArray_DATA(given), static_cast<ElementType>(at), {});
+    for (const DType type : all_dtypes) {
+      if (is_float(type) || PyArray_EquivTypenums(PyArray_TYPE(given), type_number_of(type)) == 0)
+        continue;
+      Tensor tensor(PyArray_DATA(given), type, {});
       for (int axis = 0; axis < PyArray_NDIM(given); ++axis) {
         tensor.shape.push_back(PyArray_DIM(given, axis));
         tensor.strides.push_back(PyArray_STRIDE(given, axis) / size_of(tensor.type));
@@ -121,13 +137,13 @@ Tensor tensor_of(nb::handle array) {
       return tensor;
     }
   }
-  throw TypeError("a network takes only arrays of real or whole numbers, or of bool");
+  throw TypeError("a network takes only arrays of real numbers, integers or bool");
 }
 
 nb::object to_python(const Array& array) {
   if (array.view().location.is_gpu()) return framework_array_of(array);
   return to_numpy(owner_of(array.memory()), array.view().data,
-                  static_cast<ElementType>(array.dtype()), array.shape(), array.strides());
+                  array.dtype(), array.shape(), array.strides());
 }
 
 nb::object to_numpy(const Tensor& tensor) {

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include "core/types.hpp"
 #include "faltung/tensor.hpp"
 
 namespace faltung::python {
@@ -30,7 +31,7 @@ nb::object to_python(const Array& array);
 nb::object to_numpy(const Tensor& tensor);
 
 /// The array's base is `owner`, which keeps `data` alive. The steps count elements.
-nb::object to_numpy(nb::object owner, const void* data, ElementType type, const Dims& sizes,
+nb::object to_numpy(nb::object owner, const void* data, DType type, const Dims& sizes,
                     const Dims& steps);
 
 }  // namespace faltung::python

@@ -38,7 +38,7 @@ nb::object to_tuple(const Dims& dims) {
 
 MutableView to_view(const nb::tuple& fields) {
   return {to_pointer(fields[0]),
-          static_cast<DType>(nb::cast<std::uint8_t>(fields[1])),
+          to_dtype(nb::cast<std::int64_t>(fields[1])),
           to_dims(fields[2]),
           to_dims(fields[3]),
           {Device::cuda, nb::cast<int>(fields[4])}};

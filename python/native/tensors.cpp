@@ -16,30 +16,22 @@ namespace {
 
 using Exported = nb::ndarray<nb::device::cpu>;
 
-ElementType type_of(const Exported& exported) {
+nb::dlpack::dtype_code code_of(DType type) {
   using enum nb::dlpack::dtype_code;
-  struct Kind {
-    nb::dlpack::dtype_code code;
-    int bits;
-  };
-  constexpr auto in_the_order_of_element_type = std::to_array<Kind>({{Float, 32},
-                                                                     {Float, 64},
-                                                                     {Float, 16},
-                                                                     {Bfloat, 16},
-                                                                     {Int, 8},
-                                                                     {Int, 16},
-                                                                     {Int, 32},
-                                                                     {Int, 64},
-                                                                     {UInt, 8},
-                                                                     {UInt, 16},
-                                                                     {UInt, 32},
-                                                                     {UInt, 64},
-                                                                     {Bool, 8}});
+  switch (facts_of(type).kind) {
+    case TypeKind::floating: break;
+    case TypeKind::signed_integer: return Int;
+    case TypeKind::unsigned_integer: return UInt;
+    case TypeKind::boolean: return Bool;
+  }
+  return type == DType::bfloat16 ? Bfloat : Float;
+}
+
+DType type_of(const Exported& exported) {
   const nb::dlpack::dtype given = exported.dtype();
-  for (int type = 0; const auto& [code, bits] : in_the_order_of_element_type) {
-    if (given.code == static_cast<std::uint8_t>(code) && given.bits == bits)
-      return static_cast<ElementType>(type);
-    ++type;
+  for (const DType type : all_dtypes) {
+    if (given.code == static_cast<std::uint8_t>(code_of(type)) && given.bits == 8 * size_of(type))
+      return type;
   }
   throw TypeError("the elements are neither real numbers, integers nor bool");
 }

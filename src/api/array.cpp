@@ -34,7 +34,8 @@ Array::Array(DType dtype, const Dims& shape, Layout layout)
 
 Array::Array(DType dtype, const Dims& shape, const Dims& strides, Location location)
     : view_(nullptr, dtype, shape, strides, location) {
-  check_enumerators("the array", view_);
+  check_dtype("the array", dtype);
+  check_enumerator(location.device, device_names, "the array's device");
   const Index count = count_elements("the array", shape);
   bool dense = strides.size() == shape.size();
   Index last = 0;
@@ -62,14 +63,13 @@ Array Array::copy_of(const View& source, Layout layout) {
 }
 
 Array Array::cast(const View& source, DType dtype, Layout layout) {
-  check_enumerators("source", source);
-  check_enumerator(dtype, dtype_names, "dtype");
-  if (dtype != source.dtype && dtype != working_type(source.dtype) &&
-      source.dtype != working_type(dtype)) {
+  check_view("source", source, "source", source);
+  check_dtype("the copy", dtype);
+  if (dtype != source.dtype && dtype != sum_type(source.dtype) &&
+      source.dtype != sum_type(dtype)) {
     fail<TypeError>("there is no cast from ", name_of(source.dtype), " to ", name_of(dtype),
                     "; one of the two must be float32, and the other have 16 bits");
   }
-  check_view("source", source, "source", source);
   if (dtype != source.dtype && source.location.is_gpu())
     fail<TypeError>("source is on ", to_string(source.location), "; only the CPU casts");
   Array copy(dtype, source.shape, dense_strides(source.shape, layout), source.location);

@@ -11,47 +11,58 @@
 namespace faltung {
 namespace {
 
-/// A bias as plans read it.
-class DenseBias {
+/// A bias or a scale as plans read it: contiguous, and of the kind that the problem names.
+class PerChannel {
  public:
-  DenseBias(const Bias& bias, const View& input) {
+  PerChannel(const Bias& given, BiasKind kind, Index channels, const View& input) {
+    if (kind == BiasKind::none) return;
     const bool on_gpu = input.location.is_gpu();
-    const DType wanted = on_gpu ? input.dtype : working_type(input.dtype);
-    if (const double* number = std::get_if<double>(&bias)) {
-      single_ = static_cast<float>(*number);
-      if (!on_gpu) data_ = wanted != DType::float64 ? static_cast<const void*>(&single_) : number;
-    } else if (const View* view = std::get_if<View>(&bias)) {
+    const DType wanted = on_gpu ? input.dtype : sum_type(input.dtype);
+    if (const View* view = std::get_if<View>(&given)) {
+      const Index stride = view->shape.empty() || view->shape[0] == 1 ? 0 : view->strides[0];
       data_ = view->data;
-      const bool spaced = !view->shape.empty() && view->strides[0] != 0 && view->strides[0] != 1;
-      if (spaced || input.dtype != wanted)
-        data_ = copy_.emplace(Array::cast(*view, wanted)).view().data;
+      if (input.dtype == wanted && (kind == BiasKind::scalar || stride == 1)) return;
+      keep({data_, input.dtype, {kind == BiasKind::vector ? channels : 1}, {stride}, input.location}, wanted);
+      return;
     }
+    // A scale without a bias gets one of zero.
+    if (const double* number = std::get_if<double>(&given)) double_ = *number;
+    single_ = static_cast<float>(double_);
+    if (on_gpu) return;
+    data_ = wanted == DType::float64 ? static_cast<const void*>(&double_) : &single_;
+    if (kind == BiasKind::vector) keep({data_, wanted, {channels}, {0}}, wanted);
   }
-  DenseBias(const DenseBias&) = delete;
-  DenseBias& operator=(const DenseBias&) = delete;
+  PerChannel(const PerChannel&) = delete;
+  PerChannel& operator=(const PerChannel&) = delete;
 
   const void* data() const { return data_; }
   float number() const { return single_; }
 
  private:
+  void keep(const View& values, DType dtype) {
+    data_ = copy_.emplace(Array::cast(values, dtype)).view().data;
+  }
+
   const void* data_ = nullptr;
+  double double_ = 0;
   float single_ = 0;
   std::optional<Array> copy_;
 };
 
-/// All but the bias.
+/// Returns all operands but the bias and the scale.
 Operands operands_of(const Arguments& arguments, void* output) {
   return {.input = arguments.input.data,
           .weight = arguments.weight.data,
           .residual = arguments.residual ? arguments.residual->data : nullptr,
-          .output = output};
+          .output = output,
+ .blend = arguments.blend};
 }
 
 /// Whether the result can be formed in `out`. If not, it is formed apart and then copied.
 bool writes_directly(const Arguments& arguments) {
   return arguments.out &&
          is_apart(*arguments.out,
-                  {&arguments.input, &arguments.weight, std::get_if<View>(&arguments.bias),
+                  {&arguments.input, &arguments.weight, std::get_if<View>(&arguments.bias), std::get_if<View>(&arguments.scale),
                    arguments.residual ? &*arguments.residual : nullptr});
 }
 
@@ -60,35 +71,52 @@ void check_pointers(const Arguments& arguments, bool is_product) {
   check_pointer(factors ? "a" : "input", arguments.input);
   check_pointer(factors ? "b" : "weight", arguments.weight);
   if (const View* bias = std::get_if<View>(&arguments.bias)) check_pointer("bias", *bias);
+  if (const View* scale = std::get_if<View>(&arguments.scale)) check_pointer("scale", *scale);
   if (arguments.residual) check_pointer("residual", *arguments.residual);
-  if (arguments.out) check_pointer("out", *arguments.out);
+}
+
+template <class Description>
+auto problem_of(const Description& description, const Arguments& arguments, bool direct) {
+  return direct ? description.problem(arguments.out->strides)
+                : formed_apart(description.problem(description.strides));
 }
 
 }  // namespace
 
 template <class Description>
 Array run_call(const Description& description, const Arguments& arguments) {
+  if (arguments.out) check_pointer("out", *arguments.out);
+  if (arguments.blend.alpha == 0) {  // As in BLAS, the operands are then not read.
+    scale_elements(*arguments.out, arguments.blend.beta);
+    return {};
+  }
   check_pointers(arguments, std::is_same_v<Description, MatmulDescription>);
   const bool direct = writes_directly(arguments);
-  const auto problem = description.problem(direct ? arguments.out->strides : description.strides);
+  const auto problem = problem_of(description, arguments, direct);
   const View& input = arguments.input;
   Array result =
-      direct ? Array() : Array(input.dtype, description.shape, description.strides, input.location);
+      direct ? Array() : Array(problem.types.output, description.shape, description.strides, input.location);
   const MutableView& target = direct ? *arguments.out : result.view();
   if (count_elements("the result", description.shape) > 0) {
-    const DenseBias bias(arguments.bias, input);
+    const Epilogue& epilogue = problem.epilogue;
+    const PerChannel bias(arguments.bias, epilogue.bias, description.outputs(), input);
+    const PerChannel scale(arguments.scale, epilogue.scales ? epilogue.bias : BiasKind::none,
+                           description.outputs(), input);
     Operands operands = operands_of(arguments, target.data);
     operands.bias = bias.data();
+    operands.scale = scale.data();
     operands.number = bias.number();
     execute(problem, operands, arguments.layer, input.location);
   } else {
     log_empty(problem);
   }
-  if (arguments.out && !direct) {
+  if (!arguments.out || direct) return result;
+  if (arguments.blend == Blend{}) {
     copy_elements(result, *arguments.out);
-    result = Array();
+  } else {
+    blend_elements(result, *arguments.out, arguments.blend);
   }
-  return result;
+  return {};
 }
 
 template <class Problem>
@@ -116,7 +144,7 @@ template <class Description>
 Explanation explain_call(const Description& description, const Arguments& arguments) {
   const bool direct = writes_directly(arguments);
   Explanation explanation = explain_problem(
-      description.problem(direct ? arguments.out->strides : description.strides),
+      problem_of(description, arguments, direct),
       count_elements("the result", description.shape) == 0, arguments.input.location,
       operands_of(arguments, direct ? arguments.out->data : nullptr));
   if (arguments.out && !direct) {

@@ -9,13 +9,13 @@ namespace faltung {
 Array conv(const View& input, const View& weight, const ConvParams& params,
            const ConvArrays& arrays) {
   return run_call(ConvDescription(input, weight, params, arrays, false),
-                  {input, weight, params.bias, arrays.residual, arrays.out, nullptr});
+                  {input, weight, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
 }
 
 Explanation explain_conv(const View& input, const View& weight, const ConvParams& params,
                          const ConvArrays& arrays) {
   return explain_call(ConvDescription(input, weight, params, arrays, false),
-                      {input, weight, params.bias, arrays.residual, arrays.out, nullptr});
+                      {input, weight, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
 }
 
 struct Conv::State {
@@ -24,10 +24,10 @@ struct Conv::State {
   View weight;
 
   State(const View& given, const ConvParams& with)
-      : params(with), prepared(given, params.bias), weight(prepared.weight()) {}
+      : params(with), prepared(given, params.bias, params.scale), weight(prepared.weight()) {}
 
   Arguments arguments(const View& input, const ConvArrays& arrays) {
-    return {input, weight, params.bias, arrays.residual, arrays.out, &prepared};
+    return {input, weight, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, &prepared};
   }
 };
 

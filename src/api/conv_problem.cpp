@@ -189,7 +189,7 @@ void check_layer(const View& weight, const ConvParams& params) {
   check_enumerator(params.activation.kind, activation_names, "activation");
   check_transposed(params, rank);
   if (params.pool) check_pool(*params.pool, rank);
-  check_bias(params.bias, "weight", weight, count_outputs(weight, params), "output channel");
+  check_bias_and_scale(params.bias, params.scale, "weight", weight, count_outputs(weight, params), "output channel");
 }
 
 ConvDescription::ConvDescription(const View& input, const View& weight, const ConvParams& params,
@@ -206,11 +206,13 @@ ConvDescription::ConvDescription(const View& input, const View& weight, const Co
   const Index outputs = count_outputs(weight, params);
   p_.pass = params.transposed ? Pass::input_gradient : Pass::forward;
   p_.device = input.location.device;
-  p_.dtype = input.dtype;
+  p_.types = Types::all(input.dtype);
   p_.padding_mode = params.padding_mode;
   p_.prepared = prepared;
-  p_.epilogue = {check_bias(params.bias, "input", input, outputs, "output channel"),
-                 arrays.residual.has_value(), params.activation};
+  p_.epilogue = check_bias_and_scale(params.bias, params.scale, "input", input, outputs, "output channel");
+  p_.epilogue.residual = arrays.residual.has_value();
+  p_.epilogue.activation = params.activation;
+  p_.epilogue.blends = check_blend(arrays.blend, arrays.out);
   p_.batch = batched_ ? input.shape[0] : 1;
   p_.groups = params.groups;
   p_.in_channels = params.transposed ? weight.shape[0] / p_.groups : weight.shape[1];

@@ -29,6 +29,8 @@ class ConvDescription {
   /// Those of a new image of these sizes: channels-last if `model` is.
   Dims strides_like(const View& model, const Dims& sizes) const;
 
+  Index outputs() const { return p_.groups * p_.out_channels; }
+
   Dims shape;
   Dims strides;
 

@@ -19,10 +19,12 @@ void check_enumerator(Enum value, const std::array<std::string_view, Count>& nam
     fail(argument..., " has the number ", number, "; it must be one of ", join(names, ", "));
 }
 
-/// Throws ValueError unless the view's type and device exist.
-inline void check_enumerators(std::string_view name, const View& view) {
-  check_enumerator(view.dtype, dtype_names, name, "'s dtype");
-  check_enumerator(view.location.device, device_names, name, "'s device");
+/// Throws ValueError unless the type exists, and TypeError unless an array can have it.
+inline void check_dtype(std::string_view name, DType dtype) {
+  if (size_of(dtype) != 0 && is_float(dtype)) return;
+  constexpr std::string_view rule = "; it must be one of float32, float64, float16, bfloat16";
+  if (size_of(dtype) == 0) fail(name, "'s dtype has the number ", static_cast<int>(dtype), rule);
+  fail<TypeError>(name, " is ", name_of(dtype), rule);
 }
 
 }  // namespace faltung

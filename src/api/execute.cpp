@@ -8,7 +8,7 @@
 
 #include "api/settings.hpp"
 #include "core/text.hpp"
-#include "planner/likeness.hpp"
+#include "planner/tuning_key.hpp"
 #include "planner/ranking.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/host_threads.hpp"
@@ -85,7 +85,7 @@ bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
 
 bool is_first_warning(std::string_view kind, const std::string& line) {
   // Other sizes of one layer do not warn again.
-  const std::string family = concat(kind, Likeness::of(line).value_or(Likeness{line, {}}).family);
+  const std::string family = concat(kind, TuningKey::of(line).value_or(TuningKey{line, {}}).family);
   constexpr std::size_t most_remembered = 4096;
   static std::unordered_set<std::size_t>* seen =
       nullptr;  // Never destroyed: calls may outlast main().

@@ -22,8 +22,9 @@ View shaped(std::string_view name, const Dims& shape, const View& like) {
 
 ConvDescription describe_forward(const View& grad_output, const View& input, const View& weight,
                                  ConvParams params) {
-  if (params.activation.kind != Activation::none || params.pool) {
-    fail("the parameters have ", params.pool ? "a pool" : "an activation",
+  const bool scales = !std::holds_alternative<std::monostate>(params.scale);
+  if (scales || params.activation.kind != Activation::none || params.pool) {
+    fail("the parameters have ", scales ? "a scale" : params.pool ? "a pool" : "an activation",
          "; grad_output must be the gradient of the convolution's own result, before such steps");
   }
   check_view("grad_output", grad_output, "grad_output", grad_output);
@@ -93,18 +94,34 @@ class GradientCall {
         margins_(margins),
         formed_(nullptr, first.dtype, shape, strides, first.location) {
     if (target.accumulate && !target.out) fail("accumulate is set, but there is no out to add to");
+    if (target.accumulate && target.blend.beta != 0) fail("accumulate and beta are both set");
+    check_blend(target.blend, target.out);
+
+    // A GPU has no blend, and accumulates in a pass of its own.
+    if (target.accumulate && !first.location.is_gpu()) {
+      target_.accumulate = false;
+      target_.blend.beta = 1;
+    }
     if (target.out) {
       check_view("out", *target.out, "grad_output", first);
       check_out(*target.out, folds() ? margins.inner : shape);
-      direct_ = !target.accumulate && !folds() && is_apart(*target.out, {&first, &second});
+      direct_ = !target_.accumulate && !folds() && is_apart(*target.out, {&first, &second});
       if (direct_) formed_ = *target.out;
       if (!direct_ && !folds()) formed_.strides = dense_strides_like(*target.out);
     }
     problem_ = canonical(rewrite(formed_.strides));
+    problem_.epilogue.blends = blends();
+    if (!direct_) problem_ = formed_apart(problem_);
+    formed_.dtype = problem_.types.output;
   }
 
   Array run() const {
     if (target_.out) check_pointer("out", *target_.out);
+    if (blends() && (target_.blend.alpha == 0 || has_no_terms())) {
+      if (has_no_terms()) log_empty(problem_);
+      scale_elements(*target_.out, target_.blend.beta);
+      return {};
+    }
     Array apart =
         direct_ ? Array() : Array(formed_.dtype, formed_.shape, formed_.strides, formed_.location);
     MutableView result = direct_ ? formed_ : apart.view();
@@ -112,13 +129,12 @@ class GradientCall {
       log_empty(problem_);
       clear_elements(result);
     } else {
-      execute(problem_, {.input = first_.data, .weight = second_.data, .output = result.data},
-              nullptr, result.location);
+      execute(problem_, {.input = first_.data, .weight = second_.data, .output = result.data, .blend = target_.blend}, nullptr, result.location);
     }
     if (folds() && !has_no_elements()) result = margins_.fold(result);
     if (folds()) result.shape = margins_.inner;
     if (target_.out) {
-      if (!direct_) (target_.accumulate ? add_elements : copy_elements)(result, *target_.out);
+      if (!direct_) deliver(result, *target_.out);
       return {};
     }
     if (!folds()) return apart;
@@ -134,13 +150,19 @@ class GradientCall {
     if (has_no_terms() && !has_no_elements()) explanation.details = "the batch is empty";
     if (folds()) explanation.details += "; the padding's gradient is then added to the input's";
     if (target_.out && !direct_) {
-      explanation.details += target_.accumulate ? "; the result is formed apart and added to out"
+      explanation.details += target_.accumulate || blends() ? "; the result is formed apart and added to out"
                                                 : "; the result is formed apart and copied";
     }
     return explanation;
   }
 
  private:
+  void deliver(const View& result, const MutableView& out) const {
+    if (blends()) return blend_elements(result, out, target_.blend);
+    (target_.accumulate ? add_elements : copy_elements)(result, out);
+  }
+
+  bool blends() const { return target_.blend != Blend{}; }
   bool folds() const { return margins_.mode != PaddingMode::zeros; }
   bool has_no_elements() const { return count_elements("the result", formed_.shape) == 0; }
   bool has_no_terms() const { return has_no_elements() || problem_.batch == 0; }
@@ -213,7 +235,7 @@ auto bias_gradient(const View& grad_output, int channel_axis, const GradientTarg
     ConvProblem sum;
     sum.pass = Pass::weight_gradient;
     sum.device = grad_output.location.device;
-    sum.dtype = grad_output.dtype;
+    sum.types = Types::all(grad_output.dtype);
     sum.batch = channel_axis == 1 ? shape[0] : 1;
     sum.out_channels = shape[channel_axis];
     sum.weight.outer = strides[0];
@@ -232,25 +254,30 @@ auto bias_gradient(const View& grad_output, int channel_axis, const GradientTarg
                       {shape[channel_axis]}, {1}, target, rewrite);
 }
 
+/// With an alpha of 0 no operand is read, and so none needs an address.
+void check_operand(std::string_view name, const View& operand, const GradientTarget& target) {
+  if (target.blend.alpha != 0) check_pointer(name, operand);
+}
+
 }  // namespace
 
 Array conv_grad_input(const View& grad_output, const View& weight, const Dims& input_shape,
                       const ConvParams& params, const GradientTarget& target) {
-  check_pointer("grad_output", grad_output);
-  check_pointer("weight", weight);
+  check_operand("grad_output", grad_output, target);
+  check_operand("weight", weight, target);
   return input_gradient(grad_output, weight, input_shape, params, target).run();
 }
 
 Array conv_grad_weight(const View& grad_output, const View& input, const Dims& weight_shape,
                        const ConvParams& params, const GradientTarget& target) {
-  check_pointer("grad_output", grad_output);
-  check_pointer("input", input);
+  check_operand("grad_output", grad_output, target);
+  check_operand("input", input, target);
   return weight_gradient(grad_output, input, weight_shape, params, target).run();
 }
 
 Array conv_grad_bias(const View& grad_output, int channel_axis, const GradientTarget& target) {
   check_view("grad_output", grad_output, "grad_output", grad_output);
-  check_pointer("grad_output", grad_output);
+  check_operand("grad_output", grad_output, target);
   const Array one = one_like(grad_output);
   return bias_gradient(grad_output, channel_axis, target, one.view().data).run();
 }

@@ -19,6 +19,7 @@ LineProblem weight_gradient_of(const ConvCall& c) {
   check_out({nullptr, c.weight.dtype, c.weight.shape, c.weight.strides}, c.weight.shape);
   ConvProblem problem = forward.as_given(c.arrays.out->strides);
   problem.pass = Pass::weight_gradient;
+  problem.epilogue.blends = check_blend(c.arrays.blend, c.arrays.out);
   return {canonical(problem), problem.batch == 0 || count_elements("weight", c.weight.shape) == 0};
 }
 

@@ -10,13 +10,13 @@ namespace faltung {
 
 Array matmul(const View& a, const View& b, const MatmulParams& params, const MatmulArrays& arrays) {
   return run_call(MatmulDescription(a, b, params, arrays, false),
-                  {a, b, params.bias, arrays.residual, arrays.out, nullptr});
+                  {a, b, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
 }
 
 Explanation explain_matmul(const View& a, const View& b, const MatmulParams& params,
                            const MatmulArrays& arrays) {
   return explain_call(MatmulDescription(a, b, params, arrays, false),
-                      {a, b, params.bias, arrays.residual, arrays.out, nullptr});
+                      {a, b, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
 }
 
 struct Linear::State {
@@ -25,10 +25,10 @@ struct Linear::State {
   View b;  ///< The weight, transposed.
 
   State(const View& weight, const MatmulParams& with)
-      : params(with), prepared(weight, params.bias), b(factor_of(prepared.weight())) {}
+      : params(with), prepared(weight, params.bias, params.scale), b(factor_of(prepared.weight())) {}
 
   Arguments arguments(const View& input, const MatmulArrays& arrays) {
-    return {input, b, params.bias, arrays.residual, arrays.out, &prepared};
+    return {input, b, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, &prepared};
   }
 };
 
@@ -36,7 +36,7 @@ Linear::Linear(const View& weight, const MatmulParams& params) {
   check_view("weight", weight, "weight", weight);
   if (weight.shape.size() != 2)
     fail("weight has the shape ", weight.shape, "; it must be (out, in)");
-  check_bias(params.bias, "weight", weight, weight.shape[0], "output");
+  check_bias_and_scale(params.bias, params.scale, "weight", weight, weight.shape[0], "output");
   check_enumerator(params.activation.kind, activation_names, "activation");
   state_ = std::make_shared<State>(weight, params);
 }

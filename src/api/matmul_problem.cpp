@@ -39,7 +39,7 @@ MatmulDescription::MatmulDescription(const View& a, const View& b, const MatmulP
   }
   const int sum_axis = has_columns_ ? 2 : 1;
   p_.device = a.location.device;
-  p_.dtype = a.dtype;
+  p_.types = Types::all(a.dtype);
   p_.prepared = prepared ? Factor::b : Factor::neither;
   p_.m = size_at(a, 2);
   p_.k = size_at(a, 1);
@@ -51,8 +51,10 @@ MatmulDescription::MatmulDescription(const View& a, const View& b, const MatmulP
          prepared ? concat("weight ", Dims{p_.n, terms}) : concat("b ", b.shape),
          " its last size must be ", terms);
   }
-  p_.epilogue = {check_bias(params.bias, left, a, p_.n, "column of the result"),
-                 arrays.residual.has_value(), params.activation};
+  p_.epilogue = check_bias_and_scale(params.bias, params.scale, left, a, p_.n, "column of the result");
+  p_.epilogue.residual = arrays.residual.has_value();
+  p_.epilogue.activation = params.activation;
+  p_.epilogue.blends = check_blend(arrays.blend, arrays.out);
   p_.bias = {0, 1};
 
   broadcast_batch(a, b);

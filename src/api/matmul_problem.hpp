@@ -18,6 +18,8 @@ class MatmulDescription {
   /// Throws ValueError if it is past the limits of a call.
   MatmulProblem problem(const Dims& result_strides) const;
 
+  Index outputs() const { return p_.n; }
+
   Dims shape;
   Dims strides;
 

@@ -52,6 +52,7 @@ class Reader {
       params.pool = read_pool();
     }
     call.arrays.out = view("output", shape());
+    call.arrays.blend = read_blend();
     words_.finish();
     return call;
   }
@@ -74,6 +75,7 @@ class Reader {
     read_steps(call.params, n);
     read_residual(call.arrays, matrices(m, n));
     call.arrays.out = view("output", matrices(m, n));
+    call.arrays.blend = read_blend();
     call.prepared = words_.choice("weights", "given", "prepared");
     words_.finish();
     return call;
@@ -124,16 +126,21 @@ class Reader {
     params.padding = Padding::sides(PerAxis(low), PerAxis(high));
   }
 
+  Bias read_per_channel(const std::string& key, Index outputs) {
+    const std::string kind = words_.text(key).value_or("none");
+    if (kind == "scalar") return 0.0;
+    if (kind == "vector") return View(nullptr, dtype_, {outputs}, {1}, location_);
+    if (kind != "none") fail("the word '", key, '=', kind, "' takes none, scalar or vector");
+    return {};
+  }
+
+  /// A plan depends only on whether there is a blend, and not on its numbers.
+  Blend read_blend() { return {.beta = words_.choice("store", "plain", "blend") ? 1. : 0.}; }
+
   template <class Params>
   void read_steps(Params& params, Index outputs) {
-    const std::string bias = words_.text("bias").value_or("none");
-    if (bias == "scalar") {
-      params.bias = 0.0;
-    } else if (bias == "vector") {
-      params.bias = View(nullptr, dtype_, {outputs}, {1}, location_);
-    } else if (bias != "none") {
-      fail("the word 'bias=", bias, "' takes none, scalar or vector");
-    }
+    params.bias = read_per_channel("bias", outputs);
+    params.scale = read_per_channel("scale", outputs);
     params.activation = parse_activation(words_.text("activation").value_or("none"));
     if (params.activation.kind != Activation::leaky_relu) return;
     std::istringstream slope = reader_of(words_.text("slope").value_or("0.01"));
@@ -178,8 +185,8 @@ std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line) {
   DType dtype = DType::float32;
   Words words;
   for (std::string word; stream >> word;) {
-    if (std::find(dtype_words.begin(), dtype_words.end(), word) != dtype_words.end()) {
-      dtype = find_name<DType>("the type", word, dtype_words);
+    if (const std::optional<DType> named = find_dtype(&TypeFacts::word, word)) {
+      dtype = *named;
     } else {
       words.add(word);
     }

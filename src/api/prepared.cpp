@@ -38,12 +38,14 @@ std::pair<View, std::shared_ptr<const void>> copy_of(const View& weight) {
 
 }  // namespace
 
-Prepared::Prepared(const View& weight, Bias& bias) : copied_bytes_(bytes_of(weight)) {
+Prepared::Prepared(const View& weight, Bias& bias, Scale& scale) : copied_bytes_(bytes_of(weight)) {
   std::tie(weight_, owner_) = copy_of(weight);
-  if (const View* given = std::get_if<View>(&bias)) {
+  for (const auto& [values, copy] : {std::pair(&bias, &bias_), std::pair(&scale, &scale_)}) {
+    const View* given = std::get_if<View>(values);
+    if (given == nullptr) continue;
     copied_bytes_ += bytes_of(*given);
-    bias_ = Array::copy_of(*given);
-    bias = View(bias_);
+    *copy = Array::copy_of(*given);
+    *values = View(*copy);
   }
   total_bytes += copied_bytes_;
 }

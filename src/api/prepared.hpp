@@ -12,8 +12,8 @@ namespace faltung {
 /// Any thread may call it.
 class Prepared {
  public:
-  /// Copies both, and points `bias` at its copy.
-  Prepared(const View& weight, Bias& bias);
+  /// Copies all three, and points `bias` and `scale` at their copies.
+  Prepared(const View& weight, Bias& bias, Scale& scale);
   /// Shares a weight that its owner keeps alive, and that never changes.
   Prepared(const View& weight, std::shared_ptr<const void> owner);
   ~Prepared();
@@ -46,6 +46,7 @@ class Prepared {
   View weight_;
   std::shared_ptr<const void> owner_;
   Array bias_;
+  Array scale_;
   std::size_t copied_bytes_ = 0;
   std::vector<Form> forms_;  ///< The one used last is last.
   std::size_t readers_ = 1;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "api/enumerations.hpp"
 #include "core/text.hpp"
 #include "kernels/select.hpp"
 #include "runtime/gpu.hpp"
@@ -28,12 +29,24 @@ void check_alignment(std::string_view name, const View& view) {
     fail(name, " is not aligned to its elements of ", size_of(view.dtype), " bytes");
 }
 
-void apply(Copy copy, const View& from, const MutableView& to) {
+/// Calls one of the Copies on whole arrays.
+template <class Operation, class... More>
+void apply(Operation Copies::*operation, DType stored, const View& from, const MutableView& to,
+           const More&... more) {
   std::array<CopyAxis, max_rank> axes;
   for (int axis = 0; axis < from.shape.size(); ++axis) {
     axes[axis] = {from.shape[axis], from.strides[axis], to.strides[axis]};
   }
-  copy(from.data, to.data, axes.data(), from.shape.size());
+  const Copies& copies = copies_for(*available_kernels().front(), stored);
+  (copies.*operation)(from.data, to.data, axes.data(), from.shape.size(), more...);
+}
+
+/// Returns zeros of this type and shape, which all lie at one address.
+View zeros(DType dtype, const Dims& shape) {
+  static constexpr std::array<std::byte, 8> zero alignas(8){};
+  Dims still;
+  while (still.size() < shape.size()) still.push_back(0);
+  return {static_cast<const void*>(zero.data()), dtype, shape, still};
 }
 
 template <class Operation, class From>
@@ -75,6 +88,8 @@ void check_strides(std::string_view name, const Dims& shape, const Dims& strides
 void check_view(std::string_view name, const View& view, std::string_view leader_name,
                 const View& leader) {
   const DType dtype = leader.dtype;
+  check_dtype(name, view.dtype);
+  check_enumerator(view.location.device, device_names, name, "'s device");
   if (view.location != leader.location) {
     fail(leader_name, " is on ", to_string(leader.location), " but ", name, " is on ",
          to_string(view.location), "; all must be on one device");
@@ -123,19 +138,32 @@ Dims broadcast_strides(std::string_view name, const View& view, const Dims& shap
   return strides;
 }
 
-BiasKind check_bias(const Bias& bias, std::string_view leader_name, const View& leader, Index count,
-                    std::string_view outputs) {
-  const View* view = std::get_if<View>(&bias);
-  if (view == nullptr) {
-    return std::holds_alternative<double>(bias) ? BiasKind::scalar : BiasKind::none;
-  }
-  check_view("bias", *view, leader_name, leader);
-  if (view->shape.empty() || view->shape == Dims{1}) return BiasKind::scalar;
-  if (view->shape != Dims{count}) {
-    fail("bias has the shape ", view->shape, "; it must be one number, or ", Dims{count},
-         " with one for each ", outputs);
-  }
-  return view->strides[0] == 0 ? BiasKind::scalar : BiasKind::vector;
+Epilogue check_bias_and_scale(const Bias& bias, const Scale& scale, std::string_view leader_name,
+                              const View& leader, Index count, std::string_view outputs) {
+  const auto kind_of = [&](std::string_view name, const Bias& given) {
+    const View* view = std::get_if<View>(&given);
+    if (view == nullptr)
+      return std::holds_alternative<double>(given) ? BiasKind::scalar : BiasKind::none;
+    check_view(name, *view, leader_name, leader);
+    if (view->shape.empty() || view->shape == Dims{1}) return BiasKind::scalar;
+    if (view->shape != Dims{count}) {
+      fail(name, " has the shape ", view->shape, "; it must be one number, or ", Dims{count},
+           " with one for each ", outputs);
+    }
+    return view->strides[0] == 0 ? BiasKind::scalar : BiasKind::vector;
+  };
+  const BiasKind of_scale = kind_of("scale", scale);
+  if (of_scale != BiasKind::none && leader.location.is_gpu())
+    fail(leader_name, " is on ", to_string(leader.location), "; only the CPU takes a scale");
+  return {.bias = std::max(kind_of("bias", bias), of_scale), .scales = of_scale != BiasKind::none};
+}
+
+bool check_blend(const Blend& blend, const std::optional<MutableView>& out) {
+  if (blend == Blend{}) return false;
+  if (!out) fail("alpha or beta is set, but there is no out to blend the result into");
+  if (out->location.is_gpu())
+    fail("out is on ", to_string(out->location), "; only the CPU takes an alpha or a beta");
+  return true;
 }
 
 bool may_overlap(const View& a, const View& b) {
@@ -153,29 +181,27 @@ bool is_apart(const View& out, std::initializer_list<const View*> operands) {
 
 void copy_elements(const View& from, const MutableView& to) {
   if (to.location.is_gpu()) return apply_on_gpu(&GpuLibrary::copy, from, to);
-  const Copy copy =
-      with_kernels(*available_kernels().front(), size_of(from.dtype) == 2 ? from.dtype : to.dtype,
-                   [&](const auto& kernels) {
-                     return from.dtype == to.dtype     ? kernels.move
-                            : size_of(from.dtype) == 2 ? kernels.read
-                                                       : kernels.write;
-                   });
-  apply(copy, from, to);
+  if (from.dtype == to.dtype) return apply(&Copies::move, to.dtype, from, to);
+  if (is_half(from.dtype)) return apply(&Copies::read, from.dtype, from, to);
+  apply(&Copies::write, to.dtype, from, to);
 }
 
 void add_elements(const View& from, const MutableView& to) {
   if (to.location.is_gpu()) return apply_on_gpu(&GpuLibrary::add, from, to);
-  apply(with_kernels(*available_kernels().front(), to.dtype,
-                     [](const auto& kernels) { return kernels.move_adding; }),
-        from, to);
+  apply(&Copies::move_adding, to.dtype, from, to);
+}
+
+void blend_elements(const View& from, const MutableView& to, const Blend& blend) {
+  apply(&Copies::write_blended, to.dtype, from, to, blend);
+}
+
+void scale_elements(const MutableView& to, double beta) {
+  blend_elements(zeros(sum_type(to.dtype), to.shape), to, {.alpha = 0, .beta = beta});
 }
 
 void clear_elements(const MutableView& to) {
   if (to.location.is_gpu()) return apply_on_gpu(&GpuLibrary::fill, 0.F, to);
-  static constexpr std::array<std::byte, 8> zero alignas(8){};  // Of any type.
-  Dims still;
-  while (still.size() < to.shape.size()) still.push_back(0);
-  copy_elements({static_cast<const void*>(zero.data()), to.dtype, to.shape, still}, to);
+  copy_elements(zeros(to.dtype, to.shape), to);
 }
 
 Array one_like(const View& like) {

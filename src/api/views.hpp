@@ -30,9 +30,14 @@ void check_out(const MutableView& out, const Dims& shape);
 /// The strides that stretch the view to `shape`. Throws ValueError if there are none.
 Dims broadcast_strides(std::string_view name, const View& view, const Dims& shape);
 
-/// Throws unless the bias suits `count` outputs, which the message calls `outputs`.
-BiasKind check_bias(const Bias& bias, std::string_view leader_name, const View& leader, Index count,
-                    std::string_view outputs);
+/// Returns an epilogue with this bias and scale. Throws unless they suit `count` outputs, which the
+/// message calls `outputs`.
+Epilogue check_bias_and_scale(const Bias& bias, const Scale& scale, std::string_view leader_name,
+                              const View& leader, Index count, std::string_view outputs);
+
+/// Returns whether it is not the default. Throws ValueError if it needs an `out` that is not there,
+/// or is on a GPU.
+bool check_blend(const Blend& blend, const std::optional<MutableView>& out);
 
 /// Whether the ranges of memory in which the two lie meet.
 bool may_overlap(const View& a, const View& b);
@@ -46,6 +51,12 @@ void copy_elements(const View& from, const MutableView& to);
 
 /// Likewise, but they have one type, and `to` may have strides of 0.
 void add_elements(const View& from, const MutableView& to);
+
+/// Sets to = alpha * from + beta * to, on the CPU. `from` has the type of the sums.
+void blend_elements(const View& from, const MutableView& to, const Blend& blend);
+
+/// Sets to = beta * to, on the CPU. It does not read `to` if beta is 0.
+void scale_elements(const MutableView& to, double beta);
 
 void clear_elements(const MutableView& to);
 

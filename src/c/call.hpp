@@ -8,6 +8,7 @@
 #include "faltung/array.hpp"
 #include "faltung/explain.hpp"
 #include "faltung/faltung.h"
+#include "faltung/fused.hpp"
 #include "faltung/options.hpp"
 #include "runtime/host_threads.hpp"
 
@@ -18,15 +19,14 @@ class Call final : private Executor {
   Call(const faltung_call* call, const faltung_array* out);
 
   const MutableView& out() const { return out_; }
+  Blend blend() const { return {given_.alpha, given_.beta}; }
   std::optional<View> residual() const;
 
   /// It needs its data only if the call reads that.
   View operand(std::string_view name, const faltung_array* array) const;
 
-  /// Has `compute` write its result, which it then blends into `out`; or else stores what `explain`
-  /// says.
-  void deliver(FunctionRef<void(const MutableView&)> compute,
-               FunctionRef<Explanation(const MutableView&)> explain) const;
+  /// Calls `compute` or, if the caller asks for an explanation, stores what `explain` says.
+  void deliver(FunctionRef<void()> compute, FunctionRef<Explanation()> explain) const;
 
  private:
   void enter();

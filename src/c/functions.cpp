@@ -22,19 +22,20 @@ namespace {
 template <auto Compute, auto Explain, class Params>
 void run_forward(const View& first, const View& second, const Params& params, const Call& call) {
   call.deliver(
-      [&](const MutableView& to) {
-        Compute(first, second, params, {call.residual(), to});
+      [&] {
+        Compute(first, second, params, {call.residual(), call.out(), call.blend()});
       },
-      [&](const MutableView& to) {
-        return Explain(first, second, params, {call.residual(), to});
+      [&] {
+        return Explain(first, second, params, {call.residual(), call.out(), call.blend()});
       });
 }
 
 template <auto Compute, auto Explain, class... Arguments>
 void run_gradient(const Call& call, const Arguments&... arguments) {
   if (call.residual()) fail("a gradient takes no residual; to add to out, set beta to 1");
-  call.deliver([&](const MutableView& to) { Compute(arguments..., {to}); },
-               [&](const MutableView& to) { return Explain(arguments..., {to}); });
+  const GradientTarget target = {.out = call.out(), .blend = call.blend()};
+  call.deliver([&] { Compute(arguments..., target); },
+               [&] { return Explain(arguments..., target); });
 }
 
 template <class Layer, class Params>
@@ -148,11 +149,11 @@ faltung_status faltung_layer_run(const faltung_layer* layer, const faltung_array
     std::visit(
         [&](const auto& kind) {
           running.deliver(
-              [&](const MutableView& to) {
-                kind(x, {running.residual(), to});
+              [&] {
+                kind(x, {running.residual(), running.out(), running.blend()});
               },
-              [&](const MutableView& to) {
-                return kind.explain(x, {running.residual(), to});
+              [&] {
+                return kind.explain(x, {running.residual(), running.out(), running.blend()});
               });
         },
         required("layer", layer).kind);

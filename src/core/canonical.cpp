@@ -154,6 +154,7 @@ ConvProblem adjoint(ConvProblem p) {
 MatmulProblem transposed(MatmulProblem p) {
   std::swap(p.m, p.n);
   std::swap(p.a, p.b);
+  std::swap(p.types.input, p.types.weight);
   for (MatrixStrides* strides : {&p.a, &p.b, &p.bias, &p.residual, &p.c}) {
     std::swap(strides->row, strides->column);
   }

@@ -2,7 +2,16 @@
 
 namespace faltung {
 
-std::string_view name_of(DType dtype) { return dtype_names.at(static_cast<std::size_t>(dtype)); }
+std::string_view name_of(DType dtype) { return facts_of(dtype).name; }
+
+void refuse_type(std::int64_t number) {
+  fail<TypeError>("there is no element type with the number ", number);
+}
+
+void refuse_non_float(DType dtype) {
+  fail<TypeError>("the type is ", name_of(dtype),
+                  "; it must be float32, float64, float16 or bfloat16");
+}
 
 std::string to_string(const Location& location) {
   return location.is_gpu() ? concat("cuda:", location.index) : "cpu";

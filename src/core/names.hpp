@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/text.hpp"
+#include "core/types.hpp"
 #include "faltung/fused.hpp"
 #include "faltung/options.hpp"
 
@@ -22,10 +23,6 @@ inline constexpr std::array<std::string_view, 2> device_names = {"cpu", "cuda"};
 /// The first word of a convolution's line, for each Pass.
 inline constexpr std::array<std::string_view, 3> pass_words = {"conv", "conv_transpose",
                                                                "conv_grad_weight"};
-
-inline constexpr std::array<std::string_view, 4> dtype_names = {"float32", "float64", "float16",
-                                                                "bfloat16"};
-inline constexpr std::array<std::string_view, 4> dtype_words = {"f32", "f64", "f16", "bf16"};
 
 // From an enumerator's name. Each throws a ValueError that lists the names.
 Activation parse_activation(std::string_view name);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/context.hpp"
+#include "faltung/fused.hpp"
 
 namespace faltung {
 
@@ -18,7 +19,9 @@ struct Operands {
   const void* bias = nullptr;
   const void* residual = nullptr;
   void* output = nullptr;  ///< Overlaps none of the others.
-  float number = 0;        ///< On a GPU, the scalar bias if `bias` is null.
+  float number = 0;        ///< On a GPU, this is the scalar bias if `bias` is null.
+  const void* scale = nullptr;
+  Blend blend{};  ///< It counts only if the problem's epilogue blends.
 };
 
 /// A form of prepared weights. Plans with equal packings of one weight share one packed copy.

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <string>
 
-#include "faltung/array.hpp"
+#include "core/types.hpp"
 #include "faltung/fused.hpp"
 #include "faltung/geometry.hpp"
 
@@ -19,20 +19,18 @@ namespace faltung {
 /// input gradient of the convolution with the same weight.
 enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
 
-/// The type of the sums, of scratch and of packed weights.
-constexpr DType working_type(DType stored) {
-  return stored == DType::float64 ? stored : DType::float32;
-}
-
-/// A bias is contiguous by the time that a plan sees it. On the CPU it is of the working type, and
-/// on a GPU of the stored one.
+/// A bias is contiguous by the time that a plan sees it. On the CPU it has the type of the sums, and
+/// on a GPU that of the output.
 enum class BiasKind : std::uint8_t { none, scalar, vector };
 
-/// The steps that follow the sums, pooling apart.
+/// Which steps of the output stage a problem has; see faltung/fused.hpp. A convolution holds its
+/// pool itself.
 struct Epilogue {
   BiasKind bias = BiasKind::none;
   bool residual = false;
-  Activation activation;
+  Activation activation{};
+  bool scales = false;  ///< A scale always comes with a bias of the same kind, zero if need be.
+  bool blends = false;  ///< The call's alpha is not 1, or its beta is not 0.
 
   friend bool operator==(const Epilogue&, const Epilogue&) = default;
 };
@@ -82,12 +80,12 @@ using Windows = std::array<Window, spatial_axes>;
 /// A flipped kernel is a weight with negative strides.
 ///
 /// The exception is Pass::weight_gradient, whose fields all describe the forward convolution. It
-/// has no fused steps. Its Operands are that convolution's input, then the gradient of its output,
+/// has no output stage but the blend. Its Operands are that convolution's input, then the gradient of its output,
 /// and last the weight's gradient, which is written.
 struct ConvProblem {
   Device device = Device::cpu;
   Pass pass = Pass::forward;
-  DType dtype = DType::float32;
+  Types types;
   PaddingMode padding_mode = PaddingMode::zeros;
   bool prepared = false;  ///< Whether the weights are packed once, or given anew at each call.
   Epilogue epilogue;
@@ -96,17 +94,17 @@ struct ConvProblem {
   Index groups = 1;
   Index in_channels = 1;   ///< Of one group. May be 0.
   Index out_channels = 1;  ///< Of one group.
-  Windows axes;            ///< With fewer than three, the first ones are absent.
+  Windows axes{};            ///< With fewer than three, the first ones are absent.
 
   /// Max-pooling of the result: pool[i].input is axes[i].output. Without pooling, and on an axis
   /// that it leaves alone, the kernel and stride are 1. Its padding never wins.
-  Windows pool;
+  Windows pool{};
 
-  ImageStrides input;
-  ImageStrides weight;     ///< Within a group.
+  ImageStrides input{};
+  ImageStrides weight{};     ///< Within a group.
   Index weight_group = 0;  ///< From one group's weights to the next's.
-  ImageStrides residual;   ///< Over the result before pooling.
-  ImageStrides output;     ///< Over the result after it.
+  ImageStrides residual{};   ///< Over the result before pooling.
+  ImageStrides output{};     ///< Over the result after it.
 
   bool pooled() const {
     for (const Window& window : pool) {
@@ -148,7 +146,7 @@ enum class Factor : std::uint8_t { neither, a, b };
 /// c (m x n) = a (m x k) times b (k x n), for each position of the batch axes.
 struct MatmulProblem {
   Device device = Device::cpu;
-  DType dtype = DType::float32;
+  Types types;
   Factor prepared = Factor::neither;
   Epilogue epilogue;
 

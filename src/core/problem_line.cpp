@@ -14,7 +14,7 @@ namespace {
 class Line {
  public:
   Line(std::string_view kind, DType dtype, Device device)
-      : text_(concat(kind, ' ', dtype_words.at(static_cast<std::size_t>(dtype)))) {
+      : text_(concat(kind, ' ', facts_of(dtype).word)) {
     if (device != Device::cpu) add("device=", device_names.at(static_cast<std::size_t>(device)));
   }
 
@@ -49,6 +49,8 @@ class Line {
     if (epilogue.bias != BiasKind::none) {
       add(epilogue.bias == BiasKind::scalar ? "bias=scalar" : "bias=vector");
     }
+    if (epilogue.scales) add(epilogue.bias == BiasKind::scalar ? "scale=scalar" : "scale=vector");
+    if (epilogue.blends) add("store=blend");
     if (epilogue.activation.kind == Activation::none) return;
     add("activation=", name_of(epilogue.activation.kind));
     if (epilogue.activation.kind == Activation::leaky_relu) {
@@ -85,7 +87,7 @@ struct FarEnd {
 class ConvLine {
  public:
   explicit ConvLine(const ConvProblem& problem)
-      : p_(problem), line_(pass_words.at(static_cast<std::size_t>(p_.pass)), p_.dtype, p_.device) {
+      : p_(problem), line_(pass_words.at(static_cast<std::size_t>(p_.pass)), p_.types.input, p_.device) {
     const auto is_absent = [&](int at) {
       return p_.axes[at] == Window{} && p_.pool[at] == Window{};
     };
@@ -172,7 +174,7 @@ class ConvLine {
 std::string to_string(const ConvProblem& problem) { return ConvLine(problem).text(); }
 
 std::string to_string(const MatmulProblem& p) {
-  Line line("matmul", p.dtype, p.device);
+  Line line("matmul", p.types.input, p.device);
   Dims batch;
   for (int at = 0; at < p.batch_rank; ++at) batch.push_back(p.batch[at].size);
   if (!batch.empty()) line.add("batch=", join(batch, "x"));

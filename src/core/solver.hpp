@@ -25,7 +25,8 @@ struct Resources {
   int threads = 1;
   std::size_t workspace_limit = 0;
   Accuracy accuracy = Accuracy::standard;
-  const Rates* rates = nullptr;  ///< Of the cost model, if not the calibrated ones.
+  const Rates* rates = nullptr;  ///< If it is set, the cost model takes these rates.
+  int micro_kernel = 0;          ///< The solver is asked to bid with this family of `kernels`.
 
   /// For a problem on a GPU: which, and the bytes to which all operands but the bias are aligned.
   /// That is either `vector_bytes` or the size of an element.
@@ -93,8 +94,8 @@ class PartPlanner {
   virtual Choice plan(const MatmulProblem& part, const Resources& resources) const = 0;
 };
 
-/// The terms on which the planner asks for a bid.
-struct Tender {
+/// What the planner gives a solver besides the problem.
+struct BidRequest {
   const Resources& resources;
   const PartPlanner& parts;
   /// A solver that is sure to cost at least this may save its search, and make an empty bid.
@@ -109,8 +110,9 @@ using Offer = std::variant<Bid, Refusal>;
 
 template <class Problem>
 struct Solver {
-  std::string_view name;  ///< Unique in its table. One that computes a gradient alike shares it.
-  Offer (*offer)(const Problem& problem, const Tender& tender);
+  std::string_view name;  ///< It is unique in its table. A gradient's solver may share it.
+  Offer (*offer)(const Problem& problem, const BidRequest& request);
+  unsigned traits = 0;  ///< These are the flags of solvers/adapters.hpp.
 };
 
 }  // namespace faltung

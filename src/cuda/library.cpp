@@ -12,13 +12,13 @@ constexpr bool plain = false;
 constexpr bool fused = true;
 
 template <bool Fuses, int Place>
-Offer cudnn(const ConvProblem& problem, const Tender& tender) {
-  return offer_cudnn(problem, tender, {Fuses, Place});
+Offer cudnn(const ConvProblem& problem, const BidRequest& request) {
+  return offer_cudnn(problem, request, {Fuses, Place});
 }
 
 template <bool Fuses, int Place>
-Offer cublas(const MatmulProblem& problem, const Tender& tender) {
-  return offer_cublas(problem, tender, {Fuses, Place});
+Offer cublas(const MatmulProblem& problem, const BidRequest& request) {
+  return offer_cublas(problem, request, {Fuses, Place});
 }
 
 // Asking a vendor takes long, so the others come first: their bids may spare it.

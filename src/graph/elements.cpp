@@ -11,41 +11,8 @@
 namespace faltung {
 namespace {
 
-struct TypeFacts {
-  std::string_view name;
-  Index bytes;
-  Index onnx_code;
-};
-
-constexpr auto facts = std::to_array<TypeFacts>({{"float32", 4, 1},
-                                                 {"float64", 8, 11},
-                                                 {"float16", 2, 10},
-                                                 {"bfloat16", 2, 16},
-                                                 {"int8", 1, 3},
-                                                 {"int16", 2, 5},
-                                                 {"int32", 4, 6},
-                                                 {"int64", 8, 7},
-                                                 {"uint8", 1, 2},
-                                                 {"uint16", 2, 4},
-                                                 {"uint32", 4, 12},
-                                                 {"uint64", 8, 13},
-                                                 {"bool", 1, 9}});
-
-const TypeFacts& facts_of(ElementType type) {
-  const auto number = static_cast<std::size_t>(type);
-  if (number >= facts.size()) fail<TypeError>("there is no element type with the number ", number);
-  return facts[number];
-}
-
-template <class Key, class Field>
-std::optional<ElementType> find_type(const Key& key, Field field) {
-  const auto found = std::ranges::find(facts, key, field);
-  if (found == facts.end()) return std::nullopt;
-  return static_cast<ElementType>(found - facts.begin());
-}
-
 template <class T>
-std::vector<T> elements_of(const Tensor& tensor, ElementType type) {
+std::vector<T> elements_of(const Tensor& tensor, DType type) {
   const Tensor dense = graph::converted(tensor, type);
   const auto* first = static_cast<const T*>(dense.data);
   return {first, first + count_elements("the tensor", dense.shape)};
@@ -53,18 +20,15 @@ std::vector<T> elements_of(const Tensor& tensor, ElementType type) {
 
 }  // namespace
 
-Index size_of(ElementType type) { return facts_of(type).bytes; }
-std::string_view name_of(ElementType type) { return facts_of(type).name; }
-
-ElementType parse_element_type(std::string_view name) {
-  if (const auto type = find_type(name, &TypeFacts::name)) return *type;
+DType parse_element_type(std::string_view name) {
+  if (const auto type = find_dtype(&TypeFacts::name, name)) return *type;
   fail<TypeError>("a network cannot hold ", name,
-                  "; it takes floating-point numbers of 16 to 64 bits, whole numbers and bool");
+                  "; it takes floating-point numbers of 16 to 64 bits, integers and bool");
 }
 
 Tensor::Tensor(const View& view)
     : data(view.data),
-      type(static_cast<ElementType>(view.dtype)),
+      type(view.dtype),
       shape(view.shape),
       strides(view.strides) {
   if (view.location.is_gpu())
@@ -75,34 +39,35 @@ Tensor::Tensor(const Array& array) : Tensor(View(array)) { owner = std::make_sha
 
 Tensor Tensor::of(const std::vector<Index>& values) {
   const auto held = std::make_shared<std::vector<Index>>(values);
-  Tensor tensor(held->data(), ElementType::int64, {std::ssize(values)});
+  Tensor tensor(held->data(), DType::int64, {std::ssize(values)});
   tensor.owner = held;
   return tensor;
 }
 
-Tensor Tensor::scalar(double value, ElementType type) {
-  return graph::converted(Tensor(&value, ElementType::float64, {}), type);
+Tensor Tensor::scalar(double value, DType type) {
+  return graph::converted(Tensor(&value, DType::float64, {}), type);
 }
 
 View Tensor::view() const {
-  if (!graph::is_float(type)) fail<TypeError>("a View cannot hold ", name_of(type));
-  return {data, static_cast<DType>(type), shape, strides};
+  if (!is_float(type)) fail<TypeError>("a View cannot hold ", name_of(type));
+  return {data, type, shape, strides};
 }
 
 std::vector<double> Tensor::reals() const {
-  return elements_of<double>(*this, ElementType::float64);
+  return elements_of<double>(*this, DType::float64);
 }
 std::vector<Index> Tensor::integers() const {
-  return elements_of<Index>(*this, ElementType::int64);
+  return elements_of<Index>(*this, DType::int64);
 }
 
 namespace graph {
 
-std::optional<ElementType> element_type_of(Index onnx_code) {
-  return find_type(onnx_code, &TypeFacts::onnx_code);
+std::optional<DType> element_type_of(Index onnx_code) {
+  return find_dtype(&TypeFacts::onnx_code, onnx_code);
 }
 
-std::size_t count_bytes(ElementType type, const Dims& shape) {
+std::size_t count_bytes(DType type, const Dims& shape) {
+  if (size_of(type) == 0) refuse_type(static_cast<std::int64_t>(type));
   const auto bytes = static_cast<std::size_t>(count_elements("a tensor", shape) * size_of(type));
   auto filled = static_cast<std::size_t>(size_of(type));
   for (const Index size : shape) filled *= std::max<Index>(size, 1);
@@ -114,14 +79,14 @@ std::size_t count_bytes(ElementType type, const Dims& shape) {
   return bytes;
 }
 
-Tensor allocate_tensor(ElementType type, const Dims& shape) {
+Tensor allocate_tensor(DType type, const Dims& shape) {
   Tensor tensor(nullptr, type, shape);
   tensor.owner = allocate_result(count_bytes(type, shape), "a tensor");
   tensor.data = tensor.owner.get();
   return tensor;
 }
 
-Tensor converted(const Tensor& tensor, ElementType type) {
+Tensor converted(const Tensor& tensor, DType type) {
   check_tensor("the tensor", tensor);
   Emitter now(Emitter::Mode::eager);
   const Slot to = now.temporary(type, tensor.shape);

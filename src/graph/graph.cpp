@@ -44,7 +44,7 @@ graph::Network& Graph::network() const {
   return *network_;
 }
 
-Value Graph::input(const std::string& name, ElementType type, const std::optional<Dims>& shape) {
+Value Graph::input(const std::string& name, DType type, const std::optional<Dims>& shape) {
   check_room(network(), 1);
   Dims least;
   for (const Index size : shape.value_or(Dims{})) least.push_back(size == any_size ? 1 : size);

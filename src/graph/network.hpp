@@ -57,7 +57,7 @@ struct Node {
 
 /// The type and shape are set only for constants, or once the inputs' shapes are known.
 struct Datum {
-  ElementType type = ElementType::float32;
+  DType type = DType::float32;
   Dims shape{};
   std::shared_ptr<const Tensor> constant{};
 };

@@ -29,7 +29,7 @@ void* Frame::address(Place place) const {
                          : static_cast<std::byte*>(const_cast<void*>(base)) + place.offset;
 }
 
-Slot Emitter::add(const Buffer& buffer, ElementType type, const Dims& shape, const Dims& strides) {
+Slot Emitter::add(const Buffer& buffer, DType type, const Dims& shape, const Dims& strides) {
   program.buffers.push_back(buffer);
   return {{static_cast<int>(program.buffers.size()) - 1}, type, shape, strides};
 }
@@ -39,7 +39,7 @@ Slot Emitter::constant(const Tensor& tensor) {
              tensor.type, tensor.shape, tensor.strides);
 }
 
-Slot Emitter::temporary(ElementType type, const Dims& shape, const Order& order) {
+Slot Emitter::temporary(DType type, const Dims& shape, const Order& order) {
   const std::size_t bytes = count_bytes(type, shape);
   temporary_bytes += bytes;
   if (mode_ != Mode::eager) return add({.bytes = bytes}, type, shape, strides_in(order, shape));

@@ -91,11 +91,11 @@ class Emitter {
   /// Whether there is no need for an action that writes `result`.
   bool skips(const Slot& result) const { return mode_ == Mode::dry || result.count() == 0; }
 
-  Slot add(const Buffer& buffer, ElementType type, const Dims& shape, const Dims& strides);
+  Slot add(const Buffer& buffer, DType type, const Dims& shape, const Dims& strides);
   Slot constant(const Tensor& tensor);
-  Slot scalar(double value, ElementType type) { return constant(Tensor::scalar(value, type)); }
-  Slot temporary(ElementType type, const Dims& shape, const Order& order);
-  Slot temporary(ElementType type, const Dims& shape) {
+  Slot scalar(double value, DType type) { return constant(Tensor::scalar(value, type)); }
+  Slot temporary(DType type, const Dims& shape, const Order& order);
+  Slot temporary(DType type, const Dims& shape) {
     return temporary(type, shape, plain_order(shape.size()));
   }
   Slot temporary_like(const Slot& slot) { return temporary(slot.type, slot.shape, slot.order()); }

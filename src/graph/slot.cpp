@@ -96,7 +96,7 @@ Slot Slot::permuted(const Dims& axes) const {
 Slot Slot::broadcast(const Dims& to) const {
   if (to == shape) return *this;
   return {place, type, to,
-          broadcast_strides("an operand", {nullptr, DType::float32, shape, strides}, to)};
+          broadcast_strides("an operand", view(), to)};
 }
 
 std::optional<Slot> Slot::reshaped(const Dims& to) const {

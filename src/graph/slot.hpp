@@ -32,7 +32,7 @@ Dims ones(int rank);
 
 struct Slot {
   Place place;
-  ElementType type = ElementType::float32;
+  DType type = DType::float32;
   Dims shape;
   Dims strides;
 
@@ -44,7 +44,7 @@ struct Slot {
   int innermost() const;
 
   /// Without its data, for the checks of a convolution or product.
-  View view() const { return {nullptr, static_cast<DType>(type), shape, strides}; }
+  View view() const { return {nullptr, type, shape, strides}; }
 
   Slot sliced(int axis, Index start, Index size, Index step = 1) const;
   Slot permuted(const Dims& axes) const;

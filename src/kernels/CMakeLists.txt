@@ -1,8 +1,10 @@
-# Compiles the kernels into the namespace `isa`, with the flags that follow it.
-function(faltung_compile_kernels isa)
-  set(target faltung_kernels_${isa})
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER kernel_sources EXCLUDE REGEX "/select.cpp$")
+
+# Compiles `sources` into the namespace `isa`, with the flags that follow.
+function(faltung_compile_kernels target isa sources)
   string(TOUPPER ${isa} macro)
-  add_library(${target} OBJECT kernel_set.cpp operator_set.cpp)
+  add_library(${target} OBJECT ${sources})
   faltung_configure(${target})
   target_compile_definitions(${target} PRIVATE FALTUNG_${macro} FALTUNG_ISA=${isa}
                                                FALTUNG_ISA_NAME="${isa}")
@@ -20,7 +22,7 @@ function(faltung_compile_kernels isa)
 endfunction()
 
 function(faltung_add_kernels isa)
-  faltung_compile_kernels(${isa} ${ARGN})
+  faltung_compile_kernels(faltung_kernels_${isa} ${isa} "${kernel_sources}" ${ARGN})
   target_sources(faltung PRIVATE $<TARGET_OBJECTS:faltung_kernels_${isa}>)
   set_property(GLOBAL APPEND PROPERTY faltung_isas ${isa})
 endfunction()
@@ -36,7 +38,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 faltung_add_kernels(baseline)
 if(FALTUNG_TESTS)  # See tests/cpp/sixteen_lanes.cpp.
-  faltung_compile_kernels(sixteen -O1 -DFALTUNG_UNROLL= -Wno-psabi)
+  faltung_compile_kernels(faltung_kernels_sixteen sixteen "${kernel_sources}"
+                          -O1 -DFALTUNG_UNROLL= -Wno-psabi)
   set_target_properties(faltung_kernels_sixteen PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 

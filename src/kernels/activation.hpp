@@ -151,10 +151,13 @@ struct Functions {
   static V hardswish(V x) { return x * (at_most(at_least(x + 3, V{}), splat(T{6})) * (T{1} / 6)); }
 };
 
-/// Whether a tile applies the activation itself, before it is stored.
+inline bool is_rectifier(const Activation& activation) {
+  return activation.kind == Activation::relu || activation.kind == Activation::relu6;
+}
+
+/// Returns whether a tile applies the activation itself, before it is stored.
 inline bool fits_in_registers(const Activation& activation) {
-  return activation.kind == Activation::none || activation.kind == Activation::relu ||
-         activation.kind == Activation::relu6;
+  return activation.kind == Activation::none || is_rectifier(activation);
 }
 
 /// Applies one of the others to a block that was just stored.

@@ -2,7 +2,7 @@
 // row; each input vector is loaded once for all of the taps that meet it.
 #pragma once
 
-#include "kernels/activation.hpp"
+#include "kernels/post_ops.hpp"
 #include "kernels/stored.hpp"
 
 namespace faltung::FALTUNG_ISA {
@@ -17,19 +17,30 @@ class DepthwiseTile {
 
   template <class Part>
   FALTUNG_INLINE void form(const DepthwiseRun<T>& run, Index channel, Part part) {
-    V bias{};
-    if (run.bias != nullptr)
-      bias = run.bias_step != 0 ? part.load(run.bias + channel) : splat(*run.bias);
-    FALTUNG_UNROLL for (V& sum : sums_) sum = bias;
+    const PostOps<T>& ops = run.post_ops;
+    const auto of_channel = [&](const T* values) {
+      return per_column(values, ops.strides.column, channel, part);
+    };
+    const V start = ops.bias != nullptr && ops.scale == nullptr ? of_channel(ops.bias) : V{};
+    FALTUNG_UNROLL for (V& sum : sums_) sum = start;
     for (const TapRun* taps = run.taps; taps != run.taps + run.tap_runs; ++taps) {
       add<TapRun::most_taps>(run, *taps, channel, part);
+    }
+    if (ops.scale != nullptr) {
+      const V scale = of_channel(ops.scale);
+      const V bias = of_channel(ops.bias);
+      FALTUNG_UNROLL for (V& sum : sums_) sum = fma(sum, scale, bias);
     }
     if (run.residual != nullptr) {
       const Stored* from = static_cast<const Stored*>(run.residual) + channel;
       each(run, [&](int at, V& sum) { sum += load(from + at * run.residual_step, part); });
     }
-    apply_activation(run.activation);
+    apply_activation(ops.activation);
     Stored* to = static_cast<Stored*>(run.output) + channel;
+    if (run.blend != nullptr) {
+      const Blender<T> blend(*run.blend);
+      each(run, [&](int at, V& sum) { sum = blend(sum, to + at * run.output_step, part); });
+    }
     if constexpr (std::is_same_v<Stored, T> && std::is_same_v<Part, AllLanes<T>>) {
       if (run.stream) {
         each(run, [&](int at, V& sum) { stream(to + at * run.output_step, sum); });

@@ -1,7 +1,7 @@
 // Passes that treat each element alone.
 #pragma once
 
-#include "kernels/activation.hpp"
+#include "kernels/post_ops.hpp"
 
 namespace faltung::FALTUNG_ISA {
 
@@ -9,10 +9,8 @@ template <class T>
 [[gnu::flatten]] bool finish(const Finish<T>& given) {
   using V = Vector<T>;
   const Finish<T> f = given;
-  const bool rectifies =
-      f.activation.kind == Activation::relu || f.activation.kind == Activation::relu6;
-  const V low = splat<T>(rectifies ? 0 : -__builtin_inf());
-  const V high = splat<T>(f.activation.kind == Activation::relu6 ? 6 : __builtin_inf());
+  const Activation& activation = f.post_ops.activation;
+  const Rectifier<T> rectify(activation.kind);
   decltype(V{} < V{}) seen{};
   for (Index plane = 0; plane < f.planes.size; ++plane) {
     T* const first = f.to + plane * f.planes.to;
@@ -23,15 +21,14 @@ template <class T>
         V x = part.load(from + at);
         const V zero_or_nan = x * 0;
         seen |= __builtin_bit_cast(decltype(seen), zero_or_nan);
-        x += zero_or_nan;
-        if (f.bias != nullptr) x += f.bias_step != 0 ? part.load(f.bias + at) : splat(*f.bias);
+        x = scale_and_shift(f.post_ops, x + zero_or_nan, 0, at, part);
         if (f.adds) x += part.load(to + at);
-        if (rectifies) x = at_most(at_least(x, low), high);
+        x = rectify(x);
         f.stream ? stream(to + at, x) : part.store(to + at, x);
       });
     }
-    if (!fits_in_registers(f.activation)) {
-      activate<T>(f.activation, {first, f.rows.to}, f.rows.size, f.width);
+    if (!fits_in_registers(activation)) {
+      activate<T>(activation, {first, f.rows.to}, f.rows.size, f.width);
     }
   }
   bool finite = true;

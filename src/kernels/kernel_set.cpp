@@ -1,15 +1,46 @@
-// Compiled once for each instruction set.
+// The table of one instruction set's kernels. Like every other source file here but select.cpp, it
+// is compiled once for each instruction set.
 #include "kernels/checks.hpp"
-#include "kernels/copy.hpp"
 #include "kernels/depthwise.hpp"
 #include "kernels/dots.hpp"
 #include "kernels/elementwise.hpp"
 #include "kernels/fourier.hpp"
-#include "kernels/multiply.hpp"
+#include "kernels/packing.hpp"
+#include "kernels/post_ops.hpp"
 #include "kernels/terms.hpp"
 #include "kernels/winograd.hpp"
 
+/// Declares a family that a file in micro/ defines, and gives its address.
+#define FALTUNG_MICRO_KERNEL(family)       \
+  [] {                                     \
+    extern const MicroKernelFamily family; \
+    return &(family);                      \
+  }()
+
 namespace faltung::FALTUNG_ISA {
+
+/// Each solver bids with every family that has a record for its types, and the cheapest bid wins.
+constexpr const MicroKernelFamily* micro_kernels[] = {
+    FALTUNG_MICRO_KERNEL(fma_tile),
+    nullptr,
+};
+
+/// As many independent sums as a tile has, with nothing to load.
+template <class T>
+double multiply_adds(Index rounds) {
+  constexpr int count = vector_registers * 3 / 4;
+  volatile T opaque = 0.5;
+  const Vector<T> factor = splat<T>(opaque);
+  Vector<T> sums[count];
+  FALTUNG_UNROLL for (Vector<T>& sum : sums) sum = splat<T>(opaque);
+  for (Index round = 0; round < rounds; ++round) {
+    FALTUNG_UNROLL for (Vector<T>& sum : sums) sum = fma(sum, factor, factor);
+  }
+  Vector<T> total{};
+  FALTUNG_UNROLL for (const Vector<T>& sum : sums) total += sum;
+  for (int lane = 0; lane < lanes<T>; ++lane) opaque = total[lane];
+  return 2.0 * count * lanes<T> * static_cast<double>(rounds);
+}
 
 template <class Stored, class T = Working<Stored>>
 constexpr CheckKernels<T> checks = {.add_terms = add_terms<Stored>,
@@ -31,22 +62,14 @@ constexpr CheckKernels<T> checks = {.add_terms = add_terms<Stored>,
 
 template <class Stored, class T = Working<Stored>>
 constexpr Kernels<T> kernels = {.lanes = lanes<T>,
-                                .panel = panel<T>,
-                                .accumulators = accumulators,
-                                .stored_bytes = sizeof(Stored),
-                                .multiply = multiply<T>,
                                 .add_dots = add_dots<Stored>,
                                 .depthwise = depthwise<Stored, false>,
                                 .depthwise_gradient = depthwise<Stored, true>,
+                                .apply_post_ops = apply_post_ops<T>,
                                 .end_streaming = end_streaming,
-                                .read = copy<Stored, T, Assign>,
-                                .write = copy<T, Stored, Assign>,
-                                .move = copy<Stored, Stored, Assign>,
+                                .copies = &copies,
                                 .copy = copy<T, T, Assign>,
                                 .add = copy<T, T, Add>,
-                                .move_adding = copy<Stored, Stored, Add>,
-                                .write_larger = copy<T, Stored, KeepLarger>,
-                                .move_larger = copy<Stored, Stored, KeepLarger>,
                                 .transforms = {.to_points = to_points<T>,
                                                .from_points = between<T, false>,
                                                .outputs_to_points = between<T, true>,
@@ -59,8 +82,10 @@ constexpr Kernels<T> kernels = {.lanes = lanes<T>,
                                 .multiply_adds = multiply_adds<T>};
 
 extern const OperatorSet operator_set;
-extern const KernelSet kernel_set;
-constexpr KernelSet kernel_set = {FALTUNG_ISA_NAME, kernels<float>,    kernels<double>,
-                                  kernels<Float16>, kernels<BFloat16>, &operator_set};
+extern constexpr KernelSet kernel_set = {
+    FALTUNG_ISA_NAME,
+    {kernels<float>, kernels<double>, kernels<Float16>, kernels<BFloat16>},
+    micro_kernels,
+    &operator_set};
 
 }  // namespace faltung::FALTUNG_ISA

@@ -1,83 +1,22 @@
-// What the solvers may ask of the kernels. This is plain data: it is compiled for every instruction
-// set, so it must not bring code along.
+// The table of kernels for one instruction set, and the arguments of all but the micro-kernels.
 #pragma once
 
-#include <cstdint>
-
-#include "core/problem.hpp"
+#include "kernels/micro_kernel.hpp"
 
 namespace faltung {
 
-/// A position within a block of scratch.
-using Offset = std::int32_t;
-
-/// A matrix whose rows are contiguous.
-template <class T>
-struct Rows {
-  T* data = nullptr;
-  Index stride = 0;
-};
-
-/// c = activation(bias + a b + addend), where a is rows x depth and b is depth x columns.
-///
-/// Each element is summed in the order of depth, whatever tile it falls in. So no way of dividing
-/// the rows and columns changes a bit of the result. Nothing outside the operands is touched.
-template <class T>
-struct Product {
-  /// The factor that is read one element at a time.
-  struct Left {
-    const T* data = nullptr;
-    Index row = 0;
-    Index depth = 0;
-    const Offset* rows = nullptr;  ///< Both tables or neither; they replace the strides.
-    const Offset* depths = nullptr;
-    bool by_column = false;  ///< With tables: each column reads its own, neighbouring, element.
-  };
-
-  /// The factor that is read in vectors. The columns of a panel are contiguous.
-  struct Right {
-    const T* data = nullptr;
-    Index depth = 0;
-    Index panel = 0;
-    const Offset* depths = nullptr;  ///< Replaces `depth`, if the left factor has no tables.
-  };
-
-  /// Memory that will be read soon. It is fetched a little at a time during this product.
-  struct Upcoming {
-    const T* data = nullptr;
-    Index rows = 0;
-    Index width = 0;
-    Index stride = 0;
-    Index repeat = 0;  ///< How far it moves with each repetition.
-  };
-
-  Index rows = 0;
-  Index columns = 0;
-  Index depth = 0;
-  Left a;
-  Right b;
-  const T* bias = nullptr;
-  MatrixStrides bias_strides;  ///< {0, 1}, {1, 0} or {0, 0}.
-  Rows<const T> addend;        ///< A residual, or c itself with the sums so far. May be null.
-  Activation activation;
-  Rows<T> c;
-  bool stream = false;  ///< Whether c should bypass the caches, where its alignment allows.
-  BatchAxis repeat;     ///< Its `residual` moves the addend.
-  Upcoming upcoming;
-};
-
-/// c += a b^T, where a is rows x depth and b is columns x depth.
+/// C += A B^T, where A is rows x depth and B is columns x depth.
 template <class T>
 struct Dots {
   Index rows = 0;
   Index columns = 0;
   Index depth = 0;
-  Rows<const void> a;  ///< Both are of the stored type.
+  Rows<const void> a;  ///< A and B have the type of the caller's arrays.
   Rows<const void> b;
   Rows<T> c;
-  const Offset* b_rows = nullptr;  ///< Replaces b's stride.
+  const Offset* b_rows = nullptr;  ///< If it is given, row j of B starts at b_rows[j].
 
-  /// Each row is so many runs of `depth`, which lie so far apart in a and in b.
+  /// A row may consist of `count` runs of `depth` elements, which lie so far apart in A and in B.
   struct {
     Index count = 1;
     Index a = 0;
@@ -85,62 +24,57 @@ struct Dots {
   } lines{};
 };
 
-/// Neighbouring taps of one row of a depthwise kernel.
+/// Neighbouring taps in one row of a depthwise filter.
 struct TapRun {
   static constexpr int most_taps = 5;
 
-  Index input;   ///< From a tile's origin to the first input that they meet,
-  Index weight;  ///< and to their weights.
+  Index input;   ///< The offset from a tile's origin to the first input that these taps meet.
+  Index weight;  ///< The offset of the first tap's weights.
   int count;
-  unsigned inside;  ///< For an edge: a bit for each of the tile's inputs that is not padding.
+  unsigned inside;  ///< At an edge, bit i is set if the tile's input i is not padding.
 };
 
-/// Evenly spaced outputs in a row of a depthwise convolution, for a run of channels. Output o meets
-/// tap t of a run at its input o * stride + t. The arrays without a type have the stored one.
+/// One tile of a depthwise convolution: evenly spaced outputs in a row, for a run of channels.
+/// Output o meets tap t of a TapRun at input o * stride + t. The untyped pointers lead into the
+/// caller's arrays, and each `_step` is the stride from one pixel or tap to the next.
 template <class T>
 struct DepthwiseRun {
   static constexpr int most_outputs = 8;
 
   Index outputs = 0;
   Index channels = 0;
-  int stride = 1;     ///< 1 or 2.
-  bool edge = false;  ///< Whether there are fewer outputs than most, or some inputs are padding.
+  int stride = 1;     ///< It is 1 or 2.
+  bool edge = false;  ///< The tile has fewer than most_outputs, or some of its inputs are padding.
   const TapRun* taps = nullptr;
   Index tap_runs = 0;
   const void* input = nullptr;
   Index input_step = 0;
   const T* weights = nullptr;
   Index weight_step = 0;
-  const T* bias = nullptr;
-  Index bias_step = 0;
+  PostOps<T> post_ops{};  ///< Its columns are the channels.
   const void* residual = nullptr;
   Index residual_step = 0;
-  Activation activation;
+  const Blend* blend = nullptr;  ///< If it is null, the output is only written.
   void* output = nullptr;
   Index output_step = 0;
-  bool stream = false;  ///< Needs aligned vectors, and a call of end_streaming afterwards.
+
+  /// This asks for non-temporal stores. They need aligned vectors, and end_streaming afterwards.
+  bool stream = false;
 };
 
-/// One axis of a strided copy.
-struct CopyAxis {
-  Index size = 1;
-  Index from = 0;
-  Index to = 0;
-};
-
-/// Lines of vectors, each of which a small matrix turns into another line. The line's elements lie
-/// `along` apart, and there is one for each position of `across` and each of `width` neighbours.
+/// The argument of a transform along one axis, in which a small matrix turns each line of vectors
+/// into another line. There is a line for each position of `across` and each of `width` channels.
 template <class T>
 struct Lines {
   const T* from;
   T* to;
-  CopyAxis along;  ///< Its size is the matrix's business.
+  CopyAxis along;  ///< Only its strides count, since the matrix gives the length of a line.
   CopyAxis across;
-  Index width;  ///< A multiple of the lanes.
+  Index width;  ///< It is a multiple of the lanes.
 };
 
-/// to = activation(from + bias + to if `adds`), for planes x rows x width values. A sum that is not
-/// finite becomes NaN.
+/// The last pass of a transform, over planes x rows x width sums:
+/// to = activation(scale * from + bias + to if `adds`). A sum that is not finite becomes NaN.
 template <class T>
 struct Finish {
   const T* from;
@@ -148,11 +82,9 @@ struct Finish {
   CopyAxis planes;
   CopyAxis rows;
   Index width;
-  const T* bias;    ///< May be null.
-  Index bias_step;  ///< Along the width: 1 or 0.
-  bool adds;
-  Activation activation;
-  bool stream = false;  ///< As in DepthwiseRun.
+  PostOps<T> post_ops;  ///< The scale and the bias may vary only along the width.
+  bool adds = false;
+  bool stream = false;  ///< This asks for non-temporal stores, as in DepthwiseRun.
 };
 
 /// Complex numbers, with the real and the imaginary parts in arrays of their own.
@@ -170,7 +102,7 @@ struct Columns {
   Index height;
   Index stride;
   Index width;
-  Split<const T> roots;  ///< exp(-2 pi i j / height) for j below height / 2.
+  Split<const T> roots;  ///< Root j is exp(-2 pi i j / height), for j below height / 2.
 };
 
 /// to = the sum of weights[i] * terms[i], for rows x width values. `to` may be one of the terms.
@@ -186,17 +118,16 @@ struct Combination {
   Index width = 0;
 };
 
-/// The most points in one axis of a Winograd tile. Their number is even, and at least 4.
+/// One axis of a Winograd tile has at most so many points. Their number is even, and at least 4.
 inline constexpr int most_points = 8;
 
-/// For the algorithms that save multiplications.
+/// The kernels of the algorithms that save multiplications: Winograd's, the FFT and Strassen's.
 template <class T>
 struct TransformKernels {
-  /// Winograd's B^T, and the A^T that gives `outputs` values; see winograd_matrices.hpp.
+  /// These apply Winograd's B^T, his A^T, which gives `outputs` values, and for a gradient A. The
+  /// matrices are those of winograd_matrices.hpp.
   void (*to_points)(const Lines<T>&, int points);
   void (*from_points)(const Lines<T>&, int points, int outputs);
-
-  /// A, for the gradient of those outputs.
   void (*outputs_to_points)(const Lines<T>&, int points, int outputs);
 
   /// Returns whether all sums were finite.
@@ -207,7 +138,7 @@ struct TransformKernels {
   void (*forward)(const Columns<T>&);
   void (*backward)(const Columns<T>&);
 
-  /// to = a * b, or to += a * b. The count is a multiple of the lanes.
+  /// Computes to = a * b, or to += a * b. The count is a multiple of the lanes.
   void (*multiply_complex)(Split<const T> a, Split<const T> b, Split<T> to, Index count, bool adds);
 
   void (*combine)(const Combination<T>&);
@@ -216,47 +147,54 @@ struct TransformKernels {
 template <class T>
 struct CheckKernels;
 
-/// The most rows in a tile: each takes an address register.
-inline constexpr int max_tile_rows = 8;
-
-/// Takes up to max_rank axes in any order.
+/// A strided copy. It takes up to max_rank axes, in any order.
 using Copy = void (*)(const void* from, void* to, const CopyAxis* axes, int rank);
 
-/// For operands of one stored type, whose working type is T.
+/// The copies for arrays of one type. A `read` converts from that type to the type of its sums, a
+/// `write` converts back, and a `move` keeps the type.
+struct Copies {
+  Copy read;
+  Copy write;
+  Copy move;
+
+  /// These add to the destination.
+  Copy read_adding;
+  Copy move_adding;
+
+  /// These keep the larger value, or any NaN.
+  Copy write_larger;
+  Copy move_larger;
+
+  /// Writes alpha * from + beta * to. It does not read `to` if beta is 0.
+  void (*write_blended)(const void* from, void* to, const CopyAxis* axes, int rank, Blend blend);
+};
+
+/// The kernels for inputs and weights of one type, whose sums are of type T.
 template <class T>
 struct Kernels {
-  Index lanes;         ///< Elements in a vector.
-  Index panel;         ///< Columns in a whole tile.
-  Index accumulators;  ///< Vectors in a whole tile.
-  Index stored_bytes;
+  Index lanes;  ///< A vector holds so many elements of type T.
 
-  void (*multiply)(const Product<T>&);
   void (*add_dots)(const Dots<T>&);
   void (*depthwise)(const DepthwiseRun<T>&);
 
-  /// Adds to the sums at `output`, which lie as the weights do, in whole vectors. `residual` is
-  /// the gradient of the outputs.
+  /// Adds to the sums at `output`, which lie as the weights do, in whole vectors. The field
+  /// `residual` holds the gradient of the outputs.
   void (*depthwise_gradient)(const DepthwiseRun<T>&);
 
+  /// Applies post-ops in place, to sums that no micro-kernel had in its registers.
+  void (*apply_post_ops)(const PostOps<T>&, Rows<T> sums, Index rows, Index columns);
+
+  /// Orders the non-temporal stores so far before all later ones.
   void (*end_streaming)();
 
-  Copy read;   ///< From the stored type to T,
-  Copy write;  ///< back,
-  Copy move;   ///< from stored to stored,
-  Copy copy;   ///< and from T to T.
-
-  /// As `copy` and `move`, but they add.
-  Copy add;
-  Copy move_adding;
-
-  /// As `write` and `move`, but they keep the larger value, or any NaN.
-  Copy write_larger;
-  Copy move_larger;
+  const PerType<Copies>* copies;
+  Copy copy;  ///< This copies from T to T,
+  Copy add;   ///< and this adds.
 
   TransformKernels<T> transforms;
   const CheckKernels<T>* checks;
 
-  /// Returns the number of operations that it did.
+  /// Does nothing but multiply-adds, to measure the peak. Returns the number of operations.
   double (*multiply_adds)(Index rounds);
 };
 
@@ -264,10 +202,11 @@ struct OperatorSet;
 
 struct KernelSet {
   const char* name;
-  Kernels<float> f32;
-  Kernels<double> f64;
-  Kernels<float> f16;
-  Kernels<float> bf16;
+  PerType<Kernels<float>, Kernels<double>> kernels;
+
+  /// The list ends with a null. The first family has a record for every type.
+  const MicroKernelFamily* const* micro_kernels;
+
   const OperatorSet* operators;
 };
 

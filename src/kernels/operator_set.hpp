@@ -93,7 +93,7 @@ struct RowScaling {
 /// Resamples along one axis: position p of the result is the weighted sum, or the largest, of the
 /// taps starts[p] to starts[p + 1], each of which is a run of `width` values.
 template <class T>
-struct Blend {
+struct Resampling {
   const T* from;
   T* to;
   CopyAxis rows;
@@ -110,7 +110,7 @@ struct OperatorKernels {
   void (*map)(const Mapping<T>&);
   void (*reduce)(const Reduction<T>&);
   void (*scale_rows)(const RowScaling<T>&);
-  void (*blend)(const Blend<T>&);
+  void (*weigh_taps)(const Resampling<T>&);
 };
 
 struct OperatorSet {

@@ -174,8 +174,8 @@ template <class T>
 }
 
 template <class T>
-[[gnu::flatten]] void blend(const Blend<T>& given) {
-  const Blend<T> b = given;
+[[gnu::flatten]] void weigh_taps(const Resampling<T>& given) {
+  const Resampling<T> b = given;
   for (Index row = 0; row < b.rows.size; ++row) {
     const T* from = b.from + row * b.rows.from;
     T* to = b.to + row * b.rows.to;

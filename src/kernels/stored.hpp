@@ -1,4 +1,4 @@
-// Reading and writing elements of any stored type as values of its working type.
+// Reading and writing elements of any stored type as values of the type of its sums.
 #pragma once
 
 #include "kernels/simd.hpp"
@@ -57,5 +57,22 @@ FALTUNG_INLINE void store_one(Stored* to, Working<Stored> x) {
     *to = x;
   }
 }
+
+/// Returns alpha * x + beta * (what the output holds). It does not read the output if beta is 0.
+template <class T>
+class Blender {
+ public:
+  explicit Blender(const Blend& blend)
+      : alpha_(static_cast<T>(blend.alpha)), beta_(static_cast<T>(blend.beta)) {}
+
+  template <class Stored, class Part>
+  FALTUNG_INLINE Vector<T> operator()(Vector<T> x, const Stored* output, Part part) const {
+    return beta_ == 0 ? x * alpha_ : fma(load(output, part), splat(beta_), x * alpha_);
+  }
+
+ private:
+  T alpha_;
+  T beta_;
+};
 
 }  // namespace faltung::FALTUNG_ISA

@@ -144,7 +144,7 @@ Tuning tune_problem(const Problem& problem, const Request& request, bool again) 
   tuning.known = measured && !again;
   if (tuning.known) return tuning;
   Race race(request);
-  race.run(Specimen::shape_of(problem), answers);
+  race.run(SampleOperands::shape_of(problem), answers);
   tuning.timings = race.timings();
   // What a lack of time or memory has decided holds only for this process, and replaces nothing.
   const bool sound = !tuning.timings.empty() && !race.lacked_memory();

@@ -69,18 +69,18 @@ Race::Race(const Request& request)
       deadline_(after<Clock>(request.tune_seconds)),
       host_(request.interrupt_check, deadline_) {}
 
-void Race::run(const Specimen::Shape& shape, std::span<const Answer> answers, double reach) {
+void Race::run(const SampleOperands::Shape& shape, std::span<const Answer> answers, double reach) {
   const Gpu* gpu = request_.resources.gpu;
   const std::size_t memory = gpu != nullptr ? gpu->memory_bytes : usable_memory();
   room_ = memory_share * static_cast<double>(memory) - shape.bytes();
   if (room_ < 0) return;
   try {
-    const Specimen specimen(shape, &host_, gpu);
+    const SampleOperands samples(shape, &host_, gpu);
     for (const Answer& answer : answers) {
       if (answer.cost() > reach * answers[0].cost()) break;
-      if (!enter(*answer.bid(), specimen.operands()) && entrants_.empty()) break;
+      if (!enter(*answer.bid(), samples.operands()) && entrants_.empty()) break;
     }
-    run_rounds(specimen.operands());
+    run_rounds(samples.operands());
   } catch (const std::bad_alloc&) {
     lacked_memory_ = true;
   }

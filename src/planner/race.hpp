@@ -7,7 +7,7 @@
 
 #include "planner/planner.hpp"
 #include "planner/ranking.hpp"
-#include "planner/specimen.hpp"
+#include "planner/sample_operands.hpp"
 
 namespace faltung {
 
@@ -21,7 +21,7 @@ class Race {
 
   /// Among the answers that cost at most `reach` times the first, which is the model's choice.
   /// Throws Interrupted.
-  void run(const Specimen::Shape& shape, std::span<const Answer> answers, double reach = 4);
+  void run(const SampleOperands::Shape& shape, std::span<const Answer> answers, double reach = 4);
 
   /// Of those that finished, in the order of the answers. Empty if the first did not, for lack of
   /// time or memory.

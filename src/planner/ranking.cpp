@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "planner/planner.hpp"
 #include "runtime/gpu.hpp"
+#include "solvers/adapters.hpp"
 #include "solvers/table.hpp"
 
 namespace faltung {
@@ -49,7 +50,7 @@ constinit const Immortal immortal;
 template <class Problem>
 Answer answer_of(const Solver<Problem>& solver, const Problem& problem, const Resources& resources,
                  double to_beat) {
-  Answer answer = {solver.name, solver.offer(problem, {resources, immortal.parts, to_beat})};
+  Answer answer = {solver.name, offer_adapted(solver, problem, {resources, immortal.parts, to_beat})};
   if (Bid* bid = std::get_if<Bid>(&answer.offer)) {
     bid->algorithm = solver.name;
     if (bid->workspace_bytes > resources.workspace_limit) {

@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "core/text.hpp"
-#include "planner/likeness.hpp"
+#include "planner/tuning_key.hpp"
 
 namespace faltung {
 namespace {
@@ -35,7 +35,7 @@ std::optional<TuningRecord> parse_record(std::string_view line) {
   if (fields.size() != 6) return std::nullopt;
   for (std::string_view& field : fields) field = trimmed(field);
   const auto is_control = [](unsigned char c) { return c < ' ' && c != '\t'; };
-  if (std::ranges::any_of(line, is_control) || fields[4].empty() || !Likeness::of(fields[3]))
+  if (std::ranges::any_of(line, is_control) || fields[4].empty() || !TuningKey::of(fields[3]))
     return std::nullopt;
   return TuningRecord{join(std::span(fields).first(3), " | "), std::string(fields[3]),
                       std::string(fields[4]), std::string(fields[5])};

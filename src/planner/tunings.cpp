@@ -46,15 +46,15 @@ Tunings& Tunings::at(const std::filesystem::path& path) {
 
 std::optional<std::string> Tunings::find(const Resources& resources, std::string_view line) {
   const std::shared_ptr<const Results> results = current();
-  const std::optional<Likeness> wanted = Likeness::of(line);
+  const std::optional<TuningKey> wanted = TuningKey::of(line);
   if (!wanted) return std::nullopt;
   const auto family = results->index.find(setting_of(resources) + wanted->family);
   if (family == results->index.end()) return std::nullopt;
   std::optional<std::string> algorithm;
   double nearest = 1 + 1e-9;
-  for (const auto& [likeness, number] : family->second) {
-    if (likeness.distance(*wanted) > nearest) continue;  // Of two as near, the later one counts.
-    nearest = likeness.distance(*wanted);
+  for (const auto& [key, number] : family->second) {
+    if (key.distance(*wanted) > nearest) continue;  // Of two as near, the later one counts.
+    nearest = key.distance(*wanted);
     algorithm = results->records[number].algorithm;
   }
   return algorithm;
@@ -101,8 +101,8 @@ void Tunings::adopt(const TuningFile& file) {
     if (before && before->records == results->records) break;
     for (std::size_t number = 0; number < results->records.size(); ++number) {
       const TuningRecord& record = results->records[number];
-      if (const auto likeness = Likeness::of(record.problem)) {
-        results->index[record.setting + likeness->family].emplace_back(*likeness, number);
+      if (const auto key = TuningKey::of(record.problem)) {
+        results->index[record.setting + key->family].emplace_back(*key, number);
       }
     }
 

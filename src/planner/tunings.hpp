@@ -9,7 +9,7 @@
 
 #include "core/solver.hpp"
 #include "faltung/tuning.hpp"
-#include "planner/likeness.hpp"
+#include "planner/tuning_key.hpp"
 #include "planner/tuning_file.hpp"
 
 namespace faltung {
@@ -43,7 +43,7 @@ class Tunings {
   struct Results {
     std::vector<TuningRecord> records;
     /// By setting and family: the sizes, and the number of the record.
-    std::unordered_map<std::string, std::vector<std::pair<Likeness, std::size_t>>> index;
+    std::unordered_map<std::string, std::vector<std::pair<TuningKey, std::size_t>>> index;
   };
 
   std::shared_ptr<const Results> current();

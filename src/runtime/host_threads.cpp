@@ -49,7 +49,7 @@ bool is_forked() {
 #endif
 }
 
-class Team final : public Executor {
+class OpenMpTeam final : public Executor {
  public:
   void run(int workers, FunctionRef<void(int)> body) override {
     struct Job {
@@ -92,7 +92,7 @@ std::span<std::byte> lent_workspace() {
 Executor& current_executor() {
   if (loan != nullptr && loan->executor != nullptr) return *loan->executor;
   if (team_size == 0 || forked || parallel == nullptr) return thread_pool();
-  static Team& team = *new Team;  // Never destroyed: calls may outlast main().
+  static OpenMpTeam& team = *new OpenMpTeam;  // Never destroyed: calls may outlast main().
   return team;
 }
 

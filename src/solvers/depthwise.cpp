@@ -4,7 +4,8 @@
 #include "runtime/parallel.hpp"
 #include "solvers/depthwise_rows.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/sharing.hpp"
+#include "solvers/output_stage.hpp"
+#include "solvers/thread_team.hpp"
 
 namespace faltung {
 namespace {
@@ -65,23 +66,23 @@ class DepthwisePlan final : public Plan {
  public:
   DepthwisePlan(const ConvProblem& problem, const DepthwiseBlocking& alone, const Machine& machine)
       : p_(problem),
-        kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, problem.types)),
         walk_(problem.axes[2]),
         blocks_(alone),
         weight_step_(machine.odd_lines(p_.groups)),
         shared_bytes_(p_.prepared ? 0 : weight_bytes(p_, machine)) {
     if (p_.prepared) summary_.packing = {"depthwise", weight_bytes(p_, machine)};
-    const Crew crew(machine.resources, alone.cycles(), shared_bytes_);
-    blocks_ = share_out(
+    const ThreadTeam team(machine.resources, alone.cycles(), shared_bytes_);
+    blocks_ = balance_tasks(
         alone, limits_for(p_, machine),
-        {&DepthwiseLimits::rows, &DepthwiseLimits::width, &DepthwiseLimits::channels}, crew,
+        {&DepthwiseLimits::rows, &DepthwiseLimits::width, &DepthwiseLimits::channels}, team,
         machine,
         [&](const DepthwiseLimits& most) { return DepthwiseBlocking(p_, machine, walk_, most); });
-    division_ = crew.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
+    division_ = team.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = shared_bytes_ + division_.threads * division_.scratch_bytes;
     const ImageStrides& out = p_.output;
-    streams_ = machine.should_stream(p_.batch * p_.groups * p_.pixels()) &&
+    streams_ = !p_.epilogue.blends && machine.should_stream(p_.batch * p_.groups * p_.pixels()) &&
                machine.lanes == machine.line &&
                (out.outer | out.spatial[0] | out.spatial[1] | out.spatial[2]) % machine.lanes == 0;
   }
@@ -95,7 +96,7 @@ class DepthwisePlan final : public Plan {
   /// By tap, and then by channel.
   void pack(const void* weight, void* packed) const override {
     const Index row = p_.axes[2].kernel * weight_step_;
-    copy(kernels_, Source(weight, p_.dtype), static_cast<T*>(packed),
+    copy(kernels_, Source(weight, p_.types.weight), static_cast<T*>(packed),
          {{p_.groups, p_.weight_group, 1},
           {p_.axes[0].kernel, p_.weight.spatial[0], p_.axes[1].kernel * row},
           {p_.axes[1].kernel, p_.weight.spatial[1], row},
@@ -130,19 +131,19 @@ class DepthwisePlan final : public Plan {
     const auto start_of = [&](const ImageStrides& s) {
       return row * s.outer + z * s.spatial[0] + y * s.spatial[1] + channels.first;
     };
-    const Source input = Source(operands.input, p_.dtype) + row * p_.input.outer + channels.first;
-    const Source residual = Source(operands.residual, p_.dtype) + start_of(p_.residual);
-    const Target output = Target(operands.output, p_.dtype) + start_of(p_.output);
+    const Source input = Source(operands.input, p_.types.input) + row * p_.input.outer + channels.first;
+    const Source residual = Source(operands.residual, p_.types.residual) + start_of(p_.residual);
+    const Target output = Target(operands.output, p_.types.output) + start_of(p_.output);
     const Index bias_step = bias_step_of(p_);
+    const OutputStage<T> stage(kernels_, p_.epilogue, operands);
 
     DepthwiseRun<T> run = {
         .channels = channels.size,
         .weights = static_cast<const T*>(operands.packed) + channels.first,
         .weight_step = weight_step_,
-        .bias = moved(static_cast<const T*>(operands.bias), channels.first * bias_step),
-        .bias_step = bias_step,
+        .post_ops = stage.post_ops(channels.first * bias_step, {0, bias_step}),
         .residual_step = walk_.interleaved * p_.residual.spatial[2],
-        .activation = p_.epilogue.activation,
+        .blend = stage.blend(),
         .output_step = walk_.interleaved * p_.output.spatial[2],
         .stream = streams_ && reinterpret_cast<std::uintptr_t>(output.data) % 64 == 0};
     tiles.for_each_tile(z, y, columns, input, run, [&](Index x) {
@@ -164,12 +165,13 @@ class DepthwisePlan final : public Plan {
 
 }  // namespace
 
-Offer offer_depthwise(const ConvProblem& p, const Tender& tender) {
+Offer offer_depthwise(const ConvProblem& p, const BidRequest& request) {
   if (auto refusal = refuse_depthwise(p)) return *std::move(refusal);
+  if (p.types != Types::all(p.types.input)) return Refusal{"needs arrays of one type"};
   // It adds all terms in one run, so their number bounds its error.
   constexpr Index most_taps = 2 * longest_chain;
   if (p.taps() > most_taps) return Refusal{concat("needs at most ", most_taps, " taps")};
-  const Machine machine(tender.resources, p);
+  const Machine machine(request.resources, p);
   const DepthwiseBlocking alone(p, machine, RowWalk(p.axes[2]), limits_for(p, machine));
   Bid bid = {alone.cycles(), machine.bytes(alone.scratch()),
              builder<DepthwisePlan>(p, alone, machine)};

@@ -39,21 +39,33 @@ struct PixelStrides {
   }
 };
 
-/// `data` is the block's first element.
-template <class Void>
+/// A block of an image. `data` points at its first element.
+template <class Pointer>
 struct ImageBlock {
-  Void* data;
+  Pointer data;
   PixelStrides strides;
+
+  /// Returns the block that starts at this channel and at the corner of `box`.
+  ImageBlock at(Index channel, const Box& box) const {
+    return {data + strides.offset(channel, box), strides};
+  }
 };
 
-inline void transfer(Copy operation, const ImageBlock<const void>& from, const ImageBlock<void>& to,
-                     Index channels, const Box& box) {
+/// Returns the axes of a copy of some channels of a box.
+inline std::array<CopyAxis, pixel_axes + 1> copy_axes(const PixelStrides& from,
+                                                      const PixelStrides& to, Index channels,
+                                                      const Box& box) {
   std::array<CopyAxis, pixel_axes + 1> axes;
-  for (int axis = 0; axis < pixel_axes; ++axis) {
-    axes[axis] = {box[axis].size, from.strides.pixel[axis], to.strides.pixel[axis]};
-  }
-  axes.back() = {channels, from.strides.channel, to.strides.channel};
-  operation(from.data, to.data, axes.data(), pixel_axes + 1);
+  for (int axis = 0; axis < pixel_axes; ++axis)
+    axes[axis] = {box[axis].size, from.pixel[axis], to.pixel[axis]};
+  axes.back() = {channels, from.channel, to.channel};
+  return axes;
+}
+
+inline void transfer(Copy operation, const ImageBlock<const void*>& from,
+                     const ImageBlock<void*>& to, Index channels, const Box& box) {
+  operation(from.data, to.data, copy_axes(from.strides, to.strides, channels, box).data(),
+            pixel_axes + 1);
 }
 
 /// The part of the source that the windows at `results` cover.
@@ -83,14 +95,15 @@ inline std::array<Stretch, 2> padding_of(const Window& w, PaddingMode mode, Inde
 }
 
 /// Fills `to`, the `box` of a pooled image, from the covered() block of the image before pooling.
-/// That has the stored type or the working type, as the size of its elements tells.
+/// That block has the type of `to`, or else the type of its sums.
 template <class T>
-void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool, Source from,
-              const PixelStrides& from_strides, const ImageBlock<void>& to, Index channels,
+void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool,
+              const ImageBlock<Source>& from, const ImageBlock<Target>& to, Index channels,
               const Box& box) {
-  const bool stored = from.element_bytes != sizeof(T);
-  const Copy assign = stored ? kernels.move : kernels.write;
-  const Copy keep_larger = stored ? kernels.move_larger : kernels.write_larger;
+  const Copies& copies = copies_for(kernels, to.data.dtype);
+  const bool same_type = from.data.dtype == to.data.dtype;
+  const Copy assign = same_type ? copies.move : copies.write;
+  const Copy keep_larger = same_type ? copies.move_larger : copies.write_larger;
   Index taps = 1;
   bool padded = false;
   for (const Window& window : pool) {
@@ -98,11 +111,11 @@ void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool, Sourc
     padded = padded || window.pad > 0;
   }
   static constexpr T lowest = -std::numeric_limits<T>::infinity();
-  if (padded) transfer(kernels.write, {&lowest, {}}, to, channels, box);
+  if (padded) transfer(copies.write, {&lowest, {}}, {to.data.data, to.strides}, channels, box);
 
   for (Index number = 0; number < taps; ++number) {
     Index offset = 0;
-    PixelStrides strides = from_strides;
+    PixelStrides strides = from.strides;
     Box part;  // The windows in which this tap is not padding.
     Index digits = number;
     for (int axis = innermost; axis >= 0; --axis) {
@@ -114,8 +127,8 @@ void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool, Sourc
           (start + part[axis].first * w.stride - covered(w, box[axis]).first) * strides.pixel[axis];
       strides.pixel[axis] *= w.stride;
     }
-    const Target target = Target(to.data, kernels.stored_bytes) + to.strides.offset(0, part);
-    transfer(number == 0 && !padded ? assign : keep_larger, {(from + offset).data, strides},
+    const Target target = to.at(0, part).data;
+    transfer(number == 0 && !padded ? assign : keep_larger, {(from.data + offset).data, strides},
              {target.data, to.strides}, channels, part);
   }
 }

@@ -28,39 +28,45 @@ double footprint_of(const ImageStrides& strides, Index images, Index channels,
 
 const Rates& rates_for(const Resources& given) {
   if (given.rates != nullptr) return *given.rates;
-  const bool full_width = given.kernels->f32.lanes == 16 && !cpu().halves_avx512;
+  const bool full_width = given.kernels->kernels.f32.lanes == 16 && !cpu().halves_avx512;
   return full_width ? full_width_rates : calibrated_rates;
 }
 
 }  // namespace
 
-Machine::Machine(const Resources& given, DType dtype)
+Machine::Machine(const Resources& given, const Types& types)
     : resources(given),
       rates(rates_for(given)),
-      element_bytes(size_of(working_type(dtype))),
+      element_bytes(size_of(types.sums)),
       line(line_bytes / element_bytes),
       l1(static_cast<Index>(cpu().l1_bytes) / element_bytes),
       // A larger second cache is shared between cores, as on Apple's.
       l2(std::min<Index>(static_cast<Index>(cpu().l2_bytes), 2 << 20) / element_bytes),
       // A server's last cache is reported whole, but shared with many others.
       l3(std::min<Index>(static_cast<Index>(cpu().l3_bytes), 32 << 20) / element_bytes),
-      workspace(static_cast<Index>(given.workspace_limit / element_bytes)) {
-  with_kernels(*given.kernels, dtype, [&](const auto& kernels) {
-    lanes = kernels.lanes;
-    panel = kernels.panel;
-    accumulators = kernels.accumulators;
-  });
+      workspace(static_cast<Index>(given.workspace_limit / element_bytes)),
+      factor_type_(types.input),
+      shape_(&shape_for(*given.kernels->micro_kernels[given.micro_kernel], types)) {
+  lanes = with_entry(given.kernels->kernels, types.input,
+                     [](const auto& kernels) { return kernels.lanes; });
+  const BlockSizes blocks = shape_->block_sizes({l1, l2});
+  mr = shape_->mr;
+  nr = shape_->nr;
+  max_mr = shape_->max_mr;
+  kc = blocks.kc;
+  mc = blocks.mc;
+  b_block = blocks.b_block;
   lane_bits_ = std::countr_zero<std::uint64_t>(lanes);
   passes = lanes == line && cpu().halves_avx512 ? 2 : 1;
 }
 
-Machine::Machine(const Resources& given, const ConvProblem& p) : Machine(given, p.dtype) {
+Machine::Machine(const Resources& given, const ConvProblem& p) : Machine(given, p.types) {
   place_operands(
       footprint_of(p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input, line) +
       footprint_of(p.output, p.batch, p.groups * p.out_channels, p.pool, &Window::output, line));
 }
 
-Machine::Machine(const Resources& given, const MatmulProblem& p) : Machine(given, p.dtype) {
+Machine::Machine(const Resources& given, const MatmulProblem& p) : Machine(given, p.types) {
   place_operands(real(p.batch_size()) *
                  (real(p.k) * (real(p.m) + real(p.n)) + real(p.m) * real(p.n)));
 }
@@ -93,21 +99,18 @@ double Machine::traffic(const Runs& runs, double rate) const {
   return runs.count * real(touched) * rate;
 }
 
-// Long enough to hide a tile's loads and stores, while its rows take a third of the first cache.
-Index Machine::depth() const { return std::clamp<Index>(l1 / 24 / 64 * 64, 128, 512); }
-
 double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
   const auto one_panel = [&](Index width, bool ragged) {
-    const auto tiles = real(ceil_div(rows, std::min<Index>(max_tile_rows, accumulators / width)));
+    const auto tiles = real(ceil_div(rows, std::min(max_mr, mr * vectors(nr) / width)));
     const double sums = real(rows) * real(width);
-    const double step = std::max(peak_cycles(sums), tiles * latency) +
+    const double step = std::max(peak_cycles(sums), tiles * shape_->latency) +
                         rates.load * (real(rows) + tiles * real(width) * passes);
     return real(depth) * step + sums * passes * rates.tile_store +
            (ragged ? real(rows) * rates.masked_store : 0);
   };
-  const Index whole = columns / panel;
-  const Index rest = columns - whole * panel;
-  return rates.product_call + (whole > 0 ? real(whole) * one_panel(vectors(panel), false) : 0) +
+  const Index whole = columns / nr;
+  const Index rest = columns - whole * nr;
+  return rates.product_call + (whole > 0 ? real(whole) * one_panel(vectors(nr), false) : 0) +
          (rest > 0 ? one_panel(vectors(rest), (rest & (lanes - 1)) != 0) : 0);
 }
 

@@ -4,12 +4,13 @@
 #include <cstdint>
 
 #include "core/solver.hpp"
+#include "kernels/select.hpp"
 #include "solvers/blocks.hpp"
 #include "solvers/rates.hpp"
 
 namespace faltung {
 
-/// How a strided copy moves its elements; see kernels/copy.hpp.
+/// How a strided copy moves its elements; see kernels/copy_loops.hpp.
 enum class Move : std::uint8_t { rows, spaced_rows, transposed, elements };
 
 /// For a copy whose destination is contiguous along an axis that has stride `along` in the source.
@@ -31,26 +32,36 @@ struct Runs {
   Index stride;
 };
 
-/// All sizes count elements of the problem's working type.
+/// All sizes count elements of the type of the problem's sums.
 struct Machine {
   Resources resources;
   const Rates& rates;
   Index element_bytes;
-  Index line;  ///< Of the caches. Like `lanes`, it is a power of two.
+  Index line;  ///< A cache line has so many elements. Like `lanes`, it is a power of two.
   Index lanes;
-  Index panel;
-  Index accumulators;
   Index l1;
   Index l2;
   Index l3;
-  Index workspace;  ///< The limit on a call's scratch.
-  double passes;    ///< That a vector takes through the core: 2 if its units are half as wide.
+  Index workspace;  ///< A call may take so much scratch.
+  double passes;    ///< This is 2 if the core's units are half as wide as a vector, and else 1.
+
+  // These are copied from the record of the micro-kernel with which the solver is asked to bid.
+  Index mr;
+  Index nr;
+  Index max_mr;
+  Index kc;
+  Index mc;
+  Index b_block;
 
   Machine(const Resources& given, const ConvProblem& problem);
   Machine(const Resources& given, const MatmulProblem& problem);
 
-  /// The longest sum that a tile forms at once.
-  Index depth() const;
+  /// Returns that record. T must be the type of the sums.
+  template <class T>
+  const MicroKernel<T>& micro_kernel() const {
+    return entry_for<MicroKernel<T>>(*resources.kernels->micro_kernels[resources.micro_kernel],
+                                     factor_type_);
+  }
 
   /// Whether a result of this size would only push useful data out of the caches.
   bool should_stream(Index elements) const { return elements > l3 / 4 * 3; }
@@ -67,7 +78,7 @@ struct Machine {
   Index vectors(Index elements) const { return (elements + lanes - 1) >> lane_bits_; }
 
   /// No product of so many multiply-adds of vectors costs less.
-  double peak_cycles(double multiply_adds) const { return multiply_adds * passes / per_cycle; }
+  double peak_cycles(double multiply_adds) const { return multiply_adds * passes / shape_->multiply_adds_per_cycle; }
 
   double multiply_cycles(Index rows, Index columns, Index depth) const;
   double copy_cycles(Move move, Index runs, Index run_length) const;
@@ -101,17 +112,15 @@ struct Machine {
   static constexpr double least_shared_cycles = 12'000;
 
  private:
-  // Every core with these vectors starts two multiply-adds in a cycle, and takes four over each.
-  static constexpr double per_cycle = 2;
-  static constexpr double latency = 4;
-
-  Machine(const Resources& given, DType dtype);
+  Machine(const Resources& given, const Types& types);
 
   /// `footprint` is what all of them take in the caches.
   void place_operands(double footprint);
   double beyond_caches(double elements) const;
   double traffic(const Runs& runs, double rate) const;
 
+  DType factor_type_;
+  const MicroKernelShape* shape_;
   int lane_bits_ = 0;
   double read_ = 0;  ///< For an element.
   double write_ = 0;

@@ -188,7 +188,7 @@ class Patch::Gather {
   }
 
   void descend(int axis, Source from, T* to) {
-    if (axis == pixel_axes) return kernels_.read(from.data, to, copy_.data(), pixel_axes + 1);
+    if (axis == pixel_axes) return copies_for(kernels_, from.dtype).read(from.data, to, copy_.data(), pixel_axes + 1);
     const Window& w = patch_.windows_[axis];
     const PatchAxis& form = patch_.axes_[axis];
     const Index end = patch_.ends_[axis];

@@ -11,7 +11,7 @@ MatmulProblem as_product(const ConvProblem& p) {
   constexpr int x = spatial_axes - 1;
   MatmulProblem product;
   product.device = p.device;
-  product.dtype = p.dtype;
+  product.types = p.types;
   product.prepared = p.prepared ? Factor::b : Factor::neither;
   product.epilogue = p.epilogue;
   product.m = p.axes[x].output;
@@ -36,12 +36,12 @@ MatmulProblem as_product(const ConvProblem& p) {
 
 }  // namespace
 
-Offer offer_pointwise(const ConvProblem& p, const Tender& tender) {
+Offer offer_pointwise(const ConvProblem& p, const BidRequest& request) {
   if (!std::all_of(p.axes.begin(), p.axes.end(), [](const Window& w) { return w.is_identity(); })) {
     return Refusal{"needs a kernel of size 1 and no padding"};
   }
   if (p.pooled()) return Refusal{"cannot pool"};
-  return tender.parts.bid(as_product(p), tender.resources, tender.to_beat);
+  return request.parts.bid(as_product(p), request.resources, request.to_beat);
 }
 
 }  // namespace faltung

@@ -7,8 +7,8 @@
 
 #include "runtime/parallel.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/operands.hpp"
-#include "solvers/sharing.hpp"
+#include "solvers/output_stage.hpp"
+#include "solvers/thread_team.hpp"
 
 namespace faltung {
 namespace {
@@ -49,10 +49,13 @@ class ElementPlan : public Plan {
   std::string describe() const override { return "one element at a time, in float64"; }
 
  protected:
-  ElementPlan(DType dtype, const Sums& sums, const Resources& resources)
-      : kernels_(kernels_for<T>(*resources.kernels, dtype)),
+  template <class Problem>
+  ElementPlan(const Problem& p, const Sums& sums, const Resources& resources)
+      : kernels_(kernels_for<T>(*resources.kernels, p.types)),
+        types_(p.types),
+        epilogue_(p.epilogue),
         elements_(sums.elements, 1 + static_cast<Index>(1e5 / (sums.terms + 1))) {
-    summary_.threads = Crew(resources, sums.cycles()).divide(elements_.count, 0).threads;
+    summary_.threads = ThreadTeam(resources, sums.cycles()).divide(elements_.count, 0).threads;
   }
 
   template <class Compute>
@@ -63,20 +66,38 @@ class ElementPlan : public Plan {
     });
   }
 
-  double read(const void* data, Index at) const {
-    if (kernels_.stored_bytes == sizeof(T)) return static_cast<const T*>(data)[at];
-    T value;
-    copy(kernels_, Source(data, kernels_.stored_bytes) + at, &value, {});
-    return value;
+  /// Returns the product of the input and the weight at these offsets.
+  double term(const Operands& operands, Index input, Index weight) const {
+    return read(Source(operands.input, types_.input) + input) *
+           read(Source(operands.weight, types_.weight) + weight);
   }
 
-  void write(void* data, Index at, double value) const {
+  /// Applies the post-ops of this channel, with the residual at this offset.
+  double finish(const Operands& operands, double sum, Index channel, Index residual) const {
+    const PostOps<T> ops = OutputStage<T>(kernels_, epilogue_, operands).post_ops(channel, {});
+    if (ops.scale != nullptr) sum *= *ops.scale;
+    if (ops.bias != nullptr) sum += *ops.bias;
+    if (epilogue_.residual) sum += read(Source(operands.residual, types_.residual) + residual);
+    return activate(ops.activation, sum);
+  }
+
+  void store(const Operands& operands, Index at, double value) const {
     const auto rounded = static_cast<T>(value);
-    copy(kernels_, &rounded, Target(data, kernels_.stored_bytes) + at, {});
+    OutputStage<T>(kernels_, epilogue_, operands)
+        .store(&rounded, Target(operands.output, types_.output) + at, CopyAxes{});
   }
 
  private:
+  double read(Source element) const {
+    if (element.dtype == dtype_of<T>) return *element.as<const T>();
+    T value;
+    copy(kernels_, element, &value, {});
+    return value;
+  }
+
   const Kernels<T>& kernels_;
+  Types types_;
+  Epilogue epilogue_;
   Blocks elements_;
 };
 
@@ -123,7 +144,7 @@ template <class T>
 class ReferenceConv final : public ElementPlan<T> {
  public:
   ReferenceConv(const ConvProblem& p, const Sums& sums, const Resources& resources)
-      : ElementPlan<T>(p.dtype, sums, resources), p_(p) {}
+      : ElementPlan<T>(p, sums, resources), p_(p) {}
 
   void run(const Operands& operands, const Context& context) const override {
     const Index pixels = volume(p_.pool, &Window::output);
@@ -140,7 +161,7 @@ class ReferenceConv final : public ElementPlan<T> {
         const double candidate = value(operands, image, channel, *at);
         if (candidate > largest || std::isnan(candidate)) largest = candidate;
       }
-      this->write(operands.output, offset(p_.output, image, channel, pixel), largest);
+      this->store(operands, offset(p_.output, image, channel, pixel), largest);
     });
   }
 
@@ -155,17 +176,12 @@ class ReferenceConv final : public ElementPlan<T> {
       for (Index in = 0; source && in < p_.in_channels; ++in) {
         const Index weight = p_.pass == Pass::forward ? offset(p_.weight, member, in, tap)
                                                       : offset(p_.weight, in, member, tap);
-        sum += this->read(operands.input,
-                          offset(p_.input, image, group * p_.in_channels + in, *source)) *
-               this->read(operands.weight, group * p_.weight_group + weight);
+        sum += this->term(operands, offset(p_.input, image, group * p_.in_channels + in, *source),
+                          group * p_.weight_group + weight);
       }
     }
-    if (p_.epilogue.bias != BiasKind::none) {
-      sum += static_cast<const T*>(operands.bias)[p_.epilogue.bias == BiasKind::vector ? out : 0];
-    }
-    if (p_.epilogue.residual)
-      sum += this->read(operands.residual, offset(p_.residual, image, out, pixel));
-    return activate(p_.epilogue.activation, sum);
+    return this->finish(operands, sum, out * bias_step_of(p_),
+                        offset(p_.residual, image, out, pixel));
   }
 
   ConvProblem p_;
@@ -175,7 +191,7 @@ template <class T>
 class ReferenceGradient final : public ElementPlan<T> {
  public:
   ReferenceGradient(const ConvProblem& p, const Sums& sums, const Resources& resources)
-      : ElementPlan<T>(p.dtype, sums, resources), p_(p) {}
+      : ElementPlan<T>(p, sums, resources), p_(p) {}
 
   void run(const Operands& operands, const Context& context) const override {
     this->for_each_element(context, [&](Index element) {
@@ -188,12 +204,10 @@ class ReferenceGradient final : public ElementPlan<T> {
         const Extent pixel = unravel(number, p_.axes, &Window::output);
         const auto source = source_of(p_.axes, pixel, tap, Pass::forward, p_.padding_mode);
         for (Index image = 0; source && image < p_.batch; ++image) {
-          sum += this->read(operands.input,
-                            offset(p_.input, image, group * p_.in_channels + in, *source)) *
-                 this->read(operands.weight, offset(p_.output, image, out, pixel));
+          sum += this->term(operands, offset(p_.input, image, group * p_.in_channels + in, *source), offset(p_.output, image, out, pixel));
         }
       }
-      this->write(operands.output,
+      this->store(operands,
                   group * p_.weight_group + offset(p_.weight, out % p_.out_channels, in, tap), sum);
     });
   }
@@ -206,19 +220,24 @@ template <class T>
 class ReferenceProduct final : public ElementPlan<T> {
  public:
   ReferenceProduct(const MatmulProblem& p, const Sums& sums, const Resources& resources)
-      : ElementPlan<T>(p.dtype, sums, resources), p_(p) {}
+      : ElementPlan<T>(p, sums, resources), p_(p) {}
 
   void run(const Operands& operands, const Context& context) const override {
     this->for_each_element(context, [&](Index element) {
-      Matrices<T> at(operands, p_.dtype);
-      at.advance(p_, element / p_.n / p_.m, p_.batch_rank);
-      at.advance_to(p_, element / p_.n % p_.m, element % p_.n);
+      BatchAxis at;  // It adds up the offsets of the element's operands.
+      const auto take_digit = [&](const BatchAxis& axis) {
+        const Index steps = Blocks(axis.size, 1).take(element).first;
+        for (const auto operand : {&BatchAxis::a, &BatchAxis::b, &BatchAxis::bias,
+                                   &BatchAxis::residual, &BatchAxis::c})
+          at.*operand += steps * axis.*operand;
+      };
+      take_digit({p_.n, 0, p_.b.column, p_.bias.column, p_.residual.column, p_.c.column});
+      take_digit({p_.m, p_.a.row, 0, p_.bias.row, p_.residual.row, p_.c.row});
+      for (int axis = p_.batch_rank - 1; axis >= 0; --axis) take_digit(p_.batch[axis]);
       double sum = 0;
       for (Index k = 0; k < p_.k; ++k)
-        sum += this->read(at.a.data, k * p_.a.column) * this->read(at.b.data, k * p_.b.row);
-      if (at.bias != nullptr) sum += *at.bias;
-      if (p_.epilogue.residual) sum += this->read(at.residual.data, 0);
-      this->write(at.c.data, 0, activate(p_.epilogue.activation, sum));
+        sum += this->term(operands, at.a + k * p_.a.column, at.b + k * p_.b.row);
+      this->store(operands, at.c, this->finish(operands, sum, at.bias, at.residual));
     });
   }
 
@@ -228,24 +247,24 @@ class ReferenceProduct final : public ElementPlan<T> {
 
 }  // namespace
 
-Offer offer_reference(const ConvProblem& p, const Tender& tender) {
+Offer offer_reference(const ConvProblem& p, const BidRequest& request) {
   const Sums sums = {
       p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
       real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel))};
-  return Bid{sums.cycles() + cycles_per_call, 0, builder<ReferenceConv>(p, sums, tender.resources)};
+  return Bid{sums.cycles() + cycles_per_call, 0, builder<ReferenceConv>(p, sums, request.resources)};
 }
 
-Offer offer_gradient_reference(const ConvProblem& p, const Tender& tender) {
+Offer offer_gradient_reference(const ConvProblem& p, const BidRequest& request) {
   const Sums sums = {p.groups * p.out_channels * p.in_channels * p.taps(),
                      real(p.pixels()) * real(p.batch + 4)};
   return Bid{sums.cycles() + cycles_per_call, 0,
-             builder<ReferenceGradient>(p, sums, tender.resources)};
+             builder<ReferenceGradient>(p, sums, request.resources)};
 }
 
-Offer offer_reference_product(const MatmulProblem& p, const Tender& tender) {
+Offer offer_reference_product(const MatmulProblem& p, const BidRequest& request) {
   const Sums sums = {p.batch_size() * p.m * p.n, real(p.k)};
   return Bid{sums.cycles() + cycles_per_call, 0,
-             builder<ReferenceProduct>(p, sums, tender.resources)};
+             builder<ReferenceProduct>(p, sums, request.resources)};
 }
 
 }  // namespace faltung

@@ -3,7 +3,7 @@
 // the bands are many, they run side by side, each on one thread; otherwise in turn, each on all.
 #pragma once
 
-#include "solvers/sharing.hpp"
+#include "solvers/thread_team.hpp"
 
 namespace faltung {
 
@@ -13,13 +13,13 @@ class Series {
   Series(Index bands, double band_cycles, std::size_t band_bytes, std::size_t part_bytes,
          const Resources& resources)
       : limit_(resources.workspace_limit), parts_(resources.without(band_bytes)) {
-    const Crew crew(resources, real(bands) * band_cycles);
-    division_ = crew.divide(bands, band_bytes + part_bytes);
-    const double use = real(bands) / real(ceil_div(bands, division_.threads) * crew.most());
+    const ThreadTeam team(resources, real(bands) * band_cycles);
+    division_ = team.divide(bands, band_bytes + part_bytes);
+    const double use = real(bands) / real(ceil_div(bands, division_.threads) * team.most());
     // In turn, the threads would meet after each of a band's two steps.
-    const double share = band_cycles / crew.most();
+    const double share = band_cycles / team.most();
     const double use_in_turn = share / (share + 2 * Machine::least_shared_cycles);
-    if (use < (crew.is_many() ? std::min(least_use, use_in_turn) : least_use) ||
+    if (use < (team.is_many() ? std::min(least_use, use_in_turn) : least_use) ||
         band_cycles > longest_band)
       division_.threads = 1;
     if (side_by_side()) parts_.threads = 1;

@@ -14,7 +14,7 @@ class ShiftedPlan final : public Plan {
   /// `preface` goes before the part's description.
   ShiftedPlan(PlanPtr part, const ConvProblem& rest, Index first_tap, std::string preface)
       : part_(std::move(part)),
-        dtype_(rest.dtype),
+        weight_type_(rest.types.weight),
         first_tap_(first_tap),
         preface_(std::move(preface)) {
     const auto& [z, y, x] = rest.axes;
@@ -26,18 +26,18 @@ class ShiftedPlan final : public Plan {
   std::string describe() const override { return preface_ + part_->describe(); }
 
   void pack(const void* weight, void* packed) const override {
-    part_->pack((Source(weight, dtype_) + first_tap_).data, packed);
+    part_->pack((Source(weight, weight_type_) + first_tap_).data, packed);
   }
 
   void run(const Operands& given, const Context& context) const override {
     Operands operands = given;
-    operands.weight = (Source(given.weight, dtype_) + first_tap_).data;
+    operands.weight = (Source(given.weight, weight_type_) + first_tap_).data;
     part_->run(operands, context);
   }
 
  private:
   PlanPtr part_;
-  DType dtype_;
+  DType weight_type_;
   Index first_tap_;
   std::string preface_;
 };

@@ -49,19 +49,17 @@ class SlicedPlan final : public Plan {
 
   void run(const Operands& all, const Context& context) const override {
     const Index out_step = p_.pass == Pass::forward ? p_.weight.outer : p_.weight.channel;
-    const Index bias_step = bias_step_of(p_);
     for (Index slice = 0; slice < slicing_.count(); ++slice) {
       Index number = slice;
       const Index out = slicing_.outs.take_whole(number);
       const Index group = slicing_.groups.take_whole(number);
       const Index channel = group * p_.out_channels + out;
-      slice_->run(
-          {.input = (Source(all.input, p_.dtype) + group * p_.in_channels * p_.input.channel).data,
-           .weight = (Source(all.weight, p_.dtype) + group * p_.weight_group + out * out_step).data,
-           .bias = (Source(all.bias, working_type(p_.dtype)) + channel * bias_step).data,
-           .residual = (Source(all.residual, p_.dtype) + channel * p_.residual.channel).data,
-           .output = (Target(all.output, p_.dtype) + channel * p_.output.channel).data},
-          context);
+      const PartOffsets offsets = {.input = group * p_.in_channels * p_.input.channel,
+                                   .weight = group * p_.weight_group + out * out_step,
+                                   .channel = channel * bias_step_of(p_),
+                                   .residual = channel * p_.residual.channel,
+                                   .output = channel * p_.output.channel};
+      slice_->run(offset_by(all, p_.types, offsets), context);
     }
   }
 
@@ -73,20 +71,20 @@ class SlicedPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_in_slices(const ConvProblem& p, const Tender& tender,
-                      Offer (*offer)(const ConvProblem&, const Tender&)) {
-  if (p.prepared) return offer(p, tender);
-  const std::size_t limit = tender.resources.workspace_limit;
+Offer offer_in_slices(const ConvProblem& p, const BidRequest& request,
+                      Offer (*offer)(const ConvProblem&, const BidRequest&)) {
+  if (p.prepared) return offer(p, request);
+  const std::size_t limit = request.resources.workspace_limit;
   const double weight_bytes = real(p.groups * p.out_channels) * real(p.in_channels * p.taps()) *
-                              real(size_of(working_type(p.dtype)));
+                              real(size_of(p.types.sums));
   // The whole may then fit only in a slow form, so its cost tells nothing about the slices'.
   const bool tight = growth * weight_bytes > static_cast<double>(limit);
-  const Tender open = {tender.resources, tender.parts};
-  Offer whole = offer(p, tight ? open : tender);
+  const BidRequest open = {request.resources, request.parts};
+  Offer whole = offer(p, tight ? open : request);
   Bid* best = std::get_if<Bid>(&whole);
   if (best == nullptr || (!tight && best->workspace_bytes <= limit)) return whole;
 
-  const Machine machine(tender.resources, p);
+  const Machine machine(request.resources, p);
   Slicing slicing = {Blocks(p.groups, p.groups), Blocks(p.out_channels, p.out_channels)};
   for (std::size_t needed = best->workspace_bytes;
        needed > limit / 4 && slicing.halve(machine.lanes);) {

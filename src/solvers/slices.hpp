@@ -6,8 +6,9 @@
 
 namespace faltung {
 
-/// The cheapest of `offer`'s bids for the whole problem and for slices of it.
-Offer offer_in_slices(const ConvProblem& problem, const Tender& tender,
-                      Offer (*offer)(const ConvProblem&, const Tender&));
+/// Returns the cheapest of `offer`'s bids for the whole problem and for slices of it. The last slice
+/// overlaps the one before, so the problem must not blend.
+Offer offer_in_slices(const ConvProblem& problem, const BidRequest& request,
+                      Offer (*offer)(const ConvProblem&, const BidRequest&));
 
 }  // namespace faltung

@@ -1,63 +1,64 @@
+// The tables of the CPU's solvers. The likely winners come first, since their bids spare the later
+// ones their search.
 #include "solvers/table.hpp"
 
 #include <array>
 
-#include "solvers/offers.hpp"
+#include "solvers/adapters.hpp"
+
+/// Declares the function that a solver's file defines, and gives a pointer that calls it.
+#define FALTUNG_OFFER(function)                           \
+  [](const Problem& problem, const BidRequest& request) { \
+    Offer function(const Problem&, const BidRequest&);    \
+    return function(problem, request);                    \
+  }
 
 namespace faltung {
-namespace {
 
-/// For a solver that knows only convolutions that are not transposed.
-template <ConvOffer Forward>
-Offer or_flipped(const ConvProblem& problem, const Tender& tender) {
-  return problem.pass == Pass::forward ? Forward(problem, tender)
-                                       : offer_flipped(problem, tender, Forward);
-}
-
-}  // namespace
-
-// The likely winners come first: their bids spare the later ones their search.
 std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
-  static constexpr auto solvers = std::to_array<Solver<ConvProblem>>({
-      {"pointwise", or_flipped<offer_pointwise>},
-      {"depthwise", or_flipped<offer_depthwise>},
-      {"direct-channels", or_flipped<offer_direct_channels>},
-      {"winograd", or_flipped<offer_winograd>},
-      {"fft", or_flipped<offer_fft>},
-      {"direct-pixels", or_flipped<offer_direct_pixels>},
-      {"direct-groups", or_flipped<offer_direct_groups>},
-      {"transposed-shuffle", offer_shuffle},
-      {"transposed-phases", offer_phases},
-      {"shift-add", offer_shift_add},
-      {"trimmed", or_flipped<offer_trimmed>},
-      {"tapwise", or_flipped<offer_tapwise>},
-      {"reference", offer_reference},
+  using Problem = ConvProblem;
+  static constexpr auto solvers = std::to_array<Solver<Problem>>({
+      {"pointwise", FALTUNG_OFFER(offer_pointwise), forward_only},
+      {"depthwise", FALTUNG_OFFER(offer_depthwise), forward_only},
+      {"direct-channels", FALTUNG_OFFER(offer_direct_channels), forward_only | uses_micro_kernel},
+      {"winograd", FALTUNG_OFFER(offer_winograd), forward_only | uses_micro_kernel | cannot_blend},
+      {"fft", FALTUNG_OFFER(offer_fft), forward_only | cannot_blend},
+      {"direct-pixels", FALTUNG_OFFER(offer_direct_pixels), forward_only | uses_micro_kernel},
+      {"direct-groups", FALTUNG_OFFER(offer_direct_groups), forward_only | uses_micro_kernel},
+      {"transposed-shuffle", FALTUNG_OFFER(offer_shuffle), cannot_blend},
+      {"transposed-phases", FALTUNG_OFFER(offer_phases)},
+      {"shift-add", FALTUNG_OFFER(offer_shift_add)},
+      {"trimmed", FALTUNG_OFFER(offer_trimmed), forward_only},
+      {"tapwise", FALTUNG_OFFER(offer_tapwise), forward_only | cannot_scale | cannot_blend},
+      {"reference", FALTUNG_OFFER(offer_reference)},
   });
   return solvers;
 }
 
 std::span<const Solver<ConvProblem>> cpu_weight_gradient_solvers() {
-  static constexpr auto solvers = std::to_array<Solver<ConvProblem>>({
-      {"pointwise", offer_gradient_pointwise},
-      {"depthwise", offer_gradient_depthwise},
-      {"direct-channels", offer_gradient_channels},
-      {"winograd", offer_gradient_winograd},
-      {"direct-groups", offer_gradient_groups},
-      {"direct-pixels", offer_gradient_pixels},
-      {"phases", offer_gradient_phases},
-      {"swapped", offer_gradient_swapped},
-      {"reference", offer_gradient_reference},
+  using Problem = ConvProblem;
+  static constexpr auto solvers = std::to_array<Solver<Problem>>({
+      {"pointwise", FALTUNG_OFFER(offer_gradient_pointwise)},
+      {"depthwise", FALTUNG_OFFER(offer_gradient_depthwise)},
+      {"direct-channels", FALTUNG_OFFER(offer_gradient_channels), uses_micro_kernel},
+      {"winograd", FALTUNG_OFFER(offer_gradient_winograd), uses_micro_kernel},
+      {"direct-groups", FALTUNG_OFFER(offer_gradient_groups), uses_micro_kernel},
+      {"direct-pixels", FALTUNG_OFFER(offer_gradient_pixels)},
+      {"phases", FALTUNG_OFFER(offer_gradient_phases)},
+      {"swapped", FALTUNG_OFFER(offer_gradient_swapped)},
+      {"reference", FALTUNG_OFFER(offer_gradient_reference)},
   });
   return solvers;
 }
 
 std::span<const Solver<MatmulProblem>> cpu_matmul_solvers() {
-  static constexpr auto solvers = std::to_array<Solver<MatmulProblem>>({
-      {"gemm", offer_gemm},
-      {"dot", offer_dot},
-      {"split-k", offer_split_k},
-      {"strassen", offer_strassen},
-      {"reference-product", offer_reference_product},
+  using Problem = MatmulProblem;
+  static constexpr auto solvers = std::to_array<Solver<Problem>>({
+      {"gemm", FALTUNG_OFFER(offer_gemm), uses_micro_kernel},
+      {"dot", FALTUNG_OFFER(offer_dot)},
+      {"split-k", FALTUNG_OFFER(offer_split_k)},
+      {"strassen", FALTUNG_OFFER(offer_strassen), cannot_scale | cannot_blend},
+      {"reference-product", FALTUNG_OFFER(offer_reference_product)},
   });
   return solvers;
 }

@@ -49,15 +49,16 @@ ConvProblem without_terms(ConvProblem p, const Epilogue& epilogue) {
 }
 
 /// The first part writes the bias and the residual. All others take the output as their residual.
-std::vector<TapPart> bid_for_parts(const ConvProblem& p, const Tender& tender) {
+std::vector<TapPart> bid_for_parts(const ConvProblem& p, const BidRequest& request) {
   const auto bid = [&](const ConvProblem& part) {
-    return tender.parts.bid(part, tender.resources, any_cost);
+    return request.parts.bid(part, request.resources, any_cost);
   };
   std::vector<TapPart> parts = {
       {bid(without_terms(p, {p.epilogue.bias, p.epilogue.residual, {}}))}};
   ConvProblem adding = p;
   adding.epilogue = {BiasKind::none, true, {}};
   adding.residual = p.output;
+  adding.types.residual = p.types.output;
   for (Index number = 0; number < p.taps(); ++number) {
     ConvProblem one = adding;
     TapPart part;
@@ -83,7 +84,7 @@ std::vector<TapPart> bid_for_parts(const ConvProblem& p, const Tender& tender) {
 
 class TapwisePlan final : public Plan {
  public:
-  TapwisePlan(DType dtype, const std::vector<TapPart>& parts) : dtype_(dtype) {
+  TapwisePlan(const Types& types, const std::vector<TapPart>& parts) : types_(types) {
     for (const TapPart& part : parts) {
       const PlanPtr plan = part.bid.build();
       steps_.push_back({plan, part.input, part.weight, part.output, summary_.packing.bytes});
@@ -98,17 +99,17 @@ class TapwisePlan final : public Plan {
   void pack(const void* weight, void* packed) const override {
     for (const Step& step : steps_) {
       if (step.plan->summary().packing.bytes == 0) continue;
-      step.plan->pack((Source(weight, dtype_) + step.weight).data,
+      step.plan->pack((Source(weight, types_.weight) + step.weight).data,
                       static_cast<std::byte*>(packed) + step.packed);
     }
   }
 
   void run(const Operands& all, const Context& context) const override {
     for (const Step& step : steps_) {
-      void* const output = (Target(all.output, dtype_) + step.output).data;
+      void* const output = (Target(all.output, types_.output) + step.output).data;
       const bool first = &step == steps_.data();
-      step.plan->run({.input = (Source(all.input, dtype_) + step.input).data,
-                      .weight = (Source(all.weight, dtype_) + step.weight).data,
+      step.plan->run({.input = (Source(all.input, types_.input) + step.input).data,
+                      .weight = (Source(all.weight, types_.weight) + step.weight).data,
                       .packed = moved(static_cast<const std::byte*>(all.packed), step.packed),
                       .bias = first ? all.bias : nullptr,
                       .residual = first ? all.residual : output,
@@ -126,26 +127,26 @@ class TapwisePlan final : public Plan {
     std::size_t packed;
   };
 
-  DType dtype_;
+  Types types_;
   std::vector<Step> steps_;
 };
 
 }  // namespace
 
-Offer offer_tapwise(const ConvProblem& p, const Tender& tender) {
+Offer offer_tapwise(const ConvProblem& p, const BidRequest& request) {
   if (p.taps() == 1 || p.taps() > most_separate_taps)
     return Refusal{concat("needs 2 to ", most_separate_taps, " taps")};
-  if (converts(p)) return Refusal{"would round its partial results to 16 bits"};
+  if (p.types.output != p.types.sums) return Refusal{"would round its partial results to 16 bits"};
   if (p.pooled() || p.padding_mode != PaddingMode::zeros)
     return Refusal{"can pad only with zeros, and cannot pool"};
   if (useful_share(p) > most_share) return Refusal{"needs taps that mostly meet padding"};
   // Strassen's algorithm could not read the output as its residual.
-  Resources plain = tender.resources;
+  Resources plain = request.resources;
   plain.accuracy = std::min(plain.accuracy, Accuracy::standard);
   const Machine machine(plain, p);
-  const std::vector<TapPart> parts = bid_for_parts(p, {plain, tender.parts});
+  const std::vector<TapPart> parts = bid_for_parts(p, {plain, request.parts});
   Bid bid = {0, 0,
-             [dtype = p.dtype, parts] { return std::make_shared<TapwisePlan>(dtype, parts); }};
+             [types = p.types, parts] { return std::make_shared<TapwisePlan>(types, parts); }};
   for (const TapPart& part : parts) {
     bid.cost += machine.as_part(part.bid.cost);
     bid.workspace_bytes = std::max(bid.workspace_bytes, part.bid.workspace_bytes);

@@ -7,7 +7,7 @@
 
 namespace faltung {
 
-Offer offer_trimmed(const ConvProblem& p, const Tender& tender) {
+Offer offer_trimmed(const ConvProblem& p, const BidRequest& request) {
   if (p.padding_mode != PaddingMode::zeros) return Refusal{"can pad only with zeros"};
   ConvProblem rest = p;
   Index first_tap = 0;
@@ -21,7 +21,7 @@ Offer offer_trimmed(const ConvProblem& p, const Tender& tender) {
     first_tap += taps.first * p.weight.spatial[axis];
   }
   if (rest.taps() == p.taps()) return Refusal{"needs taps that meet nothing but padding"};
-  const Bid part = tender.parts.bid(rest, tender.resources, tender.to_beat);
+  const Bid part = request.parts.bid(rest, request.resources, request.to_beat);
   if (!part.build) return part;
   return Bid{part.cost, part.workspace_bytes, [=] {
                return std::make_shared<ShiftedPlan>(

@@ -46,6 +46,10 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT FALTUNG_SANITIZE)
   faltung_add_tests(faltung_sixteen_tests faltung ${result_tests} sixteen_lanes.cpp
                     $<TARGET_OBJECTS:faltung_kernels_sixteen>
                     DISCOVER TEST_PREFIX SixteenLanes. PROPERTIES ENVIRONMENT FALTUNG_TEST_TRIALS=100)
+  faltung_compile_kernels(faltung_row_kernel baseline row_kernel.cpp)
+  faltung_add_tests(faltung_two_kernel_tests faltung ${result_tests} two_micro_kernels.cpp
+                    $<TARGET_OBJECTS:faltung_row_kernel>
+                    DISCOVER TEST_PREFIX TwoKernels. PROPERTIES ENVIRONMENT FALTUNG_TEST_TRIALS=100)
   faltung_add_tests(faltung_division_tests faltung division_test.cpp)
   target_compile_definitions(faltung_division_tests PRIVATE
                              FALTUNG_WORKLOADS="${PROJECT_SOURCE_DIR}/python/faltung/_bench/data")

@@ -4,7 +4,7 @@
 #include "api/line_problem.hpp"
 #include "api/settings.hpp"
 #include "planner/ranking.hpp"
-#include "planner/specimen.hpp"
+#include "planner/sample_operands.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/thread_pool.hpp"
 #include "trial.hpp"
@@ -40,14 +40,14 @@ TEST(Budget, NoPlanWritesPastTheLimit) {
   std::size_t most_used = 0;
   for (const char* line : lines) {
     const auto try_all = [&](const auto& problem) {
-      const Specimen specimen(Specimen::shape_of(problem), nullptr);
+      const SampleOperands samples(SampleOperands::shape_of(problem), nullptr);
       for (const std::size_t limit : {3'000, 40'000, 150'000, 600'000}) {
         const ScopedOptions scope(
             {.threads = 3, .accuracy = Accuracy::fast, .workspace_limit = limit});
         for (const Answer& answer : rank(problem, current_settings().request.resources)) {
           if (answer.bid() == nullptr || answer.algorithm.starts_with("reference")) continue;
           const PlanPtr plan = answer.bid()->build();
-          const std::size_t used = bytes_used(*plan, specimen.operands(), 2 * limit);
+          const std::size_t used = bytes_used(*plan, samples.operands(), 2 * limit);
           EXPECT_LE(used, plan->summary().workspace_bytes) << answer.algorithm << ": " << line;
           EXPECT_LE(plan->summary().workspace_bytes, limit) << answer.algorithm << ": " << line;
           most_used = std::max(most_used, used);

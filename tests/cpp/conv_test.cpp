@@ -13,11 +13,8 @@ Tally try_random(Kind kind, unsigned count) {
 }
 
 TEST(Conv, EverySolverMatchesTheDefinition) {
-  Tally tally = try_random(Kind::any, trials(700));
-  for (const char* name : {"direct-channels", "direct-pixels", "direct-groups", "winograd", "fft",
-                           "pointwise", "shift-add", "trimmed", "reference"}) {
-    EXPECT_GT(tally[name], 0) << name;
-  }
+  expect_all_ran(try_random(Kind::any, trials(700)),
+                 {"depthwise", "transposed-phases", "transposed-shuffle"});
 }
 
 TEST(Conv, EveryTransposedSolverMatchesTheDefinition) {

@@ -59,6 +59,7 @@ inline void try_geometry(Geometry g, Random& random, Tally& tally, Location loca
   const bool hostile = make_hostile(x, random);
   const Steps steps(dtype, g.result, g.result[1], order, random, site);
   ConvParams& params = g.params;
+  params.scale = steps.scale;
   params.bias = steps.bias;
   params.activation = steps.activation;
   if (!params.pool && random.one_in(4)) params.pool = random_pool(g.result, random);
@@ -89,7 +90,7 @@ inline void try_geometry(Geometry g, Random& random, Tally& tally, Location loca
     return all;
   };
 
-  const ConvArrays arrays = {steps.residual_view(), out.view()};
+  const ConvArrays arrays = {steps.residual_view(), out.view(), random_blend(random, site)};
   const Conv layer(w.view(), params);
   const bool prepared = may_prepare && random.one_in(2);
   const auto explain = [&] {
@@ -100,7 +101,7 @@ inline void try_geometry(Geometry g, Random& random, Tally& tally, Location loca
     prepared ? layer(x.view(), arrays) : conv(x.view(), w.view(), params, arrays);
   };
   force_everything(
-      {explain, run, out, pooled(values), g.terms(), pooled(sizes), pooled(magnitudes)}, random,
+      {explain, run, out, pooled(values), g.terms(), pooled(sizes), pooled(magnitudes), arrays.blend}, random,
       tally);
 }
 

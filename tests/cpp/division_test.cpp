@@ -26,9 +26,9 @@ constexpr double least_efficiency = 1.0 / 6;
 constexpr double least_mean_balance = 0.85;
 constexpr double least_mean_efficiency = 0.72;
 
-constexpr Processor avx2 = {counting_kernels<32>("avx2", 16), 32, 512};
-constexpr Processor avx512 = {counting_kernels<64>("avx512", 32), 48, 2048};
-constexpr Processor neon = {counting_kernels<16>("neon", 32), 64, 1024};
+constexpr Processor avx2 = {CountingSet<32, 16>::named("avx2"), 32, 512};
+constexpr Processor avx512 = {CountingSet<64, 32>::named("avx512"), 48, 2048};
+constexpr Processor neon = {CountingSet<16, 32>::named("neon"), 64, 1024};
 
 struct Outcome {
   std::string plan;
@@ -104,9 +104,9 @@ std::string expect_the_bits_of_one_thread(const Problem& problem, std::string_vi
     return many.describe();
   }
 
-  const Specimen::Shape shape = Specimen::shape_of(problem);
-  const Specimen specimen(shape, nullptr);
-  Operands operands = specimen.operands();
+  const SampleOperands::Shape shape = SampleOperands::shape_of(problem);
+  const SampleOperands samples(shape, nullptr);
+  Operands operands = samples.operands();
   const auto packed = allocate(one.summary().packing.bytes, "packed weights");
   if (one.summary().packing.bytes > 0) one.plan->pack(operands.weight, packed.get());
   operands.packed = packed.get();
@@ -120,8 +120,8 @@ std::string expect_the_bits_of_one_thread(const Problem& problem, std::string_vi
   const auto shared = allocate(bytes, "a result");
   std::memset(shared.get(), 0xff, bytes);
   run(*many.plan, shared.get());
-  run(*one.plan, specimen.operands().output);
-  EXPECT_EQ(std::memcmp(shared.get(), specimen.operands().output, bytes), 0) << many.describe();
+  run(*one.plan, samples.operands().output);
+  EXPECT_EQ(std::memcmp(shared.get(), samples.operands().output, bytes), 0) << many.describe();
   return many.describe();
 }
 

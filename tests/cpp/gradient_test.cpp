@@ -14,11 +14,7 @@ Tally try_random(Of which, unsigned count) {
 }
 
 TEST(Gradient, EverySolverOfTheWeightsMatchesTheDefinition) {
-  Tally tally = try_random(Of::weight, trials(600));
-  for (const char* name : {"pointwise", "depthwise", "direct-channels", "direct-pixels",
-                           "direct-groups", "winograd", "phases", "reference"}) {
-    EXPECT_GT(tally[name], 0) << name;
-  }
+  expect_all_ran(try_random(Of::weight, trials(600)), {"swapped"});
 }
 
 TEST(Gradient, EverySolverOfTheInputsMatchesTheDefinition) {
@@ -29,8 +25,9 @@ TEST(Gradient, EverySolverOfTheInputsMatchesTheDefinition) {
 
 TEST(Gradient, ManyChannelsAreCutIntoBlocks) {
   Tally tally;
-  Random random(1);
-  try_gradient({{2, 150, 6, 7}, {270, 150, 3, 3}, {2, 270, 4, 5}, {}}, Of::weight, random, tally);
+  for_each_seed(3, [&](Random& random, unsigned /*seed*/) {
+    try_gradient({{2, 150, 6, 7}, {270, 150, 3, 3}, {2, 270, 4, 5}, {}}, Of::weight, random, tally);
+  });
   EXPECT_GT(tally["winograd"], 0);
 }
 

@@ -40,7 +40,7 @@ inline void try_gradient(const Geometry& g, Of which, Random& random, Tally& tal
     });
   });
 
-  const GradientTarget target = {out.view()};
+  const GradientTarget target = {.out = out.view(), .blend = random_blend(random, site)};
   const auto call = [&](auto of_input, auto of_weight) {
     return which == Of::input ? of_input(dy.view(), w.view(), g.input, g.params, target)
                               : of_weight(dy.view(), x.view(), g.weight, g.params, target);
@@ -52,7 +52,7 @@ inline void try_gradient(const Geometry& g, Of which, Random& random, Tally& tal
                     expected,
                     longest,
                     {},
-                    magnitudes},
+                    magnitudes, target.blend},
                    random, tally);
 }
 

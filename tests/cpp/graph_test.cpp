@@ -29,7 +29,7 @@ void expect_close(const Tensor& found, const std::vector<double>& expected) {
 template <class Build>
 void expect_result(const Array& x, const std::vector<double>& expected, const Build& build) {
   Graph graph;
-  graph.output("y", build(graph, graph.input("x", ElementType::float32)));
+  graph.output("y", build(graph, graph.input("x", DType::float32)));
   const Model model = graph.compile();
   for (const std::string& isa : info().available_isas) {
     SCOPED_TRACE(isa);
@@ -42,7 +42,7 @@ void expect_result(const Array& x, const std::vector<double>& expected, const Bu
 TEST(Graph, FusesABlockAndTakesAnySize) {
   const Array w = noise({12, 12, 3, 3});
   Graph graph;
-  const Value x = graph.input("x", ElementType::float32, Dims{any_size, 12, any_size, any_size});
+  const Value x = graph.input("x", DType::float32, Dims{any_size, 12, any_size, any_size});
   const Value sums = graph.add("Conv", {x, graph.constant(w)}, {{"pads", Integers{1, 1, 1, 1}}});
   const Value maps = graph.add("Relu", {graph.add("Add", {sums, x})});
   graph.output("y", graph.add("MaxPool", {maps},
@@ -140,7 +140,7 @@ TEST(Graph, KeepsManyLiveTensorsApart) {
   constexpr int count = 1000;
   std::mt19937 generator(1);
   Graph graph;
-  const Value x = graph.input("x", ElementType::int64);
+  const Value x = graph.input("x", DType::int64);
   std::vector<std::pair<Value, Index>> live;
   Value total = x;
   Index expected = 1;
@@ -162,11 +162,11 @@ TEST(Graph, KeepsManyLiveTensorsApart) {
 
 TEST(Graph, NamesWhatItRefuses) {
   Graph graph;
-  const Value x = graph.input("x", ElementType::float32);
+  const Value x = graph.input("x", DType::float32);
   EXPECT_THROW(graph.add("Fourier", {x}), ValueError);
   EXPECT_THROW(graph.add("Relu", {Value{7}}), ValueError);
-  EXPECT_THROW(graph.input("x", ElementType::float32), ValueError);
-  EXPECT_THROW(graph.input("z", static_cast<ElementType>(13)), TypeError);
+  EXPECT_THROW(graph.input("x", DType::float32), ValueError);
+  EXPECT_THROW(graph.input("z", static_cast<DType>(13)), TypeError);
   EXPECT_THROW(graph.output("y", Value{7}), ValueError);
   EXPECT_THROW(graph.compile(), ValueError);
   graph.output("y", graph.add("Flatten", {x}, {{"axis", Index{3}}}));
@@ -178,8 +178,8 @@ TEST(Graph, NamesWhatItRefuses) {
 TEST(Graph, AValueMovesWithItsGraphAndServesNoOther) {
   Graph first;
   Graph other;
-  const Value x = first.input("x", ElementType::float32);
-  other.input("x", ElementType::float32);
+  const Value x = first.input("x", DType::float32);
+  other.input("x", DType::float32);
   EXPECT_THROW(other.add("Relu", {x}), ValueError);
   Graph moved = std::move(first);
   EXPECT_THROW(other.output("y", moved.add("Relu", {x})), ValueError);
@@ -189,9 +189,9 @@ TEST(Graph, AValueMovesWithItsGraphAndServesNoOther) {
 // NOLINTBEGIN(bugprone-use-after-move,clang-analyzer-cplusplus.Move): that is what they test.
 TEST(Graph, RefusesEveryCallOnceItIsMovedFrom) {
   Graph graph;
-  const Value x = graph.input("x", ElementType::float32);
+  const Value x = graph.input("x", DType::float32);
   Graph moved = std::move(graph);
-  EXPECT_THROW(graph.input("z", ElementType::float32), ValueError);
+  EXPECT_THROW(graph.input("z", DType::float32), ValueError);
   EXPECT_THROW(graph.constant(Tensor::scalar(1)), ValueError);
   EXPECT_THROW(graph.add("Relu", {x}), ValueError);
   EXPECT_THROW(graph.output("y", x), ValueError);
@@ -202,7 +202,7 @@ TEST(Graph, RefusesEveryCallOnceItIsMovedFrom) {
 
 TEST(Graph, AModelRefusesEveryCallOnceItIsMovedFrom) {
   Graph graph;
-  graph.output("y", graph.input("x", ElementType::float32));
+  graph.output("y", graph.input("x", DType::float32));
   Model model = graph.compile();
   const Model moved = std::move(model);
   EXPECT_THROW(model({noise({2})}), ValueError);
@@ -217,11 +217,11 @@ TEST(Graph, AModelRefusesEveryCallOnceItIsMovedFrom) {
 
 TEST(Graph, RefusesATypeThatIsOutOfRange) {
   Graph graph;
-  const Value x = graph.input("x", ElementType::float32);
+  const Value x = graph.input("x", DType::float32);
   graph.output("y", x);
   const Array image = noise({2, 2});
   Tensor odd = image;
-  odd.type = static_cast<ElementType>(200);
+  odd.type = static_cast<DType>(200);
   EXPECT_THROW(graph.constant(odd), TypeError);
   EXPECT_THROW(graph.add("ConstantOfShape", {x}, {{"value", odd}}), TypeError);
   EXPECT_THROW(graph.compile()({odd}), TypeError);
@@ -230,7 +230,7 @@ TEST(Graph, RefusesATypeThatIsOutOfRange) {
 
 TEST(Graph, BindsACallToTheDeclaredSizes) {
   Graph graph;
-  graph.output("y", graph.input("x", ElementType::float32, Dims{1, 2, any_size, 4}));
+  graph.output("y", graph.input("x", DType::float32, Dims{1, 2, any_size, 4}));
   const Model model = graph.compile();
   EXPECT_NO_THROW(model({noise({1, 2, 9, 4})}));
   EXPECT_THROW(model({noise({2, 2, 9, 4})}), ValueError);

@@ -149,20 +149,20 @@ TEST(Limits, ScratchDoesNotGrowWithTheBatchOrTheImage) {
 
 TEST(Limits, AGraphHoldsAtMostAMillionTensors) {
   Graph graph;
-  const Value x = graph.input("x", ElementType::float32);
+  const Value x = graph.input("x", DType::float32);
   expect_refusal("the limit is 1048576", [&] { graph.add_many("Split", 1 << 20, {x}); });
   graph.add_many("Split", (1 << 20) - 2, {x});
   graph.output("y", graph.add("Neg", {x}));
   expect_refusal("the limit is 1048576", [&] { graph.add("Neg", {x}); });
   expect_refusal("the limit is 1048576", [&] { graph.constant(Tensor::scalar(1)); });
-  expect_refusal("the limit is 1048576", [&] { graph.input("z", ElementType::float32); });
+  expect_refusal("the limit is 1048576", [&] { graph.input("z", DType::float32); });
 }
 
 TEST(Limits, ANetworksTensorIsRefusedBeforeItIsAllocated) {
   const float one = 1;
   const auto tile = [&](const Dims& shape, const Dims& strides, const Integers& repeats) {
     Graph graph;
-    const Value x = graph.input("x", ElementType::float32);
+    const Value x = graph.input("x", DType::float32);
     graph.output("y", graph.add("Tile", {x, graph.constant(Tensor::of(repeats))}));
     graph.compile()({View(&one, shape, strides)});
   };
@@ -189,7 +189,7 @@ void run_on_a_small_stack(std::function<void()> body) {
 TEST(Limits, TheDepthOfAGraphTakesNoStack) {
   constexpr int depth = 4000;
   Graph graph;
-  const Value x = graph.input("x", ElementType::int64);
+  const Value x = graph.input("x", DType::int64);
   Value all = graph.add("Neg", {x});
   for (int level = 0; level < depth; ++level) all = graph.add("Concat", {all, x});
   graph.output("y", all);
@@ -203,7 +203,7 @@ TEST(Limits, TheArenaDoesNotGrowWithTheDepth) {
   const Tensor x = Tensor::of(Integers(64, 1));
   const auto arena = [&](int blocks) {
     Graph graph;
-    Value y = graph.input("x", ElementType::int64);
+    Value y = graph.input("x", DType::int64);
     for (int block = 0; block < blocks; ++block)
       y = graph.add("Sub", {graph.add("Abs", {graph.add("Neg", {y})}), y});
     graph.output("y", y);

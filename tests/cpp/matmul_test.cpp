@@ -8,7 +8,7 @@ TEST(Matmul, EverySolverMatchesTheDefinition) {
   Tally tally;
   for_each_seed(trials(700),
                 [&](Random& random, unsigned /*seed*/) { try_random_product(random, tally); });
-  for (const char* name : {"gemm", "dot", "reference-product"}) EXPECT_GT(tally[name], 0) << name;
+  expect_all_ran(tally, {"split-k", "strassen"});
 }
 
 TEST(Matmul, LongSumsAreSplit) {

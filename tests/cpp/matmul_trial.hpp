@@ -45,8 +45,8 @@ inline void try_product(const Dims& batch, Index m, Index k, Index n, Random& ra
     sums.push_back(std::abs(sum));
   });
 
-  const MatmulParams params = {steps.bias, steps.activation};
-  const MatmulArrays arrays = {steps.residual_view(), out.view()};
+  const MatmulParams params = {steps.bias, steps.activation, steps.scale};
+  const MatmulArrays arrays = {steps.residual_view(), out.view(), random_blend(random, site)};
   std::optional<Linear> layer;
   if (prepared) {
     const Dims& strides = b.view().strides;
@@ -59,7 +59,7 @@ inline void try_product(const Dims& batch, Index m, Index k, Index n, Random& ra
   const auto run = [&] {
     layer ? (*layer)(a.view(), arrays) : matmul(a.view(), b.view(), params, arrays);
   };
-  force_everything({explain, run, out, expected, k, sums}, random, tally);
+  force_everything({explain, run, out, expected, k, sums, {}, arrays.blend}, random, tally);
 }
 
 /// `most_work` bounds the terms of all its sums together.

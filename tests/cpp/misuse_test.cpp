@@ -90,17 +90,28 @@ TEST(Misuse, ALayoutOutOfRangeIsRefused) {
 }
 
 TEST(Misuse, AnArrayOfATypeOrDeviceOutOfRangeIsRefused) {
-  for (const DType dtype : beyond(DType::bfloat16)) {
+  for (const DType dtype : beyond(DType::boolean)) {
     const View odd(numbers.data(), dtype, matrix.shape, matrix.strides);
     EXPECT_TRUE(are_refused(
         "dtype has the number", [&] { return Array(dtype, matrix.shape); },
         [&] { Array::cast(matrix, dtype); }, [&] { Array::cast(odd, DType::float32); },
-        [&] { Array::copy_of(odd); }));
+        [&] { Array::copy_of(odd); }, [&] { matmul(odd, odd); }));
   }
   for (const Device device : beyond(Device::cuda)) {
     EXPECT_TRUE(are_refused("device has the number", [&] {
       return Array(DType::float32, matrix.shape, matrix.strides, {device});
     }));
+  }
+}
+
+TEST(Misuse, IntegersAreNotTakenForFloatingPointNumbers) {
+  for (const DType dtype : {DType::int8, DType::uint16, DType::int32, DType::boolean}) {
+    const View integers(numbers.data(), dtype, matrix.shape, matrix.strides);
+    EXPECT_THROW(matmul(integers, integers), TypeError);
+    EXPECT_THROW(matmul(matrix, integers), TypeError);
+    EXPECT_THROW(Linear{integers}, TypeError);
+    EXPECT_THROW(Array::copy_of(integers), TypeError);
+    EXPECT_THROW(measure_peak(dtype, 0.01), TypeError);
   }
 }
 

@@ -10,8 +10,9 @@
 #include <vector>
 
 #include "kernels/check_set.hpp"
+#include "kernels/select.hpp"
 #include "planner/planner.hpp"
-#include "planner/specimen.hpp"
+#include "planner/sample_operands.hpp"
 #include "runtime/cpu.hpp"
 #include "runtime/parallel.hpp"
 #include "runtime/thread_pool.hpp"
@@ -113,27 +114,40 @@ struct CountingKernels {
         .add_where_lacking = nullptr};
   }();
 
-  static constexpr Kernels<T> table(Index registers) {
-    return {Lanes,
-            registers / 8 * Lanes,
-            registers * 3 / 4,
-            sizeof(T),
-            multiply,
-            add_dots,
-            depthwise,
-            depthwise,
-            [] {},
-            copy,
-            copy,
-            copy,
-            copy,
-            copy,
-            copy,
-            copy,
-            copy,
-            {to_points, between, between, finish, fourier, fourier, multiply_complex, combine},
-            &checks,
-            nullptr};
+  static void pack(const PackBlock<T>& block) {
+    Index elements = block.repeat.size * block.lines.size;
+    for (const auto& axis : block.terms) elements *= axis.size;
+    count(0, vectors(elements));
+  }
+  static void apply_post_ops(const PostOps<T>& ops, Rows<T> /*sums*/, Index rows, Index columns) {
+    if (ops.bias != nullptr || ops.activation.kind != Activation::none)
+      count(0, rows * vectors(columns));
+  }
+
+  static constexpr Copies each_copy = {copy, copy, copy, copy, copy, copy, copy, nullptr};
+  static constexpr PerType<Copies> copies = {each_copy, each_copy, each_copy, each_copy};
+
+  static constexpr Kernels<T> table = {
+      .lanes = Lanes,
+      .add_dots = add_dots,
+      .depthwise = depthwise,
+      .depthwise_gradient = depthwise,
+      .apply_post_ops = apply_post_ops,
+      .end_streaming = [] {},
+      .copies = &copies,
+      .copy = copy,
+      .add = copy,
+      .transforms = {to_points, between, between, finish, fourier, fourier, multiply_complex,
+                     combine},
+      .checks = &checks,
+      .multiply_adds = nullptr};
+
+  /// It has the tile that the real micro-kernel has with so many registers, and its block sizes.
+  static constexpr MicroKernel<T> micro_kernel(Index registers) {
+    constexpr auto block_sizes = [](CacheSizes caches) {
+      return available_kernels().front()->micro_kernels[0]->f32.shape.block_sizes(caches);
+    };
+    return {{"counting", 6, registers / 8 * Lanes, 8, 2, 4, block_sizes}, multiply, pack, pack};
   }
 };
 
@@ -143,15 +157,19 @@ struct Processor {
   std::size_t l2_kib;
 };
 
-template <Index VectorBytes>
-constexpr KernelSet counting_kernels(const char* name, Index registers) {
-  return {name,
-          CountingKernels<float, VectorBytes / 4>::table(registers),
-          CountingKernels<double, VectorBytes / 8>::table(registers),
-          {},
-          {},
-          nullptr};
-}
+template <Index VectorBytes, Index Registers>
+struct CountingSet {
+  using Floats = CountingKernels<float, VectorBytes / 4>;
+  using Doubles = CountingKernels<double, VectorBytes / 8>;
+
+  static constexpr MicroKernelFamily family = {
+      Floats::micro_kernel(Registers), Doubles::micro_kernel(Registers), {}, {}};
+  static constexpr const MicroKernelFamily* families[] = {&family, nullptr};
+
+  static constexpr KernelSet named(const char* name) {
+    return {name, {Floats::table, Doubles::table, {}, {}}, families, nullptr};
+  }
+};
 
 /// Of one call, in cycles.
 struct Course {
@@ -190,7 +208,7 @@ class Simulation {
       return std::unique_ptr<std::byte[]>(new std::byte[bytes]);
     };
     const Plan::Summary& summary = plan.summary();
-    const auto arrays = untouched(static_cast<std::size_t>(Specimen::shape_of(problem).bytes()));
+    const auto arrays = untouched(static_cast<std::size_t>(SampleOperands::shape_of(problem).bytes()));
     const auto packed = untouched(summary.packing.bytes);
     const auto workspace = untouched(summary.workspace_bytes);
     elapsed = worked = 0;

@@ -20,8 +20,8 @@ std::span<const KernelSet* const> available_kernels() {
 
 TEST(Kernels, AreTheOnesThatRun) {
   EXPECT_EQ(explain("conv in=64 out=64 size=56x56 kernel=3").isa, "sixteen");
-  EXPECT_EQ(sixteen::kernel_set.f32.lanes, 16);
-  EXPECT_EQ(sixteen::kernel_set.f32.panel, 64);
+  EXPECT_EQ(sixteen::kernel_set.kernels.f32.lanes, 16);
+  EXPECT_EQ(sixteen::kernel_set.micro_kernels[0]->f32.shape.nr, 64);
 }
 
 }  // namespace faltung

@@ -99,18 +99,16 @@ class Tensor {
   void set(const Dims& index, double value) const {
     const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
     auto* halves = static_cast<std::uint16_t*>(view_.data);
-    switch (view_.dtype) {
-      case DType::float32:
-        static_cast<float*>(view_.data)[offset(index)] = static_cast<float>(value);
-        break;
-      case DType::float64: static_cast<double*>(view_.data)[offset(index)] = value; break;
-      case DType::bfloat16: halves[offset(index)] = bits >> 16; break;
-      case DType::float16:
-        halves[offset(index)] =
-            std::abs(value) < 0x1p-14
-                ? 0
-                : (bits >> 16 & 0x8000) | ((bits >> 13 & 0x3ffff) - (112 << 10));
-        break;
+    if (view_.dtype == DType::float32) {
+      static_cast<float*>(view_.data)[offset(index)] = static_cast<float>(value);
+    } else if (view_.dtype == DType::float64) {
+      static_cast<double*>(view_.data)[offset(index)] = value;
+    } else if (view_.dtype == DType::bfloat16) {
+      halves[offset(index)] = bits >> 16;
+    } else {
+      halves[offset(index)] = std::abs(value) < 0x1p-14
+                                  ? 0
+                                  : (bits >> 16 & 0x8000) | ((bits >> 13 & 0x3ffff) - (112 << 10));
     }
   }
 

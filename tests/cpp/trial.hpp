@@ -73,8 +73,17 @@ inline bool make_hostile(const Tensor& image, Random& random) {
   return true;
 }
 
-/// A random bias, residual and activation.
+/// A third of the calls on the CPU blend their result into what the output holds.
+inline Blend random_blend(Random& random, const Site& site) {
+  if (site.location.is_gpu() || !random.one_in(3)) return {};
+  return {.alpha = random.one_in(2) ? 1 : -0.5,
+          .beta = 0.5 * static_cast<double>(random.between(0, 2))};
+}
+
+/// A random scale, bias, residual and activation.
 struct Steps {
+  Scale scale;
+  std::optional<Tensor> scales;
   Bias bias;
   std::optional<Tensor> biases;
   std::optional<Tensor> residual;
@@ -82,13 +91,17 @@ struct Steps {
 
   Steps(DType dtype, const Dims& result, Index outputs, Order order, Random& random,
         const Site& site) {
-    if (random.one_in(2)) {
-      biases.emplace(dtype, Dims{outputs}, random_order(random, Order::rows), random, site);
-      bias = View(biases->view());
-    } else if (random.one_in(2)) {
-      bias = 0.375;
-    }
-    if (random.one_in(4)) {
+    const auto draw = [&](Bias& given, std::optional<Tensor>& values, double number) {
+      if (random.one_in(2)) {
+        values.emplace(dtype, Dims{outputs}, random_order(random, Order::rows), random, site);
+        given = View(values->view());
+      } else if (random.one_in(2)) {
+        given = number;
+      }
+    };
+    draw(bias, biases, 0.375);
+    if (!site.location.is_gpu() && random.one_in(3)) draw(scale, scales, -0.75);
+    if (random.one_in(3)) {
       Dims shape = result;
       if (random.one_in(3)) shape[static_cast<int>(random.between(0, shape.size() - 1))] = 1;
       residual.emplace(dtype, shape, random_order(random, order), random, site);
@@ -101,6 +114,8 @@ struct Steps {
   }
 
   double finish(double sum, Index output, Dims index) const {
+    if (const double* number = std::get_if<double>(&scale)) sum *= *number;
+    if (scales) sum *= (*scales)[{output}];
     if (const double* number = std::get_if<double>(&bias)) sum += *number;
     if (biases) sum += (*biases)[{output}];
     if (residual) {
@@ -111,71 +126,150 @@ struct Steps {
   }
 };
 
-/// One call, and its right result.
+/// One call, and its right result. The vectors have an entry for each element of the result.
 struct Trial {
   std::function<Explanation()> explain;
   std::function<void()> run;
   const Tensor& out;
-  std::vector<double> expected;
-  Index terms;  ///< In each sum. Most lie in (-1, 1).
-  /// For each element, the size of the largest sum that it comes from. Empty without fused steps.
+  std::vector<double> results;  ///< These are the values before the blend.
+  Index terms;                  ///< Each sum has so many, and most of them lie in (-1, 1).
+
+  /// This is the size of the largest sum behind an element. It is empty without an output stage.
   std::vector<double> sums{};
-  /// For each element, the sum of its terms' absolute values, if the data are hostile.
+
+  /// This is the sum of the absolute values of an element's terms. It is empty unless the data are
+  /// hostile.
   std::vector<double> magnitudes{};
+
+  Blend blend{};
+
+  /// Returns what the output holds before a call that blends. Every type has these values.
+  static double old_value(std::size_t at) { return static_cast<double>(at * 7 % 13) / 8 - 0.75; }
+
+  double expected(std::size_t at) const {
+    return blend.alpha * results[at] + blend.beta * old_value(at);
+  }
+
+  /// Runs the call on an output that holds NaN wherever it must not be read.
+  void run_afresh() const {
+    out.clear();
+    std::size_t at = 0;
+    if (blend.beta != 0)
+      for_each_index(out.shape(), [&](const Dims& index) { out.set(index, old_value(at++)); });
+    run();
+  }
 };
 
-/// How often each algorithm ran.
+/// Counts how often each algorithm ran. One that always refused has a count of 0.
 using Tally = std::map<std::string, int>;
 
-/// Whether a vendor's engine may store the plain sums, and leave the steps to a second kernel.
-inline bool rounds_twice(const Trial& trial, const std::string& algorithm) {
-  return trial.out.view().location.is_gpu() && !trial.sums.empty() &&
-         (algorithm.starts_with("cudnn") || algorithm.starts_with("cublas") ||
-          algorithm == "pointwise");
+/// Expects that every solver of the table has run, except for those that other tests reach.
+inline void expect_all_ran(const Tally& tally, std::initializer_list<std::string_view> others = {}) {
+  ASSERT_FALSE(tally.empty());
+  for (const auto& [name, count] : tally) {
+    if (std::ranges::find(others, name) == others.end()) {
+      EXPECT_GT(count, 0) << name << " took none of the problems";
+    }
+  }
 }
 
-/// The bound is on each element, so it is wider than the promise, which is on their mean square.
-inline void expect_right_result(const Trial& trial, const std::string& algorithm) {
-  const std::vector<double> found = trial.out.values();
-  ASSERT_EQ(found.size(), trial.expected.size());
+inline constexpr double steepest_activation = 1.5;  ///< That is hardswish, at 3.
+
+/// Returns the errors of the result, less what the output's type and hostile data account for.
+inline std::vector<double> errors_of(const Trial& trial, const Explanation& plan) {
+  std::vector<double> errors = trial.out.values();
   const DType dtype = trial.out.view().dtype;
-  const bool transforms = algorithm == "winograd" || algorithm == "strassen" ||
-                          algorithm == "trimmed" || algorithm == "swapped" ||
-                          algorithm == "phases" || algorithm.starts_with("transposed");
-  const double unit = (dtype == DType::float64 ? 4e-14 : 2e-6) * (transforms ? 25 : 1);
-  const double tolerance = unit * (1 + std::sqrt(static_cast<double>(trial.terms)));
   const double rounding = dtype == DType::float16 ? 0x1p-11 : dtype == DType::bfloat16 ? 0x1p-8 : 0;
-  constexpr double steepest_activation = 1.5;  // That is hardswish, at 3.
   const double promise = dtype == DType::float64 ? 1e-11 : 1e-4;
-  const bool twice = rounds_twice(trial, algorithm);
-  for (std::size_t at = 0; at < found.size(); ++at) {
-    const double earlier = twice ? rounding * trial.sums[at] * steepest_activation : 0;
-    const double allowed =
+
+  // A vendor's engine may store the plain sums, and leave the output stage to a second kernel.
+  const bool rounds_twice = !trial.sums.empty() && plan.details.find("a second kernel finishes") != std::string::npos;
+  for (std::size_t at = 0; at < errors.size(); ++at) {
+    const double earlier = rounds_twice ? rounding * trial.sums[at] * steepest_activation : 0;
+    const double hostile =
         trial.magnitudes.empty() ? 0 : promise * trial.magnitudes[at] * steepest_activation;
-    ASSERT_NEAR(found[at], trial.expected[at],
-                tolerance + allowed + earlier + rounding * (std::abs(trial.expected[at]) + earlier))
-        << "element " << at;
+    const double allowed = hostile + earlier + rounding * (std::abs(trial.expected(at)) + earlier);
+    const double error = std::abs(errors[at] - trial.expected(at));
+    errors[at] = std::isnan(error) ? std::numeric_limits<double>::infinity()
+                                   : std::max(0.0, error - allowed);
   }
-  ASSERT_EQ(trial.out.count_numbers(), std::ssize(found)) << "a gap in out was written";
+  return errors;
+}
+
+/// Roundings are random, so both a sum and its error grow with the root of the number of terms.
+inline double root_of_terms(const Trial& trial) {
+  return 1 + std::sqrt(static_cast<double>(trial.terms));
+}
+
+/// Checks that each element is as accurate as a plain sum.
+inline testing::AssertionResult has_plain_errors(const Trial& trial,
+                                                 const std::vector<double>& errors) {
+  const double unit = trial.out.view().dtype == DType::float64 ? 4e-14 : 2e-6;
+  const auto worst = std::ranges::max_element(errors);
+  if (worst == errors.end() || *worst <= unit * root_of_terms(trial))
+    return testing::AssertionSuccess();
+  const std::size_t at = worst - errors.begin();
+  return testing::AssertionFailure()
+         << "element " << at << " is " << trial.out.values()[at] << ", not " << trial.expected(at);
+}
+
+/// Checks the relative L2 error that docs/accuracy.md promises for a transform.
+inline testing::AssertionResult has_promised_errors(const Trial& trial,
+                                                    const std::vector<double>& errors) {
+  const double promise = current_options().accuracy == Accuracy::fast ? 1e-4
+                         : trial.out.view().dtype == DType::float64   ? 1e-12
+                                                                      : 1e-5;
+  const double usual_sum = root_of_terms(trial) / 3;  // A term's root mean square is 1/3.
+  const double bound = promise * usual_sum * steepest_activation;
+  const double mean = std::sqrt(std::inner_product(errors.begin(), errors.end(), errors.begin(), 0.) /
+                                static_cast<double>(errors.size()));
+
+  // A few wrong elements must not hide among many right ones.
+  constexpr double most_deviations = 10;
+  if (mean <= bound && std::ranges::max(errors) <= most_deviations * bound)
+    return testing::AssertionSuccess();
+  return has_plain_errors(trial, errors);
+}
+
+/// Runs the call with this algorithm forced, and checks its result. It must be as accurate as plain
+/// sums. Only a transform may fall back on the promise, and that shows in "strict": there the same
+/// algorithm must refuse, or be as accurate as plain sums after all.
+inline void expect_right_result(const Trial& trial, const std::string& algorithm) {
+  const Explanation plan = trial.explain();
+  SCOPED_TRACE(to_string(plan));
+  trial.run_afresh();
+  const std::vector<double> errors = errors_of(trial, plan);
+  ASSERT_EQ(errors.size(), trial.results.size());
+  ASSERT_EQ(trial.out.count_numbers(), std::ssize(errors)) << "a gap is written, or a NaN is left";
+  const testing::AssertionResult is_plain = has_plain_errors(trial, errors);
+  if (is_plain) return;
+  ASSERT_TRUE(!trial.out.view().location.is_gpu() && current_options().accuracy != Accuracy::strict)
+      << is_plain.message();
+  ASSERT_TRUE(has_promised_errors(trial, errors));
+  {
+    const ScopedOptions strict({.accuracy = Accuracy::strict, .algorithm = "auto"});
+    const std::vector<Candidate> candidates = trial.explain().candidates;
+    if (std::ranges::find(candidates, algorithm, &Candidate::algorithm)->refused) return;
+    const ScopedOptions forced({.algorithm = algorithm});
+    ASSERT_NO_FATAL_FAILURE(expect_right_result(trial, algorithm));
+  }
+  trial.run_afresh();  // The caller compares this result with others.
 }
 
 inline void force_on_gpu(const Trial& trial, std::size_t limit, Tally& tally) {
   const ScopedOptions outer({.workspace_limit = limit});
   for (const Candidate& candidate : trial.explain().candidates) {
+    tally.try_emplace(candidate.algorithm, 0);
     if (candidate.refused) continue;
     const ScopedOptions forced({.algorithm = candidate.algorithm});
-    const Explanation choice = trial.explain();
-    SCOPED_TRACE(to_string(choice));
-    EXPECT_LE(choice.workspace_bytes, limit);
-    trial.out.clear();
-    trial.run();
+    EXPECT_LE(trial.explain().workspace_bytes, limit);
     ASSERT_NO_FATAL_FAILURE(expect_right_result(trial, candidate.algorithm));
     ++tally[candidate.algorithm];
   }
 }
 
-/// Runs every algorithm that takes the problem; on the CPU with every instruction set, alone and on
-/// threads.
+/// Runs every algorithm that takes the problem. On the CPU each runs with every instruction set,
+/// both alone and on threads.
 inline void force_everything(const Trial& trial, Random& random, Tally& tally) {
   const std::size_t limit = random.one_in(5) ? random.size(1 << 20) : std::size_t{1} << 28;
   if (trial.out.view().location.is_gpu()) return force_on_gpu(trial, limit, tally);
@@ -186,23 +280,21 @@ inline void force_everything(const Trial& trial, Random& random, Tally& tally) {
     const Explanation choice = trial.explain();
     EXPECT_EQ(explain(choice.problem).problem, choice.problem);
     for (const Candidate& candidate : choice.candidates) {
+      tally.try_emplace(candidate.algorithm, 0);
       const bool has_no_kernels = candidate.algorithm.starts_with("reference");
       if (candidate.refused || (has_no_kernels && isa != isas.back())) continue;
       const ScopedOptions forced({.algorithm = candidate.algorithm});
-      SCOPED_TRACE(to_string(trial.explain()));
-      trial.out.clear();
-      trial.run();
       ASSERT_NO_FATAL_FAILURE(expect_right_result(trial, candidate.algorithm));
 
       const std::vector<double> alone = trial.out.values();
       const ScopedOptions shared({.threads = threads});
-      EXPECT_LE(trial.explain().workspace_bytes, limit);
-      trial.out.clear();
-      trial.run();
+      const Explanation plan = trial.explain();
+      SCOPED_TRACE(to_string(plan));
+      EXPECT_LE(plan.workspace_bytes, limit);
+      trial.run_afresh();
       ASSERT_TRUE(trial.out.values() == alone) << "differs on " << threads << " threads";
       ++tally[candidate.algorithm];
-      if (to_string(trial.explain()).find("transforms its weights") != std::string::npos)
-        ++tally["own weights"];
+      if (plan.details.find("transforms its weights") != std::string::npos) ++tally["own weights"];
     }
   }
 }

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "faltung/faltung.hpp"
-#include "planner/likeness.hpp"
+#include "planner/tuning_key.hpp"
 #include "planner/race.hpp"
 
 namespace faltung {
@@ -60,8 +60,8 @@ TEST(Tuning, TheHostCanInterruptIt) {
 }
 
 bool share(const std::string& first, const std::string& second) {
-  const Likeness a = Likeness::of(explain(first).problem).value_or(Likeness{"a", {}});
-  const Likeness b = Likeness::of(explain(second).problem).value_or(Likeness{"b", {}});
+  const TuningKey a = TuningKey::of(explain(first).problem).value_or(TuningKey{"a", {}});
+  const TuningKey b = TuningKey::of(explain(second).problem).value_or(TuningKey{"b", {}});
   return a.family == b.family && a.distance(b) <= 1;
 }
 

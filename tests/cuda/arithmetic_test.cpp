@@ -10,20 +10,25 @@ namespace {
 /// The host runs a GPU's threads one by one, so the problems are smaller than the CPU's.
 constexpr Index most_work = 300'000;
 
+// The emulated vendors have too few engines for the solvers that take the last places in a ranking.
 TEST(GpuConv, EverySolverMatchesTheDefinition) {
   Tally tally;
   for_each_seed(trials(300), [&](Random& random, unsigned seed) {
     try_geometry(random_geometry(random, kind_of_seed(seed), most_work), random, tally, first_gpu);
   });
+  expect_all_ran(tally, {"cudnn-6"});
 }
 
 TEST(GpuGradient, EverySolverMatchesTheDefinition) {
   Tally tally;
+  Tally of_inputs;
   for_each_seed(trials(200), [&](Random& random, unsigned seed) {
     const Geometry g = random_geometry(random, kind_of_seed(seed), most_work);
     if (g.input[1] > 0)
-      try_gradient(g, seed % 3 == 0 ? Of::input : Of::weight, random, tally, first_gpu);
+      try_gradient(g, seed % 3 == 0 ? Of::input : Of::weight, random, seed % 3 == 0 ? of_inputs : tally, first_gpu);
   });
+  expect_all_ran(tally, {"cudnn-6"});
+  EXPECT_GT(of_inputs["cudnn"], 0);
 }
 
 TEST(GpuMatmul, EverySolverMatchesTheDefinition) {
@@ -31,6 +36,7 @@ TEST(GpuMatmul, EverySolverMatchesTheDefinition) {
   for_each_seed(trials(150), [&](Random& random, unsigned /*seed*/) {
     try_random_product(random, tally, first_gpu, most_work);
   });
+  expect_all_ran(tally, {"cublas-3", "cublas-fused-3"});
 }
 
 TEST(GpuConv, TheReferenceTakesWhatNothingElseDoes) {

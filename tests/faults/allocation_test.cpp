@@ -9,6 +9,7 @@
 
 #include "failing_allocator.hpp"
 #include "faltung/faltung.h"
+#include "runtime/host_threads.hpp"
 #include "tensor.hpp"
 
 namespace faltung::test {
@@ -140,7 +141,7 @@ TEST(Allocation, OfANetwork) {
   const Array w = noise({4, 4, 3, 3});
   const auto build = [&] {
     Graph graph;
-    const Value x = graph.input("x", ElementType::float32);
+    const Value x = graph.input("x", DType::float32);
     const Value sums = graph.add("Conv", {x, graph.constant(w)}, {{"pads", Integers{1, 1, 1, 1}}});
     const Value both = graph.add("Concat", {graph.add("Relu", {sums}), x}, {{"axis", Index{1}}});
     graph.output("y", graph.add("Softmax", {both}));
@@ -181,6 +182,31 @@ TEST(Allocation, OfTuningLosesNoResult) {
   text << std::ifstream(path).rdbuf();
   EXPECT_NE(text.str().find(earlier), std::string::npos) << text.str();
   EXPECT_FALSE(std::filesystem::exists(path.string() + ".damaged"));
+}
+
+TEST(Allocation, ABlendTakesNoneWhicheverSolverRuns) {
+  const Array x = noise({2, 16, 20, 20}, Layout::channels_last);
+  const Array w = noise({16, 16, 5, 5});
+  const Array y = noise({2, 16, 16, 16}, Layout::channels_last);
+  const Array dw = noise(w.shape());
+  const Array square = noise({80, 80});
+  const Array product = noise({80, 80});
+  const Array scratch(DType::float32, {1 << 22});
+  const Loan loan(nullptr, std::as_writable_bytes(scratch.values<float>()));
+  const Blend blend = {.alpha = 0.5, .beta = 0.25};
+  const auto calls = [&] {
+    conv(x, w, {.activation = Activation::relu}, {.out = y, .blend = blend});
+    conv_grad_weight(y, x, w.shape(), {}, {.out = dw, .blend = blend});
+    conv_grad_weight(y, x, w.shape(), {}, {.out = dw, .accumulate = true});
+    matmul(square, square, {}, {.out = product, .blend = blend});
+  };
+  for (const char* algorithm : {"auto", "winograd", "fft", "direct-pixels", "strassen"}) {
+    const ScopedOptions forced({.accuracy = Accuracy::fast, .algorithm = algorithm});
+    calls();  // The first call makes the plans.
+    begin_failure({.request = 0, .lasting = false});
+    calls();
+    EXPECT_FALSE(end_failure()) << algorithm;
+  }
 }
 
 TEST(Allocation, OfTheCInterfaceGivesAStatus) {

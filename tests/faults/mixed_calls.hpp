@@ -50,7 +50,7 @@ class MixedCalls {
 
   Model one_layer() const {
     Graph graph;
-    const Value x = graph.input("x", ElementType::float32);
+    const Value x = graph.input("x", DType::float32);
     graph.output("y", graph.add("Conv", {x, graph.constant(conv_.weight())}));
     return graph.compile();
   }

@@ -105,7 +105,7 @@ class Trial {
     if (!known_.empty() && !op.needs_known(0) && !c_.one_in(8)) return earlier();
     Integers sizes(c_.dare() ? c_.between(0, max_rank) : c_.among({4, 3, 2, 5}));
     for (Index& size : sizes) size = c_.or_wild(c_.among({2, 1, 3, 4, 6, 10}));
-    const auto type = static_cast<ElementType>(c_.one_in(4) ? c_.between(0, 12) : 0);
+    const auto type = static_cast<DType>(c_.one_in(4) ? c_.between(0, 12) : 0);
     const Tensor tensor = op.name == "ConstantOfShape"
                               ? Tensor::of(sizes)
                               : make_tensor(c_, type, op.name == "Range" ? Dims{} : Dims(sizes));

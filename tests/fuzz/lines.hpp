@@ -14,7 +14,7 @@ class LineMaker {
 
   std::string make() && {
     c_.one_in(4) ? matmul() : conv();
-    line_ += concat(' ', c_.one_of(dtype_words));
+    line_ += concat(' ', facts_of(to_dtype(c_.between(0, 3))).word);
     return std::move(line_);
   }
 

@@ -14,7 +14,7 @@ inline bool is_among(std::string_view word, std::string_view words) {
 /// A tensor that is too large to compute has one element, which its strides of 0 repeat.
 inline bool is_small(const Dims& shape) { return count_elements("a tensor", shape) <= 2048; }
 
-inline Tensor repeated(ElementType type, const Dims& shape) {
+inline Tensor repeated(DType type, const Dims& shape) {
   Tensor tensor = Tensor::scalar(1, type);
   tensor.shape = shape;
   tensor.strides = Dims(Integers(shape.size(), 0));
@@ -22,13 +22,13 @@ inline Tensor repeated(ElementType type, const Dims& shape) {
 }
 
 template <class T>
-Tensor tensor_of(const std::vector<T>& values, const Dims& shape, ElementType type) {
-  const ElementType given = std::same_as<T, double> ? ElementType::float64 : ElementType::int64;
+Tensor tensor_of(const std::vector<T>& values, const Dims& shape, DType type) {
+  const DType given = std::same_as<T, double> ? DType::float64 : DType::int64;
   return graph::converted(Tensor(values.data(), given, shape), type);
 }
 
 /// Of whole numbers from -2 to 2, whose sums and products are exact.
-inline Tensor make_tensor(Choices& choices, ElementType type, const Dims& shape) {
+inline Tensor make_tensor(Choices& choices, DType type, const Dims& shape) {
   if (!is_small(shape)) return repeated(type, shape);
   std::vector<double> values(count_elements("a tensor", shape));
   int state = choices.between(0, 255);
@@ -64,7 +64,7 @@ class NodeMaker {
     if (op_.needs_known(number)) return known(number);
     if (op_.name == "Gather") return Tensor::of(list(c_.between(1, 3), -1, 1));
     const bool other = c_.dare() || op_.name == "CastLike";
-    const auto type = other ? static_cast<ElementType>(c_.between(0, 12)) : first_.type;
+    const auto type = other ? static_cast<DType>(c_.between(0, 12)) : first_.type;
     return make_tensor(c_, type, shape_of(number));
   }
 
@@ -99,7 +99,7 @@ class NodeMaker {
     if (key == "axes") return axes(c_.between(1, 2));
     if (key == "perm") return axes(rank_);
     if (key == "split") return list(2, 0, 3);
-    if (key == "value") return make_tensor(c_, static_cast<ElementType>(c_.between(0, 12)), {1});
+    if (key == "value") return make_tensor(c_, static_cast<DType>(c_.between(0, 12)), {1});
     if (is_among(key, "alpha beta gamma epsilon cubic_coeff_a extrapolation_value"))
       return c_.real();
     if (is_among(key, "axis start end")) return c_.or_wild(c_.between(-rank_, rank_));
@@ -110,7 +110,7 @@ class NodeMaker {
   Tensor reals(int count) {
     std::vector<double> values(count);
     for (double& value : values) value = c_.one_in(2) ? c_.real() : 1;
-    return tensor_of(values, {count}, c_.among({ElementType::float32, ElementType::float64}));
+    return tensor_of(values, {count}, c_.among({DType::float32, DType::float64}));
   }
 
   Tensor known(int number) {

@@ -294,7 +294,7 @@ class Depthwise {
 
 void launch_depthwise(const ConvProblem& problem, const DepthwiseTiling& tiling,
                       const Operands& operands, Stream stream) {
-  with_element(problem.dtype, [&]<class T>(T) {
+  with_element(problem.types.input, [&]<class T>(T) {
     launch(Depthwise<T>(problem, tiling, operands), tiling.blocks(problem), tiling.shared_bytes(),
            stream);
   });

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "core/types.hpp"
 #include "cuda/kernels/launch.hpp"
 #include "faltung/fused.hpp"
 
@@ -19,9 +20,9 @@ namespace faltung::cuda {
 /// Calls visit(T{}) for the type of the elements, which is not float64.
 template <class Visit>
 void with_element(DType dtype, const Visit& visit) {
-  if (dtype == DType::float16) return visit(Float16{});
-  if (dtype == DType::bfloat16) return visit(BFloat16{});
-  visit(float{});
+  with_float_type(dtype, [&]<class T>(T element) {
+    if constexpr (!std::same_as<T, double>) visit(element);
+  });
 }
 
 FALTUNG_DEVICE float widened(float value) { return value; }

@@ -136,7 +136,7 @@ struct Pooler {
 void repair(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
   const ImageShape shape = {
       p.batch, p.groups * p.out_channels, {p.axes[0].output, p.axes[1].output, p.axes[2].output}};
-  with_element(p.dtype, [&]<class T>(T) {
+  with_element(p.types.input, [&]<class T>(T) {
     Repairer<T> kernel = {Definition<T>(p, operands), static_cast<T*>(sums.data), sums.strides};
     ImageGrid::launch_over(kernel, shape, Repairer<T>::channels, sums.strides, sums.strides,
                            stream);
@@ -144,7 +144,7 @@ void repair(const ConvProblem& p, const Sums& sums, const Operands& operands, St
 }
 
 void pool(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
-  with_element(p.dtype, [&]<class T>(T) {
+  with_element(p.types.input, [&]<class T>(T) {
     Pooler<T> kernel = {p, static_cast<const T*>(sums.data), sums.strides,
                         static_cast<T*>(operands.output), Steps<T>(p.epilogue, operands)};
     ImageGrid::launch_over(kernel, output_shape(p), strip_length<T>, sums.strides, p.output,
@@ -154,7 +154,7 @@ void pool(const ConvProblem& p, const Sums& sums, const Operands& operands, Stre
 
 void map_steps(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
   const bool biased = p.epilogue.bias != BiasKind::none;
-  Map map = {.dtype = p.dtype, .activation = p.epilogue.activation};
+  Map map = {.dtype = p.types.input, .activation = p.epilogue.activation};
   map.add({p.batch, sums.strides.outer, 0, p.residual.outer, p.output.outer});
   map.add({p.groups * p.out_channels, sums.strides.channel,
            p.epilogue.bias == BiasKind::vector ? 1 : 0, p.residual.channel, p.output.channel});

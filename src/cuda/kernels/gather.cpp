@@ -364,7 +364,7 @@ void launch_gather(const ConvProblem& problem, const GatherTiling& tiling, const
   const auto start = [&](const auto& kernel) {
     launch(kernel, problem.groups * tiling.blocks(sizes), tiling.shared_bytes(sizes), stream);
   };
-  with_element(problem.dtype, [&]<class T>(T) {
+  with_element(problem.types.input, [&]<class T>(T) {
     if (tiling.columns == 4) return start(Gather<T, 4>(problem, tiling, sizes, operands));
     start(Gather<T, 8>(problem, tiling, sizes, operands));
   });

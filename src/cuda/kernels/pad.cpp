@@ -45,7 +45,7 @@ void launch_pad(const ConvProblem& p, const void* input, const ImageStrides& to_
   if (shape.channels == 0) return;
   for (int axis = 0; axis < spatial_axes; ++axis)
     shape.size[axis] = p.axes[axis].reach(p.axes[axis].output);
-  with_element(p.dtype, [&]<class T>(T) {
+  with_element(p.types.input, [&]<class T>(T) {
     Padder<T> kernel = {static_cast<const T*>(input),
                         static_cast<T*>(to),
                         p.input,

@@ -253,7 +253,7 @@ struct SlabSums {
 
 void launch_reduction(const ConvProblem& p, const Reduction& r, const Operands& operands,
                       float* partial, Stream stream) {
-  with_element(p.dtype, [&]<class T>(T) {
+  with_element(p.types.input, [&]<class T>(T) {
     const Extent& taps = p.weight.spatial;
     SlabTotals<T> gradient = {
         static_cast<T*>(operands.output),

@@ -105,7 +105,7 @@ struct WeightGradient {
 }  // namespace
 
 void launch_reference(const ConvProblem& p, const Operands& operands, Stream stream) {
-  with_element(p.dtype, [&]<class T>(T) {
+  with_element(p.types.input, [&]<class T>(T) {
     Convolution<T> kernel = {Definition<T>(p, operands), static_cast<T*>(operands.output),
                              Steps<T>(p.epilogue, operands)};
     ImageGrid::launch_over(kernel, output_shape(p), 1, p.input, p.output, stream);
@@ -114,7 +114,7 @@ void launch_reference(const ConvProblem& p, const Operands& operands, Stream str
 
 void launch_gradient_reference(const ConvProblem& p, int lanes, const Operands& operands,
                                Stream stream) {
-  with_element(p.dtype, [&]<class T>(T) {
+  with_element(p.types.input, [&]<class T>(T) {
     using Kernel = WeightGradient<T>;
     Kernel kernel = {p,
                      static_cast<const T*>(operands.input),

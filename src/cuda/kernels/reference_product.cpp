@@ -102,7 +102,7 @@ struct Product {
 void launch_reference_product(const MatmulProblem& p, const Operands& operands, Stream stream) {
   Grid<max_rank>::Sizes sizes = {blocks_for(p.n, product_tile), blocks_for(p.m, product_tile)};
   for (int axis = 0; axis < p.batch_rank; ++axis) sizes[2 + axis] = p.batch[axis].size;
-  with_element(p.dtype, [&]<class T>(T) {
+  with_element(p.types.input, [&]<class T>(T) {
     Product<T> kernel = {p,
                          {static_cast<const T*>(operands.input), p.m, p.a},
                          {static_cast<const T*>(operands.weight), p.n, {p.b.column, p.b.row}},

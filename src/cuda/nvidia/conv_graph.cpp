@@ -39,8 +39,11 @@ constexpr std::array<PassNames, 3> pass_names = {{
 }};
 
 cudnnDataType_t data_type(DType dtype) {
-  if (dtype == DType::float32) return CUDNN_DATA_FLOAT;
-  return dtype == DType::float16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+  return with_float_type(dtype, []<class T>(T) {
+    if (std::same_as<T, Float16>) return CUDNN_DATA_HALF;
+    if (std::same_as<T, BFloat16>) return CUDNN_DATA_BFLOAT16;
+    return std::same_as<T, float> ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+  });
 }
 
 /// One field of each spatial axis, after the `leading` numbers.

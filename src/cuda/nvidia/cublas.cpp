@@ -23,8 +23,11 @@ constexpr std::size_t useful_workspace = std::size_t{32} << 20;
 constexpr const char* describing = "describing a product";
 
 cudaDataType_t element_type(DType dtype) {
-  if (dtype == DType::float32) return CUDA_R_32F;
-  return dtype == DType::float16 ? CUDA_R_16F : CUDA_R_16BF;
+  return with_float_type(dtype, []<class T>(T) {
+    if (std::same_as<T, Float16>) return CUDA_R_16F;
+    if (std::same_as<T, BFloat16>) return CUDA_R_16BF;
+    return std::same_as<T, float> ? CUDA_R_32F : CUDA_R_64F;
+  });
 }
 
 bool uses_tf32(const Gemm& gemm) { return gemm.tf32 && gemm.dtype == DType::float32; }

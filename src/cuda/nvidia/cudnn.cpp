@@ -106,19 +106,18 @@ std::string name_of(std::int64_t index, const Descriptor& config) {
 bool read_notes(const Descriptor& source, Engine& engine) {
   for (const auto note : source.values<cudnnBackendNumericalNote_t>(
            CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, most_notes)) {
-    switch (note) {
-      case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: engine.tensor_cores = true; break;
-      case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
-      case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION: engine.imprecise = true; break;
-      case CUDNN_NUMERICAL_NOTE_FFT:
-      case CUDNN_NUMERICAL_NOTE_WINOGRAD:
-      case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4:
-      case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
-      case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13: engine.transforms = true; break;
-      case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: engine.varies = true; break;
-      case CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP: engine.keeps_nan = true; break;
-      default: break;
-    }
+    const auto is_one_of = [note](std::initializer_list<cudnnBackendNumericalNote_t> notes) {
+      return std::ranges::find(notes, note) != notes.end();
+    };
+    engine.tensor_cores |= note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
+    engine.imprecise |= is_one_of({CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+                                   CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION});
+    engine.transforms |= is_one_of(
+        {CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD,
+         CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
+         CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13});
+    engine.varies |= note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
+    engine.keeps_nan |= note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
   }
   for (const auto note : source.values<cudnnBackendBehaviorNote_t>(
            CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, most_notes)) {

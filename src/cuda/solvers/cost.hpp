@@ -38,7 +38,7 @@ struct Work {
       return real(p.batch) * real(windows[0].*size) * real(windows[1].*size) *
              real(windows[2].*size);
     };
-    const double bytes = real(p.groups * size_of(p.dtype));
+    const double bytes = real(p.groups * size_of(p.types.input));
     const double filters = real(p.in_channels) * real(p.out_channels) * real(p.taps());
     input = bytes * real(p.in_channels) * positions(p.axes, &Window::input);
     weight = bytes * filters;

@@ -54,7 +54,7 @@ struct Matrices {
   Map stage(const MatmulProblem& p, Gemm::Matrix& copy, bool may_transpose) const {
     const bool by_rows =
         may_transpose && strides.column != 0 && std::abs(strides.column) < std::abs(strides.row);
-    Map map = {.dtype = p.dtype};
+    Map map = {.dtype = p.types.input};
     map.add({.size = rows, .input = strides.row, .output = by_rows ? columns : 1});
     map.add({.size = columns, .input = strides.column, .output = by_rows ? 1 : rows});
     const bool shared =
@@ -102,14 +102,14 @@ struct GemmStaging {
     output = place({p.m, p.n, p.c, &BatchAxis::c}, gemm.output, finish, false);
     map_steps();
     if (fuses) {
-      bias = {p.epilogue.bias, p.dtype, p.m, stages};
+      bias = {p.epilogue.bias, p.types.input, p.m, stages};
       gemm.epilogue = {bias.as_fused(), p.epilogue.residual, p.epilogue.activation};
       if (p.epilogue.residual) gemm.residual = residual().value_or(Gemm::Matrix{});
     }
-    gemm.dtype = p.dtype;
+    gemm.dtype = p.types.input;
     gemm.tf32 = resources.tf32;
     gemm.alignment =
-        is_whole(&Gemm::Matrix::step) ? resources.alignment : static_cast<int>(size_of(p.dtype));
+        is_whole(&Gemm::Matrix::step) ? resources.alignment : static_cast<int>(size_of(p.types.input));
     gemm.workspace_limit =
         std::min(resources.without(stages.bytes()).workspace_limit, most_useful_workspace);
     gemm.batch = p.batch_size();
@@ -135,7 +135,7 @@ struct GemmStaging {
     const auto filled = [](Index size) {
       return std::min(1.0, static_cast<double>(size) / side_of_a_tile);
     };
-    double share = p.dtype != DType::float32 ? gemm_half_share
+    double share = p.types.input != DType::float32 ? gemm_half_share
                    : gemm.tf32               ? gemm_tf32_share
                                              : gemm_single_share;
     const bool aligned =
@@ -167,7 +167,7 @@ struct GemmStaging {
   bool is_whole(Index Gemm::Matrix::*distance) const {
     const Index all = gemm.input.*distance | gemm.weight.*distance | gemm.output.*distance |
                       (gemm.epilogue.residual ? gemm.residual.*distance : 0);
-    return all * size_of(p.dtype) % Resources::vector_bytes == 0;
+    return all * size_of(p.types.input) % Resources::vector_bytes == 0;
   }
 
   /// Turns the result's map to a dense copy into the one that finishes the sums.
@@ -220,9 +220,9 @@ class CublasPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_cublas(const MatmulProblem& p, const Tender& tender, Pick pick) {
+Offer offer_cublas(const MatmulProblem& p, const BidRequest& request, Pick pick) {
   if (p.k == 0) return Refusal{"needs a sum of at least one term"};
-  const Resources& resources = tender.resources;
+  const Resources& resources = request.resources;
   const GemmStaging staging(p, resources, pick);
   if (const char* obstacle = staging.obstacle(); staging.fuses && obstacle != nullptr)
     return Refusal{obstacle};
@@ -231,7 +231,7 @@ Offer offer_cublas(const MatmulProblem& p, const Tender& tender, Pick pick) {
                              .staged_bytes = staging.stages.bytes(),
                              .engine_cost = staging.engine_cost(*resources.gpu),
                              .own_cost = staging.own_cost(*resources.gpu),
-                             .to_beat = tender.to_beat};
+                             .to_beat = request.to_beat};
   return offer_with<CublasPlan>(staging, pick_engine(staging.gemm, terms));
 }
 

@@ -59,7 +59,7 @@ bool is_symmetric(const Window& w) {
 /// The forward convolution behind a problem. It has no padding if cuDNN cannot do that: the wider
 /// image is then padded beforehand or, if it is the result, cropped afterwards.
 DenseConv dense_conv(const ConvProblem& p, bool channels_last, int alignment) {
-  DenseConv conv = {p.pass,  p.dtype,  channels_last, alignment,      {},
+  DenseConv conv = {p.pass,  p.types.input,  channels_last, alignment,      {},
                     p.batch, p.groups, p.in_channels, p.out_channels, p.axes};
   const bool transposed = p.pass == Pass::input_gradient;
   if (transposed) {
@@ -101,7 +101,7 @@ struct Staging {
     weight = stage(operands[1], false);
     output = stage(operands[2], pick.misaligned || (resized && transposed) || p.pooled());
     if (!fuses) return;
-    bias = {p.epilogue.bias, p.dtype, p.groups * p.out_channels, stages};
+    bias = {p.epilogue.bias, p.types.input, p.groups * p.out_channels, stages};
     conv.epilogue = {bias.as_fused(), p.epilogue.residual, p.epilogue.activation};
   }
 
@@ -189,7 +189,7 @@ class CudnnPlan final : public Plan {
       cropped += p.axes[at].pad * strides.spatial[at];
     launch_finish(
         p,
-        {static_cast<std::byte*>(sums) + cropped * size_of(p.dtype), strides, engine_.transforms},
+        {static_cast<std::byte*>(sums) + cropped * size_of(p.types.input), strides, engine_.transforms},
         given, stream);
   }
 
@@ -202,7 +202,7 @@ double engine_cost(const ConvProblem& p, const Resources& resources) {
   const auto filled = [](Index channels) {
     return std::min(1.0, static_cast<double>(channels) / channels_of_a_tile);
   };
-  double share = p.dtype != DType::float32 ? half_share
+  double share = p.types.input != DType::float32 ? half_share
                  : resources.tf32          ? tf32_share
                                            : single_share;
   share = std::max(share * filled(p.in_channels) * filled(p.out_channels), least_share);
@@ -216,7 +216,7 @@ double engine_cost(const ConvProblem& p, const Resources& resources) {
 
 /// In the layout that takes fewer copies; all else being equal, in the one of the tensor cores.
 Staging better_staging(const ConvProblem& p, const Resources& resources, Pick pick) {
-  const bool tensor_cores = p.dtype != DType::float32 || resources.tf32;
+  const bool tensor_cores = p.types.input != DType::float32 || resources.tf32;
   const Staging usual(p, dense_conv(p, tensor_cores, resources.alignment), pick);
   const Staging other(p, dense_conv(p, !tensor_cores, resources.alignment), pick);
   return other.stages.bytes() < usual.stages.bytes() ? other : usual;
@@ -224,8 +224,8 @@ Staging better_staging(const ConvProblem& p, const Resources& resources, Pick pi
 
 }  // namespace
 
-Offer offer_cudnn(const ConvProblem& p, const Tender& tender, Pick pick) {
-  const Resources& resources = tender.resources;
+Offer offer_cudnn(const ConvProblem& p, const BidRequest& request, Pick pick) {
+  const Resources& resources = request.resources;
   if (p.in_channels == 0) return Refusal{"needs at least one input channel"};
   if (pick.fuses && !has_steps(p.epilogue)) return Refusal{"has no steps to fuse"};
   if (pick.fuses && (p.pass != Pass::forward || p.pooled())) {
@@ -248,7 +248,7 @@ Offer offer_cudnn(const ConvProblem& p, const Tender& tender, Pick pick) {
       .engine_cost = engine_cost(p, resources) * (pick.fuses ? fused_slowdown : 1),
       .own_cost = staging.own_cost(*resources.gpu),
       .repair_cost = kernel_cost(*resources.gpu, Work(p).sums),
-      .to_beat = tender.to_beat};
+      .to_beat = request.to_beat};
   return offer_with<CudnnPlan>(staging, pick_engine(staging.conv, terms));
 }
 

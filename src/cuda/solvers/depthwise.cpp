@@ -60,7 +60,7 @@ double add_copy(Load& load, const SharedBox& box, bool channels_last, double for
 
 Load load_of(const ConvProblem& p, const DepthwiseTiling& tiling) {
   const auto real = [](Index count) { return static_cast<double>(count); };
-  const bool single = p.dtype == DType::float32;
+  const bool single = p.types.input == DType::float32;
   const Box& tile = tiling.tile();
   Load load = {
       .blocks = tiling.blocks(p), .most_resident = 9, .shared_bytes = tiling.shared_bytes()};
@@ -81,7 +81,7 @@ Load load_of(const ConvProblem& p, const DepthwiseTiling& tiling) {
 
   const auto waste = [&](const Box& box, Index row, bool channels_last) {
     const bool whole = channels_last ? box[0] >= p.groups : box[3] >= row;
-    return whole ? 0 : sector_waste(real(size_of(p.dtype) * box[channels_last ? 0 : 3]));
+    return whole ? 0 : sector_waste(real(size_of(p.types.input) * box[channels_last ? 0 : 3]));
   };
   const Work work(p);
   const double results = work.sums * (p.epilogue.residual ? 2 : 1);
@@ -162,7 +162,7 @@ Candidate search(const ConvProblem& p, const Gpu& gpu) {
 
 }  // namespace
 
-Offer offer_depthwise(const ConvProblem& p, const Tender& tender) {
+Offer offer_depthwise(const ConvProblem& p, const BidRequest& request) {
   if (p.in_channels != 1) return Refusal{"needs one input channel a group"};
   if (p.pooled()) return Refusal{"cannot pool"};
   if (const auto refusal = refusal_of_tiled(p)) return *refusal;
@@ -175,7 +175,7 @@ Offer offer_depthwise(const ConvProblem& p, const Tender& tender) {
   if (const Window x = as_forward(p, 2); x.stride > 1 && x.dilation > 1) {
     return Refusal{"cannot both stride and dilate the last axis"};
   }
-  const Candidate best = search(p, *tender.resources.gpu);
+  const Candidate best = search(p, *request.resources.gpu);
   if (!best.time.is_known()) return Refusal{"needs a window that fits in shared memory"};
   return Bid{.cost = best.time.cost(), .build = [p, tiling = best.tiling] {
                return std::make_shared<DepthwisePlan>(p, tiling);

@@ -87,7 +87,7 @@ Load load_of(const ConvProblem& p, const GatherSizes& sizes, const GatherTiling&
              const Columns& columns) {
   const auto real = [](Index count) { return static_cast<double>(count); };
   constexpr double warps = GatherTiling::threads / 32.0;
-  const bool single = p.dtype == DType::float32;
+  const bool single = p.types.input == DType::float32;
   const double sums = GatherTiling::rows * tiling.columns;
   const double quads = (GatherTiling::rows + tiling.columns) / 4.0;
   const double terms = real(sizes.terms);
@@ -109,7 +109,7 @@ Load load_of(const ConvProblem& p, const GatherSizes& sizes, const GatherTiling&
 
   const Work work(p);
   const double stored_bytes =
-      real(size_of(p.dtype) * std::min<Index>(columns.contiguous, tiling.lanes * tiling.run));
+      real(size_of(p.types.input) * std::min<Index>(columns.contiguous, tiling.lanes * tiling.run));
   const double batches = single ? 1 : parts * std::max(1.0, cells) + terms * (cells + filters) / 5;
   return {.blocks = p.groups * tiling.blocks(sizes),
           .most_resident = tiling.columns == 8 ? 4 : 6,
@@ -138,7 +138,7 @@ Offer offer_gather(const ConvProblem& p, const Resources& resources) {
   const GatherSizes sizes(p);
   GatherTiling tiling = oriented(p);
   const Columns columns = columns_of(p, tiling);
-  const Index longest_run = std::gcd(columns.aligned, resources.alignment / size_of(p.dtype));
+  const Index longest_run = std::gcd(columns.aligned, resources.alignment / size_of(p.types.input));
 
   GatherTiling best;
   Duration least;

@@ -6,15 +6,15 @@
 namespace faltung::cuda {
 
 // Our own kernels.
-Offer offer_thin(const ConvProblem&, const Tender&);
-Offer offer_depthwise(const ConvProblem&, const Tender&);
-Offer offer_upsample(const ConvProblem&, const Tender&);
-Offer offer_reduction(const ConvProblem&, const Tender&);  ///< For Pass::weight_gradient.
+Offer offer_thin(const ConvProblem&, const BidRequest&);
+Offer offer_depthwise(const ConvProblem&, const BidRequest&);
+Offer offer_upsample(const ConvProblem&, const BidRequest&);
+Offer offer_reduction(const ConvProblem&, const BidRequest&);  ///< For Pass::weight_gradient.
 
 // These take every problem, and need no workspace.
-Offer offer_reference(const ConvProblem&, const Tender&);
-Offer offer_gradient_reference(const ConvProblem&, const Tender&);
-Offer offer_reference_product(const MatmulProblem&, const Tender&);
+Offer offer_reference(const ConvProblem&, const BidRequest&);
+Offer offer_gradient_reference(const ConvProblem&, const BidRequest&);
+Offer offer_reference_product(const MatmulProblem&, const BidRequest&);
 
 /// Which of a vendor's engines a solver stands for.
 struct Pick {
@@ -24,10 +24,10 @@ struct Pick {
   bool misaligned = false;  ///< Whether the images lack the alignment that the weight has.
 };
 
-Offer offer_cudnn(const ConvProblem&, const Tender&, Pick pick);
-Offer offer_cublas(const MatmulProblem&, const Tender&, Pick pick);
-Offer offer_as_product(const ConvProblem&, const Tender&);
-Offer offer_unfold(const ConvProblem&, const Tender&);
-Offer offer_split(const ConvProblem&, const Tender&);
+Offer offer_cudnn(const ConvProblem&, const BidRequest&, Pick pick);
+Offer offer_cublas(const MatmulProblem&, const BidRequest&, Pick pick);
+Offer offer_as_product(const ConvProblem&, const BidRequest&);
+Offer offer_unfold(const ConvProblem&, const BidRequest&);
+Offer offer_split(const ConvProblem&, const BidRequest&);
 
 }  // namespace faltung::cuda

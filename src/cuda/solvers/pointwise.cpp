@@ -4,9 +4,9 @@
 
 namespace faltung::cuda {
 
-Offer offer_as_product(const ConvProblem& p, const Tender& tender) {
+Offer offer_as_product(const ConvProblem& p, const BidRequest& request) {
   if (p.pass != Pass::forward) return Refusal{"cannot do a transposed convolution"};
-  return offer_pointwise(p, tender);
+  return offer_pointwise(p, request);
 }
 
 }  // namespace faltung::cuda

@@ -56,7 +56,7 @@ int power_of_two_for(Index count, int limit) {
 Reduction blocking_for(const ConvProblem& p) {
   Reduction r;
   const Index channels = p.groups * p.out_channels;
-  const Index strip = strip_bytes / size_of(p.dtype);
+  const Index strip = strip_bytes / size_of(p.types.input);
   r.only_sums = p.in_channels == 1 && p.input == ImageStrides{} &&
                 std::ranges::all_of(p.axes, &Window::is_identity);
   r.channels_last = channels > 1 && has_channels_last(p.output);
@@ -129,8 +129,8 @@ class ReductionPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_reduction(const ConvProblem& p, const Tender& tender) {
-  const Gpu& gpu = *tender.resources.gpu;
+Offer offer_reduction(const ConvProblem& p, const BidRequest& request) {
+  const Gpu& gpu = *request.resources.gpu;
   if (weights_of(p) > most_weights)
     return Refusal{concat("needs at most ", most_weights, " weights")};
   Reduction r = blocking_for(p);
@@ -143,7 +143,7 @@ Offer offer_reduction(const ConvProblem& p, const Tender& tender) {
   const Index for_speed =
       Index{blocks_per_multiprocessor} * gpu.multiprocessors / (r.tiles * r.channel_blocks);
   const auto within_limit =
-      static_cast<Index>(tender.resources.workspace_limit / sizeof(float)) / weights_of(p);
+      static_cast<Index>(request.resources.workspace_limit / sizeof(float)) / weights_of(p);
   Reduction sliced = r;
   r.slabs = for_accuracy;
   sliced.slabs = std::max(for_accuracy, std::min({for_speed, terms / fewest_terms, within_limit}));

@@ -73,23 +73,23 @@ class ReferenceProduct final : public Plan {
 
 }  // namespace
 
-Offer offer_reference(const ConvProblem& p, const Tender& tender) {
+Offer offer_reference(const ConvProblem& p, const BidRequest& request) {
   const Work work(p);
   const double window = real(p.pool[0].kernel) * real(p.pool[1].kernel) * real(p.pool[2].kernel);
   const double repeats = window * work.output / work.sums;  // Pooling windows may overlap.
   double taps = window;
   for (const Window& w : p.axes)
     taps *= p.pass == Pass::forward ? real(w.kernel) : std::ceil(real(w.kernel) / real(w.stride));
-  const double busy = kernel_cost(*tender.resources.gpu, work.input + work.weight + work.output,
+  const double busy = kernel_cost(*request.resources.gpu, work.input + work.weight + work.output,
                                   repeats * work.multiply_adds, conv_share);
   const double waiting = taps * (tap_latency + real(p.in_channels) * term_latency);
   return Bid{busy + waiting, 0, [p] { return std::make_shared<ReferenceConv>(p); }};
 }
 
-Offer offer_gradient_reference(const ConvProblem& p, const Tender& tender) {
-  const Gpu& gpu = *tender.resources.gpu;
+Offer offer_gradient_reference(const ConvProblem& p, const BidRequest& request) {
+  const Gpu& gpu = *request.resources.gpu;
   const Work work(p);
-  const double weights = work.weight / real(size_of(p.dtype));
+  const double weights = work.weight / real(size_of(p.types.input));
   const double terms = real(p.batch) * real(p.pixels());
   int lanes = 1;
   while (lanes < most_lanes && lanes < terms &&
@@ -103,13 +103,13 @@ Offer offer_gradient_reference(const ConvProblem& p, const Tender& tender) {
              [p, lanes] { return std::make_shared<ReferenceGradient>(p, lanes); }};
 }
 
-Offer offer_reference_product(const MatmulProblem& p, const Tender& tender) {
+Offer offer_reference_product(const MatmulProblem& p, const BidRequest& request) {
   const auto tiles = [](Index size) { return std::ceil(real(size) / product_tile); };
   const double products = real(p.batch_size());
   const double elements = real(p.k) * real(p.m + p.n) + real(p.m) * real(p.n);
   const double multiply_adds = tiles(p.m) * tiles(p.k) * tiles(p.n) * std::pow(product_tile, 3);
   const double busy =
-      kernel_cost(*tender.resources.gpu, products * elements * real(size_of(p.dtype)),
+      kernel_cost(*request.resources.gpu, products * elements * real(size_of(p.types.input)),
                   products * multiply_adds, product_share);
   return Bid{busy + tiles(p.k) * tile_latency, 0,
              [p] { return std::make_shared<ReferenceProduct>(p); }};

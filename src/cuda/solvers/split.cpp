@@ -55,7 +55,7 @@ struct Piece {
   }
 
   bool is_aligned() const {
-    return (input | residual | output) * size_of(problem.dtype) % Resources::vector_bytes == 0;
+    return (input | residual | output) * size_of(problem.types.input) % Resources::vector_bytes == 0;
   }
 
  private:
@@ -104,13 +104,13 @@ std::vector<Piece> cut(const ConvProblem& p, Index wanted) {
 }
 
 /// The fastest engine, whatever it needs. The bid is empty if there is none.
-Bid fastest(const ConvProblem& p, const Tender& tender, bool misaligned,
+Bid fastest(const ConvProblem& p, const BidRequest& request, bool misaligned,
             double to_beat = any_cost) {
-  Resources unlimited = tender.resources;
+  Resources unlimited = request.resources;
   unlimited.workspace_limit = std::numeric_limits<std::size_t>::max();
   Bid best;
   for (const bool fuses : {true, false}) {
-    Offer offer = offer_cudnn(p, {unlimited, tender.parts, std::min(best.cost, to_beat)},
+    Offer offer = offer_cudnn(p, {unlimited, request.parts, std::min(best.cost, to_beat)},
                               {.fuses = fuses, .misaligned = misaligned});
     if (Bid* bid = std::get_if<Bid>(&offer); bid != nullptr && bid->build) best = std::move(*bid);
   }
@@ -125,7 +125,7 @@ struct Split {
   double cost = 0;                   ///< Infinite if a piece has no engine.
   std::size_t workspace_bytes = 0;
 
-  Split(const ConvProblem& p, Index wanted, const Tender& tender) : pieces(cut(p, wanted)) {
+  Split(const ConvProblem& p, Index wanted, const BidRequest& request) : pieces(cut(p, wanted)) {
     const bool misaligned = !std::ranges::all_of(pieces, &Piece::is_aligned);
     std::vector<const ConvProblem*> distinct;
     for (const Piece& piece : pieces) {
@@ -134,7 +134,7 @@ struct Split {
           kinds.emplace_back(std::ranges::find_if(distinct, same) - distinct.begin());
       if (kind == distinct.size()) {
         distinct.push_back(&piece.problem);
-        bids.push_back(fastest(piece.problem, tender, misaligned));
+        bids.push_back(fastest(piece.problem, request, misaligned));
       }
       cost += bids[kind].cost;
       workspace_bytes = std::max(workspace_bytes, bids[kind].workspace_bytes);
@@ -150,7 +150,7 @@ class SplitPlan final : public Plan {
     for (const Bid& bid : split.bids) include(plans.emplace_back(bid.build())->summary(), 0);
     for (std::size_t at = 0; at < split.pieces.size(); ++at) {
       const Piece& piece = split.pieces[at];
-      const Index bytes = size_of(piece.problem.dtype);
+      const Index bytes = size_of(piece.problem.types.input);
       parts_.push_back({plans[split.kinds[at]], piece.input * bytes, piece.residual * bytes,
                         piece.output * bytes});
     }
@@ -180,11 +180,11 @@ class SplitPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_split(const ConvProblem& p, const Tender& tender) {
-  const std::size_t limit = tender.resources.workspace_limit;
-  const Bid whole = fastest(p, tender, false, tender.to_beat);
+Offer offer_split(const ConvProblem& p, const BidRequest& request) {
+  const std::size_t limit = request.resources.workspace_limit;
+  const Bid whole = fastest(p, request, false, request.to_beat);
   const Work work(p);
-  const double elements = std::max(work.input, work.sums) / static_cast<double>(size_of(p.dtype));
+  const double elements = std::max(work.input, work.sums) / static_cast<double>(size_of(p.types.input));
   if (whole.build && whole.workspace_bytes <= limit)
     return Refusal{"is not needed, since the fastest engine fits"};
   if (!whole.build && elements < most_elements_of_an_engine) return Refusal{"finds no engine"};
@@ -195,7 +195,7 @@ Offer offer_split(const ConvProblem& p, const Tender& tender) {
   double before = whole.build ? excess(whole.workspace_bytes) : any_cost;
   double wanted = whole.build ? before : elements / most_elements_of_an_engine + 1;
   for (int tries = 0; tries < most_tries && wanted <= most_pieces; ++tries) {
-    Split split(p, static_cast<Index>(std::ceil(wanted)), tender);
+    Split split(p, static_cast<Index>(std::ceil(wanted)), request);
     if (split.cost == any_cost) break;
     if (split.workspace_bytes <= limit) {
       return Bid{split.cost, split.workspace_bytes,

@@ -77,15 +77,15 @@ Bid bid_pool_after(const ConvProblem& p, Resources resources) {
 
 }  // namespace
 
-Offer offer_thin(const ConvProblem& p, const Tender& tender) {
+Offer offer_thin(const ConvProblem& p, const BidRequest& request) {
   constexpr Index most_channels = 4;  // With more, a vendor's engines fill their tiles.
   if (p.pass != Pass::forward) return Refusal{"cannot do a transposed convolution"};
   if (p.in_channels < 1 || p.in_channels > most_channels) {
     return Refusal{concat("needs 1 to ", most_channels, " input channels a group")};
   }
-  Offer offer = offer_gather(p, tender.resources);
+  Offer offer = offer_gather(p, request.resources);
   if (const Bid* fused = std::get_if<Bid>(&offer); fused != nullptr && p.pooled()) {
-    Bid apart = bid_pool_after(p, tender.resources);
+    Bid apart = bid_pool_after(p, request.resources);
     if (apart.cost < fused->cost) return apart;
   }
   return offer;

@@ -51,7 +51,7 @@ bool offsets_fit(const ConvProblem& p) {
                        span(p.weight, forward ? p.out_channels : p.in_channels,
                             forward ? p.in_channels : p.out_channels, taps) +
                            real(p.groups) * real(p.weight_group),
-                       std::max(work.sums, work.weight) / real(size_of(p.dtype))}) <
+                       std::max(work.sums, work.weight) / real(size_of(p.types.input))}) <
          most;
 }
 

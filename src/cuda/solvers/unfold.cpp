@@ -37,7 +37,7 @@ struct Unfolding {
   Map map;              ///< From there to the rows.
 
   explicit Unfolding(const ConvProblem& p)
-      : whole(p), part(p), source(p.input), map{.dtype = p.dtype} {
+      : whole(p), part(p), source(p.input), map{.dtype = p.types.input} {
     const bool channels_last = p.output.channel == 1;
     const auto reads_padding = [](const Window& w) {
       return w.pad != 0 || w.reach(w.output) > w.input;
@@ -47,7 +47,7 @@ struct Unfolding {
       std::ranges::transform(p.axes, reach.begin(),
                              [](const Window& w) { return w.reach(w.output); });
       source = dense_image(p.groups * p.in_channels, reach, channels_last);
-      padded = stages.add(static_cast<std::size_t>(p.batch * source.outer * size_of(p.dtype)));
+      padded = stages.add(static_cast<std::size_t>(p.batch * source.outer * size_of(p.types.input)));
     }
 
     part.in_channels = p.in_channels * p.taps();
@@ -98,14 +98,14 @@ class UnfoldPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_unfold(const ConvProblem& p, const Tender& tender) {
+Offer offer_unfold(const ConvProblem& p, const BidRequest& request) {
   if (p.pass != Pass::forward) return Refusal{"cannot do a transposed convolution"};
   if (p.pooled()) return Refusal{"cannot pool"};
   if (p.taps() == 1 || p.in_channels == 0) return Refusal{"has nothing to unfold"};
   if (!has_dense_filters(p)) return Refusal{"needs filters without gaps"};
-  const Resources& resources = tender.resources;
+  const Resources& resources = request.resources;
   const double bytes = Work(p).multiply_adds / static_cast<double>(p.out_channels) *
-                       static_cast<double>(size_of(p.dtype));
+                       static_cast<double>(size_of(p.types.input));
   if (bytes > static_cast<double>(resources.gpu->memory_bytes))
     return Refusal{"needs more workspace than the GPU has"};
 
@@ -115,7 +115,7 @@ Offer offer_unfold(const ConvProblem& p, const Tender& tender) {
                      (unfolding.padded ? launch_cost : 0);
   if (held > resources.workspace_limit) return Bid{own, held};
   const Resources rest = resources.without(held);
-  const Offer offer = offer_as_product(unfolding.part, {rest, tender.parts, tender.to_beat - own});
+  const Offer offer = offer_as_product(unfolding.part, {rest, request.parts, request.to_beat - own});
   const Bid& product = std::get<Bid>(offer);
   if (!product.build) return Bid{};
   return Bid{own + product.cost, held + product.workspace_bytes,

@@ -8,7 +8,7 @@
 
 namespace faltung::cuda {
 
-Offer offer_upsample(const ConvProblem& p, const Tender& tender) {
+Offer offer_upsample(const ConvProblem& p, const BidRequest& request) {
   const auto any_axis = [&](auto test) { return std::ranges::any_of(p.axes, test); };
   if (p.pass != Pass::input_gradient || !any_axis([](const Window& w) { return w.stride > 1; })) {
     return Refusal{"needs a transposed convolution with a stride"};
@@ -22,7 +22,7 @@ Offer offer_upsample(const ConvProblem& p, const Tender& tender) {
   if (any_axis([](const Window& w) { return w.kernel % w.stride != 0; })) {
     return Refusal{"needs a kernel that is a multiple of the stride"};
   }
-  return offer_gather(p, tender.resources);
+  return offer_gather(p, request.resources);
 }
 
 }  // namespace faltung::cuda

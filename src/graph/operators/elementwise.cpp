@@ -9,7 +9,7 @@ namespace {
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The result lies like the first operand that has its whole shape.
-void finish(Call& call, Map function, const std::vector<Slot>& operands, ElementType type,
+void finish(Call& call, Map function, const std::vector<Slot>& operands, DType type,
             Activation activation) {
   Dims shape;
   for (const Slot& operand : operands) shape = broadcast_shape(shape, operand.shape);
@@ -57,13 +57,13 @@ void mean_of_operands(Call& call) {
 template <Map Function, bool Exchanged = false>
 void test(Call& call) {
   call.check_same_type(0, 2);
-  finish(call, Function, {call[Exchanged ? 1 : 0], call[Exchanged ? 0 : 1]}, ElementType::boolean,
+  finish(call, Function, {call[Exchanged ? 1 : 0], call[Exchanged ? 0 : 1]}, DType::boolean,
          {});
 }
 
 template <Map Function>
 void logical(Call& call) {
-  if (call[0].type != ElementType::boolean)
+  if (call[0].type != DType::boolean)
     fail<TypeError>("it takes bool, not ", name_of(call[0].type));
   test<Function>(call);
 }

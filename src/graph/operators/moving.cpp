@@ -150,7 +150,7 @@ void space_to_depth(Call& call) {
 
 void cast(Call& call) {
   const Slot& x = call[0];
-  const std::optional<ElementType> type =
+  const std::optional<DType> type =
       call.node.is("CastLike") ? call[1].type : element_type_of(call.node.integer("to", 0));
   if (!type) fail("the attribute to is missing");
   if (*type == x.type) return call.alias(x);

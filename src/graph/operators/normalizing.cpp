@@ -74,7 +74,7 @@ void emit_statistics(Call& call, int axis) {
   const Slot& x = call[0];
   Dims shape = x.shape;
   for (int at = axis; at < x.rank(); ++at) shape[at] = 1;
-  const std::optional<ElementType> type = element_type_of(call.node.integer("stash_type", 1));
+  const std::optional<DType> type = element_type_of(call.node.integer("stash_type", 1));
   if (!type || !is_float(*type)) fail("stash_type must be a floating-point type");
   const Slot mean = emitter.temporary(x.type, shape, x.order());
   const double share = real(mean.count()) / real(x.count());

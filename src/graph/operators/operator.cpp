@@ -28,7 +28,7 @@ const Slot& Call::operator[](int operand) const {
 
 const Slot& Call::reals(int operand, int least_rank) const {
   const Slot& slot = (*this)[operand];
-  if (slot.type != ElementType::float32 && slot.type != ElementType::float64)
+  if (slot.type != DType::float32 && slot.type != DType::float64)
     fail<TypeError>("it takes float32 or float64, not ", name_of(slot.type));
   if (slot.rank() < least_rank) fail("operand ", operand, " needs at least ", least_rank, " axes");
   return slot;
@@ -60,7 +60,7 @@ std::optional<Integers> Call::list(int operand, std::string_view attribute) cons
   return has(operand) ? known(operand).integers() : node.integers(attribute);
 }
 
-Slot Call::result(ElementType type, const Dims& shape, const Order& order, int number) {
+Slot Call::result(DType type, const Dims& shape, const Order& order, int number) {
   return slots_[node.results[number]] = place_(node.results[number], type, shape, order);
 }
 
@@ -90,13 +90,13 @@ Index bounded(Index value, std::string_view what, Index least) {
   return value;
 }
 
-double largest_finite(ElementType type) {
-  switch (type) {
-    case ElementType::float32: return std::numeric_limits<float>::max();
-    case ElementType::float16: return 0x1.ffcp15;
-    case ElementType::bfloat16: return 0x1.fep127;
-    default: return std::numeric_limits<double>::max();
-  }
+double largest_finite(DType type) {
+  return with_type(type, []<class T>(T) -> double {
+    if constexpr (std::same_as<T, Float16>) return 0x1.ffcp15;
+    if constexpr (std::same_as<T, BFloat16>) return 0x1.fep127;
+    if constexpr (std::same_as<T, float>) return std::numeric_limits<float>::max();
+    return std::numeric_limits<double>::max();
+  });
 }
 
 std::vector<const Operator*> all_operators() {

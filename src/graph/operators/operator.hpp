@@ -13,7 +13,7 @@ namespace faltung::graph {
 class Call {
  public:
   /// Finds room for a tensor; the order is a wish.
-  using Placer = FunctionRef<Slot(int value, ElementType, const Dims& shape, const Order&)>;
+  using Placer = FunctionRef<Slot(int value, DType, const Dims& shape, const Order&)>;
 
   /// `slots` has the operands, and gets the results.
   Call(const Network& network, const Node& its_node, Emitter& its_emitter, std::vector<Slot>& slots,
@@ -41,7 +41,7 @@ class Call {
   std::optional<Integers> list(int operand, std::string_view attribute = "") const;
 
   bool wants(int result) const { return result < static_cast<int>(node.results.size()); }
-  Slot result(ElementType type, const Dims& shape, const Order& order, int number = 0);
+  Slot result(DType type, const Dims& shape, const Order& order, int number = 0);
   Slot result_like(const Slot& slot) { return result(slot.type, slot.shape, slot.order()); }
 
   /// Makes a view the result.
@@ -67,7 +67,7 @@ Index bounded(Index value, std::string_view what, Index least);
 
 /// Of a floating-point type. It is beyond all whole numbers, so it converts to the largest of
 /// those.
-double largest_finite(ElementType type);
+double largest_finite(DType type);
 
 inline constexpr int any_number = 1 << 20;
 

@@ -50,9 +50,9 @@ Taps taps_of(const Node& node, const Sliding& s, int axis, Index size, Index win
 void resample_any(Call& call, const Slot& to, std::vector<Taps> axes) {
   Emitter& emitter = call.emitter;
   const Slot& x = call[0];
-  if (x.type == ElementType::float32 || x.type == ElementType::float64)
+  if (x.type == DType::float32 || x.type == DType::float64)
     return resample(emitter, to, x, std::move(axes));
-  const Slot wide = emitter.temporary(ElementType::float64, to.shape, to.order());
+  const Slot wide = emitter.temporary(DType::float64, to.shape, to.order());
   resample(emitter, wide, arranged(emitter, x, wide.type, x.order()), std::move(axes));
   copy(emitter, to, wide);
 }

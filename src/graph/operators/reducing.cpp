@@ -7,7 +7,7 @@ namespace faltung::graph {
 namespace {
 
 /// Whether float64 holds every number of the type.
-bool fits_float64(ElementType type) { return is_float(type) || size_of(type) < 8; }
+bool fits_float64(DType type) { return is_float(type) || size_of(type) < 8; }
 
 /// Combines the two halves of the axis, until one element is left.
 Slot fold_by_halves(Emitter& emitter, Map combine, Slot values, int axis) {
@@ -25,7 +25,7 @@ Slot fold_by_halves(Emitter& emitter, Map combine, Slot values, int axis) {
 
 /// Folds whole numbers along the axes on which `shape` has the size 1. There must be some numbers.
 Slot fold_exactly(Emitter& emitter, Fold how, const Slot& from, const Dims& shape) {
-  const ElementType wide = from.type == ElementType::uint64 ? from.type : ElementType::int64;
+  const DType wide = from.type == DType::uint64 ? from.type : DType::int64;
   Slot values = arranged(emitter, from, wide, from.order());
   if (how == Fold::absolute_sum) values = mapped(emitter, Map::abs, {values});
   if (how == Fold::square_sum) values = mapped(emitter, Map::multiply, {values, values});
@@ -42,7 +42,7 @@ Slot fold_exactly(Emitter& emitter, Fold how, const Slot& from, const Dims& shap
 
 class Reducer {
  public:
-  Reducer(Call& call, const std::vector<int>& axes, ElementType type)
+  Reducer(Call& call, const std::vector<int>& axes, DType type)
       : emitter_(call.emitter), from_(call[0]) {
     Dims kept = from_.shape;
     for (const int axis : axes) kept[axis] = 1;
@@ -59,7 +59,7 @@ class Reducer {
 
   void fold(Fold how) {
     // No truth is below false.
-    if (from_.count() == 0 && to_.type == ElementType::boolean)
+    if (from_.count() == 0 && to_.type == DType::boolean)
       return copy(emitter_, to_, emitter_.scalar(how == Fold::least ? 1 : 0, to_.type));
     const bool selects = how == Fold::least || how == Fold::greatest;
     if (is_float(from_.type) || from_.count() == 0 || (selects && fits_float64(from_.type)))
@@ -89,7 +89,7 @@ class Reducer {
   void find(Fold how, int axis, bool last) {
     if (fits_float64(from_.type) || from_.count() == 0)
       return find_extreme(emitter_, to_, how, reals(), axis, last);
-    const Slot is_extreme = emitter_.temporary(ElementType::float32, from_.shape, from_.order());
+    const Slot is_extreme = emitter_.temporary(DType::float32, from_.shape, from_.order());
     map(emitter_, is_extreme, Map::equal, {from_, fold_exactly(emitter_, how, from_, to_.shape)});
     find_extreme(emitter_, to_, Fold::greatest, is_extreme, axis, last);
   }
@@ -107,8 +107,8 @@ class Reducer {
 
   /// The operand in a type that the kernels take.
   Slot reals() {
-    if (from_.type == ElementType::float32 || from_.type == ElementType::float64) return from_;
-    return arranged(emitter_, from_, ElementType::float64, from_.order());
+    if (from_.type == DType::float32 || from_.type == DType::float64) return from_;
+    return arranged(emitter_, from_, DType::float64, from_.order());
   }
 
   Slot folded(Fold how, const Slot& values) {
@@ -138,7 +138,7 @@ void log_sum_exp(Call& call) { Reducer(call).log_sum_exp(); }
 template <Fold How>
 void position(Call& call) {
   const int axis = to_axis(call.node.integer("axis", 0), call[0].rank());
-  Reducer(call, {axis}, ElementType::int64)
+  Reducer(call, {axis}, DType::int64)
       .find(How, axis, call.node.integer("select_last_index", 0) != 0);
 }
 

@@ -123,7 +123,7 @@ std::vector<Scale> scales_of(const Call& call) {
   for (std::size_t at = 0; at < axes.size(); ++at) {
     Scale& s = scales.emplace_back(Scale{axes[at], x.shape[axes[at]], 0});
     s.factor = sizes.empty() ? factors[at] : s.input == 0 ? 1 : sizes[at] / real(s.input);
-    s.single = sizes.empty() && call[2].type == ElementType::float32 && s.input < (1 << 20);
+    s.single = sizes.empty() && call[2].type == DType::float32 && s.input < (1 << 20);
     if (!(s.factor > 0 && s.factor * real(s.input) < 0x1p26))
       fail("it would scale a size of ", s.input, " by ", s.factor,
            "; the factor must be positive, and the result below 2^26");

@@ -16,7 +16,7 @@ void dropout(Call& call) {
     fail("it is in training mode; export the model after calling eval()");
   call.alias(call[0]);
   if (call.wants(1))
-    call.alias(call.emitter.scalar(1, ElementType::boolean).broadcast(call[0].shape), 1);
+    call.alias(call.emitter.scalar(1, DType::boolean).broadcast(call[0].shape), 1);
 }
 
 /// If it has to copy, channels that are innermost stay so where they can.
@@ -195,7 +195,7 @@ void range(Call& call) {
   if (emitter.skips(to)) return;
   Integers positions(to.count());
   std::iota(positions.begin(), positions.end(), 0);
-  const ElementType wide = is_float(to.type) ? ElementType::float64 : ElementType::int64;
+  const DType wide = is_float(to.type) ? DType::float64 : DType::int64;
   const auto number = [&](int operand) {
     return emitter.constant(converted(call.known(operand), wide)).split({});
   };

@@ -8,7 +8,7 @@ namespace {
 
 struct Known {
   Index channels = any_size;
-  std::optional<ElementType> type;
+  std::optional<DType> type;
 };
 
 bool keeps_channels(const Network& network, const Node& node) {

@@ -59,7 +59,7 @@ void Filters::measure() {
 
 bool Filters::may_scale(Index output, double gain) {
   if (gain == 1) return true;
-  const bool single = grouped_.type == ElementType::float32;
+  const bool single = grouped_.type == DType::float32;
   if (sizes_.empty()) single ? measure<float>() : measure<double>();
   const Sizes& filter = sizes_[output];
   const double size = std::abs(gain);
@@ -79,7 +79,7 @@ bool Filters::may_scale(Index output, double gain) {
 
 Tensor Filters::scaled(const std::vector<double>& gains) const {
   const Dims shape = {grouped_.shape[0], 1, grouped_.shape[2], 1};
-  const Tensor factors = converted({gains.data(), ElementType::float64, shape}, grouped_.type);
+  const Tensor factors = converted({gains.data(), DType::float64, shape}, grouped_.type);
   return reshaped(evaluate("Mul", {grouped_, factors}), shape_);
 }
 

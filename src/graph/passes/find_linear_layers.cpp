@@ -22,7 +22,7 @@ void make_linear(Network& network, Node& node) {
 
 }  // namespace
 
-std::optional<Tensor> for_each_output(const Tensor* tensor, ElementType type, int rank, int axis,
+std::optional<Tensor> for_each_output(const Tensor* tensor, DType type, int rank, int axis,
                                       Index outputs) {
   if (tensor == nullptr || tensor->type != type || tensor->shape.size() > rank) return std::nullopt;
   for (int at = 0; at < tensor->shape.size(); ++at) {

@@ -143,7 +143,7 @@ class Folder {
   /// Makes the result op(result, operand). False if the layer cannot give that.
   static bool apply(const Chain& chain, Affine& affine, std::string_view op, const Reals& operand) {
     // The sum of the products takes at most half of the range, and the bias may take a quarter.
-    const double most_bias = chain.weight.type == ElementType::float32
+    const double most_bias = chain.weight.type == DType::float32
                                  ? std::numeric_limits<float>::max() / 4
                                  : std::numeric_limits<double>::max() / 4;
     const bool scales = op == "Mul" || op == "Div";
@@ -175,7 +175,7 @@ class Folder {
       operands[1] = variant.weight;
     }
     if (all.bias) {
-      const Tensor bias(all.bias->data(), ElementType::float64, {std::ssize(*all.bias)});
+      const Tensor bias(all.bias->data(), DType::float64, {std::ssize(*all.bias)});
       operands.resize(bias_operand + 1);
       operands[bias_operand] = network_.add_constant(converted(bias, chain.weight.type));
     }

@@ -74,7 +74,7 @@ class Evaluator {
                           ? emitter.constant(*datum.constant)
                           : emitter.add({}, datum.type, datum.shape, dense_strides(datum.shape));
     }
-    const auto place = [&](int /*value*/, ElementType type, const Dims& shape, const Order& order) {
+    const auto place = [&](int /*value*/, DType type, const Dims& shape, const Order& order) {
       return emitter.temporary(type, shape, order);
     };
     Call(network_, node, emitter, slots_, place).run();

@@ -15,8 +15,8 @@ class Fuser {
   explicit Fuser(Network& network) : network_(network), uses_(network) {}
 
   void visit(Node& node) {
-    const ElementType type = network_.values[node.results[0]].type;
-    if (type != ElementType::float32 && type != ElementType::float64) return;
+    const DType type = network_.values[node.results[0]].type;
+    if (type != DType::float32 && type != DType::float64) return;
     if (node.is("Conv")) return fuse_padding(node);
     if (node.is("Add")) return fuse_sum(node);
     Node* before = uses_.sole_producer(node.operand(0));

@@ -40,7 +40,7 @@ class Layouter {
   }
 
   Program run() && {
-    const auto place = [&](int value, ElementType, const Dims&, const Order& order) {
+    const auto place = [&](int value, DType, const Dims&, const Order& order) {
       return room_for(value, order);
     };
     for (const Node& node : network_.nodes) {

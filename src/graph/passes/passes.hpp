@@ -64,7 +64,7 @@ Tensor evaluate(std::string_view op, const std::vector<Tensor>& operands,
 
 /// The tensor with one value for each of a layer's outputs. None unless it has this type and varies
 /// only along `axis` of `rank`. `tensor` may be null.
-std::optional<Tensor> for_each_output(const Tensor* tensor, ElementType type, int rank, int axis,
+std::optional<Tensor> for_each_output(const Tensor* tensor, DType type, int rank, int axis,
                                       Index outputs);
 
 }  // namespace faltung::graph

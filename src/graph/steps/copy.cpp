@@ -37,35 +37,20 @@ void convert_all(const void* from, void* to, const CopyAxis* axes, int rank) {
   }
 }
 
-/// For any but the 16-bit floating-point types.
-template <class Visit>
-Copy with_type(ElementType type, const Visit& visit) {
-  switch (type) {
-    case ElementType::float32: return visit(float{});
-    case ElementType::int8: return visit(std::int8_t{});
-    case ElementType::int16: return visit(std::int16_t{});
-    case ElementType::int32: return visit(std::int32_t{});
-    case ElementType::int64: return visit(std::int64_t{});
-    case ElementType::uint8: return visit(std::uint8_t{});
-    case ElementType::uint16: return visit(std::uint16_t{});
-    case ElementType::uint32: return visit(std::uint32_t{});
-    case ElementType::uint64: return visit(std::uint64_t{});
-    case ElementType::boolean: return visit(bool{});
-    default: return visit(double{});
-  }
-}
-
 /// A 16-bit floating-point type goes only with itself or with float32.
-Copy copier(const KernelSet& set, ElementType to, ElementType from) {
+Copy copier(const KernelSet& set, DType to, DType from) {
   if (is_half(to) || is_half(from) || (to == from && is_float(to))) {
-    return with_kernels(set, static_cast<DType>(is_half(to) ? to : from), [&](const auto& kernels) {
-      return to == from ? kernels.move : is_half(to) ? kernels.write : kernels.read;
-    });
+    const Copies& copies = copies_for(set, is_half(to) ? to : from);
+    return to == from ? copies.move : is_half(to) ? copies.write : copies.read;
   }
   // Any byte but 0 is true, which a C++ bool need not know.
-  if (from == ElementType::boolean) from = ElementType::uint8;
+  if (from == DType::boolean) from = DType::uint8;
   return with_type(to, [&]<class To>(To) {
-    return with_type(from, []<class From>(From) -> Copy { return convert_all<To, From>; });
+    return with_type(from, []<class From>(From) -> Copy {
+      if constexpr (std::is_arithmetic_v<To> && std::is_arithmetic_v<From>)
+        return convert_all<To, From>;
+      return nullptr;  // The 16-bit types have gone to the kernels above.
+    });
   });
 }
 
@@ -83,10 +68,10 @@ std::array<CopyAxis, max_rank> copy_axes(std::span<const Axis> box) {
 void copy(Emitter& emitter, const Slot& to, const Slot& from) {
   const Slot source = from.broadcast(to.shape);
   if (emitter.skips(to) || to.is(source)) return;
-  const auto is_wide = [](ElementType type) { return type == ElementType::float32; };
+  const auto is_wide = [](DType type) { return type == DType::float32; };
   if ((is_half(to.type) || is_half(from.type)) && to.type != from.type && !is_wide(to.type) &&
       !is_wide(from.type)) {
-    return copy(emitter, to, arranged(emitter, from, ElementType::float32, from.order()));
+    return copy(emitter, to, arranged(emitter, from, DType::float32, from.order()));
   }
   Nest<2> nest(to.shape, {to.strides, source.strides});
   const auto& axes = nest.axes();
@@ -110,7 +95,7 @@ void copy_reshaped(Emitter& emitter, const Slot& to, const Slot& from) {
   copy(emitter, to, arranged(emitter, from, from.type, plain_order(from.rank())).split(to.shape));
 }
 
-Slot arranged(Emitter& emitter, const Slot& slot, ElementType type, const Order& order) {
+Slot arranged(Emitter& emitter, const Slot& slot, DType type, const Order& order) {
   const Slot wanted = {slot.place, type, slot.shape, strides_in(order, slot.shape)};
   if (slot.is(wanted)) return wanted;
   const Slot fresh = emitter.temporary(type, slot.shape, order);
@@ -120,7 +105,7 @@ Slot arranged(Emitter& emitter, const Slot& slot, ElementType type, const Order&
 
 void gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const Slot& indices) {
   if (emitter.skips(to)) return;
-  const Slot list = arranged(emitter, indices, ElementType::int64, plain_order(indices.rank()));
+  const Slot list = arranged(emitter, indices, DType::int64, plain_order(indices.rank()));
   Dims source;
   Dims position;
   for (int at = 0; at < to.rank(); ++at) {

@@ -56,8 +56,23 @@ T apply(Map function, T a, T b, T c) {
     case Map::clip: return std::min(std::max(a, b), c);
     case Map::modulo: return rest != 0 && negative != std::cmp_less(b, 0) ? rest + b : rest;
     case Map::remainder: return rest;
-    default: return a;
+    case Map::identity:
+    case Map::floor:
+    case Map::ceil:
+    case Map::round:
+    // map() has refused the rest for integers.
+    case Map::sqrt:
+    case Map::exp:
+    case Map::log:
+    case Map::erf:
+    case Map::softplus:
+    case Map::softsign:
+    case Map::mish:
+    case Map::tanh_gelu:
+    case Map::elu:
+    case Map::hard_sigmoid: break;
   }
+  return a;
 }
 
 /// For what must be exact: remainders, and the powers of whole numbers.
@@ -107,26 +122,26 @@ void emit(Emitter& emitter, const Slot& to, Map function, const std::array<Slot,
   });
 }
 
-ElementType computing_type(const std::vector<Slot>& operands) {
+DType computing_type(const std::vector<Slot>& operands) {
   const auto any = [&](auto test) { return std::ranges::any_of(operands, test, &Slot::type); };
-  if (any([](ElementType type) { return type == ElementType::float64; }))
-    return ElementType::float64;
-  if (any(is_float)) return ElementType::float32;
-  return any([](ElementType type) { return type == ElementType::uint64; }) ? ElementType::uint64
-                                                                           : ElementType::int64;
+  if (any([](DType type) { return type == DType::float64; }))
+    return DType::float64;
+  if (any(is_float)) return DType::float32;
+  return any([](DType type) { return type == DType::uint64; }) ? DType::uint64
+                                                                           : DType::int64;
 }
 
 }  // namespace
 
 void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>& operands,
          Activation activation) {
-  ElementType type = computing_type(operands);
+  DType type = computing_type(operands);
   if (!is_float(type) && (!takes_whole_numbers(function) || activation.kind != Activation::none))
     fail<TypeError>("it takes floating-point numbers, not ", name_of(operands[0].type));
   constexpr Index few = 16;  // They may be sizes, which a last bit would change.
   const bool exact = function >= Map::modulo ||
                      (function == Map::power && (!is_float(to.type) || to.count() <= few));
-  if (exact && is_float(type)) type = ElementType::float64;
+  if (exact && is_float(type)) type = DType::float64;
 
   const int inner = to.innermost();
   std::array<Slot, 3> from;
@@ -143,10 +158,10 @@ void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>
 
   const bool direct = to.type == type && (inner < 0 || to.strides[inner] == 1);
   const Slot result = direct ? to : emitter.temporary(type, to.shape, to.order());
-  const auto chosen = type == ElementType::int64     ? emit<std::int64_t, false>
-                      : type == ElementType::uint64  ? emit<std::uint64_t, false>
+  const auto chosen = type == DType::int64     ? emit<std::int64_t, false>
+                      : type == DType::uint64  ? emit<std::uint64_t, false>
                       : exact                        ? emit<double, false>
-                      : type == ElementType::float64 ? emit<double, true>
+                      : type == DType::float64 ? emit<double, true>
                                                      : emit<float, true>;
   chosen(emitter, result, function, from, activation);
   copy(emitter, to, result);

@@ -108,8 +108,8 @@ class Nest {
 
 /// Calls visit(T{}) with the type of float32 or float64.
 template <class Visit>
-void with_real(ElementType type, const Visit& visit) {
-  type == ElementType::float64 ? visit(double{}) : visit(float{});
+void with_real(DType type, const Visit& visit) {
+  type == DType::float64 ? visit(double{}) : visit(float{});
 }
 
 }  // namespace faltung::graph

@@ -54,7 +54,7 @@ std::vector<Part> parts_of(const Slot& to, const Taps& taps) {
 }
 
 template <class T>
-void blend(Emitter& emitter, const Part& part, const Slot& from, int axis, bool vectors,
+void weigh_taps(Emitter& emitter, const Part& part, const Slot& from, int axis, bool vectors,
            const std::shared_ptr<const Table<T>>& table) {
   if (emitter.skips(part.to)) return;
   Dims across = from.strides;
@@ -67,7 +67,7 @@ void blend(Emitter& emitter, const Part& part, const Slot& from, int axis, bool 
                                              entry = part.entry](const Frame& frame) {
     nest.for_each_plane(frame, [&](const auto& offsets, const auto& outer, const auto& inner) {
       const auto& rows = vectors ? outer : inner;
-      frame.operators<T>().blend({frame.at<T>(origin) + offsets[1],
+      frame.operators<T>().weigh_taps({frame.at<T>(origin) + offsets[1],
                                   frame.at<T>(target) + offsets[0],
                                   {rows.size, rows.strides[1], rows.strides[0]},
                                   vectors ? inner.size : 1,
@@ -97,7 +97,7 @@ void resample_axis(Emitter& emitter, const Slot& to, const Slot& from, Taps taps
                                                   std::move(taps.sources),
                                                   {taps.weights.begin(), taps.weights.end()},
                                                   static_cast<T>(taps.outside)});
-    for (const Part& part : parts) blend(emitter, part, source, taps.axis, along >= 0, table);
+    for (const Part& part : parts) weigh_taps(emitter, part, source, taps.axis, along >= 0, table);
   });
   copy(emitter, to, result);
 }

@@ -13,7 +13,7 @@ void copy(Emitter& emitter, const Slot& to, const Slot& from);
 void copy_reshaped(Emitter& emitter, const Slot& to, const Slot& from);
 
 /// The slot itself if it has this type and lies in this order without gaps; otherwise a copy.
-Slot arranged(Emitter& emitter, const Slot& slot, ElementType type, const Order& order);
+Slot arranged(Emitter& emitter, const Slot& slot, DType type, const Order& order);
 
 /// `to` has the shape of `from`, with the axes of the indices in place of `axis`. An index out of
 /// range makes the run throw ValueError.

@@ -11,7 +11,7 @@
 #include "solvers/box_result.hpp"
 #include "solvers/direct/tiling.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/sharing.hpp"
+#include "solvers/thread_team.hpp"
 
 namespace faltung {
 namespace {
@@ -25,23 +25,24 @@ class DirectPlan final : public Plan {
   DirectPlan(const ConvProblem& problem, const Tiling& alone, const Machine& machine, bool repairs)
       : p_(problem),
         weights_(alone.lanes == Lanes::groups ? groups_as_outputs(problem) : problem),
-        kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, problem.types)),
+        micro_(machine.micro_kernel<T>()),
         tiling_(alone),
-        longest_sum_(2 * machine.depth()) {
-    const Crew crew(machine.resources, alone.cycles());
+        longest_sum_(2 * machine.kc) {
+    const ThreadTeam team(machine.resources, alone.cycles());
     // What is repaired must not depend on the threads.
     if (!repairs) {
-      tiling_ = share_out(alone, alone.limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
-                          crew, machine, [&](const Limits& most) {
+      tiling_ = balance_tasks(alone, alone.limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
+                          team, machine, [&](const Limits& most) {
                             return Tiling(p_, alone.lanes, machine, most).estimate(p_, machine);
                           });
     }
-    division_ = crew.divide(tiling_.tasks(), machine.bytes(tiling_.scratch()));
+    division_ = team.divide(tiling_.tasks(), machine.bytes(tiling_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = division_.threads * division_.scratch_bytes;
     if (tiling_.filters == Filters::prepared) {
       const FilterLayout& layout = tiling_.filter_layout;
-      summary_.packing = {concat("direct ", static_cast<int>(tiling_.lanes), ' ', layout.width, ' ',
+      summary_.packing = {concat("direct ", micro_.shape.name, ' ', static_cast<int>(tiling_.lanes), ' ', layout.width, ' ',
                                  layout.out, ' ', layout.term),
                           machine.bytes(tiling_.packed_size)};
     }
@@ -53,8 +54,7 @@ class DirectPlan final : public Plan {
   std::string describe() const override { return tiling_.describe(); }
 
   void pack(const void* weight, void* packed) const override {
-    tiling_.filter_layout.pack(kernels_, weights_, {weight, p_.dtype}, FilterBlock::whole(weights_),
-                               static_cast<T*>(packed));
+    pack_filters(weight, FilterBlock::whole(weights_), static_cast<T*>(packed));
   }
 
   void run(const Operands& operands, const Context& context) const override {
@@ -107,15 +107,28 @@ class DirectPlan final : public Plan {
       context.count_recomputed(outs.count * pixels_in(sizes_of(result.box())));
     }
 
-    const T* bias = result.bias();
-    if (p_.epilogue.bias == BiasKind::vector && outs.step > 1) {
-      T* const gathered = staging + tiling_.staging_size;
-      copy(kernels_, bias, gathered, {{outs.count, outs.step, 1}});
-      bias = gathered;
+    PostOps<T> post_ops = result.post_ops();
+    if (p_.epilogue.bias == BiasKind::vector && outs.step > 1)
+      post_ops = gathered(post_ops, outs, staging + tiling_.staging_size);
+    const Box box = computed(result.box());
+    if (finishes_apart(p_)) {
+      form_sums(operands, task, box, {}, result.data(), worker);
+      result.finish(post_ops);
+    } else {
+      result.load_residual();
+      form_sums(operands, task, box, post_ops, result.data(), worker);
     }
-    result.start();
-    form_sums(operands, task, computed(result.box()), bias, result.data(), worker);
-    result.deliver();
+    result.store();
+  }
+
+  /// Copies the scale and the bias of channels that lie apart, so that they can be read in vectors.
+  PostOps<T> gathered(PostOps<T> ops, const Channels& outs, T* room) const {
+    for (const T** values : {&ops.bias, &ops.scale}) {
+      if (*values == nullptr) continue;
+      copy(kernels_, *values, room, {{outs.count, outs.step, 1}});
+      *values = std::exchange(room, room + outs.count);
+    }
+    return ops;
   }
 
   /// What one call of the kernel adds to a task's sums.
@@ -123,20 +136,20 @@ class DirectPlan final : public Plan {
     const T* patch;
     const T* filters;
     Range terms;  ///< Of the patch.
-    const T* bias;
-    bool adds;  ///< Whether the sums already hold something.
-    bool last;
+    PostOps<T> post_ops;
+    bool accumulate;
+    bool is_last;
   };
 
-  void form_sums(const Operands& operands, const Task& task, const Box& box, const T* bias, T* sums,
+  void form_sums(const Operands& operands, const Task& task, const Box& box, const PostOps<T>& post_ops, T* sums,
                  const Worker& worker) const {
     T* const patch = reinterpret_cast<T*>(worker.scratch);
-    Step step = {patch, nullptr, {}, bias, p_.epilogue.residual, false};
+    Step step = {patch, nullptr, {}, {}, p_.epilogue.residual && !finishes_apart(p_), false};
     for (Index chunk = 0; chunk < tiling_.channels.count; ++chunk) {
       if (chunk % 4 == 3 && worker.cancelled()) return;
       const Range channels = tiling_.channels[chunk];
       const Index first_in = task.groups.first * p_.in_channels + channels.first;
-      tiling_.patch.gather(kernels_, Source(operands.input, p_.dtype) + first_in * p_.input.channel,
+      tiling_.patch.gather(kernels_, Source(operands.input, p_.types.input) + first_in * p_.input.channel,
                            task.groups.size * channels.size, box, chunk > 0, patch);
       const T* filters = find_filters(operands, {task.groups, task.outs, channels}, worker);
 
@@ -146,12 +159,17 @@ class DirectPlan final : public Plan {
       do {
         step.terms = {step.terms.end(), std::min(longest_sum_, terms - step.terms.end())};
         step.filters = moved(filters, step.terms.first * tiling_.filter_layout.term);
-        step.last = channels.end() == p_.in_channels && step.terms.end() == terms;
+        step.is_last = channels.end() == p_.in_channels && step.terms.end() == terms;
+        step.post_ops = for_chunk(post_ops, chunk == 0 && step.terms.first == 0, step.is_last);
         multiply(step, task, box, sums);
-        step.bias = nullptr;
-        step.adds = true;
+        step.accumulate = true;
       } while (step.terms.end() < terms);
     }
+  }
+
+  void pack_filters(const void* weight, const FilterBlock& block, T* to) const {
+    const auto packer = tiling_.lanes == Lanes::pixels ? micro_.pack_a : micro_.pack_b;
+    packer(tiling_.filter_layout.to_pack(weights_, {weight, p_.types.weight}, block, to));
   }
 
   const T* find_filters(const Operands& operands, FilterBlock block, const Worker& worker) const {
@@ -167,7 +185,7 @@ class DirectPlan final : public Plan {
         if (std::exchange(worker.holds, 0) != 0) pack(operands.weight, scratch);
         break;
       case Filters::packed_by_task:
-        layout.pack(kernels_, weights_, {operands.weight, p_.dtype}, block, scratch);
+        pack_filters(operands.weight, block, scratch);
         return scratch;
     }
     return moved(static_cast<const T*>(all), layout.offset(block, p_.taps()));
@@ -182,9 +200,9 @@ class DirectPlan final : public Plan {
 
     Product<T> product;
     product.depth = step.terms.size;
-    product.bias = step.bias;
+    product.accumulate = step.accumulate;
+    product.post_ops = step.post_ops;
     product.stream = tiling_.stream;
-    if (step.last) product.activation = p_.epilogue.activation;
     const Index group_sums = p_.out_channels * result.channel;
     std::array<BatchAxis, pixel_axes> loops;
     int rank = 0;
@@ -197,10 +215,9 @@ class DirectPlan final : public Plan {
       product.columns = task.outs.size;
       product.a = {.data = step.patch, .rows = origins_.data(), .depths = terms};
       product.b = {step.filters, filters.term, filters.panel};
-      product.bias_strides = {0, bias_step};
-      if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels && !step.last) {
+      if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels && !step.is_last) {
         const Index width = step.terms.size * filters.term;
-        product.upcoming = {.data = step.filters + width,
+        product.prefetch = {.data = step.filters + width,
                             .rows = ceil_div(task.outs.size, filters.width),
                             .width = width,
                             .stride = filters.panel,
@@ -210,15 +227,15 @@ class DirectPlan final : public Plan {
       if (tiling_.lanes == Lanes::groups) {
         product.columns = std::exchange(loops[0].size, 1);
         product.a.by_column = true;
-        product.b.panel = kernels_.panel;
+        product.b.panel = micro_.shape.nr;
       }
     } else {
       const PixelRun run(sizes, windows_, result);
       product.rows = task.outs.size;
       product.columns = run.length;
       product.a = {step.filters, filters.out, filters.term};
-      product.b = {.data = step.patch, .panel = kernels_.panel, .depths = terms};
-      product.bias_strides = {bias_step, 0};
+      product.b = {.data = step.patch, .panel = micro_.shape.nr, .depths = terms};
+      product.post_ops.strides = {bias_step, 0};
       product.c = {sums, result.channel};
       std::swap(loops[0].a, loops[0].b);
       for (int axis = 0; axis < run.outermost; ++axis) {
@@ -227,7 +244,6 @@ class DirectPlan final : public Plan {
                          result.pixel[axis]};
       }
     }
-    if (step.adds) product.addend = {product.c.data, product.c.stride};
     repeat(product, std::span(loops).first(rank + 1));
   }
 
@@ -236,14 +252,13 @@ class DirectPlan final : public Plan {
     const BatchAxis& loop = loops.front();
     if (loops.size() == 1) {
       product.repeat = loop;
-      return kernels_.multiply(product);
+      return micro_.multiply(product);
     }
     for (Index at = 0; at < loop.size; ++at) {
       Product<T> one = product;
       one.a.data = moved(one.a.data, at * loop.a);
       one.b.data = moved(one.b.data, at * loop.b);
-      one.bias = moved(one.bias, at * loop.bias);
-      one.addend.data = moved(one.addend.data, at * loop.c);
+      one.post_ops = moved(one.post_ops, at * loop.bias);
       one.c.data += at * loop.c;
       repeat(one, loops.subspan(1));
     }
@@ -252,6 +267,7 @@ class DirectPlan final : public Plan {
   ConvProblem p_;
   ConvProblem weights_;  ///< The problem as the filters' layout sees it.
   const Kernels<T>& kernels_;
+  const MicroKernel<T>& micro_;
   Tiling tiling_;
   Index longest_sum_;
   Division division_;
@@ -260,11 +276,11 @@ class DirectPlan final : public Plan {
   std::vector<Offset> origins_;
 };
 
-Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Tender& tender,
+Offer offer_direct(const ConvProblem& problem, Lanes lanes, const BidRequest& request,
                    bool repairs = false) {
   if (lanes == Lanes::groups && problem.groups == 1) return Refusal{"needs more than one group"};
-  const Machine machine(tender.resources, problem);
-  if (Tiling::least_cycles(problem, lanes, machine) >= tender.to_beat) return Bid{};
+  const Machine machine(request.resources, problem);
+  if (Tiling::least_cycles(problem, lanes, machine) >= request.to_beat) return Bid{};
   const Tiling alone = Tiling::for_one_thread(problem, lanes, machine);
   if (problem.taps() > Patch::most_taps || alone.patch_size > std::numeric_limits<Offset>::max()) {
     return Refusal{"needs a smaller kernel: its table of offsets would be too large"};
@@ -275,30 +291,30 @@ Offer offer_direct(const ConvProblem& problem, Lanes lanes, const Tender& tender
 
 }  // namespace
 
-Offer offer_direct_channels(const ConvProblem& problem, const Tender& tender) {
-  return offer_direct(problem, Lanes::channels, tender);
+Offer offer_direct_channels(const ConvProblem& problem, const BidRequest& request) {
+  return offer_direct(problem, Lanes::channels, request);
 }
 
-Offer offer_direct_pixels(const ConvProblem& problem, const Tender& tender) {
-  return offer_direct(problem, Lanes::pixels, tender);
+Offer offer_direct_pixels(const ConvProblem& problem, const BidRequest& request) {
+  return offer_direct(problem, Lanes::pixels, request);
 }
 
-Offer offer_direct_groups(const ConvProblem& problem, const Tender& tender) {
-  return offer_direct(problem, Lanes::groups, tender);
+Offer offer_direct_groups(const ConvProblem& problem, const BidRequest& request) {
+  return offer_direct(problem, Lanes::groups, request);
 }
 
 // It seldom runs, so it is not worth a search for the best.
 Choice plan_repair(ConvProblem problem, const Resources& resources, const PartPlanner& parts) {
   problem.prepared = false;
-  const Tender tender = {resources, parts};
-  const bool wide = problem.out_channels > 2 * max_tile_rows;
+  const BidRequest request = {resources, parts};
+  const bool wide = problem.out_channels > 2 * Machine(resources, problem).max_mr;
   for (const Lanes lanes : {Lanes::channels, Lanes::pixels}) {
     if (lanes == Lanes::channels && !wide) continue;
-    const Offer offer = offer_direct(problem, lanes, tender, true);
+    const Offer offer = offer_direct(problem, lanes, request, true);
     const Bid* bid = std::get_if<Bid>(&offer);
     if (bid != nullptr && bid->workspace_bytes <= resources.workspace_limit) return bid->accept();
   }
-  return std::get<Bid>(offer_reference(problem, tender)).accept();
+  return std::get<Bid>(offer_reference(problem, request)).accept();
 }
 
 }  // namespace faltung

@@ -60,22 +60,22 @@ struct FilterLayout {
            block.channels.first * taps * term;
   }
 
-  /// Writes `block` of the problem's weights, in this layout, from `to` on.
+  /// Returns what a packer needs to write `block` of the problem's weights in this layout. Rows are
+  /// for MicroKernel::pack_a, and panels for pack_b.
   template <class T>
-  void pack(const Kernels<T>& kernels, const ConvProblem& p, Source weight,
-            const FilterBlock& block, T* to) const {
-    if (block.channels.size == 0) return;
-    weight = weight + block.groups.first * p.weight_group + block.channels.first * p.weight.channel;
-    const Index row = p.axes[2].kernel * term;
-    for (Index done = 0; done < block.outs.size; done += width, to += panel) {
-      copy(kernels, weight + (block.outs.first + done) * p.weight.outer, to,
-           {{block.groups.size, p.weight_group, group},
-            {std::min(width, block.outs.size - done), p.weight.outer, out},
-            {block.channels.size, p.weight.channel, p.taps() * term},
-            {p.axes[0].kernel, p.weight.spatial[0], p.axes[1].kernel * row},
-            {p.axes[1].kernel, p.weight.spatial[1], row},
-            {p.axes[2].kernel, p.weight.spatial[2], term}});
-    }
+  PackBlock<T> to_pack(const ConvProblem& p, Source weight, const FilterBlock& block, T* to) const {
+    const Index first = block.groups.first * p.weight_group + block.outs.first * p.weight.outer +
+                        block.channels.first * p.weight.channel;
+    return {.from = (weight + first).data,
+            .lines = {block.outs.size, p.weight.outer},
+            .terms = {{block.channels.size, p.weight.channel},
+                      {p.axes[0].kernel, p.weight.spatial[0]},
+                      {p.axes[1].kernel, p.weight.spatial[1]},
+                      {p.axes[2].kernel, p.weight.spatial[2]}},
+            .to = to,
+            .width = panel == 0 ? out : width,
+            .panel = panel,
+            .repeat = {block.groups.size, p.weight_group, group}};
   }
 };
 

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "core/text.hpp"
+#include "solvers/output_stage.hpp"
 
 namespace faltung {
 namespace {
@@ -29,7 +30,7 @@ double lane_factor(Lanes lanes, const Rates& rates) {
 /// Shrinks the box, and when that is not enough the other blocks, until a task fits.
 Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits limits) {
   // Thin layers do little with each element, so their patch has to stay in the first cache.
-  const bool thin = lanes == Lanes::pixels && limits.outs <= 2 * max_tile_rows;
+  const bool thin = lanes == Lanes::pixels && limits.outs <= 2 * machine.max_mr;
   // Where the second cache would hold a larger patch, that would take scratch and save little.
   const Index room = std::min(machine.l2 / 4, (256 << 10) / machine.element_bytes);
   // The factor by which it is too large.
@@ -41,11 +42,11 @@ Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
                   real(results * t.channels.size) * real(p.taps()) / real(most_terms),
                   real(t.scratch()) / real(std::max<Index>(machine.workspace, 1))});
     const double crowded = std::min(real(t.patch_size) / real(machine.l1 / 2),
-                                    real(t.pixels()) / real(8 * machine.panel));
+                                    real(t.pixels()) / real(8 * machine.nr));
     return thin ? std::max(hard, crowded) : hard;
   };
   Tiling t(p, lanes, machine, limits);
-  const Index least_pixels = lanes == Lanes::pixels ? machine.panel : 24;
+  const Index least_pixels = lanes == Lanes::pixels ? machine.nr : 4 * machine.mr;
   for (double over = excess(t); over > 1 && limits.pixels > least_pixels; over = excess(t)) {
     // Nothing shrinks faster than the box does, so the steps down to this size need no trying.
     const double most = real(t.boxes.pixels()) / over * 4 / 3;
@@ -58,7 +59,7 @@ Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
   while (t.scratch() > std::min(machine.workspace, 2 * machine.l2)) {
     Index& largest = limits.groups > 1                             ? limits.groups
                      : limits.channels > 1                         ? limits.channels
-                     : limits.outs > machine.panel                 ? limits.outs
+                     : limits.outs > machine.nr                 ? limits.outs
                      : t.scratch() <= machine.workspace            ? limits.channels
                      : limits.pixels > 1 || lanes != Lanes::pixels ? limits.pixels
                                                                    : limits.outs;
@@ -68,7 +69,7 @@ Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
   }
 
   // Small images leave room for more groups, which spreads the cost of a task.
-  const Index most_groups = lanes == Lanes::groups ? std::min(p.groups, machine.panel) : p.groups;
+  const Index most_groups = lanes == Lanes::groups ? std::min(p.groups, machine.nr) : p.groups;
   const bool can_grow = lanes == Lanes::groups || t.channels.count * t.outs.count == 1;
   while (can_grow && limits.groups < most_groups) {
     const Index before = limits.groups;
@@ -100,12 +101,12 @@ Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const 
   const bool interleaved = channels_innermost(p.input);
   channels = Blocks(p.in_channels, limits.channels,
                     limits.channels >= 2 * machine.line ? machine.line : 1);
-  outs = Blocks(p.out_channels, limits.outs, lanes == Lanes::channels ? machine.panel : 1);
+  outs = Blocks(p.out_channels, limits.outs, lanes == Lanes::channels ? machine.nr : 1);
   groups = lanes == Lanes::groups
                ? Blocks(p.groups, limits.groups, machine.lanes)
                : Blocks(p.groups, channels.count == 1 && outs.count == 1 ? limits.groups : 1);
-  const bool whole_panels = lanes == Lanes::pixels && limits.pixels >= machine.panel;
-  boxes = Boxes(output_sizes(p.batch, p.pool), limits.pixels, whole_panels ? machine.panel : 1);
+  const bool whole_panels = lanes == Lanes::pixels && limits.pixels >= machine.nr;
+  boxes = Boxes(output_sizes(p.batch, p.pool), limits.pixels, whole_panels ? machine.nr : 1);
   const PerPixelAxis<Window> pool = with_batch(p.batch, p.pool);
   for (int axis = 0; axis < pixel_axes; ++axis)
     sums[axis] = std::min(pool[axis].input, pool[axis].reach(boxes[axis].size));
@@ -120,7 +121,7 @@ Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const 
     one_channel.input.channel *= p.in_channels;
     patch = Patch(one_channel, sums, round_up(groups.size, machine.lanes), {Layout::channels_last},
                   machine.lanes);
-    bias_size = p.out_channels > 1 ? machine.whole_lines(groups.size) : 0;
+    bias_size = p.out_channels > 1 ? machine.whole_lines((p.epilogue.scales ? 2 : 1) * groups.size) : 0;
   } else {
     patch = Patch(p, sums, groups.size * channels.size, style, machine.lanes);
   }
@@ -143,23 +144,23 @@ void Tiling::place_result(const ConvProblem& p, const Machine& machine) {
       staged = staged || (sums[axis] > 1 && result.pixel[axis] != rows * result.pixel[innermost]);
     }
   }
-  staged = staged || p.pooled() || converts(p);
+  staged = staged || must_stage_output(p) || finishes_apart(p);
   if (staged) {
     const Index width = groups.size * outs.size;
     result = PixelStrides(width, sums,
                           lanes == Lanes::pixels ? Layout::channels_first : Layout::channels_last);
-    if (lanes == Lanes::pixels && pixels() >= machine.panel)
+    if (lanes == Lanes::pixels && pixels() >= machine.nr)
       result.channel = machine.odd_lines(pixels());
     staging_size = machine.whole_lines(width * std::max(pixels(), result.channel));
   }
-  stream = !staged && !p.epilogue.residual && p.in_channels * p.taps() <= machine.depth() &&
+  stream = !staged && !p.epilogue.residual && p.in_channels * p.taps() <= machine.kc &&
            channels.count == 1 &&
            machine.should_stream(p.batch * p.pixels() * p.groups * p.out_channels);
 }
 
 void Tiling::place_filters(const ConvProblem& p, const Machine& machine) {
   const std::optional<FilterLayout> as_given = FilterLayout::in_place(p);
-  if (p.in_channels == 0 || (lanes == Lanes::pixels && as_given && !converts(p))) {
+  if (p.in_channels == 0 || (lanes == Lanes::pixels && as_given && !converts_factors(p))) {
     filter_layout = as_given.value_or(FilterLayout{});
     return;
   }
@@ -169,7 +170,7 @@ void Tiling::place_filters(const ConvProblem& p, const Machine& machine) {
     if (lanes == Lanes::groups)
       return FilterLayout::panels(group_count, terms, round_up(group_count, machine.lanes));
     return FilterLayout::panels(outputs, terms,
-                                std::min(machine.panel, round_up(p.out_channels, machine.lanes)));
+                                std::min(machine.nr, round_up(p.out_channels, machine.lanes)));
   };
   filter_layout = layout(p.groups, p.out_channels, p.in_channels);
   packed_size = machine.whole_lines((lanes == Lanes::groups ? p.out_channels : p.groups) *
@@ -262,13 +263,13 @@ Tiling Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
   Limits limits = {.pixels = 1, .groups = 1, .outs = 1, .channels = 1, .flat = false};
   limits.pixels = std::min(pixels_in(output_sizes(p.batch, p.pool)), most_pixels);
   limits.channels =
-      std::clamp<Index>(p.in_channels, 1, std::max<Index>(1, machine.depth() * 5 / 4 / p.taps()));
+      std::clamp<Index>(p.in_channels, 1, std::max<Index>(1, machine.kc * 5 / 4 / p.taps()));
   // With few outputs the time goes into gathering, which needs runs of several cache lines.
-  if (channels_innermost(p.input) && p.out_channels <= 2 * max_tile_rows)
+  if (channels_innermost(p.input) && p.out_channels <= 2 * machine.max_mr)
     limits.channels = std::max(limits.channels, std::min(p.in_channels, 4 * machine.line));
   // The weights of a patch take half of the second cache.
   limits.outs = std::min(p.out_channels,
-                         std::max(machine.panel, machine.l2 / 2 / (limits.channels * p.taps())));
+                         std::max(machine.nr, machine.l2 / 2 / (limits.channels * p.taps())));
   if (channels_innermost(p.input) || channels_innermost(p.output)) {
     const Index narrower = std::max<Index>(1, std::min(p.in_channels, p.out_channels));
     limits.groups = std::min(p.groups, ceil_div(machine.line, narrower));
@@ -277,7 +278,7 @@ Tiling Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
   if (along == Lanes::groups) {
     limits.channels = limits.outs = 1;
     limits.groups =
-        channels_innermost(p.input) && p.taps() < 100 ? 4 * machine.panel : machine.lanes;
+        channels_innermost(p.input) && p.taps() < 100 ? 4 * machine.nr : machine.lanes;
   }
 
   const auto rank = [&](const Tiling& t) {

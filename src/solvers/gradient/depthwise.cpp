@@ -13,7 +13,7 @@ Summing summing_for(const ConvProblem& p, const Machine& machine, Index most_gro
   s.groups = Blocks(p.groups, most_groups, machine.line);
   // The rows under a window stay in the second cache until the next row of outputs needs them.
   const Index held = p.axes[0].kernel * p.axes[1].kernel * p.axes[2].stride * s.groups.size;
-  s.cut_boxes(p, std::min(machine.l2 / 4 / held, machine.depth()), {1, 1, walk.pitch()});
+  s.cut_boxes(p, std::min(machine.l2 / 4 / held, machine.kc), {1, 1, walk.pitch()});
   s.narrow_blocks(finer, {machine.lanes, 1, 1});
   s.sums.group = 1;
   s.sums_size = s.lay_out_filters(p, machine.odd_lines(s.groups.size));
@@ -85,9 +85,9 @@ class DepthwiseGradient final : public SummingPlan<T> {
 
 }  // namespace
 
-Offer offer_gradient_depthwise(const ConvProblem& p, const Tender& tender) {
+Offer offer_gradient_depthwise(const ConvProblem& p, const BidRequest& request) {
   if (auto refusal = refuse_depthwise(p)) return *std::move(refusal);
-  const Machine machine(tender.resources, p);
+  const Machine machine(request.resources, p);
   const Index fitting =
       std::clamp(machine.l2 / 8 / p.taps(), machine.line, std::max(p.groups, machine.line));
   Summing best = summing_for(p, machine, fitting);

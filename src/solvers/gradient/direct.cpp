@@ -18,13 +18,14 @@ template <class T>
 class DirectGradient final : public SummingPlan<T> {
   using SummingPlan<T>::p_;
   using SummingPlan<T>::kernels_;
+  using SummingPlan<T>::micro_;
   using Task = typename SummingPlan<T>::Task;
 
  public:
   DirectGradient(const ConvProblem& problem, const DirectSumming& summing, const Machine& machine)
       : SummingPlan<T>(problem, summing, machine),
         t_(summing),
-        working_(kernels_for<T>(*machine.resources.kernels, working_type(problem.dtype))),
+        working_(kernels_for<T>(*machine.resources.kernels, Types::all(problem.types.sums))),
         windows_(t_.patch.window_strides()),
         terms_(t_.patch.terms(t_.lanes == SumLanes::groups ? 1 : t_.ins.size)) {
     if (t_.lanes != SumLanes::pixels) origins_ = t_.patch.origins();
@@ -71,7 +72,6 @@ class DirectGradient final : public SummingPlan<T> {
     const Index group_step = p_.out_channels * p_.output.channel;
     PixelStrides from(p_.output);
     if (by_group) from.channel = group_step;
-    const PixelStrides panel(t_.row, t_.boxes.sizes(), Layout::channels_last);
     T* const copied = task.scratch + t_.patch_size;
 
     Product<T> product;
@@ -89,15 +89,18 @@ class DirectGradient final : public SummingPlan<T> {
     product.c = {task.sums, t_.sums.tap[2]};
     for (Index other = 0; other < (by_group ? block.outs.size : block.groups.size); ++other) {
       if (t_.in_place) {
-        product.b = {grad_output.as<const T>(), t_.pixel_step(p_.output), kernels_.panel};
+        product.b = {grad_output.as<const T>(), t_.pixel_step(p_.output), micro_.shape.nr};
       } else {
-        for (Index first = 0; first < product.columns; first += t_.row) {
-          transfer(kernels_.read, {(grad_output + first * from.channel).data, from},
-                   {copied + first * t_.boxes.pixels(), panel},
-                   std::min(t_.row, product.columns - first), box);
-        }
+        PackBlock<T> block_of_b = {.from = grad_output.data,
+                                   .lines = {product.columns, from.channel},
+                                   .to = copied,
+                                   .width = t_.row,
+                                   .panel = product.b.panel};
+        for (int axis = 0; axis < pixel_axes; ++axis)
+          block_of_b.terms[axis] = {box[axis].size, from.pixel[axis]};
+        micro_.pack_b(block_of_b);
       }
-      if (number > 0) product.addend = {product.c.data, product.c.stride};
+      product.accumulate = number > 0;
       this->multiply_ahead(product, other == 0 ? this->next_after(task, number) : Ahead<T>{});
       grad_output = grad_output + (by_group ? p_.output.channel : group_step);
       product.c.data += by_group ? t_.sums.out : t_.sums.group;
@@ -113,7 +116,7 @@ class DirectGradient final : public SummingPlan<T> {
       T* const copied = task.scratch + t_.patch_size;
       PixelStrides planes(1, t_.boxes.sizes(), Layout::channels_first);
       planes.channel = t_.row;
-      transfer(kernels_.read, {grad_output.data, strides}, {copied, planes},
+      transfer(copies_for(kernels_, grad_output.dtype).read, {grad_output.data, strides}, {copied, planes},
                block.groups.size * block.outs.size, box);
       left = copied;
       strides = planes;
@@ -166,21 +169,21 @@ double least_cycles(const ConvProblem& p, SumLanes lanes, const Machine& machine
                              real(width));
 }
 
-Offer offer_direct(const ConvProblem& p, SumLanes lanes, const Tender& tender) {
+Offer offer_direct(const ConvProblem& p, SumLanes lanes, const BidRequest& request) {
   if (lanes == SumLanes::groups && p.groups == 1) return Refusal{"needs more than one group"};
-  const Machine machine(tender.resources, p);
-  if (least_cycles(p, lanes, machine) >= tender.to_beat) return Bid{};
+  const Machine machine(request.resources, p);
+  if (least_cycles(p, lanes, machine) >= request.to_beat) return Bid{};
   std::optional<DirectSumming> best;
   const auto consider = [&](const DirectSumming::Limits& most) {
     const DirectSumming tried(p, lanes, machine, most);
     if (tried.patch_size <= largest_patch && (!best || tried.beats(*best, machine))) best = tried;
   };
-  const Index pixels = lanes == SumLanes::pixels ? 8 * machine.depth() : machine.depth() / 2;
+  const Index pixels = lanes == SumLanes::pixels ? 8 * machine.kc : machine.kc / 2;
   const Index row = std::max<Index>(1, p.axes[2].output);
   const Index most_pixels =
       longest_chain * (lanes == SumLanes::pixels ? row / machine.vectors(row) : 1);
   const Index width = lanes == SumLanes::groups ? p.groups : p.groups * p.out_channels;
-  for (Index widest = machine.panel; widest <= 4 * machine.panel; widest *= 2) {
+  for (Index widest = machine.nr; widest <= 4 * machine.nr; widest *= 2) {
     for (const Index sums : {machine.l2 / 4, machine.l2 / 16}) {
       for (const Index scale : {1, 2, 4})
         consider({sums, widest, std::min(scale * pixels, most_pixels)});
@@ -189,8 +192,8 @@ Offer offer_direct(const ConvProblem& p, SumLanes lanes, const Tender& tender) {
   }
   for (Index room = machine.l2 / 16; room >= machine.l1 / 16; room /= 4) {
     if (best && best->shared() + 2 * best->scratch() <= machine.workspace) break;
-    consider({room, room < machine.l1 ? machine.lanes : machine.panel,
-              std::max<Index>(1, room / machine.panel)});
+    consider({room, room < machine.l1 ? machine.lanes : machine.nr,
+              std::max<Index>(1, room / machine.nr)});
   }
   if (!best || p.taps() > Patch::most_taps) {
     return Refusal{"needs a smaller kernel: its table of offsets would be too large"};
@@ -203,16 +206,16 @@ Offer offer_direct(const ConvProblem& p, SumLanes lanes, const Tender& tender) {
 
 }  // namespace
 
-Offer offer_gradient_channels(const ConvProblem& problem, const Tender& tender) {
-  return offer_direct(problem, SumLanes::channels, tender);
+Offer offer_gradient_channels(const ConvProblem& problem, const BidRequest& request) {
+  return offer_direct(problem, SumLanes::channels, request);
 }
 
-Offer offer_gradient_groups(const ConvProblem& problem, const Tender& tender) {
-  return offer_direct(problem, SumLanes::groups, tender);
+Offer offer_gradient_groups(const ConvProblem& problem, const BidRequest& request) {
+  return offer_direct(problem, SumLanes::groups, request);
 }
 
-Offer offer_gradient_pixels(const ConvProblem& problem, const Tender& tender) {
-  return offer_direct(problem, SumLanes::pixels, tender);
+Offer offer_gradient_pixels(const ConvProblem& problem, const BidRequest& request) {
+  return offer_direct(problem, SumLanes::pixels, request);
 }
 
 }  // namespace faltung

@@ -56,7 +56,7 @@ struct DirectSumming : Summing {
     double products = 0;
     if (lanes == SumLanes::pixels) {
       row = machine.odd_lines(pixels);
-      in_place = !converts(p) && is_contiguous(p.axes[2].output, p.output.spatial[2]);
+      in_place = !converts_factors(p) && is_contiguous(p.axes[2].output, p.output.spatial[2]);
       sums.out = lay_out_filters(p, 1);
       sums_size = groups.size * (sums.group = outs.size * sums.out);
       own_scratch = patch_size + (in_place ? 0 : groups.size * outs.size * row);
@@ -64,14 +64,14 @@ struct DirectSumming : Summing {
     } else {
       const Index padded = round_up(width, machine.lanes);
       const Index step = lanes == SumLanes::groups ? p.out_channels : 1;
-      row = std::min(machine.panel, padded);
+      row = std::min(machine.nr, padded);
       // A copy pays if several tiles read it, and the pixels lie far apart or across cache lines.
       const Index spacing = pixel_step(p.output);
-      in_place = !converts(p) && is_contiguous(width, step * p.output.channel) &&
+      in_place = !converts_factors(p) && is_contiguous(width, step * p.output.channel) &&
                  is_evenly_spaced(p.output) &&
-                 (terms <= 3 * max_tile_rows ||
-                  (spacing <= 3 * machine.panel && spacing % machine.lanes == 0));
-      input_in_place = lanes == SumLanes::channels && !converts(p) && is_evenly_spaced(p.input) &&
+                 (terms <= 3 * machine.max_mr ||
+                  (spacing <= 3 * machine.nr && spacing % machine.lanes == 0));
+      input_in_place = lanes == SumLanes::channels && !converts_factors(p) && is_evenly_spaced(p.input) &&
                        std::ranges::all_of(p.axes, &Window::is_identity) &&
                        (p.input.channel != 1 || pixel_step(p.input) % (16 * machine.line) != 0 ||
                         pixel_step(p.input) == 0);
@@ -134,7 +134,7 @@ struct DirectSumming : Summing {
       return;
     }
     outs = Blocks(p.out_channels, most.width,
-                  lanes == SumLanes::channels ? std::min(machine.panel, most.width) : 4);
+                  lanes == SumLanes::channels ? std::min(machine.nr, most.width) : 4);
     const Index fitting = std::clamp<Index>(filters / outs.size, 1,
                                             std::max<Index>(1, machine.l2 / 4 / boxes.pixels()));
     ins = Blocks(p.in_channels, fitting, fitting >= machine.line ? machine.line : 1);

@@ -44,7 +44,7 @@ Phase rewrite(const ConvProblem& p, Index number) {
 
 class TapPhasesPlan final : public Plan {
  public:
-  explicit TapPhasesPlan(const std::vector<Phase>& phases) : dtype_(phases[0].problem.dtype) {
+  explicit TapPhasesPlan(const std::vector<Phase>& phases) : types_(phases[0].problem.types) {
     for (const Phase& phase : phases) {
       parts_.push_back({phase.bid.accept(), phase.input, phase.gradient});
       include(parts_.back().summary(), 0);
@@ -57,9 +57,7 @@ class TapPhasesPlan final : public Plan {
 
   void run(const Operands& operands, const Context& context) const override {
     for (const Part& part : parts_) {
-      part.plan->run({.input = (Source(operands.input, dtype_) + part.input).data,
-                      .weight = operands.weight,
-                      .output = (Target(operands.output, dtype_) + part.gradient).data},
+      part.plan->run(offset_by(operands, types_, {.input = part.input, .output = part.gradient}),
                      context);
     }
   }
@@ -70,13 +68,13 @@ class TapPhasesPlan final : public Plan {
     Index gradient;
   };
 
-  DType dtype_;
+  Types types_;
   std::vector<Part> parts_;
 };
 
 }  // namespace
 
-Offer offer_gradient_phases(const ConvProblem& p, const Tender& tender) {
+Offer offer_gradient_phases(const ConvProblem& p, const BidRequest& request) {
   Index count = 1;
   for (const Window& w : p.axes) {
     if (w.dilation != 1 || w.input < w.stride)
@@ -88,12 +86,12 @@ Offer offer_gradient_phases(const ConvProblem& p, const Tender& tender) {
         concat("needs a stride that cuts a longer kernel into 2 to ", most_tap_phases, " phases")};
   if (p.padding_mode != PaddingMode::zeros) return Refusal{"can pad only with zeros"};
 
-  const Machine machine(tender.resources, p);
+  const Machine machine(request.resources, p);
   std::vector<Phase> phases;
   Bid bid = {0};
   for (Index number = 0; number < count; ++number) {
     Phase& phase = phases.emplace_back(rewrite(p, number));
-    phase.bid = tender.parts.bid(phase.problem, tender.resources, tender.to_beat - bid.cost);
+    phase.bid = request.parts.bid(phase.problem, request.resources, request.to_beat - bid.cost);
     if (!phase.bid.build) return Bid{};
     bid.cost += machine.as_part(phase.bid.cost);
     bid.workspace_bytes = std::max(bid.workspace_bytes, phase.bid.workspace_bytes);

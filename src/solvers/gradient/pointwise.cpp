@@ -5,7 +5,7 @@
 
 namespace faltung {
 
-Offer offer_gradient_pointwise(const ConvProblem& p, const Tender& tender) {
+Offer offer_gradient_pointwise(const ConvProblem& p, const BidRequest& request) {
   if (!std::all_of(p.axes.begin(), p.axes.end(), [](const Window& w) { return w.is_identity(); }))
     return Refusal{"needs a kernel of size 1 and no padding"};
   const Index pixels = p.axes[2].output;
@@ -22,7 +22,8 @@ Offer offer_gradient_pointwise(const ConvProblem& p, const Tender& tender) {
     return Refusal{"needs more channels for so many pixels"};
   MatmulProblem product;
   product.device = p.device;
-  product.dtype = p.dtype;
+  product.types = p.types;
+  product.epilogue = p.epilogue;
   product.m = p.in_channels;
   product.k = p.batch * pixels;
   product.n = p.out_channels;
@@ -33,7 +34,7 @@ Offer offer_gradient_pointwise(const ConvProblem& p, const Tender& tender) {
                                          .a = p.in_channels * p.input.channel,
                                          .b = p.out_channels * p.output.channel,
                                          .c = p.weight_group};
-  return tender.parts.bid(product, tender.resources, tender.to_beat);
+  return request.parts.bid(product, request.resources, request.to_beat);
 }
 
 }  // namespace faltung

@@ -37,6 +37,9 @@ struct Summing {
   Boxes boxes;
   Index slabs = 1;
 
+  /// A blend may be stored only once, so a plan that may have to start again holds back all blocks.
+  bool holds_back = false;
+
   FilterStrides sums;  ///< The taps follow each other evenly.
   Index sums_size = 0;
   Index own_scratch = 0;  ///< That a task needs besides.
@@ -76,8 +79,11 @@ struct Summing {
     return real(ceil_div(boxes.count(), slabs)) * box_cycles + end_cycles;
   }
 
-  Index shared() const { return slabs > 1 ? slabs * block_count() * sums_size : 0; }
-  Index scratch() const { return own_scratch + (slabs > 1 ? 0 : sums_size); }
+  /// Returns whether all sums are kept until every task has ended, and are only then stored.
+  bool delivers_late() const { return slabs > 1 || holds_back; }
+
+  Index shared() const { return delivers_late() ? slabs * block_count() * sums_size : 0; }
+  Index scratch() const { return own_scratch + (delivers_late() ? 0 : sums_size); }
 
   /// One that keeps to the limit beats any that does not, and of two such the smaller wins.
   bool beats(const Summing& other, const Machine& machine) const {

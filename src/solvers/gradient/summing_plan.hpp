@@ -7,14 +7,15 @@
 #include "core/text.hpp"
 #include "solvers/gradient/summing.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/sharing.hpp"
-#include "solvers/transform/audit.hpp"
+#include "solvers/output_stage.hpp"
+#include "solvers/thread_team.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 
 namespace faltung {
 
 /// What a task will need next of two arrays.
 template <class T>
-using Ahead = std::array<typename Product<T>::Upcoming, 2>;
+using Ahead = std::array<typename Product<T>::Prefetch, 2>;
 
 template <class T>
 class SummingPlan : public Plan {
@@ -32,16 +33,16 @@ class SummingPlan : public Plan {
       const Index first = s_.boxes.count() * (number / blocks) / s_.slabs;
       const Index end = s_.boxes.count() * (number / blocks + 1) / s_.slabs;
       T* const scratch = reinterpret_cast<T*>(worker.scratch);
-      T* const sums = s_.slabs > 1 ? partials + number * s_.sums_size : scratch + s_.own_scratch;
+      T* const sums = s_.delivers_late() ? partials + number * s_.sums_size : scratch + s_.own_scratch;
       const Task task = {operands, s_.block(number % blocks), {first, end - first}, sums, scratch,
                          worker};
       if (!sum(task)) spoilt = true;
-      if (s_.slabs == 1) total(task, {0, task.block.channels.size}, context);
+      if (!s_.delivers_late()) total(task, {0, task.block.channels.size}, context);
     });
     if (spoilt) {
       context.count_recomputed(p_.groups * p_.out_channels * p_.in_channels * p_.taps());
       repair_->run(operands, context);
-    } else if (s_.slabs > 1) {
+    } else if (s_.delivers_late()) {
       parallel_for(rest, totalling_, [&](Index number, const Worker& worker) {
         const Range piece = pieces_.take(number);
         total({operands,
@@ -70,21 +71,22 @@ class SummingPlan : public Plan {
               PlanPtr repair = nullptr)
       : p_(problem),
         s_(summing),
-        kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, problem.types)),
+        micro_(machine.micro_kernel<T>()),
         repair_(std::move(repair)),
         checked_(repair_ && is_checked(machine.resources)),
         pieces_(s_.ins.size,
                 std::max<Index>(machine.lanes, s_.ins.size * machine.l1 / 2 / s_.sums_size)) {
     const std::size_t shared = s_.shared() * sizeof(T);
-    const Crew crew(machine.resources, s_.cycles, shared);
-    tasks_ = crew.divide(s_.tasks(), machine.bytes(s_.scratch()));
+    const ThreadTeam team(machine.resources, s_.cycles, shared);
+    tasks_ = team.divide(s_.tasks(), machine.bytes(s_.scratch()));
     if (checked_) {  // Each piece then reads all of grad_output, so they are few.
       pieces_ =
           Blocks(s_.ins.size, ceil_div(s_.ins.size, ceil_div(tasks_.threads, s_.block_count())));
       totalling_ = tasks_;
     } else {
       totalling_.threads =
-          std::min(tasks_.threads, Crew(machine.resources, real(s_.shared())).most());
+          std::min(tasks_.threads, ThreadTeam(machine.resources, real(s_.shared())).most());
     }
     totalling_.tasks = s_.block_count() * pieces_.count;
     summary_.threads = tasks_.threads;
@@ -102,20 +104,20 @@ class SummingPlan : public Plan {
 
   /// At the block's first channel.
   Source input_of(const Task& task) const {
-    return Source(task.operands.input, p_.dtype) +
+    return Source(task.operands.input, p_.types.input) +
            (task.block.groups.first * p_.in_channels + task.block.channels.first) *
                p_.input.channel;
   }
   Source grad_output_of(const Task& task) const {
-    return Source(task.operands.weight, p_.dtype) +
+    return Source(task.operands.weight, p_.types.weight) +
            (task.block.groups.first * p_.out_channels + task.block.outs.first) * p_.output.channel;
   }
 
   /// The operands of the task's box after this one, or at last the place of its block.
   Ahead<T> next_after(const Task& task, Index number) const {
     const FilterBlock& block = task.block;
-    if (converts(p_)) return {};
-    if (number + 1 == task.boxes.size) return {s_.slabs == 1 ? place_of(task) : Upcoming{}};
+    if (converts_factors(p_)) return {};
+    if (number + 1 == task.boxes.size) return {s_.delivers_late() ? Prefetch{} : place_of(task)};
     const Box outputs = s_.box(task.boxes.first + number + 1);
     const PerPixelAxis<Window> windows = with_batch(p_.batch, p_.axes);
     Box inputs;
@@ -128,21 +130,20 @@ class SummingPlan : public Plan {
   /// Half of the product's rows fetch one of the two, and the others the other.
   void multiply_ahead(Product<T> product, const Ahead<T>& ahead) const {
     const Index rows = product.rows;
-    const Index half = rows / 2 / max_tile_rows * max_tile_rows;
-    product.upcoming =
+    const Index half = rows / 2 / micro_.shape.max_mr * micro_.shape.max_mr;
+    product.prefetch =
         ahead[ahead[1].rows * ahead[1].width > ahead[0].rows * ahead[0].width ? 1 : 0];
     if (half > 0 && ahead[0].rows > 0 && ahead[1].rows > 0) {
       product.rows = half;
-      product.upcoming = ahead[0];
-      kernels_.multiply(product);
+      product.prefetch = ahead[0];
+      micro_.multiply(product);
       product.rows = rows - half;
-      product.upcoming = ahead[1];
+      product.prefetch = ahead[1];
       product.a.data += half * product.a.row;
       product.a.rows = moved(product.a.rows, half);
       product.c.data += half * product.c.stride;
-      product.addend.data = moved(product.addend.data, half * product.c.stride);
     }
-    kernels_.multiply(product);
+    micro_.multiply(product);
   }
 
   std::string describe_tasks() const {
@@ -155,12 +156,13 @@ class SummingPlan : public Plan {
   ConvProblem p_;
   Summing s_;
   const Kernels<T>& kernels_;
+  const MicroKernel<T>& micro_;
 
  private:
-  using Upcoming = typename Product<T>::Upcoming;
+  using Prefetch = typename Product<T>::Prefetch;
 
   /// About the memory under a box of an image; nothing unless that is mostly wanted.
-  static Upcoming region(Source image, const PixelStrides& strides, Index channels,
+  static Prefetch region(Source image, const PixelStrides& strides, Index channels,
                          const Box& box) {
     Index span = 1;
     Index pixels = 1;
@@ -172,14 +174,14 @@ class SummingPlan : public Plan {
     const T* first = (image + strides.offset(0, box)).template as<const T>();
     const Index step = strides.pixel[innermost];
     if (strides.channel != 1)
-      return span <= 2 * pixels ? Upcoming{first, channels, span, strides.channel} : Upcoming{};
+      return span <= 2 * pixels ? Prefetch{first, channels, span, strides.channel} : Prefetch{};
     if (span <= 2 * pixels * channels) return {first, 1, span + channels};
     return step > 0 && span <= 2 * pixels * step
-               ? Upcoming{first, ceil_div(span, step), channels, step}
-               : Upcoming{};
+               ? Prefetch{first, ceil_div(span, step), channels, step}
+               : Prefetch{};
   }
 
-  Upcoming place_of(const Task& task) const {
+  Prefetch place_of(const Task& task) const {
     const FilterBlock& block = task.block;
     const bool channels_last =
         p_.weight.channel == 1 && p_.weight.outer == p_.in_channels * p_.taps();
@@ -195,28 +197,28 @@ class SummingPlan : public Plan {
            block.channels.first * p_.weight.channel;
   }
 
-  void transfer_block(Copy operation, const T* sums, void* to, const FilterStrides& strides,
-                      const FilterBlock& block) const {
-    const std::array<CopyAxis, 3 + spatial_axes> axes = {
-        {{block.groups.size, s_.sums.group, strides.group},
-         {block.outs.size, s_.sums.out, strides.out},
-         {block.channels.size, s_.sums.in, strides.in},
-         {p_.axes[0].kernel, s_.sums.tap[0], strides.tap[0]},
-         {p_.axes[1].kernel, s_.sums.tap[1], strides.tap[1]},
-         {p_.axes[2].kernel, s_.sums.tap[2], strides.tap[2]}}};
-    operation(sums, to, axes.data(), axes.size());
+  /// Returns the axes of a copy from a block's sums to an array with these strides.
+  std::array<CopyAxis, 3 + spatial_axes> axes_of(const FilterBlock& block,
+                                                 const FilterStrides& to) const {
+    return {{{block.groups.size, s_.sums.group, to.group},
+             {block.outs.size, s_.sums.out, to.out},
+             {block.channels.size, s_.sums.in, to.in},
+             {p_.axes[0].kernel, s_.sums.tap[0], to.tap[0]},
+             {p_.axes[1].kernel, s_.sums.tap[1], to.tap[1]},
+             {p_.axes[2].kernel, s_.sums.tap[2], to.tap[2]}}};
   }
 
-  /// A vector of outputs at a time: the caches can follow so many runs of writes, but not all.
-  void deliver(const T* sums, const FilterBlock& block, Target gradient) const {
+  /// Stores a vector of outputs at a time: the caches can follow so many runs of writes, but not
+  /// all.
+  void deliver(const T* sums, const FilterBlock& block, const Operands& operands) const {
+    const OutputStage<T> stage(kernels_, p_.epilogue, operands);
     const FilterStrides to = {p_.weight_group, p_.weight.outer, p_.weight.channel,
                               p_.weight.spatial};
-    gradient = gradient + offset_of(block);
+    const Target gradient = Target(operands.output, p_.types.output) + offset_of(block);
     FilterBlock part = block;
     for (Index out = 0; out < block.outs.size; out += kernels_.lanes) {
       part.outs.size = std::min(kernels_.lanes, block.outs.size - out);
-      transfer_block(kernels_.write, sums + out * s_.sums.out, (gradient + out * to.out).data, to,
-                     part);
+      stage.store(sums + out * s_.sums.out, gradient + out * to.out, axes_of(part, to));
     }
   }
 
@@ -227,10 +229,11 @@ class SummingPlan : public Plan {
     if (channels.size <= 0) return;
     T* const sums = task.sums + piece.first * s_.sums.in;
     const Index slab_stride = s_.block_count() * s_.sums_size;
+    const auto axes = axes_of(task.block, s_.sums);
     for (Index slab = 1; slab < s_.slabs; ++slab)
-      transfer_block(kernels_.add, sums + slab * slab_stride, sums, s_.sums, task.block);
+      kernels_.add(sums + slab * slab_stride, sums, axes.data(), axes.size());
     if (checked_) context.count_recomputed(check(task, piece.first, slab_stride));
-    deliver(sums, task.block, {task.operands.output, p_.dtype});
+    deliver(sums, task.block, task.operands);
   }
 
   PlanPtr repair_;
@@ -244,10 +247,10 @@ class SummingPlan : public Plan {
 /// changes no sum. narrowed(limits) is like `alone`, with those BlockLimits.
 template <class Sums, class Narrowed>
 Sums share_blocks(const Sums& alone, const Machine& machine, const Narrowed& narrowed) {
-  const Crew crew(machine.resources, alone.cycles, alone.shared() * machine.element_bytes);
-  if (!crew.is_many() || alone.tasks() % crew.most() == 0) return alone;
-  return share_out(alone, BlockLimits{alone.groups.size, alone.outs.size, alone.ins.size},
-                   {&BlockLimits::groups, &BlockLimits::outs, &BlockLimits::ins}, crew, machine,
+  const ThreadTeam team(machine.resources, alone.cycles, alone.shared() * machine.element_bytes);
+  if (!team.is_many() || alone.tasks() % team.most() == 0) return alone;
+  return balance_tasks(alone, BlockLimits{alone.groups.size, alone.outs.size, alone.ins.size},
+                   {&BlockLimits::groups, &BlockLimits::outs, &BlockLimits::ins}, team, machine,
                    [&](const BlockLimits& limits) {
                      Sums finer = narrowed(limits);
                      finer.slabs = alone.slabs;

@@ -5,11 +5,11 @@
 
 #include "solvers/offers.hpp"
 #include "solvers/shifted_plan.hpp"
-#include "solvers/transform/audit.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 
 namespace faltung {
 
-Offer offer_gradient_swapped(const ConvProblem& p, const Tender& tender) {
+Offer offer_gradient_swapped(const ConvProblem& p, const BidRequest& request) {
   // With fewer taps it has too few outputs to fill a tile, or to pay for a transform.
   constexpr Index fewest_taps = 64;
   if (p.taps() < fewest_taps) return Refusal{concat("needs at least ", fewest_taps, " taps")};
@@ -29,10 +29,10 @@ Offer offer_gradient_swapped(const ConvProblem& p, const Tender& tender) {
     std::swap(w.stride, w.dilation);
     conv.pool[axis] = {.input = w.output, .output = w.output};
   }
-  const Bid part = tender.parts.bid(conv, tender.resources, tender.to_beat);
+  const Bid part = request.parts.bid(conv, request.resources, request.to_beat);
   if (!part.build) return part;
   // Winograd's forward check bounds these sums poorly, and the gradient has a Winograd of its own.
-  const bool doubtful = part.algorithm == "winograd" && is_checked(tender.resources);
+  const bool doubtful = part.algorithm == "winograd" && is_checked(request.resources);
   return Bid{part.cost * (doubtful ? 1.5 : 1), part.workspace_bytes, [=] {
                return std::make_shared<ShiftedPlan>(
                    part.build(), conv, 0,

@@ -17,18 +17,19 @@ namespace {
 
 /// Plain sums, for integers and for what has failed the check. They also keep a NaN or an infinity
 /// to its own taps, where a transform spreads it over all.
-PlanPtr plan_repair(const ConvProblem& problem, const Tender& tender) {
-  const Offer offer = offer_gradient_channels(problem, tender);
+PlanPtr plan_repair(const ConvProblem& problem, const BidRequest& request) {
+  const Offer offer = offer_gradient_channels(problem, request);
   const Bid* bid = std::get_if<Bid>(&offer);
-  if (bid != nullptr && bid->workspace_bytes <= tender.resources.workspace_limit)
+  if (bid != nullptr && bid->workspace_bytes <= request.resources.workspace_limit)
     return bid->build();
-  return std::get<Bid>(offer_gradient_reference(problem, tender)).build();
+  return std::get<Bid>(offer_gradient_reference(problem, request)).build();
 }
 
 template <class T>
 class WinogradGradient final : public SummingPlan<T> {
   using SummingPlan<T>::p_;
   using SummingPlan<T>::kernels_;
+  using SummingPlan<T>::micro_;
   using Task = typename SummingPlan<T>::Task;
 
  public:
@@ -36,7 +37,7 @@ class WinogradGradient final : public SummingPlan<T> {
                    const Machine& machine, const PartPlanner& parts)
       : SummingPlan<T>(problem, summing, machine, plan_repair(problem, {machine.resources, parts})),
         t_(summing),
-        check_(p_, t_, kernels_) {
+        check_(p_, t_, kernels_, micro_) {
     for (int at = 0; at < spatial_axes; ++at) {
       const WinogradAxis& axis = t_.axes[at];
       for_each_position({1, axis.taps, axis.points}, [&](const Extent& place) {
@@ -88,17 +89,16 @@ class WinogradGradient final : public SummingPlan<T> {
       product.columns = t_.columns;
       product.depth = tiles;
       product.a = {scratch.inputs, 1, t_.input_row};
-      product.b = {scratch.outputs, t_.columns, kernels_.panel};
+      product.b = {scratch.outputs, t_.columns, micro_.shape.nr};
       product.c = {scratch.products, t_.columns};
-      if (number > 0) product.addend = {scratch.products, t_.columns};
-      product.repeat = {t_.layers, t_.tile_point,    t_.tile_point,
-                        0,         t_.product_point, t_.product_point};
+      product.accumulate = number > 0;
+      product.repeat = {.size = t_.layers, .a = t_.tile_point, .b = t_.tile_point, .c = t_.product_point};
       if (number + 1 == task.boxes.size) {
-        product.upcoming = this->next_after(task, number)[0];
-        product.upcoming.rows = ceil_div(product.upcoming.rows, t_.points);
-        product.upcoming.repeat = product.upcoming.rows * product.upcoming.stride;
+        product.prefetch = this->next_after(task, number)[0];
+        product.prefetch.rows = ceil_div(product.prefetch.rows, t_.points);
+        product.prefetch.repeat = product.prefetch.rows * product.prefetch.stride;
       }
-      kernels_.multiply(product);
+      micro_.multiply(product);
     }
     const bool finite = transform_back(task, scratch);
     if (!t_.checked) return finite;
@@ -187,12 +187,12 @@ class WinogradGradient final : public SummingPlan<T> {
       product.columns = first ? width : row;
       product.depth = axis.points;
       product.a = {matrices_[at].data(), axis.points, 1};
-      product.b = {from, first ? inner * t_.product_point : row, kernels_.panel};
+      product.b = {from, first ? inner * t_.product_point : row, micro_.shape.nr};
       product.c = {buffers[0], row};
       product.repeat = first
                            ? BatchAxis{.size = inner, .b = t_.product_point, .c = width}
                            : BatchAxis{.size = outer, .b = axis.points * row, .c = axis.taps * row};
-      kernels_.multiply(product);
+      micro_.multiply(product);
       outer *= axis.taps;
       from = buffers[0];
       std::swap(buffers[0], buffers[1]);
@@ -207,16 +207,16 @@ class WinogradGradient final : public SummingPlan<T> {
 
 }  // namespace
 
-Offer offer_gradient_winograd(const ConvProblem& p, const Tender& tender) {
-  if (auto refusal = refuse_transform(p, tender.resources)) return *std::move(refusal);
-  const Machine machine(tender.resources, p);
-  const auto best = WinogradSumming::choose(p, machine, tender.to_beat);
-  if (!best && tender.to_beat < any_cost) return Bid{};
+Offer offer_gradient_winograd(const ConvProblem& p, const BidRequest& request) {
+  if (auto refusal = refuse_transform(p, request.resources)) return *std::move(refusal);
+  const Machine machine(request.resources, p);
+  const auto best = WinogradSumming::choose(p, machine, request.to_beat);
+  if (!best && request.to_beat < any_cost) return Bid{};
   if (!best) return Refusal{"needs a kernel that is longer than the stride"};
   const auto narrowed = [=, axes = best->axes, most = best->limits](const BlockLimits& finer) {
     return WinogradSumming(p, machine, axes, most, finer);
   };
-  return summing_bid<WinogradGradient>(p, *best, machine, narrowed, std::cref(tender.parts));
+  return summing_bid<WinogradGradient>(p, *best, machine, narrowed, std::cref(request.parts));
 }
 
 }  // namespace faltung

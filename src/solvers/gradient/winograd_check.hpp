@@ -12,7 +12,7 @@
 
 #include "runtime/parallel.hpp"
 #include "solvers/gradient/winograd_summing.hpp"
-#include "solvers/transform/audit.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 #include "solvers/transform/winograd_grid.hpp"
 
 namespace faltung {
@@ -39,10 +39,10 @@ class GradientCheck {
 
   /// It keeps the references.
   GradientCheck(const ConvProblem& problem, const WinogradSumming& summing,
-                const Kernels<T>& kernels)
+                const Kernels<T>& kernels, const MicroKernel<T>& micro_kernel)
       : p_(problem),
         t_(summing),
-        kernels_(kernels),
+        kernels_(kernels), micro_(micro_kernel),
         input_tile_(places_in(t_.patch, &WinogradAxis::points)),
         output_tile_(places_in(t_.output_patch, &WinogradAxis::outputs)) {
     for_each_position(each_axis(t_.axes, &WinogradAxis::points), [&](const Extent& point) {
@@ -207,7 +207,7 @@ class GradientCheck {
       const BoxSizes sizes = sizes_of(box);
       t_.patch.gather(kernels_, totals.input, totals.block.channels.size, box, false, room.patch);
       const PixelStrides from(p_.output);
-      transfer(kernels_.read, {(totals.grad_output + from.offset(0, box)).data, from},
+      transfer(copies_for(kernels_, totals.grad_output.dtype).read, {(totals.grad_output + from.offset(0, box)).data, from},
                {room.outputs, PixelStrides(t_.columns, sizes, Layout::channels_last)},
                totals.block.outs.size, box);
       if (sampled) kernels_.checks->make_absolute(room.patch, t_.patch.size());
@@ -227,7 +227,7 @@ class GradientCheck {
 
         product.depth = depth;
         product.a = {.data = room.patch, .depths = origins};
-        product.b = {outputs, step * t_.columns, kernels_.panel};
+        product.b = {outputs, step * t_.columns, micro_.shape.nr};
         product.c = {room.own, t_.strip};
         multiply_strips(product, totals, strips, add);
         done += depth;
@@ -253,7 +253,7 @@ class GradientCheck {
       product.columns = width_at(column, totals);
       product.a.rows = strips.places + first;
       product.b.data = outputs + column;
-      kernels_.multiply(product);
+      micro_.multiply(product);
       for (Index row = 0; row < product.rows; ++row) {
         if (!add(sums[row], product.c.data + row * t_.strip, product.columns)) continue;
         strips.sums[kept] = sums[row];
@@ -272,6 +272,7 @@ class GradientCheck {
   const ConvProblem& p_;
   const WinogradSumming& t_;
   const Kernels<T>& kernels_;
+  const MicroKernel<T>& micro_;
   std::vector<Offset> input_tile_;
   std::vector<Offset> output_tile_;
   std::vector<T> point_weights_;

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-#include "solvers/transform/audit.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 
 namespace faltung {
 namespace {
@@ -42,7 +42,7 @@ struct TileShape {
 };
 
 std::vector<TileShape> list_shapes(const ConvProblem& p, const Machine& machine) {
-  const double most = most_roundings(p.dtype, machine.resources.accuracy);
+  const double most = most_roundings(p.types.sums, machine.resources.accuracy);
   const double filters = real(p.groups * p.in_channels) * real(machine.vectors(p.out_channels));
   const std::array options = {ways_along(p.axes[0]), ways_along(p.axes[1]), ways_along(p.axes[2])};
   std::vector<TileShape> shapes;
@@ -99,7 +99,7 @@ WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
   cut_boxes(p, most.tiles * outputs, pitch);
   tiles = boxes.pixels() / outputs;
   groups = Blocks(p.groups, 1);
-  outs = Blocks(p.out_channels, most.outs, std::min(most.outs, machine.panel));
+  outs = Blocks(p.out_channels, most.outs, std::min(most.outs, machine.nr));
   const Index fitting = std::max<Index>(1, most.rows / (runs * pieces));
   ins = Blocks(p.in_channels, fitting, 4 * fitting >= machine.lanes ? machine.lanes : 1);
   narrow_blocks(finer, {1, machine.lanes, finer.ins >= machine.lanes ? machine.lanes : 1});
@@ -146,7 +146,7 @@ WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
   end_cycles = rates.gradient_way_back *
                    machine.peak_cycles(real(way_back(axes) * rows * machine.vectors(columns))) +
                spilt * rates.gradient_spilt_tiles * machine.spill_cycles(points * product_point);
-  if (checked && p.dtype != DType::float64) {
+  if (checked && p.types.sums != DType::float64) {
     // The share of the plain products that the check forms, as fitted to trained networks.
     const double share = std::sqrt(growth_of(axes)) * (0.015 + 140 / real(p.batch * p.pixels()));
     box_cycles += std::min(share, 1.1) *
@@ -156,6 +156,7 @@ WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
   box_cycles *= crowded;
   end_cycles *= crowded;
   const auto most_boxes = static_cast<Index>(std::min(most.roundings - real(tiles), 1e4) / 2);
+  holds_back = p.epilogue.blends;
   cut_slabs(p, machine, std::max<Index>(most_boxes, 1));
   if (real(tiles + ceil_div(boxes.count(), slabs) + slabs) > most.roundings) cost = any_cost;
 }

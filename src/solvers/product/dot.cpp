@@ -3,8 +3,8 @@
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/operands.hpp"
-#include "solvers/sharing.hpp"
+#include "solvers/output_stage.hpp"
+#include "solvers/thread_team.hpp"
 
 namespace faltung {
 namespace {
@@ -28,7 +28,7 @@ struct DotBlocking {
   DotBlocking(const MatmulProblem& p, const Machine& machine, const DotLimits& limits)
       : rows(p.m, limits.rows, tile),
         columns(p.n, limits.columns, tile),
-        depth(p.k, machine.depth() * machine.lanes / 2, machine.lanes),
+        depth(p.k, machine.kc * machine.lanes / 2, machine.lanes),
         chains(depth.count, longest_chain),
         products(p.batch_size()) {
     const Rates& rates = machine.rates;
@@ -63,13 +63,13 @@ class DotPlan final : public Plan {
           const Machine& machine)
       : exchanged_(exchanged),
         p_(problem),
-        kernels_(kernels_for<T>(*machine.resources.kernels, p_.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, p_.types)),
         blocks_(alone) {
-    const Crew crew(machine.resources, alone.cycles());
-    blocks_ = share_out(alone, DotBlocking::for_one_thread(p_, machine),
-                        {&DotLimits::columns, &DotLimits::rows}, crew, machine,
+    const ThreadTeam team(machine.resources, alone.cycles());
+    blocks_ = balance_tasks(alone, DotBlocking::for_one_thread(p_, machine),
+                        {&DotLimits::columns, &DotLimits::rows}, team, machine,
                         [&](const DotLimits& most) { return DotBlocking(p_, machine, most); });
-    division_ = crew.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
+    division_ = team.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = division_.threads * division_.scratch_bytes;
   }
@@ -83,17 +83,17 @@ class DotPlan final : public Plan {
     parallel_for(context, division_, [&](Index task, const Worker& worker) {
       const Range rows = blocks_.rows.take(task);
       const Range columns = blocks_.columns.take(task);
-      Matrices<T> at(operands, p_.dtype, exchanged_);
+      Matrices at(operands, p_.types, exchanged_);
       at.advance(p_, task, p_.batch_rank);
       at.advance_to(p_, rows.first, columns.first);
-      run_block(at, rows.size, columns.size, worker);
+      run_block(operands, at, rows.size, columns.size, worker);
     });
   }
 
  private:
-  void run_block(const Matrices<T>& at, Index rows, Index columns, const Worker& worker) const {
+  void run_block(const Operands& operands, const Matrices& at, Index rows, Index columns, const Worker& worker) const {
     const Rows<T> sums = {reinterpret_cast<T*>(worker.scratch), columns};
-    if (p_.epilogue.residual) {
+    if (p_.epilogue.residual && !p_.epilogue.scales) {
       copy(kernels_, at.residual, sums.data,
            {{rows, p_.residual.row, columns}, {columns, p_.residual.column, 1}});
     } else {
@@ -118,18 +118,10 @@ class DotPlan final : public Plan {
       add_chain(blocks_.chains[chain], own);
       add(kernels_, own, sums.data, {{rows * columns, 1, 1}});
     }
-    if (at.bias != nullptr || p_.epilogue.activation.kind != Activation::none) {
-      Product<T> steps;  // A product without terms is just its epilogue.
-      steps.rows = rows;
-      steps.columns = columns;
-      steps.bias = at.bias;
-      steps.bias_strides = p_.bias;
-      steps.addend = {sums.data, columns};
-      steps.activation = p_.epilogue.activation;
-      steps.c = sums;
-      kernels_.multiply(steps);
-    }
-    copy(kernels_, sums.data, at.c, {{rows, columns, p_.c.row}, {columns, 1, p_.c.column}});
+    const OutputStage<T> stage(kernels_, p_.epilogue, operands);
+    finish_block(kernels_, stage, stage.post_ops(at.channel, p_.bias), p_, at.residual, sums, rows,
+                 columns);
+    stage.store(sums.data, at.c, {{rows, columns, p_.c.row}, {columns, 1, p_.c.column}});
   }
 
   bool exchanged_;
@@ -141,13 +133,13 @@ class DotPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_dot(const MatmulProblem& problem, const Tender& tender) {
+Offer offer_dot(const MatmulProblem& problem, const BidRequest& request) {
   if (problem.a.column != 1 || problem.b.row != 1) {
     return Refusal{"needs both factors contiguous along the sum"};
   }
   const bool exchanged = problem.m > problem.n;
   const MatmulProblem p = exchanged ? transposed(problem) : problem;
-  const Machine machine(tender.resources, p);
+  const Machine machine(request.resources, p);
   const DotBlocking alone(p, machine, DotBlocking::for_one_thread(p, machine));
   return Bid{alone.cycles(), machine.bytes(alone.scratch()),
              builder<DotPlan>(p, exchanged, alone, machine)};

@@ -3,115 +3,120 @@
 #include <cstdlib>
 
 #include "core/text.hpp"
-#include "solvers/operands.hpp"
+#include "solvers/output_stage.hpp"
 
 namespace faltung {
 namespace {
 
-using Right = GemmBlocking::Right;
+using BSource = GemmBlocking::BSource;
 
-/// Below this many rows, an element of b is not used often enough to pay for packing it.
-constexpr Index few_rows = 24;
-
-/// The rows that the hardware's prefetchers can follow at once.
+/// The hardware's prefetchers can follow so many rows at once.
 constexpr Index streams = 16;
 
 /// The sums of more short chunks than this would gather too much rounding error.
 constexpr Index most_chunks = 512;
 
-/// Enough rows to spread the cost of packing b, and few enough for a prompt interrupt.
+/// So many rows spread the cost of packing B, and are still few enough for a prompt interrupt.
 constexpr Index most_rows = 6144;
 
 Index inner_products(const MatmulProblem& p) {
   return p.batch_rank == 0 ? 1 : p.batch[p.batch_rank - 1].size;
 }
 
-Right choose_right(const MatmulProblem& p, const Machine& machine) {
-  if (p.prepared == Factor::b && p.k > 0) return Right::prepared;
-  if (converts(p) || !is_contiguous(p.n, p.b.column)) return Right::packed;
-  const bool narrow = std::abs(p.b.row) <= machine.panel / 2;
-  return p.m <= few_rows || narrow ? Right::in_place : Right::packed;
+/// With only a few tiles of rows, an element of B is not used often enough to pay for packing it.
+bool has_few_rows(const MatmulProblem& p, const Machine& machine) { return p.m <= 4 * machine.mr; }
+
+BSource choose_b_source(const MatmulProblem& p, const Machine& machine) {
+  if (p.prepared == Factor::b && p.k > 0) return BSource::prepared;
+  if (converts_factors(p) || !is_contiguous(p.n, p.b.column)) return BSource::packed;
+  const bool narrow = std::abs(p.b.row) <= machine.nr / 2;
+  return has_few_rows(p, machine) || narrow ? BSource::in_place : BSource::packed;
 }
 
-/// Whether a tile's rows of a would be scattered over more cache lines than stay in the first
-/// cache.
-bool must_copy_left(const MatmulProblem& p, const Machine& machine) {
+/// The micro-kernel broadcasts A's elements one by one, so it can mostly read them where they lie.
+bool should_pack_a(const MatmulProblem& p, const Machine& machine) {
+  // A tile's rows may be scattered over more cache lines than stay in L1.
   const Index stride = std::abs(p.a.column);
-  return converts(p) || (stride > machine.line && p.k * stride > machine.l1 / 2);
-}
+  const bool scattered = stride > machine.line && p.k * stride > machine.l1 / 2;
 
-/// Rows that lie whole pages apart compete for one set of the first cache, and the passing panels
-/// of b evict them. A copy pays if many panels pass.
-bool should_copy_left(const MatmulProblem& p, const Machine& machine) {
+  // Rows that lie whole pages apart compete for one set of L1, and the passing panels of B evict
+  // them. A copy pays if many panels pass.
   constexpr Index page_bytes = 4096;
-  const bool aliased = p.a.row * machine.element_bytes % page_bytes == 0;
-  return must_copy_left(p, machine) ||
-         (aliased && p.m > few_rows && p.n >= 8 * machine.panel && p.k >= machine.depth() / 2);
+  constexpr Index many_panels = 8;
+  const bool aliased = p.a.row * machine.element_bytes % page_bytes == 0 &&
+                       !has_few_rows(p, machine) && p.n >= many_panels * machine.nr &&
+                       p.k >= machine.kc / 2;
+  return converts_factors(p) || scattered || aliased;
 }
 
-/// Of a that are copied at once. If they are neighbours in memory, more make longer runs.
-Index strip_rows(const MatmulProblem& p) { return p.a.row == 1 ? 144 : 48; }
+/// Returns the number of rows of A that are packed at once. If A is stored by columns, more rows
+/// give the copy longer runs to read.
+Index packed_rows(const MatmulProblem& p, const Machine& machine) {
+  return p.a.row == 1 ? 3 * machine.mc : machine.mc;
+}
 
-/// Whether a few rows of a meet a wide b that is too large to stay in the caches: it is then read
-/// in bands of some rows, in the order of memory.
-bool is_banded(const MatmulProblem& p, const Machine& machine) {
+/// Returns whether a few rows of A meet a wide B that is too large to stay in the caches. The time
+/// then goes into reading B, so its chunks are only a few rows each, in the order of memory.
+bool streams_b(const MatmulProblem& p, const Machine& machine) {
   const bool wide = std::abs(p.b.row) > machine.line * 8;
-  const bool large = p.k * p.n * p.batch_size() > (p.m <= max_tile_rows ? machine.l1 : machine.l2);
-  return p.prepared != Factor::b && p.m <= few_rows && p.k > streams && p.b.column == 1 && wide &&
-         large;
+  const bool large = p.k * p.n * p.batch_size() > (p.m <= machine.max_mr ? machine.l1 : machine.l2);
+  return p.prepared != Factor::b && has_few_rows(p, machine) && p.k > streams && p.b.column == 1 &&
+         wide && large;
 }
 
-/// Each band writes the whole block anew, so two threads must not share a cache line of it.
+/// While B is streamed, each short chunk writes the whole block anew. Two threads must then not
+/// share a cache line of it, so that case is staged too.
 bool must_stage(const MatmulProblem& p, const Machine& machine) {
-  return converts(p) || !is_contiguous(p.n, p.c.column) || is_banded(p, machine);
+  return must_stage_output(p) || !is_contiguous(p.n, p.c.column) || streams_b(p, machine);
 }
 
 }  // namespace
 
 GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const Limits& limits)
-    : right(choose_right(p, machine)),
-      copies_left(should_copy_left(p, machine)),
+    : b_source(choose_b_source(p, machine)),
+      packs_a(should_pack_a(p, machine)),
       staged(must_stage(p, machine)),
-      rows(p.m, limits.rows, 6),
-      columns(p.n, limits.columns, machine.panel),
+      rows(p.m, limits.rows, machine.mr),
+      columns(p.n, limits.columns, machine.nr),
       depth(p.k, limits.depth, machine.line),
       chains(depth.count, longest_chain),
       products(inner_products(p), rows.count * columns.count == 1 ? limits.products : 1),
-      strip(std::min(rows.size, copies_left ? strip_rows(p) : most_rows)),
-      width(std::min(machine.panel, round_up(p.n, machine.lanes))),
+      strip_rows(std::min(rows.size, packs_a ? packed_rows(p, machine) : most_rows)),
+      panel_width(std::min(machine.nr, round_up(p.n, machine.lanes))),
       outer_products_(p.batch_size() / inner_products(p)) {
   stream = !staged && depth.count == 1 && machine.should_stream(p.batch_size() * p.m * p.n);
   const auto size_if = [&](bool used, Index size) { return used ? machine.whole_lines(size) : 0; };
-  right_size = size_if(right == Right::packed, depth.size * round_up(columns.size, width));
-  left_size = size_if(copies_left, strip * machine.whole_lines(depth.size));
+  b_size = size_if(b_source == BSource::packed, depth.size * round_up(columns.size, panel_width));
+  a_size = size_if(packs_a, strip_rows * machine.whole_lines(depth.size));
   staging_size = size_if(staged, rows.size * columns.size);
   totals_size = size_if(chains.count > 1, rows.size * columns.size);
   estimate(p, machine);
 }
 
 GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const Machine& machine) {
-  Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.depth(), .products = 1};
+  Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.kc, .products = 1};
 
-  const bool banded = is_banded(p, machine);
-  if (banded) limits.depth = std::clamp(p.k / most_chunks, streams, limits.depth);
+  const bool streaming = streams_b(p, machine);
+  if (streaming) limits.depth = std::clamp(p.k / most_chunks, streams, limits.depth);
 
   const Index depth = Blocks(p.k, limits.depth, machine.line).size;
-  // Each block of columns copies a anew, so they are wider then.
-  const Index room = should_copy_left(p, machine) ? machine.l2 / 4 * 3 : machine.l2 / 2;
-  limits.columns = std::min(p.n, std::max(machine.panel, room / depth));
-  if (banded) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
-  if (banded && converts(p)) limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
+  // If A is packed, each block of columns packs it anew, so the blocks are made wider.
+  const Index room = should_pack_a(p, machine) ? machine.b_block / 2 * 3 : machine.b_block;
+  limits.columns = std::min(p.n, std::max(machine.nr, room / depth));
+  if (streaming) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
+  if (streaming && converts_factors(p)) limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
   if (must_stage(p, machine) || p.k > longest_chain * depth) {
-    // Beside a long sum, it costs little if the staging or the totals leave the second cache.
+    // Beside a long sum, it costs little if the staging or the totals leave L2.
     limits.rows = std::max<Index>(
-        1, (p.k >= machine.depth() ? 2 * machine.l2 : machine.l2 / 4) / limits.columns);
+        1, (p.k >= machine.kc ? 2 * machine.l2 : machine.l2 / 4) / limits.columns);
   }
   limits.rows = std::min(limits.rows, p.m);
   limits.products =
       std::clamp<Index>(machine.l2 / (p.m * p.n + p.k * (p.m + p.n)), 1, inner_products(p));
 
+  // Under a tight workspace limit, halve the blocks until they fit.
   while (GemmBlocking(p, machine, limits).scratch() > machine.workspace) {
-    if (limits.columns > machine.panel) {
+    if (limits.columns > machine.nr) {
       limits.columns /= 2;
     } else if (limits.rows > limits.depth) {
       limits.rows /= 2;
@@ -124,33 +129,35 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
   return limits;
 }
 
+// The cost of a chunk is its arithmetic, its packing, and the reads that neither of them hides.
 void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   const Rates& rates = machine.rates;
   double chunk = rates.gemm_multiply *
                  machine.multiply_cycles(rows.size, columns.size, std::min(p.k, depth.size));
-  if (right == Right::packed) {
+  if (b_source == BSource::packed) {
     chunk += machine.copy_cycles(move_for(p.b.column, p.b.row), depth.size, columns.size);
   }
-  if (copies_left) {
+  if (packs_a) {
     chunk += machine.copy_cycles(move_for(p.a.column, p.a.row), rows.size, depth.size);
   }
-  if (right == Right::prepared)
+  if (b_source == BSource::prepared)
     chunk = machine.while_streaming(chunk, depth.size * columns.size, p.k * p.n);
 
   const auto runs_of = [](Index height, Index width, MatrixStrides strides) {
     return strides.row == 1 && strides.column != 1 ? Runs{real(width), height, strides.column}
                                                    : Runs{real(height), width, strides.row};
   };
+  // This is the share of a factor's reading that takes time of its own.
   const auto exposed = [&](bool copied, Index size, Index readers) {
     return (copied ? rates.gemm_copied : rates.gemm_in_place) +
            (readers > 1 && size > machine.l2 ? rates.gemm_reread : 0);
   };
-  chunk += exposed(copies_left, p.m * p.k, columns.count) *
+  chunk += exposed(packs_a, p.m * p.k, columns.count) *
            machine.read_cycles(runs_of(rows.size, depth.size, p.a));
-  chunk += exposed(right == Right::packed, p.k * p.n, rows.count) *
+  chunk += exposed(b_source == BSource::packed, p.k * p.n, rows.count) *
            machine.read_cycles(
-               runs_of(depth.size, columns.size, right == Right::prepared ? MatrixStrides{} : p.b));
-  if (is_banded(p, machine) && columns.count > 1) chunk += rates.gemm_band * real(depth.size);
+               runs_of(depth.size, columns.size, b_source == BSource::prepared ? MatrixStrides{} : p.b));
+  if (streams_b(p, machine) && columns.count > 1) chunk += rates.gemm_band * real(depth.size);
 
   const double visit =
       rates.gemm_result * machine.write_cycles(runs_of(rows.size, columns.size, p.c));
@@ -175,8 +182,8 @@ std::string GemmBlocking::describe() const {
   constexpr std::array forms = {"read in place", "packed by each task", "packed ahead"};
   return concat(counted(tasks(), "task"), " of ", rows.size, " rows by ", columns.size,
                 " columns, ", depth.size, " terms at a time; the right factor is ",
-                forms.at(static_cast<std::size_t>(right)),
-                copies_left ? ", the left is copied" : "", staged ? "; the result is staged" : "");
+                forms.at(static_cast<std::size_t>(b_source)),
+                packs_a ? ", the left is copied" : "", staged ? "; the result is staged" : "");
 }
 
 SharedSums::SharedSums(const GemmBlocking& alone, const Machine& machine)
@@ -189,10 +196,10 @@ SharedSums::SharedSums(const GemmBlocking& alone, const Machine& machine)
   const double chunk_cycles = alone.task_cycles() / real(chunks) +
                               machine.rates.handed_byte * real(chunk_size * machine.element_bytes);
   runs = Blocks(chunks, 1 + static_cast<Index>(Machine::least_shared_cycles / chunk_cycles));
-  const Crew crew(machine.resources, alone.cycles(), bytes);
-  division = crew.divide(alone.tasks() * runs.count, machine.bytes(alone.scratch()));
+  const ThreadTeam team(machine.resources, alone.cycles(), bytes);
+  division = team.divide(alone.tasks() * runs.count, machine.bytes(alone.scratch()));
   duration = Machine::least_shared_cycles +
-             crew.duration(division.tasks, real(runs.size) * chunk_cycles, division.scratch_bytes);
+             team.duration(division.tasks, real(runs.size) * chunk_cycles, division.scratch_bytes);
 }
 
 }  // namespace faltung

@@ -1,17 +1,29 @@
-// How gemm cuts a product. A task is a block of the result. For each chunk of the sum it brings a
-// block of b into the second cache, and passes the rows of a over it, a tile at a time. Tasks share
-// nothing, so no thread ever waits for another.
+// How gemm cuts C = A B into blocks, where A is m x k and B is k x n.
+//
+//     for each task: a block of C's rows and columns       the threads share out these
+//       for each chunk of at most kc terms
+//         pack the chunk's block of B                      it stays in L2
+//         for each strip of rows
+//           pack the strip of A, if that pays
+//           for each tile's rows                           the micro-kernel runs these two loops;
+//             for each panel of B: form one tile           the rows stay in L1
+//       store the block, if it was formed in scratch
+//
+// Tasks share nothing, so no thread ever waits for another.
 #pragma once
 
 #include <string>
 
-#include "solvers/sharing.hpp"
+#include "solvers/thread_team.hpp"
 
 namespace faltung {
 
 struct GemmBlocking {
-  enum class Right : std::uint8_t { in_place, packed, prepared };
+  /// Where the micro-kernel reads B: in the caller's array, in the task's scratch, or in the copy
+  /// that a layer has packed ahead.
+  enum class BSource : std::uint8_t { in_place, packed, prepared };
 
+  /// Upper bounds on the blocks, which the constructor rounds to whole tiles.
   struct Limits {
     Index rows;
     Index columns;
@@ -19,30 +31,34 @@ struct GemmBlocking {
     Index products;
   };
 
-  Right right;
-  bool copies_left;  ///< Whether a is copied, a strip at a time, to make its rows contiguous.
-  bool staged;       ///< Whether the block is formed in scratch, as c's rows are not contiguous.
-  bool stream;
+  BSource b_source;
+  bool packs_a;
+  bool staged;  ///< A block is formed in scratch, and is then stored.
+  bool stream;  ///< C is written with non-temporal stores.
   Blocks rows;
   Blocks columns;
-  Blocks depth;
-  Blocks chains;    ///< Of the chunks. If there are several, each is summed from 0.
-  Blocks products;  ///< Along the innermost batch axis.
-  Index strip;      ///< The rows of one call of the kernel.
-  Index width;      ///< The stride of a packed panel's rows.
+  Blocks depth;  ///< Its blocks are the chunks.
 
-  // The parts of a thread's scratch, in elements.
-  Index right_size;
-  Index left_size;
+  /// A chain is a run of chunks. A very long sum has several, each of which starts from 0, so that
+  /// the rounding errors stay small.
+  Blocks chains;
+
+  Blocks products;    ///< A task may take several small products along the innermost batch axis.
+  Index strip_rows;   ///< One call of the micro-kernel takes so many rows.
+  Index panel_width;  ///< It is nr, or less if B is narrower than that.
+
+  // The parts of a thread's scratch, in this order, have so many elements.
+  Index b_size;
+  Index a_size;
   Index staging_size;
-  Index totals_size;  ///< For the sum of the chains.
+  Index totals_size;  ///< The chains are added up here.
 
   GemmBlocking(const MatmulProblem& problem, const Machine& machine, const Limits& limits);
 
-  /// The largest blocks that suit the caches and the workspace.
+  /// Returns the largest blocks that suit the caches and the workspace.
   static Limits for_one_thread(const MatmulProblem& problem, const Machine& machine);
 
-  Index scratch() const { return right_size + left_size + staging_size + totals_size; }
+  Index scratch() const { return b_size + a_size + staging_size + totals_size; }
   Index tasks() const { return rows.count * columns.count * products.count * outer_products_; }
   double task_cycles() const { return task_cycles_; }
   double cycles() const;
@@ -51,7 +67,7 @@ struct GemmBlocking {
  private:
   void estimate(const MatmulProblem& problem, const Machine& machine);
 
-  Index outer_products_;
+  Index outer_products_;  ///< This is the size of all batch axes but the innermost.
   double task_cycles_ = 0;
 };
 
@@ -59,11 +75,11 @@ struct GemmBlocking {
 /// chunk starts from 0, so the chunks can be formed side by side, kept, and then added in their
 /// order. That gives the bits of one thread.
 struct SharedSums {
-  Blocks runs;  ///< Of the chunks of a block; a task has one.
-  Index chunk_size = 0;
-  std::size_t bytes = 0;  ///< For all chunks of all blocks.
+  Blocks runs;            ///< A task forms one run of the chunks of one block.
+  Index chunk_size = 0;   ///< The sums of one chunk take so many elements,
+  std::size_t bytes = 0;  ///< and those of all chunks of all blocks so many bytes.
   Division division;
-  double duration = any_cost;  ///< It stays so if there is one chunk, or no room.
+  double duration = any_cost;  ///< It stays infinite if there is only one chunk, or no room.
 
   SharedSums() = default;
   SharedSums(const GemmBlocking& alone, const Machine& machine);

@@ -51,6 +51,7 @@ struct Splitting {
     MatmulProblem part = p;
     part.prepared = Factor::neither;
     part.epilogue = {};
+    part.types.output = p.types.sums;
     part.k = terms;
     part.c = {p.n, 1};
     walk_partials(part, &BatchAxis::c);
@@ -122,15 +123,15 @@ class SplitPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_split_k(const MatmulProblem& p, const Tender& tender) {
-  if (converts(p)) return Refusal{"needs float32 or float64, as its pieces would each be rounded"};
+Offer offer_split_k(const MatmulProblem& p, const BidRequest& request) {
+  if (converts_factors(p)) return Refusal{"needs float32 or float64, as its pieces would each be rounded"};
   constexpr Index enough_products = 3;
   if (p.batch_size() * p.m * p.n > most_results || p.batch_size() >= enough_products) {
     return Refusal{"needs a result that is too small to share among threads"};
   }
   if (p.k < 8 * least_terms) return Refusal{concat("needs at least ", 8 * least_terms, " terms")};
-  const Machine machine(tender.resources, p);
-  const Splitting splitting(p, machine, tender.parts);
+  const Machine machine(request.resources, p);
+  const Splitting splitting(p, machine, request.parts);
   // Threads can share a result with a long side as it is.
   constexpr Index long_side = 512;
   const double factor =

@@ -85,7 +85,7 @@ class StrassenPlan final : public Plan {
   StrassenPlan(const MatmulProblem& problem, int levels, const Resources& resources,
                const PartPlanner& parts)
       : p_(problem),
-        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*resources.kernels, problem.types)),
         machine_(resources, problem),
         side_(Index{1} << levels),
         steps_(steps_for(levels)),
@@ -131,12 +131,12 @@ class StrassenPlan final : public Plan {
 
   void run(const Operands& operands, const Context& context) const override {
     const auto run_at = [&](const PlanPtr& part, Index row, Index term, Index column) {
-      Matrices<T> at(operands, p_.dtype);
-      at.advance_to(p_, row, column);
-      if (part)
-        part->run({(at.a + term * p_.a.column).data, (at.b + term * p_.b.row).data, nullptr,
-                   at.bias, at.residual.data, at.c.data},
-                  context);
+      const PartOffsets offsets = {.input = row * p_.a.row + term * p_.a.column,
+                                   .weight = term * p_.b.row + column * p_.b.column,
+                                   .channel = row * p_.bias.row + column * p_.bias.column,
+                                   .residual = row * p_.residual.row + column * p_.residual.column,
+                                   .output = row * p_.c.row + column * p_.c.column};
+      if (part) part->run(offset_by(operands, p_.types, offsets), context);
     };
     run_at(start_, 0, core_depth(), 0);
     for (Index chunk = 0; chunk < chunks_; ++chunk) {
@@ -221,16 +221,13 @@ class StrassenPlan final : public Plan {
     std::atomic<bool> finite = true;
     for_each_band(side_ * c_.rows, side_ * c_.columns, context, [&](Range band) {
       T* const rows = c + band.first * p_.c.row;
-      if (!kernels_.transforms.finish({rows,
-                                       rows,
-                                       {},
-                                       {band.size, p_.c.row, p_.c.row},
-                                       side_ * c_.columns,
-                                       nullptr,
-                                       0,
-                                       false,
-                                       p_.epilogue.activation}))
-        finite = false;
+      const Finish<T> pass = {.from = rows,
+                              .to = rows,
+                              .planes = {},
+                              .rows = {band.size, p_.c.row, p_.c.row},
+                              .width = side_ * c_.columns,
+                              .post_ops = {.activation = p_.epilogue.activation}};
+      if (!kernels_.transforms.finish(pass)) finite = false;
     });
     return finite;
   }
@@ -255,30 +252,30 @@ class StrassenPlan final : public Plan {
 
 /// It serves only products beside which planning is nothing, so it bids by making a plan.
 template <class T>
-Bid bid_for(const MatmulProblem& p, int levels, const Tender& tender) {
-  Resources alone = tender.resources;
+Bid bid_for(const MatmulProblem& p, int levels, const BidRequest& request) {
+  Resources alone = request.resources;
   alone.threads = 1;
-  const StrassenPlan<T> plan(p, levels, alone, tender.parts);
+  const StrassenPlan<T> plan(p, levels, alone, request.parts);
   return {plan.cost(), plan.summary().workspace_bytes,
-          builder<StrassenPlan>(p, levels, tender.resources, std::cref(tender.parts))};
+          builder<StrassenPlan>(p, levels, request.resources, std::cref(request.parts))};
 }
 
 }  // namespace
 
-Offer offer_strassen(const MatmulProblem& p, const Tender& tender) {
-  const Resources& resources = tender.resources;
+Offer offer_strassen(const MatmulProblem& p, const BidRequest& request) {
+  const Resources& resources = request.resources;
   constexpr Index least_size = 64;
   if (resources.accuracy != Accuracy::fast) return Refusal{"needs the accuracy 'fast'"};
-  if (converts(p)) return Refusal{"needs float32 or float64, as its sums would each be rounded"};
+  if (p.types != Types::all(p.types.sums)) return Refusal{"needs float32 or float64, as its sums would each be rounded"};
   if (std::min({p.m, p.k, p.n}) < least_size || p.batch_rank > 0) {
     return Refusal{concat("needs one product whose sizes are all at least ", least_size)};
   }
   const auto has_runs = [](MatrixStrides s) { return s.row == 1 || s.column == 1; };
   if (!has_runs(p.a) || !has_runs(p.b) || p.c.column != 1)
     return Refusal{"needs contiguous rows or columns"};
-  const auto bid = p.dtype == DType::float32 ? bid_for<float> : bid_for<double>;
-  const Bid one = bid(p, 1, tender);
-  const Bid two = bid(p, 2, tender);
+  const auto bid = p.types.sums == DType::float32 ? bid_for<float> : bid_for<double>;
+  const Bid one = bid(p, 1, request);
+  const Bid two = bid(p, 2, request);
   return one.beats(two, resources.workspace_limit) ? one : two;
 }
 

@@ -67,7 +67,7 @@ void ShiftBands::cut_tasks(Index room) {
 ConvProblem ShiftBands::as_pointwise(const ConvProblem& p) const {
   ConvProblem conv;
   conv.device = p.device;
-  conv.dtype = p.dtype;
+  conv.types = Types::all(p.types.sums);
   conv.batch = inputs[0];
   conv.in_channels = p.in_channels;
   conv.out_channels = columns;

@@ -23,18 +23,18 @@ class ShiftAddPlan final : public Plan {
                const Machine& machine, const PartPlanner& planner)
       : p_(problem),
         windows_(with_batch(p_.batch, p_.axes)),
-        kernels_(kernels_for<T>(*machine.resources.kernels, p_.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, p_.types)),
         bands_(bands),
         series_(bands.count(p_), product.cost + bands.adding_cycles(p_, machine),
                 bands.shared_bytes, product.workspace_bytes, machine.resources),
         product_(series_.side_by_side() ? planner.plan(bands.as_pointwise(p_), series_.for_parts())
                                         : product.accept()) {
     const std::size_t scratch = machine.bytes(bands.task_size());
-    const Crew crew(series_.for_parts(), bands.adding_cycles(p_, machine));
-    if (const int threads = crew.size(scratch); threads > 1) {
+    const ThreadTeam team(series_.for_parts(), bands.adding_cycles(p_, machine));
+    if (const int threads = team.size(scratch); threads > 1) {
       bands_.cut_tasks(std::min(bands.task_size(), ceil_div(bands.results(), 2 * threads)));
     }
-    division_ = crew.divide(bands_.task_outs.count * bands_.task_boxes.count(), scratch);
+    division_ = team.divide(bands_.task_outs.count * bands_.task_boxes.count(), scratch);
     summary_.threads = division_.threads;
     summary_.workspace_bytes = bands.shared_bytes + division_.threads * scratch;
     include(product_.summary(), bands.shared_bytes);
@@ -66,7 +66,7 @@ class ShiftAddPlan final : public Plan {
       const Index group = block / bands_.outs.count;
       const void* weights =
           p_.prepared ? static_cast<const std::byte*>(operands.packed) + block * bands_.weight_bytes
-                      : (Source(operands.weight, p_.dtype) + group * p_.weight_group).data;
+                      : (Source(operands.weight, p_.types.weight) + group * p_.weight_group).data;
       if (bands_.arranges) {
         std::byte* const room = rest.workspace.data() - bands_.weight_bytes;
         if (std::exchange(arranged, block) != block)
@@ -154,18 +154,24 @@ class ShiftAddPlan final : public Plan {
     const PixelStrides strides(outs.size, sizes, bands_.layout);
     const BoxResult<T> result(p_, kernels_, operands, {band.first_out + outs.first, outs.size}, box,
                               {staging, strides});
+    // Unless the sums are to be scaled, they start from the residual and the bias.
     static constexpr T zero = 0;
-    const T* bias = result.bias() != nullptr ? result.bias() : &zero;
-    result.start();
-    transfer(p_.epilogue.residual ? kernels_.add : kernels_.copy,
-             {bias, ImageStrides{.channel = result.bias_step()}}, {staging, strides}, outs.size,
+    const PostOps<T> first_ops = for_chunk(result.post_ops(), true, false);
+    const bool from_residual = p_.epilogue.residual && !p_.epilogue.scales;
+    if (from_residual) result.load_residual();
+    const ImageBlock<const void*> start =
+        first_ops.bias != nullptr
+            ? ImageBlock<const void*>{first_ops.bias,
+                                      ImageStrides{.channel = first_ops.strides.column}}
+            : ImageBlock<const void*>{&zero, {}};
+    transfer(from_residual ? kernels_.add : kernels_.copy, start, {staging, strides}, outs.size,
              box);
 
     Shift shift = {band, box, strides, {}};
     shift.copy.back() = {outs.size, bands_.images.channel, strides.channel};
     add_taps(shift, 0, 0, band.images + outs.first * bands_.images.channel, staging);
-    activate(kernels_, p_.epilogue.activation, staging, outs.size * pixels_in(sizes));
-    result.deliver();
+    result.finish(for_chunk(result.post_ops(), false, true));
+    result.store();
   }
 
   struct Shift {
@@ -219,16 +225,16 @@ class ShiftAddPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_shift_add(const ConvProblem& p, const Tender& tender) {
+Offer offer_shift_add(const ConvProblem& p, const BidRequest& request) {
   if (p.pass == Pass::forward && p.taps() == 1) return Refusal{"needs more than one tap"};
   if (p.taps() > most_shifted_taps)
     return Refusal{concat("needs at most ", most_shifted_taps, " taps")};
   if (p.in_channels < 2) return Refusal{"needs several input channels in a group"};
-  if (converts(p)) return Refusal{"would round its partial results to 16 bits"};
+  if (converts_factors(p)) return Refusal{"would round its partial results to 16 bits"};
   if (p.pooled() || p.padding_mode != PaddingMode::zeros)
     return Refusal{"can pad only with zeros, and cannot pool"};
-  const Machine machine(tender.resources, p);
-  const std::size_t limit = tender.resources.workspace_limit;
+  const Machine machine(request.resources, p);
+  const std::size_t limit = request.resources.workspace_limit;
   Bid best;
   // Under a very wide kernel, small bands would repeat most of each other's work.
   for (const Index room : {machine.l2 / 2, machine.l3 / 16, machine.l3 / 2}) {
@@ -236,19 +242,19 @@ Offer offer_shift_add(const ConvProblem& p, const Tender& tender) {
     for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
       const ShiftBands bands(p, banding, layout, machine);
       const double to_beat =
-          best.workspace_bytes <= limit ? std::min(tender.to_beat, best.cost) : tender.to_beat;
+          best.workspace_bytes <= limit ? std::min(request.to_beat, best.cost) : request.to_beat;
       const auto runs = real(bands.count(p));
       const double adding = bands.adding_cycles(p, machine);
       const double arranging = bands.arranging_cycles(p, machine);
       const double left = (to_beat - arranging) / runs - adding;  // For each product.
       if (left <= 0) continue;
-      const Bid product = tender.parts.bid(bands.as_pointwise(p),
-                                           tender.resources.without(bands.shared_bytes), left);
+      const Bid product = request.parts.bid(bands.as_pointwise(p),
+                                           request.resources.without(bands.shared_bytes), left);
       if (!product.build) continue;
       Bid bid = {
           arranging + Series::cost(runs, product.cost, adding, bands.shared_bytes, machine),
           bands.shared_bytes + std::max(product.workspace_bytes, machine.bytes(bands.task_size())),
-          builder<ShiftAddPlan>(p, bands, product, machine, std::cref(tender.parts))};
+          builder<ShiftAddPlan>(p, bands, product, machine, std::cref(request.parts))};
       if (bid.beats(best, limit)) best = std::move(bid);
     }
     const double repeated = real(banding.boxes.count() * pixels_in(banding.inputs)) /

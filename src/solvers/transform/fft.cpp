@@ -46,14 +46,14 @@ class FftPlan final : public TransformPlan<T> {
         fourier_(kernels_, tiling),
         check_(p_, t_, kernels_),
         strides_{t_.lengths[1] * t_.lengths[2], t_.lengths[2], 1} {
-    const Crew crew(machine.resources, tiling.cycles, this->shared_bytes());
+    const ThreadTeam team(machine.resources, tiling.cycles, this->shared_bytes());
     // Other tiles would round otherwise, so only their outputs can be shared out further.
-    if (crew.is_many() && tiling.tasks() < crew.most()) {
-      t_ = share_out(
-          tiling, FftLimits{tiling.outs.size}, {&FftLimits::outs}, crew, machine,
+    if (team.is_many() && tiling.tasks() < team.most()) {
+      t_ = balance_tasks(
+          tiling, FftLimits{tiling.outs.size}, {&FftLimits::outs}, team, machine,
           [&](const FftLimits& most) { return FftTiling(p_, machine, tiling.lengths, most.outs); });
     }
-    this->summarize(crew, machine.bytes(t_.scratch()), t_.tasks(), filters(), "fft " + shape());
+    this->summarize(team, machine.bytes(t_.scratch()), t_.tasks(), filters(), "fft " + shape());
   }
 
   std::string describe() const override {
@@ -131,7 +131,7 @@ class FftPlan final : public TransformPlan<T> {
     patch_.gather(kernels_, channel, 1, box, false, to);
   }
 
-  void run_task(const Operands& operands, Index task, Audit& audit,
+  void run_task(const Operands& operands, Index task, RepairBudget& budget,
                 const Worker& worker) const override {
     const Index first_tile = 2 * Blocks(t_.pairs(), 1).take(task).first;
     const Index image = Blocks(p_.batch, 1).take(task).first;
@@ -146,7 +146,7 @@ class FftPlan final : public TransformPlan<T> {
     const Split<T> spectrum = slot(scratch, 1);
     auto* const inputs = reinterpret_cast<Magnitudes<T>*>(slot(scratch, 2 + t_.outs.size).re);
     const auto input = [&](Index in) {
-      return Source(operands.input, p_.dtype) + (group * p_.in_channels + in) * p_.input.channel;
+      return Source(operands.input, p_.types.input) + (group * p_.in_channels + in) * p_.input.channel;
     };
     for (Index in = 0; in < p_.in_channels; ++in) {
       if (in % 8 == 7 && worker.cancelled()) return;
@@ -165,7 +165,7 @@ class FftPlan final : public TransformPlan<T> {
 
     const auto* all_notes = reinterpret_cast<const FilterNotes<T>*>(
         static_cast<const T*>(operands.packed) + t_.spectra);
-    for (Index out = outs.first; out < outs.end() && !audit.has_failed(); ++out) {
+    for (Index out = outs.first; out < outs.end() && !budget.has_failed(); ++out) {
       const Split<T> sums = slot(scratch, 2 + out - outs.first);
       fourier_.backward(sums, tile);
       const auto notes = [&](Index in) -> const FilterNotes<T>& {
@@ -180,10 +180,10 @@ class FftPlan final : public TransformPlan<T> {
               notes(need.in), [&](Index in, T* to) { gather(input(in), boxes[part], to); },
               {spectrum.re, spectrum.im, reinterpret_cast<DoubtfulVector*>(sums.re),
                reinterpret_cast<Offset*>(sums.im)},
-              audit);
+              budget);
         }
         if (!deliver(operands, group * p_.out_channels + out, boxes[part], values, spectrum))
-          audit.spoilt = true;
+          budget.spoilt = true;
       }
     }
   }
@@ -213,11 +213,12 @@ class FftPlan final : public TransformPlan<T> {
     }
     for (int axis = 0; axis < spatial_axes; ++axis)
       axes[axis].to = result.strides().pixel[axis + 1];
-    result.start();
+    result.load_residual();
+    PostOps<T> ops = result.post_ops();
+    ops.strides = {};  // All values belong to one channel.
     const bool finite = kernels_.transforms.finish({values, result.data(), axes[0], axes[1],
-                                                    axes[2].size, result.bias(), 0,
-                                                    p_.epilogue.residual, p_.epilogue.activation});
-    result.deliver();
+                                                    axes[2].size, ops, p_.epilogue.residual});
+    result.store();
     return finite;
   }
 
@@ -228,25 +229,25 @@ class FftPlan final : public TransformPlan<T> {
   Extent strides_;  ///< Of a tile.
 };
 
-Offer offer_unsliced_fft(const ConvProblem& p, const Tender& tender) {
-  const Machine machine(tender.resources, p);
+Offer offer_unsliced_fft(const ConvProblem& p, const BidRequest& request) {
+  const Machine machine(request.resources, p);
   const auto tiling = FftTiling::choose(p, machine);
   if (!tiling) return Refusal{"needs a kernel that spans less"};
   return Bid{tiling->cost, machine.bytes(tiling->scratch() + (p.prepared ? 0 : tiling->weights)),
-             builder<FftPlan>(p, *tiling, machine, std::cref(tender.parts))};
+             builder<FftPlan>(p, *tiling, machine, std::cref(request.parts))};
 }
 
 }  // namespace
 
-Offer offer_fft(const ConvProblem& problem, const Tender& tender) {
-  if (auto refusal = refuse_transform(problem, tender.resources)) return *std::move(refusal);
+Offer offer_fft(const ConvProblem& problem, const BidRequest& request) {
+  if (auto refusal = refuse_transform(problem, request.resources)) return *std::move(refusal);
   // Below this it never wins, and its search would only slow the planning.
   constexpr Index least_taps = 16;
   if (problem.taps() < least_taps)
     return Refusal{concat("needs a kernel of at least ", least_taps, " taps")};
-  if (FftTiling::least_cycles(problem, Machine(tender.resources, problem)) >= tender.to_beat)
+  if (FftTiling::least_cycles(problem, Machine(request.resources, problem)) >= request.to_beat)
     return Bid{};
-  return offer_in_slices(problem, tender, offer_unsliced_fft);
+  return offer_in_slices(problem, request, offer_unsliced_fft);
 }
 
 }  // namespace faltung

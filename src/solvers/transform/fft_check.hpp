@@ -133,15 +133,15 @@ class FftCheck {
   template <class Gather>
   void check(const Operands& operands, const Sums& sums, const Need& need,
              const FilterNotes<T>& notes, const Gather& gather, const Room& room,
-             Audit& audit) const {
+             RepairBudget& budget) const {
     const Index width = (sums.box[3].size - 1) * p_.axes[2].stride + 1;
-    if (audit.integers && Precision<T>::can_round(need.magnitude)) {
+    if (budget.integers && Precision<T>::can_round(need.magnitude)) {
       return for_each_row(sums.box,
                           [&](Index row) { kernels_.checks->round(sums.values + row, width); });
     }
     // Below the least normal number, an error is underflow.
     if (need.magnitude < std::numeric_limits<T>::min()) return;
-    const T needed = audit.integers ? std::numeric_limits<T>::infinity() : need.magnitude;
+    const T needed = budget.integers ? std::numeric_limits<T>::infinity() : need.magnitude;
     RowCheck<T> row_check = {
         nullptr, nullptr, width, needed, notes.largest.data(), notes.places.data(), 0};
     Index doubts = 0;
@@ -166,7 +166,7 @@ class FftCheck {
       doubts = kernels_.checks->clear_dark(room.spare, sums.values, room.vectors, doubts);
     }
     const std::span rest =
-        sum_in_vectors(operands, sums, {room.vectors, room.vectors + doubts}, gather, room, audit);
+        sum_in_vectors(operands, sums, {room.vectors, room.vectors + doubts}, gather, room, budget);
     doubts = 0;
     for (const DoubtfulVector& vector : rest) {
       for (std::uint32_t lanes = vector.lanes; lanes != 0; lanes &= lanes - 1) {
@@ -184,7 +184,7 @@ class FftCheck {
       }
       return {sums.values[at], sums.box[0].first, sums.group, sums.out, pixel, needed};
     };
-    sums_.settle(operands, doubts, doubt, pixels_in(sizes_of(sums.box)), 1, audit);
+    sums_.settle(operands, doubts, doubt, pixels_in(sizes_of(sums.box)), 1, budget);
   }
 
  private:
@@ -212,7 +212,7 @@ class FftCheck {
   template <class Gather>
   std::span<DoubtfulVector> sum_in_vectors(const Operands& operands, const Sums& sums,
                                            std::span<DoubtfulVector> doubts, const Gather& gather,
-                                           const Room& room, Audit& audit) const {
+                                           const Room& room, RepairBudget& budget) const {
     const Index terms = p_.in_channels * p_.taps();
     // Neighbouring doubts are in a faint region, where few would show their magnitude early.
     const auto rest =
@@ -223,12 +223,12 @@ class FftCheck {
     if (count * (doubt_cycles + terms) < p_.in_channels * t_.size / 4) return doubts;
     // For few filters this is quicker than the repair, and then costs the account nothing.
     const double outputs = real(count * kernels_.lanes) / real(p_.axes[2].stride);
-    audit.charge(real(count * terms + p_.in_channels * t_.size / 2) -
-                 outputs * audit.plain_cycles / 2);
-    if (audit.has_failed()) return {};
-    audit.recomputed += static_cast<Index>(outputs);
+    budget.charge(real(count * terms + p_.in_channels * t_.size / 2) -
+                 outputs * budget.plain_cycles / 2);
+    if (budget.has_failed()) return {};
+    budget.recomputed += static_cast<Index>(outputs);
 
-    const Source filter = Source(operands.weight, p_.dtype) + sums.group * p_.weight_group +
+    const Source filter = Source(operands.weight, p_.types.weight) + sums.group * p_.weight_group +
                           sums.out * p_.weight.outer;
     const auto& [z, y, x] = p_.axes;
     const Extent& from = p_.weight.spatial;

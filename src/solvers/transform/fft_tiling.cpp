@@ -4,6 +4,8 @@
 #include <cmath>
 #include <vector>
 
+#include "solvers/output_stage.hpp"
+
 namespace faltung {
 namespace {
 
@@ -56,7 +58,7 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   const Index room = std::min(machine.l2 * 3 / 4, machine.workspace / 2) / (2 * part);
   outs = Blocks(p.out_channels,
                 std::min(most_outs, std::max<Index>(room - 2, p.in_channels > 1 ? 4 : 1)));
-  staged = p.pooled() || converts(p) || !is_contiguous(sums[2], p.output.spatial[2]);
+  staged = must_stage_output(p) || !is_contiguous(sums[2], p.output.spatial[2]);
   const Index filters = p.groups * p.out_channels * p.in_channels;
   spectra = filters * 2 * size;
   weights = spectra + filters * notes_size;

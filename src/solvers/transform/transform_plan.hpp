@@ -7,8 +7,8 @@
 #include "runtime/parallel.hpp"
 #include "solvers/direct/direct.hpp"
 #include "solvers/operands.hpp"
-#include "solvers/sharing.hpp"
-#include "solvers/transform/audit.hpp"
+#include "solvers/thread_team.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 
 namespace faltung {
 
@@ -17,7 +17,7 @@ class TransformPlan : public Plan {
  public:
   void pack(const void* weight, void* packed) const final {
     const Workspace scratch(tasks_.threads * tasks_.scratch_bytes, summary_.workspace_bytes);
-    transform_weights({weight, p_.dtype}, static_cast<T*>(packed),
+    transform_weights({weight, p_.types.weight}, static_cast<T*>(packed),
                       {.workspace = scratch.bytes(), .executor = &current_executor()});
   }
 
@@ -26,28 +26,28 @@ class TransformPlan : public Plan {
     Context rest = context;
     if (!p_.prepared) {
       rest.workspace = context.workspace.subspan(weight_bytes_);
-      transform_weights({operands.weight, p_.dtype}, reinterpret_cast<T*>(context.workspace.data()),
+      transform_weights({operands.weight, p_.types.weight}, reinterpret_cast<T*>(context.workspace.data()),
                         rest);
       operands.packed = context.workspace.data();
     }
     const Index outputs = p_.batch * p_.groups * p_.out_channels * p_.pixels();
     // Under pooling the tasks overlap, so their account would depend on the threads.
-    Audit audit(checked_ && has_integer_operands(p_, kernels_, given), repair_.cost / real(outputs),
+    RepairBudget budget(checked_ && has_integer_operands(p_, kernels_, given), repair_.cost / real(outputs),
                 p_.pooled() ? any_cost : real(outputs));
     parallel_for(rest, tasks_, [&](Index task, const Worker& worker) {
-      if (!audit.has_failed()) run_task(operands, task, audit, worker);
+      if (!budget.has_failed()) run_task(operands, task, budget, worker);
     });
     Context repairing = context;
-    repairing.only_nan = !audit.has_failed();
-    context.count_recomputed(audit.has_failed() ? outputs : audit.recomputed.load());
-    if (audit.has_failed() || audit.spoilt) repair_.plan->run(given, repairing);
+    repairing.only_nan = !budget.has_failed();
+    context.count_recomputed(budget.has_failed() ? outputs : budget.recomputed.load());
+    if (budget.has_failed() || budget.spoilt) repair_.plan->run(given, repairing);
   }
 
  protected:
   TransformPlan(const ConvProblem& problem, Index weights, const Machine& machine,
                 const PartPlanner& parts)
       : p_(problem),
-        kernels_(kernels_for<T>(*machine.resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*machine.resources.kernels, problem.types)),
         checked_(is_checked(machine.resources)),
         repair_(plan_repair(problem, machine.resources, parts)),
         weight_bytes_(machine.bytes(weights)) {}
@@ -55,9 +55,9 @@ class TransformPlan : public Plan {
   std::size_t shared_bytes() const { return p_.prepared ? 0 : weight_bytes_; }
 
   /// The scratch serves either kind of task. `form` names the transformed weights.
-  void summarize(const Crew& crew, std::size_t scratch_bytes, Index tasks, Index weight_tasks,
+  void summarize(const ThreadTeam& team, std::size_t scratch_bytes, Index tasks, Index weight_tasks,
                  const std::string& form) {
-    tasks_ = crew.divide(p_.prepared ? tasks : std::max(tasks, weight_tasks), scratch_bytes);
+    tasks_ = team.divide(p_.prepared ? tasks : std::max(tasks, weight_tasks), scratch_bytes);
     tasks_.tasks = tasks;
     summary_.threads = tasks_.threads;
     summary_.workspace_bytes = std::max(shared_bytes() + tasks_.threads * scratch_bytes,
@@ -76,8 +76,8 @@ class TransformPlan : public Plan {
                  });
   }
 
-  /// Writes NaN for the sums that need the repair, and tells the audit.
-  virtual void run_task(const Operands& operands, Index task, Audit& audit,
+  /// Writes NaN for the sums that need the repair, and tells the budget.
+  virtual void run_task(const Operands& operands, Index task, RepairBudget& budget,
                         const Worker& worker) const = 0;
 
   ConvProblem p_;

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <limits>
 
-#include "solvers/transform/audit.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 
 namespace faltung {
 
@@ -49,8 +49,8 @@ class WindowSums {
   /// them with NaN for the repair.
   template <class DoubtAt>
   void settle(const Operands& operands, Index count, const DoubtAt& doubt, Index outputs,
-              double share, Audit& audit) const {
-    if (count == 0 || audit.has_failed()) return;
+              double share, RepairBudget& budget) const {
+    if (count == 0 || budget.has_failed()) return;
     Index recomputed = 0;
     const auto settle_one = [&](Index number) {
       const DoubtfulSum<T> sum = doubt(number);
@@ -66,10 +66,10 @@ class WindowSums {
     double cycles = 0;
     for (Index number = 0; number < count; number += spacing)
       cycles += settle_one(number) * real(std::min(spacing, count - number));
-    const double plain = audit.plain_cycles * real(outputs);
+    const double plain = budget.plain_cycles * real(outputs);
     const bool affordable = cycles <= share * plain + 4 * cycles_for(p_.in_channels * p_.taps());
-    audit.charge(affordable ? cycles : Audit::repair_surcharge * plain);
-    if (audit.has_failed()) return;
+    budget.charge(affordable ? cycles : RepairBudget::repair_surcharge * plain);
+    if (budget.has_failed()) return;
     for (Index number = 0; number < count; ++number) {
       if (number % spacing == 0) continue;
       if (affordable) {
@@ -78,7 +78,7 @@ class WindowSums {
         doubt(number).value = std::numeric_limits<T>::quiet_NaN();
       }
     }
-    if (recomputed > 0) audit.recomputed += recomputed;
+    if (recomputed > 0) budget.recomputed += recomputed;
   }
 
   /// Whether the weights of a filter lie together, so that sum_filters() can take them.
@@ -97,13 +97,13 @@ class WindowSums {
                    T* room) const {
     const Index terms = p_.in_channels * p_.taps();
     const Source filter = filter_of(operands, first);
-    const Target window(room, p_.dtype);
+    const Target window(room, p_.types.input);
     std::memset(room, 0, terms * window.element_bytes);
     TermBox part;
     part.axes[channels_innermost_ ? TermBox::rank - 1 : 1] = {p_.in_channels, p_.input.channel,
                                                               p_.weight.channel};
     descend<0>(image_of(operands, first), filter, first.pixel, part, [&] {
-      kernels_.move(part.input,
+      copies_for(kernels_, window.dtype).move(part.input,
                     window.data + (static_cast<const std::byte*>(part.weight) - filter.data),
                     part.axes, TermBox::rank);
       return true;
@@ -128,12 +128,12 @@ class WindowSums {
 
  private:
   Source image_of(const Operands& operands, const DoubtfulSum<T>& sum) const {
-    return Source(operands.input, p_.dtype) + sum.image * p_.input.outer +
+    return Source(operands.input, p_.types.input) + sum.image * p_.input.outer +
            sum.group * p_.in_channels * p_.input.channel;
   }
 
   Source filter_of(const Operands& operands, const DoubtfulSum<T>& sum) const {
-    return Source(operands.weight, p_.dtype) + sum.group * p_.weight_group +
+    return Source(operands.weight, p_.types.weight) + sum.group * p_.weight_group +
            sum.out * p_.weight.outer;
   }
 

@@ -25,18 +25,19 @@ class WinogradPlan final : public TransformPlan<T> {
   WinogradPlan(const ConvProblem& problem, const WinogradTiling& alone, const Machine& machine,
                const PartPlanner& parts)
       : TransformPlan<T>(problem, alone.shared(), machine, parts),
+        micro_(machine.micro_kernel<T>()),
         t_(alone),
-        weights_(p_, t_, kernels_, Crew(machine.resources, alone.cycles()).is_many()),
+        weights_(p_, t_, kernels_, micro_, ThreadTeam(machine.resources, alone.cycles()).is_many()),
         weights_are_far_(alone.weights > machine.l2 / 2) {
-    const Crew crew(machine.resources, alone.cycles(), this->shared_bytes());
+    const ThreadTeam team(machine.resources, alone.cycles(), this->shared_bytes());
     Limits limits = alone.limits;
     // Each cut of the tiles repeats the work on the weights, so many threads cut the outputs finer.
-    limits.narrows = alone.own_weights && crew.is_many();
-    t_ = share_out(alone, limits, {&Limits::tiles, &Limits::outs}, crew, machine,
+    limits.narrows = alone.own_weights && team.is_many();
+    t_ = balance_tasks(alone, limits, {&Limits::tiles, &Limits::outs}, team, machine,
                    [&](const Limits& most) {
                      return WinogradTiling(problem, machine, alone.axes, most, alone.own_weights);
                    });
-    this->summarize(crew, machine.bytes(t_.scratch()), t_.tasks(),
+    this->summarize(team, machine.bytes(t_.scratch()), t_.tasks(),
                     t_.own_weights ? 0 : weights_.tasks(),
                     concat("winograd ", name_of(t_.axes), ' ', t_.panel));
     positions_ = t_.patch.window_strides();
@@ -101,7 +102,7 @@ class WinogradPlan final : public TransformPlan<T> {
           taps(weights + t.points * t.weight_point) {}
   };
 
-  void run_task(const Operands& operands, Index task, Audit& audit,
+  void run_task(const Operands& operands, Index task, RepairBudget& budget,
                 const Worker& worker) const override {
     const Box box = t_.boxes.take(task);
     Box covering = box;
@@ -121,7 +122,7 @@ class WinogradPlan final : public TransformPlan<T> {
     for (Index number = 0; number < t_.gathered.count; ++number) {
       const Range ins = t_.gathered[number];
       const Index first = group * p_.in_channels + ins.first;
-      t_.patch.gather(kernels_, Source(operands.input, p_.dtype) + first * p_.input.channel,
+      t_.patch.gather(kernels_, Source(operands.input, p_.types.input) + first * p_.input.channel,
                       ins.size, covering, number > 0, scratch.patch);
       const Range values = t_.gathered.count > 1 ? ins : Range{0, t_.width};  // Of each position.
       if (check_) check_->measure_patch(scratch.patch, covering, values, survey, scratch.check);
@@ -130,7 +131,7 @@ class WinogradPlan final : public TransformPlan<T> {
           scratch.tile, scratch.inputs + values.first, {t_.input_point, t_.input_row, t_.width});
     }
     if (check_) check_->add_up_windows(covering, scratch.check);
-    for (Index out = outs.first; out < outs.end() && !audit.has_failed(); out += t_.block) {
+    for (Index out = outs.first; out < outs.end() && !budget.has_failed(); out += t_.block) {
       const Index count = std::min(t_.block, outs.end() - out);
       if (!multiply(operands, group, {out, count}, tiles, survey, scratch, worker)) break;
       const typename Check::Filters filters = {
@@ -142,16 +143,16 @@ class WinogradPlan final : public TransformPlan<T> {
       const BoxResult<T> result(p_, kernels_, operands, {group * p_.out_channels + out, count}, box,
                                 {t_.staged ? scratch.staging : nullptr,
                                  PixelStrides(t_.block, t_.sums, Layout::channels_last)});
-      result.start();
-      transform_output(operands, covering, scratch, filters, result, audit);
-      result.deliver();
+      result.load_residual();
+      transform_output(operands, covering, scratch, filters, result, budget);
+      result.store();
     }
   }
 
   /// Returns false if the call was cancelled.
   bool multiply(const Operands& operands, Index group, Range outs, Index tiles,
                 const Survey<T>& survey, const Scratch& scratch, const Worker& worker) const {
-    const Source given(operands.weight, p_.dtype);
+    const Source given(operands.weight, p_.types.weight);
     const bool surveys = check_ && t_.own_weights;
     if (surveys) std::fill_n(scratch.check.findings, finding_count * t_.block, 0);
     for (Index number = 0; number < t_.chunk_count(); ++number) {
@@ -165,24 +166,23 @@ class WinogradPlan final : public TransformPlan<T> {
       product.a = {scratch.inputs + chunk.first, t_.input_row, 1};
       product.b = {scratch.weights, t_.panel, chunk.size * t_.panel};
       product.c = {scratch.products, t_.block};
-      if (number > 0) product.addend = {scratch.products, t_.block};
-      product.repeat = {t_.points, t_.input_point,   point_weights,
-                        0,         t_.product_point, t_.product_point};
+      product.accumulate = number > 0;
+      product.repeat = {.size = t_.points, .a = t_.input_point, .b = point_weights, .c = t_.product_point};
       if (t_.own_weights) {
         weights_.transform_chunk(given, group, outs, chunk, {scratch.weights, point_weights},
                                  survey, scratch.check.findings, scratch.taps);
-        product.upcoming = weights_.read_after(given, group, outs.first, number);
+        product.prefetch = weights_.read_after(given, group, outs.first, number);
       } else {
         product.b.data = static_cast<const T*>(operands.packed) +
                          weights_.chunk_offset(group, outs.first, chunk);
         if (weights_are_far_) {
-          product.upcoming = {.data = product.b.data + point_weights,
+          product.prefetch = {.data = product.b.data + point_weights,
                               .rows = 1,
                               .width = point_weights,
                               .repeat = point_weights};
         }
       }
-      kernels_.multiply(product);
+      micro_.multiply(product);
     }
     if (surveys) conclude<T>({scratch.check.findings, t_.block}, t_.block, t_);
     return true;
@@ -190,7 +190,7 @@ class WinogradPlan final : public TransformPlan<T> {
 
   void transform_output(const Operands& operands, const Box& covering, const Scratch& scratch,
                         const typename Check::Filters& filters, const BoxResult<T>& result,
-                        Audit& audit) const {
+                        RepairBudget& budget) const {
     const Index outs = filters.outs.size;
     const Extent points = each_axis(t_.axes, &WinogradAxis::points);
     const Extent point_strides = strides_of(points, t_.product_point);
@@ -199,7 +199,7 @@ class WinogradPlan final : public TransformPlan<T> {
     const bool stream = t_.stream && reinterpret_cast<std::uintptr_t>(result.data()) % 64 == 0;
     bool finite = true;
     for_each_tile(t_.axes, covering, [&](Index tile, Index image, const Extent& origin) {
-      if (audit.has_failed()) return;
+      if (budget.has_failed()) return;
       const T* from = held.data;
       T* to = result.data() + image * strides.pixel[0];
       std::array<CopyAxis, spatial_axes> wanted;  // The tile's outputs that lie in the box.
@@ -224,19 +224,19 @@ class WinogradPlan final : public TransformPlan<T> {
                                                     held, held, width);
         if (check_)
           check_->check(operands, measured, filters.part({done, width}), products, held.data,
-                        scratch.check, audit);
+                        scratch.check, budget);
         for (Index z = 0; z < wanted[0].size; ++z) {
           finite &= kernels_.transforms.finish(
               {from + z * wanted[0].from, to + z * wanted[0].to + done, wanted[1], wanted[2], width,
-               moved(result.bias(), done * result.bias_step()), result.bias_step(),
-               p_.epilogue.residual, p_.epilogue.activation, stream});
+               result.post_ops(done), p_.epilogue.residual, stream});
         }
       }
     });
     if (stream) kernels_.end_streaming();
-    if (!finite) audit.spoilt = true;
+    if (!finite) budget.spoilt = true;
   }
 
+  const MicroKernel<T>& micro_;
   WinogradTiling t_;
   WinogradWeights<T> weights_;
   std::optional<Check> check_;
@@ -244,20 +244,20 @@ class WinogradPlan final : public TransformPlan<T> {
   PixelStrides positions_;  ///< Of the patch.
 };
 
-Offer offer_unsliced_winograd(const ConvProblem& p, const Tender& tender) {
-  const Machine machine(tender.resources, p);
-  const auto tiling = WinogradTiling::choose(p, machine, tender.to_beat);
-  if (!tiling && tender.to_beat < any_cost) return Bid{};
+Offer offer_unsliced_winograd(const ConvProblem& p, const BidRequest& request) {
+  const Machine machine(request.resources, p);
+  const auto tiling = WinogradTiling::choose(p, machine, request.to_beat);
+  if (!tiling && request.to_beat < any_cost) return Bid{};
   if (!tiling) return Refusal{"needs a kernel that is longer than the stride"};
   return Bid{tiling->cost(), machine.bytes(tiling->scratch() + (p.prepared ? 0 : tiling->shared())),
-             builder<WinogradPlan>(p, *tiling, machine, std::cref(tender.parts))};
+             builder<WinogradPlan>(p, *tiling, machine, std::cref(request.parts))};
 }
 
 }  // namespace
 
-Offer offer_winograd(const ConvProblem& problem, const Tender& tender) {
-  if (auto refusal = refuse_transform(problem, tender.resources)) return *std::move(refusal);
-  return offer_in_slices(problem, tender, offer_unsliced_winograd);
+Offer offer_winograd(const ConvProblem& problem, const BidRequest& request) {
+  if (auto refusal = refuse_transform(problem, request.resources)) return *std::move(refusal);
+  return offer_in_slices(problem, request, offer_unsliced_winograd);
 }
 
 }  // namespace faltung

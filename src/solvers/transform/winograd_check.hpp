@@ -177,7 +177,7 @@ class WinogradCheck {
 
   /// Makes the tile's `sums` keep the promise, or else NaN. `products` is at its first point.
   void check(const Operands& operands, const Tile& tile, const Filters& filters, const T* products,
-             T* sums, const Scratch& scratch, Audit& audit) const {
+             T* sums, const Scratch& scratch, RepairBudget& budget) const {
     const Index width = filters.outs.size;
     const Index doubts = kernels_.checks->check_tile({.products = {{products, t_.product_point},
                                                                    point_weights_.data(),
@@ -195,7 +195,7 @@ class WinogradCheck {
                                                       .sparsest = tile.sparsest,
                                                       .sums = sums,
                                                       .windows = scratch.windows,
-                                                      .window_count = audit.integers ? 0 : tile.lit,
+                                                      .window_count = budget.integers ? 0 : tile.lit,
                                                       .needs = scratch.needs,
                                                       .doubts = scratch.doubts});
     // A weight that is not finite turns even zeros into NaN.
@@ -203,8 +203,8 @@ class WinogradCheck {
       T* const to = sums + scratch.windows[number].place;
       for (Index column = 0; column < width; ++column) to[column] = scratch.needs[column] * 0;
     }
-    settle(operands, tile, filters, audit.integers ? round(tile, width, sums, scratch) : doubts,
-           sums, scratch, audit);
+    settle(operands, tile, filters, budget.integers ? round(tile, width, sums, scratch) : doubts,
+           sums, scratch, budget);
   }
 
  private:
@@ -285,7 +285,7 @@ class WinogradCheck {
   /// A faint window puts most filters in doubt. Where a vector of them has several doubts, this
   /// forms all of its plain sums from one copy of the window. Returns the number of doubts left.
   Index settle_faint_windows(const Operands& operands, const Tile& tile, const Filters& filters,
-                             Index count, T* sums, const Scratch& scratch, Audit& audit) const {
+                             Index count, T* sums, const Scratch& scratch, RepairBudget& budget) const {
     const Index terms = p_.in_channels * p_.taps();
     const Index several = 2 + terms / 2048;
     if (count < several || !has_dense_filters_) return count;
@@ -295,7 +295,7 @@ class WinogradCheck {
     for (const Doubt<T>& doubt : doubts)
       of_window[doubt.window] |= std::uint64_t{1} << doubt.column;
     const std::uint64_t existing = ~std::uint64_t{0} >> (64 - filters.outs.size);
-    for (Index window = 0; window < tile.lit && !audit.has_failed(); ++window) {
+    for (Index window = 0; window < tile.lit && !budget.has_failed(); ++window) {
       std::uint64_t taken = 0;
       for (Index column = 0; column < filters.outs.size; column += kernels_.lanes) {
         const std::uint64_t vector =
@@ -307,8 +307,8 @@ class WinogradCheck {
       sums_.sum_filters(
           operands, sum_of({static_cast<std::int16_t>(window), 0, 0}, tile, filters, sums, scratch),
           taken, scratch.window);
-      audit.charge(real(std::popcount(taken) * (16 + 2 * ceil_div(terms, kernels_.lanes))));
-      audit.recomputed += std::popcount(taken);
+      budget.charge(real(std::popcount(taken) * (16 + 2 * ceil_div(terms, kernels_.lanes))));
+      budget.recomputed += std::popcount(taken);
     }
     const auto is_settled = [&](const Doubt<T>& doubt) {
       return (of_window[doubt.window] >> doubt.column & 1) != 0;
@@ -318,9 +318,9 @@ class WinogradCheck {
 
   /// A vector of filters at a time, since the threads cut those no further.
   void settle(const Operands& operands, const Tile& tile, const Filters& filters, Index count,
-              T* sums, const Scratch& scratch, Audit& audit) const {
+              T* sums, const Scratch& scratch, RepairBudget& budget) const {
     const Doubt<T>* const end =
-        scratch.doubts + settle_faint_windows(operands, tile, filters, count, sums, scratch, audit);
+        scratch.doubts + settle_faint_windows(operands, tile, filters, count, sums, scratch, budget);
     for (const Doubt<T>* first = scratch.doubts; first != end;) {
       const Index beyond = (first->column | (kernels_.lanes - 1)) + 1;
       const Doubt<T>* last =
@@ -329,7 +329,7 @@ class WinogradCheck {
         return sum_of(first[number], tile, filters, sums, scratch);
       };
       // The repair takes whole boxes, so a tile is worth more effort than its own plain sums.
-      sums_.settle(operands, last - first, doubt, std::ssize(outputs_) * kernels_.lanes, 2, audit);
+      sums_.settle(operands, last - first, doubt, std::ssize(outputs_) * kernels_.lanes, 2, budget);
       first = last;
     }
   }

@@ -2,7 +2,7 @@
 // that are worth laying out.
 #include <vector>
 
-#include "solvers/transform/audit.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 #include "solvers/transform/winograd_tiling.hpp"
 
 namespace faltung {
@@ -64,7 +64,7 @@ class Search {
       : p_(problem),
         machine_(machine),
         options_{options_for(p_.axes[0]), options_for(p_.axes[1]), options_for(p_.axes[2])},
-        most_roundings_(most_roundings(problem.dtype, machine.resources.accuracy)) {}
+        most_roundings_(most_roundings(problem.types.sums, machine.resources.accuracy)) {}
 
   std::optional<WinogradTiling> run(double to_beat) {
     std::vector<Shape> shapes = list_shapes();
@@ -115,7 +115,7 @@ class Search {
       const Blocks sums(depth, WinogradTiling::longest_sum, machine_.line);
       if (points == 1 || !is_accurate(sums.size, sums.count, shape.growth)) return;
       const double doubts =
-          is_checked(machine_.resources) ? doubts_share(p_.dtype, shape.growth) : 0;
+          is_checked(machine_.resources) ? doubts_share(p_.types.sums, shape.growth) : 0;
       shape.least = tiles * real(points) *
                     (multiply_add * real(depth) * (1 + doubts) +
                      passes * (point_in * real(pieces * machine_.vectors(width)) + point_out));
@@ -139,7 +139,7 @@ class Search {
       Index least_room = inputs + (p_.prepared ? 0 : weights);
       if (shape.may_own_weights) {  // For two threads, and as much again for all else.
         least_room =
-            std::min(least_room, 4 * (inputs + points * WinogradTiling::own_sum * machine_.panel));
+            std::min(least_room, 4 * (inputs + points * WinogradTiling::own_sum * machine_.nr));
       }
       if (least_room > machine_.workspace) shape.likely *= 1e6 * real(least_room);
       shapes.push_back(shape);

@@ -14,7 +14,7 @@
 #include <numeric>
 #include <span>
 
-#include "solvers/transform/audit.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 #include "solvers/transform/winograd_tiling.hpp"
 
 namespace faltung {

@@ -3,7 +3,8 @@
 #include <numeric>
 
 #include "core/text.hpp"
-#include "solvers/transform/audit.hpp"
+#include "solvers/output_stage.hpp"
+#include "solvers/transform/accuracy_check.hpp"
 
 namespace faltung {
 namespace {
@@ -26,8 +27,8 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   const Index line = machine.line;
   depth = Blocks(pieces * width, longest_sum, line);
   chunks = own ? Blocks(p.in_channels, own_sum, line) : depth;
-  panel = std::min(machine.panel, round_up(p.out_channels, machine.lanes));
-  block = std::min(4 * line, round_up(limits.narrows ? limits.outs : p.out_channels, panel));
+  panel = std::min(machine.nr, round_up(p.out_channels, machine.lanes));
+  block = std::min(std::max(panel, 4 * line / panel * panel), round_up(limits.narrows ? limits.outs : p.out_channels, panel));
   slice = std::max(line, machine.l1 / 3 / points / line * line);
   outs = Blocks(p.out_channels, limits.outs, block);
   // A patch of few channels leaves its room to more tiles, and still reads several lines at once.
@@ -49,7 +50,7 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   tile_size = machine.whole_lines(points * slice);
   weight_row = machine.odd_lines(std::min(weight_slice, p.in_channels) * panel);
   weight_scratch = (taps + taps / axes[2].taps * axes[2].points) * weight_row;
-  staged = p.pooled() || converts(p) || !is_contiguous(p.out_channels, p.output.channel);
+  staged = must_stage_output(p) || !is_contiguous(p.out_channels, p.output.channel);
   const ImageStrides& out = p.output;
   stream =
       !staged && !p.epilogue.residual && p.epilogue.activation.kind <= Activation::relu6 &&
@@ -134,7 +135,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   if (checked) {
     each_block +=
         real(tiles * points * machine.vectors(columns)) * check_point_cycles * machine.passes +
-        products * doubts_share(p.dtype, growth_of(axes));
+        products * doubts_share(p.types.sums, growth_of(axes));
   }
   const auto transforming = [&](Index filters) {
     return rates.winograd_weight *

@@ -17,10 +17,11 @@ class WinogradWeights {
  public:
   /// It keeps the references. `for_many` threads, each run of each piece has tasks of its own.
   WinogradWeights(const ConvProblem& problem, const WinogradTiling& tiling,
-                  const Kernels<T>& kernels, bool for_many)
+                  const Kernels<T>& kernels, const MicroKernel<T>& micro_kernel, bool for_many)
       : p_(problem),
         t_(tiling),
         kernels_(kernels),
+        micro_(micro_kernel),
         parts_(t_.depth.total / p_.in_channels, for_many ? 1 : t_.depth.total) {
     const auto& [z, y, x] = t_.axes;
     for_each_position({1, x.points, x.taps}, [&](const Extent& at) {
@@ -126,13 +127,13 @@ class WinogradWeights {
 
   /// A share of the given weights that the next channels need, for the products of this chunk to
   /// fetch. Gathering them straight from memory would take half as long as those products.
-  typename Product<T>::Upcoming read_after(Source weight, Index group, Index out,
+  typename Product<T>::Prefetch read_after(Source weight, Index group, Index out,
                                            Index chunk) const {
     const Index parts = t_.parts();
     const Index next = chunk / parts + 1;
     if (next == t_.chunks.count) out += t_.block;
     const bool channels_last = p_.weight.channel == 1;
-    if (converts(p_) || out >= p_.out_channels ||
+    if (converts_factors(p_) || out >= p_.out_channels ||
         (!channels_last && p_.weight.channel != p_.taps()))
       return {};
     const Range ins = t_.chunks[next % t_.chunks.count];
@@ -231,23 +232,24 @@ class WinogradWeights {
     product.columns = terms.size * t_.panel;
     product.depth = x.taps;
     product.a = {row_matrix_.data(), x.taps, 1};
-    product.b = {scratch + terms.first * t_.panel, row, kernels_.panel};
+    product.b = {scratch + terms.first * t_.panel, row, micro_.shape.nr};
     product.c = one_axis ? points : Rows<T>{halfway, row};
     product.repeat = {.size = outer_taps, .b = x.taps * row, .c = x.points * row};
-    kernels_.multiply(product);
+    micro_.multiply(product);
     if (one_axis) return;
     product.rows = t_.points / x.points;
     product.depth = outer_taps;
     product.a = {outer_matrix_.data(), outer_taps, 1};
-    product.b = {halfway, x.points * row, kernels_.panel};
+    product.b = {halfway, x.points * row, micro_.shape.nr};
     product.c = {points.data, x.points * points.stride};
     product.repeat = {.size = x.points, .b = row, .c = points.stride};
-    kernels_.multiply(product);
+    micro_.multiply(product);
   }
 
   const ConvProblem& p_;
   const WinogradTiling& t_;
   const Kernels<T>& kernels_;
+  const MicroKernel<T>& micro_;
   Blocks parts_;
   std::vector<T> row_matrix_;
   std::vector<T> outer_matrix_;

@@ -1,11 +1,11 @@
 // Without a stride, a transposed convolution is an ordinary one with its kernel reversed. So the
 // solvers of those can take it, and with it the input gradient of most layers.
-#include "solvers/offers.hpp"
+#include "solvers/adapters.hpp"
 #include "solvers/shifted_plan.hpp"
 
 namespace faltung {
 
-Offer offer_flipped(const ConvProblem& p, const Tender& tender, ConvOffer offer) {
+Offer offer_flipped(const ConvProblem& p, const BidRequest& request, OfferFunction<ConvProblem> offer) {
   ConvProblem conv = p;
   conv.pass = Pass::forward;
   std::swap(conv.weight.outer, conv.weight.channel);
@@ -18,7 +18,7 @@ Offer offer_flipped(const ConvProblem& p, const Tender& tender, ConvOffer offer)
     conv.weight.spatial[axis] *= -1;
   }
   conv = canonical(conv);
-  Offer answer = offer(conv, tender);
+  Offer answer = offer(conv, request);
   if (Bid* bid = std::get_if<Bid>(&answer); bid != nullptr && bid->build) {
     bid->build = [=, build = bid->build] {
       return std::make_shared<ShiftedPlan>(build(), conv, last_tap,

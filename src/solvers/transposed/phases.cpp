@@ -6,9 +6,9 @@
 
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
-#include "solvers/image.hpp"
 #include "solvers/machine.hpp"
 #include "solvers/offers.hpp"
+#include "solvers/output_stage.hpp"
 
 namespace faltung {
 namespace {
@@ -53,11 +53,12 @@ struct Part : Choice {
 class Phases {
  public:
   ImageStrides sums;  ///< Of the result before pooling.
+  Types types;        ///< The phases have these types.
   Index images;       ///< Those that are formed at once.
   std::size_t unpooled_bytes = 0;
 
   Phases(const ConvProblem& problem, const Machine& machine)
-      : sums(problem.output), images(problem.batch), p_(problem) {
+      : sums(problem.output), types(problem.types), images(problem.batch), p_(problem) {
     if (p_.pooled()) hold_unpooled(machine);
   }
 
@@ -65,6 +66,8 @@ class Phases {
   ConvProblem rewrite(Index number, Part& part) const {
     ConvProblem conv = p_;
     conv.pass = Pass::forward;
+    conv.types = types;
+    conv.epilogue.blends = p_.epilogue.blends && !p_.pooled();
     conv.batch = images;
     conv.output = sums;
     conv.weight.outer = p_.weight.channel;
@@ -126,6 +129,7 @@ class Phases {
  private:
   /// A pooling window spans phases, so whole images are formed before they are pooled.
   void hold_unpooled(const Machine& machine) {
+    if (p_.epilogue.blends) types.output = types.sums;
     const Index channels = p_.groups * p_.out_channels;
     const Index room = std::min(machine.l3 / 8, machine.workspace / 2);
     images = Blocks(p_.batch, std::max<Index>(1, room / (channels * p_.pixels()))).size;
@@ -146,7 +150,7 @@ class PhasesPlan final : public Plan {
   PhasesPlan(const ConvProblem& problem, const Phases& phases, const Bid& fullest,
              const Resources& resources, const PartPlanner& planner)
       : p_(problem),
-        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*resources.kernels, problem.types)),
         phases_(phases),
         parts_(count_phases(problem)) {
     const Resources rest = resources.without(phases.unpooled_bytes);
@@ -171,7 +175,7 @@ class PhasesPlan final : public Plan {
   void pack(const void* weight, void* packed) const override {
     for (const Part& part : parts_) {
       if (part.plan->summary().packing.bytes == 0) continue;
-      part.plan->pack((Source(weight, p_.dtype) + part.weight).data,
+      part.plan->pack((Source(weight, p_.types.weight) + part.weight).data,
                       static_cast<std::byte*>(packed) + part.packed);
     }
   }
@@ -181,31 +185,36 @@ class PhasesPlan final : public Plan {
     rest.workspace = context.workspace.subspan(phases_.unpooled_bytes);
     for (Index done = 0; done < p_.batch; done += phases_.images) {
       const Index first = std::min(done, p_.batch - phases_.images);  // Rather than fall short.
-      const Source residual = Source(operands.residual, p_.dtype) + first * p_.residual.outer;
-      const Target output = Target(operands.output, p_.dtype) + first * p_.output.outer;
-      const Target sums = p_.pooled() ? Target(context.workspace.data(), p_.dtype) : output;
+      const PartOffsets offsets = {.input = first * p_.input.outer,
+                                   .residual = first * p_.residual.outer,
+                                   .output = first * p_.output.outer};
+      Operands images = offset_by(operands, p_.types, offsets);
+      if (p_.pooled()) images.output = context.workspace.data();
       for (const Part& part : parts_) {
-        part.plan->run(
-            {.input = (Source(operands.input, p_.dtype) + first * p_.input.outer).data,
-             .weight = (Source(operands.weight, p_.dtype) + part.weight).data,
-             .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
-             .bias = operands.bias,
-             .residual = (residual + part.residual).data,
-             .output = (sums + part.output).data},
-            rest);
+        Operands phase =
+            offset_by(images, phases_.types,
+                      {.weight = part.weight, .residual = part.residual, .output = part.output});
+        phase.packed = moved(static_cast<const std::byte*>(operands.packed), part.packed);
+        part.plan->run(phase, rest);
       }
-      if (p_.pooled()) pool({sums.data, p_.dtype}, output, rest);
+      if (!p_.pooled()) continue;
+      const Source unpooled(images.output, phases_.types.output);
+      pool(operands, unpooled + (done - first) * phases_.sums.outer,
+           {done, first + phases_.images - done}, rest);
     }
   }
 
  private:
-  void pool(Source sums, Target output, const Context& context) const {
-    parallel_for(context, {phases_.images, summary_.threads}, [&](Index image, const Worker&) {
-      const Box box = {Range{image, 1}, Range{0, p_.pool[0].output}, Range{0, p_.pool[1].output},
-                       Range{0, p_.pool[2].output}};
-      max_pool<T>(kernels_, with_batch(p_.batch, p_.pool), sums + image * phases_.sums.outer,
-                  phases_.sums, {(output + image * p_.output.outer).data, p_.output},
-                  p_.groups * p_.out_channels, box);
+  /// `unpooled` is at the first of the images.
+  void pool(const Operands& operands, Source unpooled, Range images, const Context& context) const {
+    const OutputStage<T> stage(kernels_, p_.epilogue, operands);
+    const ImageBlock<Target> output = {{operands.output, p_.types.output}, p_.output};
+    parallel_for(context, {images.size, summary_.threads}, [&](Index image, const Worker&) {
+      const Box box = {Range{images.first + image, 1}, Range{0, p_.pool[0].output},
+                       Range{0, p_.pool[1].output}, Range{0, p_.pool[2].output}};
+      stage.store_pooled(with_batch(p_.batch, p_.pool),
+                         {unpooled + image * phases_.sums.outer, phases_.sums}, output.at(0, box),
+                         p_.groups * p_.out_channels, box);
     });
   }
 
@@ -217,17 +226,17 @@ class PhasesPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_phases(const ConvProblem& problem, const Tender& tender) {
+Offer offer_phases(const ConvProblem& problem, const BidRequest& request) {
   if (problem.pass != Pass::input_gradient) return Refusal{"needs a transposed convolution"};
   if (count_phases(problem) > most_phases) {
     return Refusal{concat("needs strides whose product is at most ", most_phases)};
   }
-  const Machine machine(tender.resources, problem);
+  const Machine machine(request.resources, problem);
   const Phases phases(problem, machine);
   const Bid part =
-      tender.parts.bid(phases.fullest(), tender.resources.without(phases.unpooled_bytes), any_cost);
+      request.parts.bid(phases.fullest(), request.resources.without(phases.unpooled_bytes), any_cost);
   return Bid{phases.cycles(part.cost, machine), phases.unpooled_bytes + part.workspace_bytes,
-             builder<PhasesPlan>(problem, phases, part, tender.resources, std::cref(tender.parts))};
+             builder<PhasesPlan>(problem, phases, part, request.resources, std::cref(request.parts))};
 }
 
 }  // namespace faltung

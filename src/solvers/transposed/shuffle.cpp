@@ -45,7 +45,7 @@ class ShufflePlan final : public Plan {
   ShufflePlan(const ConvProblem& problem, const ShuffleBands& bands, const Bid& typical,
               const Resources& resources, const PartPlanner& planner)
       : p_(problem),
-        kernels_(kernels_for<T>(*resources.kernels, problem.dtype)),
+        kernels_(kernels_for<T>(*resources.kernels, problem.types)),
         bands_(bands),
         series_(bands.count(), typical.cost, bands.band_bytes, typical.workspace_bytes,
                 resources.without(bands.shared_bytes())) {
@@ -88,16 +88,16 @@ class ShufflePlan final : public Plan {
   }
 
   void run(const Operands& operands, const Context& context) const override {
-    std::byte* const bias = context.workspace.data();
-    std::byte* const weight = bias + bands_.bias_bytes;
+    std::byte* const weight = context.workspace.data() + bands_.bias_bytes;
     Context rest = context;
     rest.workspace = context.workspace.subspan(bands_.shared_bytes());
     if (!p_.prepared) arrange_weights(operands.weight, weight, rest, summary_.threads);
+    Operands all = operands;
     if (bands_.bias_bytes > 0) {
-      copy(kernels_, static_cast<const T*>(operands.bias), reinterpret_cast<T*>(bias),
-           {{p_.groups, p_.out_channels, bands_.outs},
-            {p_.out_channels, 1, bands_.out_step},
-            {bands_.outs / p_.out_channels, 0, bands_.phase_steps[2]}});
+      T* const room = reinterpret_cast<T*>(context.workspace.data());
+      all.bias = repeat_for_phases(operands.bias, room);
+      if (p_.epilogue.scales)
+        all.scale = repeat_for_phases(operands.scale, room + p_.groups * bands_.outs);
     }
     series_.run(rest, [&](Index number, Context own, Index& /*holds*/) {
       std::byte* const band = own.workspace.data();
@@ -107,13 +107,13 @@ class ShufflePlan final : public Plan {
       const Part& part = find_part(images.end() == p_.batch, rows);
       const Index start = images.first * p_.input.outer +
                           bands_.inputs_of(rows).first * p_.input.spatial[bands_.cut - 1];
-      part.plan->run({.input = (Source(operands.input, p_.dtype) + start).data,
+      part.plan->run({.input = (Source(operands.input, p_.types.input) + start).data,
                       .weight = p_.prepared ? operands.packed : weight,
                       .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
-                      .bias = bands_.bias_bytes > 0 ? bias : operands.bias,
-                      .output = band},
+                      .bias = all.bias,
+ .output = band, .scale = all.scale},
                      own);
-      shuffle({band, p_.dtype}, {operands.output, p_.dtype}, bands_.box_of(images, rows), own);
+      shuffle({band, p_.types.output}, {operands.output, p_.types.output}, bands_.box_of(images, rows), own);
     });
   }
 
@@ -124,6 +124,15 @@ class ShufflePlan final : public Plan {
     std::size_t packed = 0;
     bool packs = false;  ///< Whether it is the first with its form of the weights.
   };
+
+  /// Gives each phase of an output channel that channel's scale or bias. Returns `to`.
+  const T* repeat_for_phases(const void* per_channel, T* to) const {
+    copy(kernels_, static_cast<const T*>(per_channel), to,
+         {{p_.groups, p_.out_channels, bands_.outs},
+          {p_.out_channels, 1, bands_.out_step},
+          {bands_.outs / p_.out_channels, 0, bands_.phase_steps[2]}});
+    return to;
+  }
 
   const Part& find_part(bool last_images, Index rows) const {
     return *std::find_if(parts_.rbegin(), parts_.rend(), [&](const Part& part) {
@@ -165,10 +174,10 @@ class ShufflePlan final : public Plan {
       const Range ins = channels.take(task);
       auto all = axes;
       all.back() = {ins.size, p_.weight.outer, step};
-      kernels_.move((Source(weight, p_.dtype) + task * p_.weight_group +
+      copies_for(kernels_, p_.types.weight).move((Source(weight, p_.types.weight) + task * p_.weight_group +
                      ins.first * p_.weight.outer + last_tap)
                         .data,
-                    (Target(arranged, p_.dtype) + (task * p_.in_channels + ins.first) * step).data,
+                    (Target(arranged, p_.types.weight) + (task * p_.in_channels + ins.first) * step).data,
                     all.data(), all.size());
     });
   }
@@ -202,7 +211,7 @@ class ShufflePlan final : public Plan {
   }
 
   void shuffle_axis(int axis, Source from, Target to, const Box& box, CopyAxis* axes) const {
-    if (axis == spatial_axes) return kernels_.move(from.data, to.data, axes, 2 * spatial_axes + 2);
+    if (axis == spatial_axes) return copies_for(kernels_, to.dtype).move(from.data, to.data, axes, 2 * spatial_axes + 2);
     const Window& w = p_.axes[axis];
     const Index position_step = bands_.strides.pixel[axis + 1];
     const Index phase_step = bands_.phase_steps[axis] * bands_.strides.channel;
@@ -226,25 +235,25 @@ class ShufflePlan final : public Plan {
   std::vector<Part> parts_;
 };
 
-Offer offer_unsliced_shuffle(const ConvProblem& p, const Tender& tender) {
-  const Machine machine(tender.resources, p);
+Offer offer_unsliced_shuffle(const ConvProblem& p, const BidRequest& request) {
+  const Machine machine(request.resources, p);
   const ShuffleBands bands(p, machine);
   const std::size_t own = bands.shared_bytes() + bands.band_bytes;
-  const Bid part = tender.parts.bid(typical_band(bands), tender.resources.without(own), any_cost);
+  const Bid part = request.parts.bid(typical_band(bands), request.resources.without(own), any_cost);
   return Bid{bands.cycles(part.cost, machine), own + part.workspace_bytes,
-             builder<ShufflePlan>(p, bands, part, tender.resources, std::cref(tender.parts))};
+             builder<ShufflePlan>(p, bands, part, request.resources, std::cref(request.parts))};
 }
 
 }  // namespace
 
-Offer offer_shuffle(const ConvProblem& p, const Tender& tender) {
+Offer offer_shuffle(const ConvProblem& p, const BidRequest& request) {
   if (p.pass != Pass::input_gradient) return Refusal{"needs a transposed convolution"};
   const auto divides = [](const Window& w) { return w.kernel % w.stride == 0 && w.dilation == 1; };
   if (!std::all_of(p.axes.begin(), p.axes.end(), divides) || p.in_channels == 0) {
     return Refusal{"needs a kernel that is a multiple of the stride, and no dilation"};
   }
   if (p.pooled() || p.epilogue.residual) return Refusal{"can neither pool nor add a residual"};
-  return offer_in_slices(p, tender, offer_unsliced_shuffle);
+  return offer_in_slices(p, request, offer_unsliced_shuffle);
 }
 
 }  // namespace faltung

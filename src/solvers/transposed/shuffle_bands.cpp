@@ -55,7 +55,8 @@ ShuffleBands::ShuffleBands(const ConvProblem& problem, const Machine& machine) :
                          planar_ ? Layout::channels_first : Layout::channels_last);
   size = p_.groups * outs * pixels_in(sizes);
   band_bytes = machine.bytes(size);
-  bias_bytes = p_.epilogue.bias == BiasKind::vector ? machine.bytes(p_.groups * outs) : 0;
+  const Index vectors = p_.epilogue.bias != BiasKind::vector ? 0 : p_.epilogue.scales ? 2 : 1;
+  bias_bytes = machine.bytes(vectors * p_.groups * outs);
   weight_bytes = machine.bytes(count_weights(p_));
 }
 

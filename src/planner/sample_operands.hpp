@@ -10,7 +10,7 @@
 
 namespace faltung {
 
-class Specimen {
+class SampleOperands {
  public:
   /// The bytes under an array, relative to its first element. An absent one has none.
   struct Span {
@@ -29,7 +29,7 @@ class Specimen {
 
   /// Leaves the arrays unfinished once `cancellation`, which may be null, is requested. Throws
   /// std::bad_alloc. They are on `gpu`, which is selected, unless that is null.
-  Specimen(const Shape& shape, Cancellation* cancellation, const Gpu* gpu = nullptr);
+  SampleOperands(const Shape& shape, Cancellation* cancellation, const Gpu* gpu = nullptr);
 
   /// Without packed weights.
   const Operands& operands() const { return operands_; }

@@ -1,29 +1,29 @@
-// The inner loop of every product and convolution: a tile of the result, held in registers.
+// A tile of sums that is held in registers, and grows by one fused multiply-add for each term.
 #pragma once
 
 #include "kernels/simd.hpp"
 
 namespace faltung::FALTUNG_ISA {
 
-/// How a product finds its factors' elements: see Product.
+/// The ways in which a Product may address its factors: by strides, through A's tables, through
+/// those with an A for each column, or through B's table.
 enum class Walk : std::uint8_t { strides, left_tables, left_by_column, right_table };
 
 constexpr bool has_left_tables(Walk how) {
   return how == Walk::left_tables || how == Walk::left_by_column;
 }
 
-/// Into the second cache.
-FALTUNG_INLINE void fetch_far(const void* address) { __builtin_prefetch(address, 0, 2); }
+FALTUNG_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// Fetches Product::upcoming. A burst would fill the queue of misses, and stall the tile's loads.
-struct Lookahead {
+/// Prefetches Product::prefetch a little at a time. A burst would fill the queue of misses, and stall the tile's loads.
+struct Prefetcher {
   const char* next;
   const char* end;
-  Index width;  ///< In bytes, as is the stride.
+  Index width;  ///< The width and the stride count bytes.
   Index stride;
   Index rows_left;
 
-  /// A line for each term, which is about what the last cache can spare.
+  /// Fetches one cache line for each term, which is about the bandwidth that L3 can spare.
   FALTUNG_INLINE void advance(Index terms) {
     if (next >= end) {
       if (rows_left <= 0) return;
@@ -31,12 +31,12 @@ struct Lookahead {
       end += stride;
       next = end - width;
     }
-    FALTUNG_UNROLL for (Index at = 0; at < terms; ++at) fetch_far(next + at * cache_line);
+    FALTUNG_UNROLL for (Index at = 0; at < terms; ++at) prefetch_to_l2(next + at * cache_line);
     next += terms * cache_line;
   }
 };
 
-/// `Height` rows of `Width` vectors. If it is `Ragged`, the last vector of each row is partial.
+/// A tile has `Height` rows of `Width` vectors. If it is `Ragged`, the last vector of each row is partial.
 template <class T, int Height, int Width, bool Ragged>
 class Tile {
  public:
@@ -45,7 +45,7 @@ class Tile {
 
   FALTUNG_INLINE explicit Tile(FirstLanes<T> last) : last_(last) {}
 
-  /// The sums start from the bias, which therefore costs nothing.
+  /// Starts the sums from the bias, if there is one, so that adding it costs nothing.
   FALTUNG_INLINE void start(const T* bias, MatrixStrides strides, Index row, Index column) {
     if (bias == nullptr) {
       each([&](int, int, V& sum) { sum = V{}; });
@@ -56,7 +56,7 @@ class Tile {
     }
   }
 
-  /// Adds the products of the left factor at a[...] + at and the row at `b`.
+  /// Adds one term to each sum: the element a[row][at] times the row of B at `b`.
   template <Walk How>
   FALTUNG_INLINE void step(const T* const (&a)[Height], Index at, const T* b) {
     V right[Width];
@@ -69,7 +69,7 @@ class Tile {
 
   template <Walk How>
   FALTUNG_INLINE void multiply(const Product<T>& p, const T* const (&a)[Height], Index column,
-                               const T* b, Lookahead& lookahead) {
+                               const T* b, Prefetcher& prefetcher) {
     const Index shift = How == Walk::left_by_column ? column : 0;
     const Index depth = p.depth;
     const Index a_step = p.a.depth;
@@ -77,9 +77,9 @@ class Tile {
     const Offset* table = has_left_tables(How) ? p.a.depths : p.b.depths;
     for (Index k = 0; k < depth;) {
       if (depth > line) {
-        lookahead.advance(line);
-        if (How == Walk::strides) {  // The same terms of the next tile's rows.
-          FALTUNG_UNROLL for (const T* row : a) fetch_far(row + Height * p.a.row + k * a_step);
+        prefetcher.advance(line);
+        if (How == Walk::strides) {  // Fetch the same terms of the next tile's rows.
+          FALTUNG_UNROLL for (const T* row : a) prefetch_to_l2(row + Height * p.a.row + k * a_step);
         }
       }
       for (const Index end = min(depth, k + line); k < end; ++k) {
@@ -91,6 +91,20 @@ class Tile {
 
   FALTUNG_INLINE void add(Rows<const T> from) {
     each(from, [&](const T* row, int v, V& sum) { sum += load(row, v); });
+  }
+
+  /// Turns each sum into scale * sum + bias.
+  FALTUNG_INLINE void scale(const PostOps<T>& ops, Index row, Index column) {
+    if (ops.strides.column != 0) {
+      each([&](int, int v, V& sum) {
+        sum = fma(sum, load(ops.scale + column, v), load(ops.bias + column, v));
+      });
+    } else {
+      each([&](int r, int, V& sum) {
+        const Index at = (row + r) * ops.strides.row;
+        sum = fma(sum, splat(ops.scale[at]), splat(ops.bias[at]));
+      });
+    }
   }
 
   FALTUNG_INLINE void clamp(Activation::Kind kind) {
@@ -131,7 +145,7 @@ class Tile {
   template <class Element, class Visit>
   FALTUNG_INLINE void each(Rows<Element> matrix, const Visit& visit) {
     FALTUNG_UNROLL for (int r = 0; r < Height; ++r, matrix.data += matrix.stride) {
-      // Hides the address, or GCC works out every vector's before the sums, and spills them all.
+      // The address is hidden, or else GCC works out every vector's before the sums, and spills them all.
       asm volatile("" : "+r"(matrix.data));
       FALTUNG_UNROLL for (int v = 0; v < Width; ++v) visit(matrix.data, v, sums_[r][v]);
     }

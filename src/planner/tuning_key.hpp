@@ -9,15 +9,15 @@
 
 namespace faltung {
 
-struct Likeness {
+struct TuningKey {
   std::string family;         ///< All that must be equal.
   std::vector<double> sizes;  ///< The batch and the image, or the product's sizes, as logarithms.
 
   /// None if it is no problem's line.
-  static std::optional<Likeness> of(std::string_view line);
+  static std::optional<TuningKey> of(std::string_view line);
 
   /// 0 for equal sizes, and up to 1 for those that are near enough. For one family only.
-  double distance(const Likeness& other) const;
+  double distance(const TuningKey& other) const;
 };
 
 }  // namespace faltung

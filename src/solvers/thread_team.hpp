@@ -9,9 +9,9 @@
 namespace faltung {
 
 /// The threads that are worth waking for some work, and the room for their scratch.
-class Crew {
+class ThreadTeam {
  public:
-  Crew(const Resources& resources, double cycles, std::size_t shared_bytes = 0)
+  ThreadTeam(const Resources& resources, double cycles, std::size_t shared_bytes = 0)
       : most_(static_cast<int>(
             std::clamp<double>(cycles / Machine::least_shared_cycles, 1, resources.threads))),
         room_(resources.without(shared_bytes).workspace_limit) {}
@@ -42,21 +42,21 @@ class Crew {
   std::size_t room_;
 };
 
-/// Shrinks one of `limits` after another, for as long as the crew would finish sooner: smaller
+/// Shrinks one of `limits` after another, for as long as the team would finish sooner: smaller
 /// tasks even out, and under a tight limit leave room for more threads. `build` makes a blocking
 /// like `alone`, which is that of `limits`; it has tasks(), task_cycles() and scratch().
 template <class Blocking, class Limits, class Build>
-Blocking share_out(const Blocking& alone, Limits limits,
-                   std::initializer_list<Index Limits::*> knobs, const Crew& crew,
+Blocking balance_tasks(const Blocking& alone, Limits limits,
+                   std::initializer_list<Index Limits::*> knobs, const ThreadTeam& team,
                    const Machine& machine, const Build& build) {
   const auto duration = [&](const Blocking& blocking) {
-    return crew.duration(blocking.tasks(), blocking.task_cycles(),
+    return team.duration(blocking.tasks(), blocking.task_cycles(),
                          machine.bytes(blocking.scratch()));
   };
   Blocking best = alone;
   double shortest = duration(best);
   const auto is_even = [&] {
-    return shortest * crew.most() < 1.03 * best.task_cycles() * real(best.tasks());
+    return shortest * team.most() < 1.03 * best.task_cycles() * real(best.tasks());
   };
   // Takes the best of these steps of any one knob, if it gains.
   const auto shrink_to = [&](std::initializer_list<Index> twentyfourths) {
@@ -80,9 +80,9 @@ Blocking share_out(const Blocking& alone, Limits limits,
   };
   // A small step can make the number of tasks a multiple of the threads. If some would still have
   // none, a long one gets past limits that all round to the same blocks.
-  for (bool gained = crew.most() > 1; gained && !is_even();) {
+  for (bool gained = team.most() > 1; gained && !is_even();) {
     gained = shrink_to({21, 18, 12, 8}) ||
-             (crew.is_many() && best.tasks() < crew.most() && shrink_to({6, 4, 2, 1}));
+             (team.is_many() && best.tasks() < team.most() && shrink_to({6, 4, 2, 1}));
   }
   return best;
 }

@@ -1,20 +1,24 @@
-// Covers a Product with tiles.
-#pragma once
-
+// fma_tile: the plain micro-kernel, with one fused multiply-add for each term. It is written once
+// for every instruction set, and has a tile of each smaller shape for the edges of a product.
 #include <cstdint>
 
 #include "kernels/activation.hpp"
-#include "kernels/tile.hpp"
+#include "kernels/micro/register_tile.hpp"
+#include "kernels/packing.hpp"
 
 namespace faltung::FALTUNG_ISA {
+namespace {
 
 /// Three quarters of the registers hold sums: 6 rows of 4 vectors, or of 2. That leaves room for
-/// one row of the right factor and one element of the left.
-inline constexpr int accumulators = vector_registers * 3 / 4;
-inline constexpr int panel_vectors = vector_registers / 8;
+/// one row of B and one element of A.
+constexpr int accumulators = vector_registers * 3 / 4;
+constexpr int panel_vectors = vector_registers / 8;
 
 template <class T>
-inline constexpr int panel = panel_vectors* lanes<T>;
+constexpr int panel = panel_vectors* lanes<T>;
+
+/// Each row of a tile takes an address register, which bounds the height of a narrow one.
+constexpr int max_tile_rows = 8;
 
 constexpr int tallest(int width) {
   return static_cast<int>(min(max_tile_rows, accumulators / width));
@@ -26,13 +30,14 @@ struct Region {
   Index end_row;
   Index first_panel;
   Index end_panel;
-  int last_lanes;  ///< Of a row's last vector.
+  int last_lanes;  ///< So many lanes of a row's last vector are in use.
 };
 
-/// The rows of the left factor stay in the first cache while the right factor's panels pass by.
+/// Fills a region with tiles. A tile's rows of A stay in L1 while the panels of B pass by.
 template <class T, Walk How, int Height, int Width, bool Ragged>
-[[gnu::flatten]] void fill(const Product<T>& p, const Region& region, Lookahead& lookahead) {
+[[gnu::flatten]] void fill(const Product<T>& p, const Region& region, Prefetcher& prefetcher) {
   const FirstLanes<T> last(region.last_lanes);
+  const PostOps<T>& ops = p.post_ops;
   for (Index row = region.first_row; row < region.end_row; row += Height) {
     const T* a[Height];
     FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
@@ -46,17 +51,19 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
       const Index ahead = p.depth < 64 ? Height * p.c.stride : 0;
       if (!p.stream && (ahead == 0 || How != Walk::right_table))
         tile.prefetch({c + ahead, p.c.stride});
-      if (p.addend.data != nullptr && p.addend.data != p.c.data)
-        tile.prefetch({p.addend.data + row * p.addend.stride + column, p.addend.stride});
-      tile.start(p.bias, p.bias_strides, row, column);
-      tile.template multiply<How>(p, a, column, p.b.data + index * p.b.panel, lookahead);
-      if (p.addend.data != nullptr) {
-        tile.add({p.addend.data + row * p.addend.stride + column, p.addend.stride});
-      }
-      tile.clamp(p.activation.kind);
+      const auto residual = [&] {
+        return Rows<const T>{p.residual.data + row * p.residual.stride + column, p.residual.stride};
+      };
+      if (p.residual.data != nullptr) tile.prefetch(residual());
+      tile.start(ops.scale == nullptr ? ops.bias : nullptr, ops.strides, row, column);
+      tile.template multiply<How>(p, a, column, p.b.data + index * p.b.panel, prefetcher);
+      if (p.accumulate) tile.add({c, p.c.stride});
+      if (ops.scale != nullptr) tile.scale(ops, row, column);
+      if (p.residual.data != nullptr) tile.add(residual());
+      tile.clamp(ops.activation.kind);
       tile.store({c, p.c.stride}, p.stream);
-      if (!fits_in_registers(p.activation)) {
-        activate<T>(p.activation, {c, p.c.stride}, Height,
+      if (!fits_in_registers(p.post_ops.activation)) {
+        activate<T>(p.post_ops.activation, {c, p.c.stride}, Height,
                     (Width - 1) * lanes<T> + region.last_lanes);
       }
     }
@@ -66,16 +73,16 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
 /// A thin layer has so few terms that the bookkeeping of fill() would take as long as the sums.
 /// This has only what such a layer needs, and forms the same bits.
 template <class T, Walk How, int Height, int Width>
-[[gnu::flatten]] void fill_briefly(const Product<T>& p, const Region& region, Lookahead& /*none*/) {
+[[gnu::flatten]] void fill_shallow(const Product<T>& p, const Region& region, Prefetcher& /*none*/) {
   const Offset* const table = has_left_tables(How) ? p.a.depths : p.b.depths;
   const Index depth = p.depth;
   const Index a_step = p.a.depth;
   const Index b_step = p.b.depth;
   const Index b_panel = p.b.panel;
   const Index c_stride = p.c.stride;
-  const T* const bias = p.bias;
-  const bool by_column = bias != nullptr && p.bias_strides.column != 0;
-  const Activation::Kind kind = p.activation.kind;
+  const T* const bias = p.post_ops.bias;
+  const bool by_column = bias != nullptr && p.post_ops.strides.column != 0;
+  const Activation::Kind kind = p.post_ops.activation.kind;
   const bool streaming = p.stream;
   const Index first_column = region.first_panel * panel<T>;
   for (Index row = region.first_row; row < region.end_row; row += Height) {
@@ -87,7 +94,7 @@ template <class T, Walk How, int Height, int Width>
     T by_row[Height] = {};
     if (bias != nullptr && !by_column) {
       FALTUNG_UNROLL for (int r = 0; r < Height; ++r) by_row[r] =
-          bias[(row + r) * p.bias_strides.row];
+          bias[(row + r) * p.post_ops.strides.row];
     }
 
     const T* b = p.b.data + region.first_panel * b_panel;
@@ -99,7 +106,7 @@ template <class T, Walk How, int Height, int Width>
       if (by_column) {
         tile.start(bias, {0, 1}, 0, index * panel<T>);
       } else {
-        const T* hidden = by_row;  // Or GCC holds them in registers, and spills the factors.
+        const T* hidden = by_row;  // GCC would hold them in registers, and spill the factors.
         asm volatile("" : "+r"(hidden));
         tile.start(hidden, {1, 0}, 0, 0);
       }
@@ -115,14 +122,14 @@ template <class T, Walk How, int Height, int Width>
 }
 
 template <class T>
-bool is_brief(const Product<T>& p) {
+bool is_shallow(const Product<T>& p) {
   constexpr Index most_terms = 32;
-  return !p.a.by_column && p.depth > 0 && p.depth <= most_terms && p.addend.data == nullptr &&
-         fits_in_registers(p.activation);
+  return !p.a.by_column && p.depth > 0 && p.depth <= most_terms && !p.accumulate && p.residual.data == nullptr && p.post_ops.scale == nullptr &&
+         fits_in_registers(p.post_ops.activation);
 }
 
 template <class T>
-using Fill = void (*)(const Product<T>&, const Region&, Lookahead&);
+using Fill = void (*)(const Product<T>&, const Region&, Prefetcher&);
 
 template <class T, Walk How, bool Ragged, int... Shape>
 Fill<T> fill_for(int height, int width, std::integer_sequence<int, Shape...> /*shapes*/) {
@@ -142,20 +149,20 @@ Fill<T> fill_for(const Product<T>& p, int height, int width) {
   return fill_for<T, Walk::strides, Ragged>(height, width, shapes);
 }
 
-/// A narrow panel has a brief form only for its tallest tile, which covers most of a long product.
+/// A narrow panel has a shallow form only for its tallest tile, which covers most of a long product.
 template <class T, int Width = panel_vectors, int Height = tallest(Width)>
-Fill<T> brief_fill_for(const Product<T>& p, int height, int width) {
+Fill<T> shallow_fill_for(const Product<T>& p, int height, int width) {
   if constexpr (Width > 1 && Height == tallest(Width)) {
-    if (width < Width) return brief_fill_for<T, Width - 1>(p, height, width);
+    if (width < Width) return shallow_fill_for<T, Width - 1>(p, height, width);
   }
   if (height < Height) {
     if constexpr (Width == panel_vectors && Height > 1)
-      return brief_fill_for<T, Width, Height - 1>(p, height, width);
+      return shallow_fill_for<T, Width, Height - 1>(p, height, width);
     return fill_for<T, false>(p, height, width);
   }
-  if (p.a.rows != nullptr) return fill_briefly<T, Walk::left_tables, Height, Width>;
-  if (p.b.depths != nullptr) return fill_briefly<T, Walk::right_table, Height, Width>;
-  return fill_briefly<T, Walk::strides, Height, Width>;
+  if (p.a.rows != nullptr) return fill_shallow<T, Walk::left_tables, Height, Width>;
+  if (p.b.depths != nullptr) return fill_shallow<T, Walk::right_table, Height, Width>;
+  return fill_shallow<T, Walk::strides, Height, Width>;
 }
 
 /// The regions of a product: whole panels and a narrower one, each with tiles of two heights.
@@ -170,11 +177,11 @@ class Cover {
   }
 
   void run(const Product<T>& p) const {
-    const auto* first = reinterpret_cast<const char*>(p.upcoming.data);
+    const auto* first = reinterpret_cast<const char*>(p.prefetch.data);
     constexpr Index bytes = sizeof(T);
-    Lookahead lookahead = {first, first + p.upcoming.width * bytes, p.upcoming.width * bytes,
-                           p.upcoming.stride * bytes, p.upcoming.rows - 1};
-    for (int part = 0; part < parts_; ++part) fills_[part](p, regions_[part], lookahead);
+    Prefetcher prefetcher = {first, first + p.prefetch.width * bytes, p.prefetch.width * bytes,
+                           p.prefetch.stride * bytes, p.prefetch.rows - 1};
+    for (int part = 0; part < parts_; ++part) fills_[part](p, regions_[part], prefetcher);
   }
 
  private:
@@ -186,7 +193,7 @@ class Cover {
       if (first == end) return;
       const auto height = static_cast<int>(rows_each);
       fills_[parts_] = last_lanes != lanes<T> ? fill_for<T, true>(p, height, width)
-                       : is_brief(p)          ? brief_fill_for(p, height, width)
+                       : is_shallow(p)          ? shallow_fill_for(p, height, width)
                                               : fill_for<T, false>(p, height, width);
       regions_[parts_++] = {first, end, first_panel, end_panel, last_lanes};
     };
@@ -208,7 +215,7 @@ template <class T>
 bool can_stream(const Product<T>& p) {
   const auto lengths = static_cast<std::uintptr_t>(p.c.stride | p.repeat.c | p.columns) * sizeof(T);
   return (reinterpret_cast<std::uintptr_t>(p.c.data) | lengths) % cache_line == 0 &&
-         panel<T> * sizeof(T) >= cache_line && fits_in_registers(p.activation);
+         panel<T> * sizeof(T) >= cache_line && fits_in_registers(p.post_ops.activation);
 }
 
 template <class T>
@@ -222,27 +229,39 @@ void multiply(const Product<T>& product) {
     p.a.data += p.repeat.a;
     p.b.data += p.repeat.b;
     p.c.data += p.repeat.c;
-    if (p.bias != nullptr) p.bias += p.repeat.bias;
-    if (p.addend.data != nullptr) p.addend.data += p.repeat.residual;
-    p.upcoming.data += p.upcoming.repeat;
+    if (p.post_ops.scale != nullptr) p.post_ops.scale += p.repeat.bias;
+    if (p.post_ops.bias != nullptr) p.post_ops.bias += p.repeat.bias;
+    if (p.residual.data != nullptr) p.residual.data += p.repeat.residual;
+    p.prefetch.data += p.prefetch.repeat;
   }
   if (p.stream) end_streaming();
 }
 
-/// As many independent sums as a tile has, with nothing to load.
-template <class T>
-double multiply_adds(Index rounds) {
-  volatile T opaque = 0.5;
-  const Vector<T> factor = splat<T>(opaque);
-  Vector<T> sums[accumulators];
-  FALTUNG_UNROLL for (Vector<T>& sum : sums) sum = splat<T>(opaque);
-  for (Index round = 0; round < rounds; ++round) {
-    FALTUNG_UNROLL for (Vector<T>& sum : sums) sum = fma(sum, factor, factor);
-  }
-  Vector<T> total{};
-  FALTUNG_UNROLL for (const Vector<T>& sum : sums) total += sum;
-  for (int lane = 0; lane < lanes<T>; ++lane) opaque = total[lane];
-  return 2.0 * accumulators * lanes<T> * static_cast<double>(rounds);
+/// A sum of kc terms hides the tile's loads and stores, while its rows of A take a third of L1.
+BlockSizes block_sizes(CacheSizes caches) {
+  constexpr Index unit = 64;
+  const Index kc = caches.l1 / 3 / max_tile_rows / unit * unit;
+  return {.kc = kc < 128 ? 128 : min(kc, 512),
+          .mc = 8 * tallest(panel_vectors),
+          .b_block = caches.l2 / 2};
 }
+
+/// Every core that has these vectors starts two multiply-adds in a cycle, and takes four over each.
+template <class Stored, class T = Working<Stored>>
+constexpr MicroKernel<T> record = {.shape = {.name = "fma",
+                                             .mr = tallest(panel_vectors),
+                                             .nr = panel<T>,
+                                             .max_mr = max_tile_rows,
+                                             .multiply_adds_per_cycle = 2,
+                                             .latency = 4,
+                                             .block_sizes = block_sizes},
+                                   .multiply = multiply<T>,
+                                   .pack_a = pack_rows<Stored>,
+                                   .pack_b = pack_panels<Stored>};
+
+}  // namespace
+
+extern constexpr MicroKernelFamily fma_tile = {record<float>, record<double>, record<Float16>,
+                                               record<BFloat16>};
 
 }  // namespace faltung::FALTUNG_ISA

@@ -30,9 +30,9 @@ inline bool is_checked(const Resources& resources) { return resources.accuracy !
 
 /// The account of one call's doubts. If they cost too much, all is computed again directly. The
 /// account only grows, so whether that happens does not depend on the order of the tasks.
-class Audit {
+class RepairBudget {
  public:
-  Audit(bool of_integers, double cycles_each, double outputs)
+  RepairBudget(bool of_integers, double cycles_each, double outputs)
       : integers(of_integers),
         plain_cycles(cycles_each),
         limit_(cycles_each * outputs * patience) {}
@@ -116,9 +116,9 @@ bool has_integer_operands(const ConvProblem& p, const Kernels<T>& kernels,
           ? spans_of(p.output, p.batch, p.groups * p.out_channels, p.axes, &Window::output)
           : spans_of(p.weight, p.out_channels, p.in_channels, p.axes, &Window::kernel,
                      {p.groups, p.weight_group});
-  return holds_integers(kernels, {operands.weight, p.dtype}, second) &&
+  return holds_integers(kernels, {operands.weight, p.types.weight}, second) &&
          holds_integers(
-             kernels, {operands.input, p.dtype},
+             kernels, {operands.input, p.types.input},
              spans_of(p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input));
 }
 

@@ -5,41 +5,57 @@
 
 namespace faltung::FALTUNG_ISA {
 
-// The ways to put a value in its place.
+// Each of these puts a vector or a single value in its place.
+
 struct Assign {
   template <class To, class Part>
-  FALTUNG_INLINE static void put(To* to, Vector<Working<To>> x, Part part) {
+  FALTUNG_INLINE void operator()(To* to, Vector<Working<To>> x, Part part) const {
     store(to, x, part);
   }
 
   template <class To>
-  FALTUNG_INLINE static void put(To* to, Working<To> x) {
+  FALTUNG_INLINE void operator()(To* to, Working<To> x) const {
     store_one(to, x);
   }
 };
 
 struct Add {
   template <class To, class Part>
-  FALTUNG_INLINE static void put(To* to, Vector<Working<To>> x, Part part) {
+  FALTUNG_INLINE void operator()(To* to, Vector<Working<To>> x, Part part) const {
     store(to, load(to, part) + x, part);
   }
 
   template <class To>
-  FALTUNG_INLINE static void put(To* to, Working<To> x) {
+  FALTUNG_INLINE void operator()(To* to, Working<To> x) const {
     store_one(to, load_one(to) + x);
   }
 };
 
 struct KeepLarger {
   template <class To, class Part>
-  FALTUNG_INLINE static void put(To* to, Vector<Working<To>> x, Part part) {
+  FALTUNG_INLINE void operator()(To* to, Vector<Working<To>> x, Part part) const {
     const auto old = load(to, part);
     store(to, is_nan(old) ? old : at_least(x, old), part);
   }
 
   template <class To>
-  FALTUNG_INLINE static void put(To* to, Working<To> x) {
+  FALTUNG_INLINE void operator()(To* to, Working<To> x) const {
     if (x > load_one(to) || is_nan(x)) store_one(to, x);
+  }
+};
+
+template <class T>
+struct PutBlended {
+  Blender<T> blend;
+
+  template <class To, class Part>
+  FALTUNG_INLINE void operator()(To* to, Vector<T> x, Part part) const {
+    store(to, blend(x, to, part), part);
+  }
+
+  template <class To>
+  FALTUNG_INLINE void operator()(To* to, T x) const {
+    (*this)(to, splat(x), FirstLanes<T>(1));
   }
 };
 
@@ -80,50 +96,50 @@ FALTUNG_INLINE void transpose(Vector<T> (&square)[lanes<T>]) {
 template <class From, class To, class Put>
 struct Planes {
   using T = Working<To>;
-  using Copy = void (*)(const From* from, To* to, CopyAxis outer, CopyAxis inner);
+  using Copy = void (*)(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put);
 
   /// Short rows end before the hardware's prefetchers have noticed them.
   static constexpr Index rows_ahead = 8;
 
-  static void by_element(const From* from, To* to, CopyAxis outer, CopyAxis inner) {
+  static void by_element(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put) {
     for (Index o = 0; o < outer.size; ++o, from += outer.from, to += outer.to) {
       for (Index i = 0; i < inner.size; ++i)
-        Put::put(to + i * inner.to, load_one(from + i * inner.from));
+        put(to + i * inner.to, load_one(from + i * inner.from));
     }
   }
 
   /// inner.from is Step, and inner.to is 1.
   template <int Step>
-  [[gnu::flatten]] static void by_row(const From* from, To* to, CopyAxis outer, CopyAxis inner) {
+  [[gnu::flatten]] static void by_row(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put) {
     const Index span = (inner.size - 1) * Step + 1;
     for (Index o = 0; o < outer.size; ++o, from += outer.from, to += outer.to) {
       for_each_vector<T>(inner.size, [&](Index at, auto part) {
         if constexpr (Step == 0) {
-          Put::put(to + at, splat(load_one(from)), part);
+          put(to + at, splat(load_one(from)), part);
         } else if constexpr (Step == 1) {
           __builtin_prefetch(from + rows_ahead * outer.from + at);
-          Put::put(to + at, load(from + at, part), part);
+          put(to + at, load(from + at, part), part);
         } else {
-          Put::put(to + at, load_every<Step>(from + at * Step, span - at * Step), part);
+          put(to + at, load_every<Step>(from + at * Step, span - at * Step), part);
         }
       });
     }
   }
 
   /// Interleaves two rows: inner.size and outer.to are 2, and outer.from and inner.to are 1.
-  [[gnu::flatten]] static void by_pair(const From* from, To* to, CopyAxis outer, CopyAxis inner) {
+  [[gnu::flatten]] static void by_pair(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put) {
     for_each_vector<T>(outer.size, [&](Index at, auto read) {
       const Vector<T> a = load(from + at, read);
       const Vector<T> b = load(from + inner.from + at, read);
       for_each_vector<T>(2 * min(lanes<T>, outer.size - at), [&](Index half, auto written) {
-        Put::put(to + 2 * at + half,
+        put(to + 2 * at + half,
                  half == 0 ? shuffle<in_turn<0>>(a, b) : shuffle<in_turn<1>>(a, b), written);
       });
     });
   }
 
   /// outer.from and inner.to are 1.
-  [[gnu::flatten]] static void by_square(const From* from, To* to, CopyAxis outer, CopyAxis inner) {
+  [[gnu::flatten]] static void by_square(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put) {
     for_each_vector<T>(inner.size, [&](Index i, auto written) {
       for_each_vector<T>(outer.size, [&](Index o, auto read) {
         constexpr bool all_read = std::is_same_v<decltype(written), AllLanes<T>>;
@@ -137,7 +153,7 @@ struct Planes {
         transpose<T>(square);
         To* target = to + o * outer.to + i;
         FALTUNG_UNROLL for (int n = 0; n < lanes<T>; ++n, target += outer.to) {
-          if (all_written || o + n < outer.size) Put::put(target, square[n], written);
+          if (all_written || o + n < outer.size) put(target, square[n], written);
         }
       });
     });
@@ -169,8 +185,9 @@ class Loops {
   }
 
   template <class From, class To, class Put>
-  void run(const From* from, To* to) {
-    if (!empty_) descend(choose<From, To, Put>(), from + from_start_, to + to_start_, rank_ - 1);
+  void run(const From* from, To* to, Put put) {
+    if (empty_) return;
+    descend(choose<From, To, Put>(), from + from_start_, to + to_start_, rank_ - 1, put);
   }
 
  private:
@@ -217,11 +234,11 @@ class Loops {
     return P::by_element;
   }
 
-  template <class Copy, class From, class To>
-  void descend(Copy plane, const From* from, To* to, int axis) const {
-    if (axis == 1) return plane(from, to, axes_[1], axes_[0]);
+  template <class Copy, class From, class To, class Put>
+  void descend(Copy plane, const From* from, To* to, int axis, Put put) const {
+    if (axis == 1) return plane(from, to, axes_[1], axes_[0], put);
     for (Index at = 0; at < axes_[axis].size; ++at) {
-      descend(plane, from + at * axes_[axis].from, to + at * axes_[axis].to, axis - 1);
+      descend(plane, from + at * axes_[axis].from, to + at * axes_[axis].to, axis - 1, put);
     }
   }
 
@@ -233,10 +250,5 @@ class Loops {
   int rank_ = 0;
   bool empty_ = false;
 };
-
-template <class From, class To, class Put>
-void copy(const void* from, void* to, const CopyAxis* axes, int rank) {
-  Loops(axes, rank).run<From, To, Put>(static_cast<const From*>(from), static_cast<To*>(to));
-}
 
 }  // namespace faltung::FALTUNG_ISA

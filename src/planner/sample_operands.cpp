@@ -1,4 +1,4 @@
-#include "planner/specimen.hpp"
+#include "planner/sample_operands.hpp"
 
 #include <cstring>
 #include <initializer_list>
@@ -10,7 +10,7 @@
 namespace faltung {
 namespace {
 
-using Span = Specimen::Span;
+using Span = SampleOperands::Span;
 
 struct Extent {
   Index size;
@@ -67,56 +67,57 @@ std::shared_ptr<void> noise_on_gpu(std::size_t bytes, const Gpu& gpu) {
 
 }  // namespace
 
-double Specimen::Shape::bytes() const {
+double SampleOperands::Shape::bytes() const {
   double total = 0;
   for (const Span& span : {input, weight, bias, residual, output}) total += span.high - span.low;
   return total;
 }
 
-Specimen::Shape Specimen::shape_of(const ConvProblem& p) {
-  const auto image = [&](const ImageStrides& s, Index outer, Index channels, const Windows& windows,
+SampleOperands::Shape SampleOperands::shape_of(const ConvProblem& p) {
+  const auto image = [&](DType dtype, const ImageStrides& s, Index outer, Index channels, const Windows& windows,
                          Index Window::*size) {
-    return span_of(p.dtype, {{outer, s.outer},
+    return span_of(dtype, {{outer, s.outer},
                              {channels, s.channel},
                              {windows[0].*size, s.spatial[0]},
                              {windows[1].*size, s.spatial[1]},
                              {windows[2].*size, s.spatial[2]}});
   };
+  const bool of_weights = p.pass == Pass::weight_gradient;
   const bool forward = p.pass != Pass::input_gradient;
   const Index outs = p.groups * p.out_channels;
-  const Span filters = image(p.weight, forward ? p.out_channels : p.in_channels,
+  const Span filters = image(of_weights ? p.types.output : p.types.weight, p.weight, forward ? p.out_channels : p.in_channels,
                              forward ? p.in_channels : p.out_channels, p.axes, &Window::kernel);
   Shape shape = {
-      .input = image(p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input),
-      .weight = extended(filters, p.dtype, {{p.groups, p.weight_group}}),
+      .input = image(p.types.input, p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input),
+      .weight = extended(filters, of_weights ? p.types.output : p.types.weight, {{p.groups, p.weight_group}}),
       .bias =
-          p.epilogue.bias == BiasKind::none ? Span{} : span_of(working_type(p.dtype), {{outs, 1}}),
+          p.epilogue.bias == BiasKind::none ? Span{} : span_of(p.types.sums, {{outs, 1}}),
       .residual =
-          p.epilogue.residual ? image(p.residual, p.batch, outs, p.axes, &Window::output) : Span{},
-      .output = image(p.output, p.batch, outs, p.pool, &Window::output)};
-  if (p.pass == Pass::weight_gradient) std::swap(shape.weight, shape.output);
+          p.epilogue.residual ? image(p.types.residual, p.residual, p.batch, outs, p.axes, &Window::output) : Span{},
+      .output = image(of_weights ? p.types.weight : p.types.output, p.output, p.batch, outs, p.pool, &Window::output)};
+  if (of_weights) std::swap(shape.weight, shape.output);
   return shape;
 }
 
-Specimen::Shape Specimen::shape_of(const MatmulProblem& p) {
+SampleOperands::Shape SampleOperands::shape_of(const MatmulProblem& p) {
   const auto matrices = [&](DType dtype, Index rows, Index columns, MatrixStrides strides,
                             Index BatchAxis::*step) {
     Span span = span_of(dtype, {{rows, strides.row}, {columns, strides.column}});
     for (const BatchAxis& axis : p.batch) span = extended(span, dtype, {{axis.size, axis.*step}});
     return span;
   };
-  return {.input = matrices(p.dtype, p.m, p.k, p.a, &BatchAxis::a),
-          .weight = matrices(p.dtype, p.k, p.n, p.b, &BatchAxis::b),
+  return {.input = matrices(p.types.input, p.m, p.k, p.a, &BatchAxis::a),
+          .weight = matrices(p.types.weight, p.k, p.n, p.b, &BatchAxis::b),
           .bias = p.epilogue.bias == BiasKind::none
                       ? Span{}
-                      : matrices(working_type(p.dtype), p.m, p.n, p.bias, &BatchAxis::bias),
+                      : matrices(p.types.sums, p.m, p.n, p.bias, &BatchAxis::bias),
           .residual = p.epilogue.residual
-                          ? matrices(p.dtype, p.m, p.n, p.residual, &BatchAxis::residual)
+                          ? matrices(p.types.residual, p.m, p.n, p.residual, &BatchAxis::residual)
                           : Span{},
-          .output = matrices(p.dtype, p.m, p.n, p.c, &BatchAxis::c)};
+          .output = matrices(p.types.output, p.m, p.n, p.c, &BatchAxis::c)};
 }
 
-Specimen::Specimen(const Shape& shape, Cancellation* cancellation, const Gpu* gpu) {
+SampleOperands::SampleOperands(const Shape& shape, Cancellation* cancellation, const Gpu* gpu) {
   std::size_t bytes = 0;
   for (const Span& span : {shape.input, shape.weight, shape.bias, shape.residual, shape.output})
     bytes += room_for(span);
@@ -133,7 +134,9 @@ Specimen::Specimen(const Shape& shape, Cancellation* cancellation, const Gpu* gp
                .weight = place(shape.weight),
                .bias = place(shape.bias),
                .residual = place(shape.residual),
-               .output = place(shape.output)};
+               .output = place(shape.output),
+               .blend = {.alpha = 0.5, .beta = 0.5}};  // The output then stays small.
+  operands_.scale = operands_.bias;
 }
 
 }  // namespace faltung

@@ -1,4 +1,4 @@
-#include "planner/likeness.hpp"
+#include "planner/tuning_key.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -25,9 +25,9 @@ std::optional<std::vector<Index>> numbers_in(std::string_view text, char separat
 
 }  // namespace
 
-std::optional<Likeness> Likeness::of(std::string_view line) {
+std::optional<TuningKey> TuningKey::of(std::string_view line) {
   if (!line.starts_with("conv") && !line.starts_with("matmul ")) return std::nullopt;
-  Likeness likeness;
+  TuningKey parsed;
   for (const std::string_view word : split(line, ' ')) {
     const std::string_view key = word.substr(0, word.find('='));
     const std::string_view value = word.substr(std::min(word.size(), key.size() + 1));
@@ -37,20 +37,20 @@ std::optional<Likeness> Likeness::of(std::string_view line) {
       const auto sizes = numbers_in(value, 'x');
       if (!sizes) return std::nullopt;
       for (const Index size : *sizes)
-        likeness.sizes.push_back(std::log(static_cast<double>(std::max<Index>(size, 1))));
-      likeness.family += concat(key, '=', sizes->size(), ' ');
+        parsed.sizes.push_back(std::log(static_cast<double>(std::max<Index>(size, 1))));
+      parsed.family += concat(key, '=', sizes->size(), ' ');
     } else if (const auto strides = numbers_in(value, ','); strides && strides->size() > 1) {
       // Strides grow with the sizes. What matters is which axis is contiguous.
-      likeness.family += concat(key, '@', std::ranges::find(*strides, 1) - strides->begin(), ' ');
+      parsed.family += concat(key, '@', std::ranges::find(*strides, 1) - strides->begin(), ' ');
     } else {
-      likeness.family += concat(word, ' ');
+      parsed.family += concat(word, ' ');
     }
   }
-  if (likeness.sizes.size() < 2) return std::nullopt;
-  return likeness;
+  if (parsed.sizes.size() < 2) return std::nullopt;
+  return parsed;
 }
 
-double Likeness::distance(const Likeness& other) const {
+double TuningKey::distance(const TuningKey& other) const {
   double widest = 0;
   double total = 0;
   for (std::size_t at = 0; at < sizes.size(); ++at) {

@@ -1,0 +1,50 @@
+#include "solvers/adapters.hpp"
+
+#include "kernels/select.hpp"
+
+namespace faltung {
+namespace {
+
+template <class Problem>
+Offer offer_with_best_micro_kernel(const Solver<Problem>& solver, const Problem& problem,
+                                   const BidRequest& request) {
+  Resources resources = request.resources;
+  resources.micro_kernel = 0;
+  Offer best = solver.offer(problem, {resources, request.parts, request.to_beat});
+  const MicroKernelFamily* const* families = resources.kernels->micro_kernels;
+  while (const MicroKernelFamily* family = families[++resources.micro_kernel]) {
+    if (shape_for(*family, problem.types).name == nullptr) continue;
+    Offer offer = solver.offer(problem, {resources, request.parts, request.to_beat});
+    const Bid* bid = std::get_if<Bid>(&offer);
+    const Bid* leader = std::get_if<Bid>(&best);
+    if (bid != nullptr && (leader == nullptr || bid->beats(*leader, resources.workspace_limit)))
+      best = std::move(offer);
+  }
+  return best;
+}
+
+}  // namespace
+
+template <class Problem>
+Offer offer_adapted(const Solver<Problem>& solver, const Problem& problem,
+                    const BidRequest& request) {
+  const auto has = [&](SolverTrait trait) { return (solver.traits & trait) != 0; };
+  const auto rewritten = [&](const Problem& simpler, const BidRequest& same) {
+    return offer_adapted(solver, simpler, same);
+  };
+  if constexpr (std::same_as<Problem, ConvProblem>) {
+    if (has(forward_only) && problem.pass != Pass::forward)
+      return offer_flipped(problem, request, rewritten);
+  }
+  if ((has(cannot_scale) && problem.epilogue.scales) ||
+      (has(cannot_blend) && problem.epilogue.blends)) {
+    return offer_buffered(problem, request, rewritten);
+  }
+  if (has(uses_micro_kernel)) return offer_with_best_micro_kernel(solver, problem, request);
+  return solver.offer(problem, request);
+}
+
+template Offer offer_adapted(const Solver<ConvProblem>&, const ConvProblem&, const BidRequest&);
+template Offer offer_adapted(const Solver<MatmulProblem>&, const MatmulProblem&, const BidRequest&);
+
+}  // namespace faltung
