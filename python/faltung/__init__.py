@@ -31,9 +31,10 @@ from faltung._machine import (
     measure_peak,
     release_memory,
 )
-from faltung._model import Model, Port
+from faltung._model import Model
 from faltung._native import DeviceError, __version__
 from faltung._options import configure, get_num_threads, options, set_num_threads
+from faltung._ports import Port
 from faltung._profile import Profile, StepProfile
 from faltung._steps import LeakyRelu, MaxPool
 from faltung._tuning import Tuning, tune

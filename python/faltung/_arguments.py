@@ -37,6 +37,13 @@ def mismatch(name: str, value: Any, wanted: str) -> TypeError:
     return TypeError(f"{name} is {shown(value)}; it must be {wanted}")
 
 
+def gpu_type_error(name: str, dtype: Any, cast: str) -> TypeError:
+    return TypeError(
+        f"{name} is {dtype}; on a GPU it must be float32, float16 or bfloat16: "
+        f"cast it with {name}.{cast}"
+    )
+
+
 def shown(value: Any) -> str:
     """In a few words: an array or a network would fill the screen."""
     text = repr(value)

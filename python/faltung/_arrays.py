@@ -5,13 +5,16 @@ from __future__ import annotations
 import sys
 from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from faltung._arguments import kind_name, mismatch
 from faltung._native import BFLOAT16
+
+# An array of NumPy, PyTorch or CuPy. A result is of the same kind as the input.
+Array = TypeVar("Array")
 
 _DLPACK_CPU = 1
 _DLPACK_CUDA = (2, 13)  # The second is managed memory.
@@ -25,7 +28,7 @@ def is_tensor(value: object) -> bool:
 @cache
 def _exchange() -> Any:
     """The module for tensors' memory, which cannot be imported before PyTorch is."""
-    from faltung._torch import exchange
+    from faltung._torch_interop import exchange
 
     return exchange
 

@@ -33,17 +33,6 @@ class ConvSettings(NamedTuple):
     pool: MaxPool | None
 
 
-def run_differentiable(
-    operation: str, entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any
-) -> Any:
-    """As `run`, but through the function `operation` where PyTorch must know of the call."""
-    if arrays[-1] is None and _arrays.is_tensor(arrays[0]):
-        from faltung._torch.functions import run_on_tensors
-
-        return run_on_tensors(operation, entry, names, arrays, settings)
-    return run(entry, names, arrays, settings)
-
-
 def run(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any) -> Any:
     input, weight, bias, residual, out = arrays
     result = entry(input, weight, bias, residual, out, settings)
@@ -94,6 +83,6 @@ def among(arrays: Iterable[Any], entry: Callable[..., Any], *arguments: Any) -> 
     """Calls the entry on PyTorch's threads if one of the caller's arrays is a tensor."""
     if not any(map(_arrays.is_tensor, arrays)):
         return entry(*arguments)
-    from faltung._torch.threads import on_torch_threads
+    from faltung._torch_interop.threads import on_torch_threads
 
     return on_torch_threads(entry, *arguments)

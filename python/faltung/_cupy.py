@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from faltung import _gpu, _native
+from faltung import _arguments, _native
 
 KIND = "a CuPy array"
 CONVERSION = "cupy.from_dlpack"
@@ -77,7 +77,7 @@ def owns(value: Any) -> bool:
 
 def usable(name: str, array: Any) -> Any:
     if _code_of(array.dtype) is None:
-        raise _gpu.type_error(name, array.dtype, "astype(cupy.float32)")
+        raise _arguments.gpu_type_error(name, array.dtype, "astype(cupy.float32)")
     if _describe(array) is None:
         raise ValueError(
             f"{name} has the strides {array.strides}; "

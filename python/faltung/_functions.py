@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 from faltung import _native
-from faltung._calls import CONV, PRODUCT, run_differentiable
+from faltung._arrays import Array
+from faltung._calls import CONV, PRODUCT
+from faltung._dispatch import run_differentiable
 from faltung._steps import Activation, Padding, PerAxis
-
-Array = TypeVar("Array")  # Of NumPy, PyTorch or CuPy: the result is of the input's kind.
 
 
 def conv1d(

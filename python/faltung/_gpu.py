@@ -10,7 +10,7 @@ from faltung import _arguments, _arrays, _native
 
 
 class Framework(Protocol):
-    """The modules `faltung._torch.cuda` and `faltung._cupy`."""
+    """The modules `faltung._torch_interop.cuda` and `faltung._cupy`."""
 
     KIND: str  # What a message calls its arrays.
     CONVERSION: str  # The function that makes one from another CUDA array.
@@ -35,7 +35,7 @@ def framework_of(value: Any) -> Framework | None:
     if _arrays.is_tensor(value):
         if not value.is_cuda:
             return None
-        import faltung._torch.cuda as of_torch
+        import faltung._torch_interop.cuda as of_torch
 
         return of_torch
     cupy = sys.modules.get("cupy")
@@ -83,10 +83,3 @@ def _is_host_number(value: Any) -> bool:
     if isinstance(value, Real):
         return True
     return getattr(value, "ndim", None) == 0 and _arrays.device_of(value) == "cpu"
-
-
-def type_error(name: str, dtype: Any, cast: str) -> TypeError:
-    return TypeError(
-        f"{name} is {dtype}; on a GPU it must be float32, float16 or bfloat16: "
-        f"cast it with {name}.{cast}"
-    )

@@ -7,7 +7,8 @@ from typing import Any
 
 from faltung import _calls, _native
 from faltung._arguments import flag
-from faltung._functions import Array
+from faltung._arrays import Array
+from faltung._dispatch import run_differentiable
 from faltung._steps import Padding, PerAxis
 
 
@@ -41,7 +42,7 @@ def conv_grad_input(
     geometry = (stride, padding, dilation, groups, padding_mode, transposed, output_padding)
     settings = (*geometry, None, None, input_shape, accumulate)
     arrays = (grad_output, weight, None, None, out)
-    result: Array = _calls.run_differentiable(
+    result: Array = run_differentiable(
         "conv_grad_input", _native.grad_input, _calls.GRAD_INPUT, arrays, settings
     )
     return result
@@ -70,7 +71,7 @@ def conv_grad_weight(
     geometry = (stride, padding, dilation, groups, padding_mode, transposed, output_padding)
     settings = (*geometry, None, None, weight_shape, accumulate)
     arrays = (grad_output, input, None, None, out)
-    result: Array = _calls.run_differentiable(
+    result: Array = run_differentiable(
         "conv_grad_weight", _native.grad_weight, _calls.GRAD_WEIGHT, arrays, settings
     )
     return result
@@ -82,7 +83,7 @@ def conv_grad_bias(
     """The sum over all axes but `channel_axis`, which is 0 where there is no batch axis."""
     settings = (channel_axis, flag("accumulate", accumulate))
     arrays = (grad_output, None, None, None, out)
-    result: Array = _calls.run_differentiable(
+    result: Array = run_differentiable(
         "conv_grad_bias", _native.grad_bias, _calls.GRAD_BIAS, arrays, settings
     )
     return result

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import difflib
-import operator
-from collections.abc import Collection, Mapping, Sequence
-from numbers import Integral, Real
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
 from faltung import _arguments, _native, _tensors
-from faltung._model import Model, Port, Shape, sizes_of
+from faltung._model import Model
+from faltung._ports import Port, Shape, checked_port, sizes_of
 
 
 class Value:
@@ -67,7 +66,7 @@ class Graph:
         results = _arguments.whole("results", results)
         given = [self._number_of(f"operand {at} of {op}", one) for at, one in enumerate(operands)]
         try:
-            numbers = self._native.add(op, results, given, _plain(attributes), name)
+            numbers = self._native.add(op, results, given, _tensors.as_attributes(attributes), name)
         except ValueError:
             _check_operator(op)
             raise
@@ -115,7 +114,7 @@ class Graph:
 
 def missing(op: str, results: int, attributes: Mapping[str, Any]) -> list[str]:
     """All that keeps such a node from being added."""
-    return _native.Graph.missing(op, results, _plain(attributes))
+    return _native.Graph.missing(op, results, _tensors.as_attributes(attributes))
 
 
 def _check_operator(op: str) -> None:
@@ -126,43 +125,3 @@ def _check_operator(op: str) -> None:
         raise ValueError(
             f"Faltung does not have the operator {op}; {hint}Graph.operators() lists all"
         ) from None
-
-
-def checked_port(name: Any, shape: Any, dtype: str | None) -> Port:
-    name = _arguments.word("name", name)
-    if shape is None:
-        return Port(name, dtype)
-    kinds = Integral | str | None
-    is_sequence = isinstance(shape, Collection) and not isinstance(shape, str)
-    if not is_sequence or not all(isinstance(size, kinds) for size in shape):
-        raise _arguments.mismatch("shape", shape, "a size, None or a name for each axis")
-    return Port(name, dtype, [int(size) if isinstance(size, Integral) else size for size in shape])
-
-
-def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    def plain(key: str, value: Any) -> Any:
-        if isinstance(value, str):
-            return value
-        if isinstance(value, Real):
-            return int(value) if isinstance(value, Integral) else float(value)
-        if isinstance(value, Sequence) and all(isinstance(one, Integral) for one in value):
-            return list(map(operator.index, value))
-        return _tensors.as_tensor(f"the attribute {key}", value)
-
-    return {key: plain(key, value) for key, value in attributes.items() if value is not None}
-
-
-def rebuild(
-    inputs: list[Any], constants: dict[int, Any], nodes: list[Any], outputs: list[Any]
-) -> Graph:
-    """From the state of a pickled model, in which each value is a number."""
-    graph = Graph()
-    values = {number: graph.constant(array) for number, array in constants.items()}
-    for number, name, shape, dtype in inputs:
-        values[number] = graph.input(name, shape, dtype)
-    for op, name, operands, results, attributes in nodes:
-        made = graph.add_many(op, len(results), *map(values.get, operands), name=name, **attributes)
-        values.update(zip(results, made, strict=True))
-    for number, name, shape, dtype in outputs:
-        graph.output(name, values[number], shape, dtype)
-    return graph

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from faltung import _arguments, _arrays, _calls, _gpu, _native
+from faltung._arrays import Array
 from faltung._explanation import Explanation, from_native
-from faltung._functions import Array
 from faltung._steps import Activation, MaxPool, Padding, PerAxis
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from faltung import _arguments
-from faltung._model import Model, Shape
+from faltung._model import Model
+from faltung._ports import Shape
 
 
 def load(

@@ -8,7 +8,7 @@ from typing import Any
 
 from faltung import _arguments, _native, _tensors
 
-_STORAGES = "faltung._torch.storages"  # It is imported by the first call on tensors.
+_STORAGES = "faltung._torch_interop.storages"  # It is imported by the first call on tensors.
 
 
 @dataclass(frozen=True)

@@ -2,46 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from faltung import _arrays, _calls, _native, _tensors
+from faltung._model_state import State, compile_state, state_of
+from faltung._ports import Port, Shape
 from faltung._profile import Profile, measure
-
-Shape: TypeAlias = Sequence[int | str | None]
-
-
-class Port(str):
-    """The name of a model's input or output. It is a string that also has these attributes.
-
-    Attributes:
-        dtype: Such as "float32", or None if it is not declared.
-        shape: Likewise. None or a name stands for a size that each call chooses.
-    """
-
-    dtype: str | None
-    shape: tuple[int | str | None, ...] | None
-
-    def __new__(cls, name: str, dtype: str | None = None, shape: Shape | None = None) -> Port:
-        port = super().__new__(cls, name)
-        port.dtype, port.shape = dtype, None if shape is None else tuple(shape)
-        return port
-
-    @property
-    def name(self) -> str:
-        """As a plain string."""
-        return str(self)
-
-
-def sizes_of(port: Port) -> list[int] | None:
-    """With -1 for those that are free."""
-    if port.shape is None:
-        return None
-    return [-1 if isinstance(size, str | None) else size for size in port.shape]
+from faltung._shapes import redeclare
 
 
 class Model:
@@ -101,9 +71,7 @@ class Model:
 
     def with_shapes(self, shapes: Mapping[str, Shape | None]) -> Model:
         """A copy whose inputs declare these shapes, which are as those of `load`."""
-        from faltung._shapes import redeclare
-
-        return redeclare(self, shapes)
+        return Model._of(*compile_state(redeclare(self.__getstate__(), self._inputs, shapes)))
 
     @property
     def held_bytes(self) -> int:
@@ -120,22 +88,11 @@ class Model:
     def _usable(self, given: list[Any]) -> list[NDArray[Any]]:
         return list(map(_tensors.as_tensor, self._inputs, given))
 
-    # Only operators and weights are stored: the packed forms belong to one kind of CPU. Every
-    # later release must read this state.
-    def __getstate__(self) -> dict[str, Any]:
-        inputs, constants, nodes, outputs = self._native.contents()
-        constants, views = _as_dense_arrays(constants)
-        return {
-            "inputs": _described(self._inputs, inputs),
-            "constants": constants,
-            "nodes": views + nodes,
-            "outputs": _described(self._outputs, outputs),
-        }
+    def __getstate__(self) -> State:
+        return state_of(self._native, self._inputs, self._outputs)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        from faltung._graph import rebuild
-
-        vars(self).update(vars(rebuild(**state).compile()))
+    def __setstate__(self, state: State) -> None:
+        self._native, self._inputs, self._outputs = compile_state(state)
 
     def __repr__(self) -> str:
         def listed(ports: tuple[Port, ...]) -> str:
@@ -145,27 +102,3 @@ class Model:
             )
 
         return f"Model({listed(self.inputs)} -> {listed(self.outputs)})"
-
-
-def _described(ports: tuple[Port, ...], numbers: list[int]) -> list[tuple[Any, ...]]:
-    return [(at, p.name, p.shape, p.dtype) for at, p in zip(numbers, ports, strict=True)]
-
-
-def _as_dense_arrays(constants: dict[int, Any]) -> tuple[dict[int, Any], list[tuple[Any, ...]]]:
-    """Returns dense arrays, and the nodes that make the other constants as views of those.
-
-    A pickle drops an array's strides, and a weight's strides decide the order of a sum.
-    """
-    dense, nodes = {}, []
-    unused = itertools.count(-2, -1)  # -1 stands for an operand that is left out.
-    for number, array in constants.items():
-        if array.flags.c_contiguous:
-            dense[number] = array
-            continue
-        stored, turned, sizes = itertools.islice(unused, 3)
-        once = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-        order = np.argsort(-np.abs(once.strides), kind="stable")
-        dense[stored], dense[sizes] = once.transpose(order), np.array(array.shape, np.int64)
-        nodes.append(("Transpose", "", [stored], [turned], {"perm": np.argsort(order).tolist()}))
-        nodes.append(("Expand", "", [turned, sizes], [number], {}))
-    return dense, nodes

@@ -8,29 +8,30 @@ from typing import Any
 import numpy as np
 
 from faltung import _arguments
-from faltung._graph import checked_port, rebuild
-from faltung._model import Model, Port, Shape, sizes_of
+from faltung._model_state import Ports, State
+from faltung._ports import Port, Shape, checked_port, sizes_of
 
 
-def redeclare(model: Model, shapes: Mapping[str, Shape | None]) -> Model:
+def redeclare(state: State, inputs: Ports, shapes: Mapping[str, Shape | None]) -> State:
+    """Returns a copy of a model's state in which the inputs have these shapes."""
     if not isinstance(shapes, Mapping):
         raise _arguments.mismatch("shapes", shapes, "a dict from the names of inputs to shapes")
-    if unknown := [name for name in shapes if name not in model.inputs]:
-        raise ValueError(f"shapes names {unknown}, but the inputs are {list(model.inputs)}")
-    ports = [_redeclared(port, shapes.get(port, port.shape)) for port in model.inputs]
-    state = model.__getstate__()
+    if unknown := [name for name in shapes if name not in inputs]:
+        raise ValueError(f"shapes names {unknown}, but the inputs are {list(inputs)}")
+    ports = [_redeclared(port, shapes.get(port, port.shape)) for port in inputs]
+    state = dict(state)
     state["inputs"] = [
         (number, name, port.shape, dtype)
         for (number, name, _, dtype), port in zip(state["inputs"], ports, strict=True)
     ]
-    freed = [one for pair in zip(model.inputs, ports, strict=True) for one in _freed(*pair)]
+    freed = [one for pair in zip(inputs, ports, strict=True) for one in _freed(*pair)]
     if freed:
         state["outputs"] = [
             (number, name, _without_numbers(shape), dtype)
             for number, name, shape, dtype in state["outputs"]
         ]
     state["nodes"] = _with_free_batch(state, {size for axis, size in freed if axis == 0})
-    return rebuild(**state).compile()
+    return state
 
 
 def _redeclared(old: Port, shape: Shape | None) -> Port:
@@ -56,7 +57,7 @@ def _without_numbers(shape: Shape | None) -> Shape | None:
     return shape and [size if isinstance(size, str) else None for size in shape]
 
 
-def _with_free_batch(state: dict[str, Any], batches: set[int]) -> list[Any]:
+def _with_free_batch(state: State, batches: set[int]) -> list[Any]:
     """Exporters write the flattening before a linear layer as a Reshape to (batch, features).
 
     The layer's weight fixes the features, so a Flatten gives the only shape that can run, or fails.

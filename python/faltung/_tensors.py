@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -35,3 +38,18 @@ def type_name(dtype: Any) -> str:
         return _arrays.type_name(np.dtype(text if is_torch else dtype))
     except TypeError:
         raise _arguments.mismatch("dtype", dtype, "a type, or a name such as 'float32'") from None
+
+
+def as_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts a node's attributes to the types that the native module takes, and drops None."""
+
+    def plain(key: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return value
+        if isinstance(value, Real):
+            return int(value) if isinstance(value, Integral) else float(value)
+        if isinstance(value, Sequence) and all(isinstance(one, Integral) for one in value):
+            return list(map(operator.index, value))
+        return as_tensor(f"the attribute {key}", value)
+
+    return {key: plain(key, value) for key, value in attributes.items() if value is not None}

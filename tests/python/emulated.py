@@ -206,7 +206,7 @@ def _statistics(device=None):
 
 def install(patch):
     """`patch` is a MonkeyPatch."""
-    from faltung._torch import cuda
+    from faltung._torch_interop import cuda
 
     def put(owner, **attributes):
         for name, value in attributes.items():

@@ -11,8 +11,8 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import faltung
-from faltung._torch import cuda, routes
 from faltung._torch.compiler import translation
+from faltung._torch_interop import cuda, dispatch_keys
 from support import noise, run_python
 
 ROOT = Path(__file__).parents[2]
@@ -81,7 +81,7 @@ class TestWhatTheEmulationReplaces:
         for name in ("Python", "PythonTLSSnapshot"):
             keys = keys.remove(getattr(torch._C.DispatchKey, name))
         assert keys.has(torch._C.DispatchKey.CUDA)
-        assert not keys.raw_repr() & routes._UNUSUAL
+        assert not keys.raw_repr() & dispatch_keys._UNUSUAL
 
     def test_fake_cuda_tensors_take_the_operators(self):
         with FakeTensorMode():

@@ -10,7 +10,7 @@ import numpy as np
 import faltung
 from faltung._cli import files, flags, preparation
 from faltung._cli.files import Array
-from faltung._model import sizes_of
+from faltung._ports import sizes_of
 
 _USUAL_SIDE = 224
 

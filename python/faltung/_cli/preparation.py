@@ -11,7 +11,7 @@ from PIL import Image
 import faltung
 from faltung._cli import files, flags, images
 from faltung._cli.files import Array
-from faltung._model import sizes_of
+from faltung._ports import sizes_of
 
 _IMAGENET = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 _FILTERS = {

@@ -11,9 +11,10 @@ import onnx
 
 from faltung import _graph
 from faltung._graph import Graph, Value
-from faltung._model import Model, Shape
+from faltung._model import Model
 from faltung._onnx import constant_loops, functions, structure, tensors
 from faltung._onnx.structure import label_of
+from faltung._ports import Shape
 
 _CONSTANT_TYPES: dict[str, Any] = {
     "value_float": np.float32,

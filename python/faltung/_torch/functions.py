@@ -14,8 +14,9 @@ import torch
 
 from faltung import _arguments, _arrays, _calls
 from faltung._steps import Activation, LeakyRelu
-from faltung._torch import autograd, cuda, portable, routes
+from faltung._torch import autograd, portable, routes
 from faltung._torch.geometry import Geometry, Tensor
+from faltung._torch_interop import cuda
 
 Arrays = tuple[Any, ...]
 

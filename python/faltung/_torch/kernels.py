@@ -11,10 +11,10 @@ from typing import Any
 
 from faltung import _calls, _gpu, _native
 from faltung._steps import Activation
-from faltung._torch import cuda
-from faltung._torch.exchange import empty, to_array, to_tensor
 from faltung._torch.geometry import Geometry, Shape, Tensor, dense_strides
-from faltung._torch.threads import on_torch_threads
+from faltung._torch_interop import cuda
+from faltung._torch_interop.exchange import empty, to_array, to_tensor
+from faltung._torch_interop.threads import on_torch_threads
 
 Layout = tuple[tuple[int, ...], tuple[int, ...]]  # A shape and its strides.
 

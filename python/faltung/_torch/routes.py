@@ -13,22 +13,11 @@ import torch
 from torch import _C
 from torch.autograd import forward_ad
 
+from faltung._torch_interop.dispatch_keys import is_plain
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
-
-
-def _bits(*names: str) -> int:
-    bits = 0
-    for name in names:
-        bits |= _C.DispatchKeySet(getattr(_C.DispatchKey, name)).raw_repr()
-    return bits
-
-
-_UNUSUAL = ~(
-    _bits("CPU", "AutogradCPU", "AutocastCPU", "ADInplaceOrView", "Negative")
-    | _bits("CUDA", "AutogradCUDA", "AutocastCUDA")
-)
 
 
 def untraced(function: Function) -> Function:
@@ -54,11 +43,6 @@ def transform() -> str | None:
     if _is_exporting():
         return "torch.export"
     return None
-
-
-def is_plain(tensor: Any) -> bool:
-    """Whether its values are in its own memory, on the CPU or a CUDA GPU."""
-    return not _C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
 
 
 def is_observed() -> bool:

@@ -13,8 +13,9 @@ import torch
 import torch.nn.functional as F
 
 from faltung import _options
-from faltung._torch import autograd, cuda, routes
+from faltung._torch import autograd, routes
 from faltung._torch.geometry import Geometry, Tensor, suggests_channels_last
+from faltung._torch_interop import cuda, dispatch_keys
 
 Substitute = Callable[..., Tensor]
 
@@ -70,8 +71,8 @@ def _prepared(*operands: Any) -> Any:
     if operands[0] is None or operands[1] is None:
         return "an operand is None"
     for tensor in operands:
-        if tensor is not None and (obstacle := _obstacle(tensor, compiling)):
-            return obstacle
+        if tensor is not None and (refusal := _refusal(tensor, compiling)):
+            return refusal
     if (dtype := routes.autocast_dtype(operands[0])) is not None:
         operands = tuple(
             one if one is None or one.dtype == torch.float64 else one.to(dtype) for one in operands
@@ -85,7 +86,12 @@ def _prepared(*operands: Any) -> Any:
     return operands
 
 
-def _obstacle(tensor: Any, compiling: bool) -> str | None:
+@routes.untraced
+def _cuda_refusal(dtype: Any) -> str | None:
+    return cuda.refusal(dtype)
+
+
+def _refusal(tensor: Any, compiling: bool) -> str | None:
     kind = type(tensor)
     if kind is not torch.Tensor and kind is not torch.nn.Parameter:
         if getattr(kind, "__torch_function__", None) is not _NO_OVERRIDE:
@@ -95,14 +101,14 @@ def _obstacle(tensor: Any, compiling: bool) -> str | None:
     if tensor.dtype not in routes.FLOATS:
         return f"Faltung does not compute in {tensor.dtype}"
     if tensor.is_cuda:
-        if obstacle := cuda.obstacle(tensor.dtype):
-            return obstacle
+        if refusal := _cuda_refusal(tensor.dtype):
+            return refusal
     elif not tensor.is_cpu:
         return f"a tensor is on the device {tensor.device}"
     if compiling:
         is_plain = tensor.layout == torch.strided and not tensor.is_nested
     else:
-        is_plain = routes.is_plain(tensor)
+        is_plain = dispatch_keys.is_plain(tensor)
     return None if is_plain else "a tensor is not a dense array in memory"
 
 

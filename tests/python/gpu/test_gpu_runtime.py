@@ -19,7 +19,7 @@ from gpu_support import (
 )
 
 import faltung
-from faltung._torch import cuda
+from faltung._torch_interop import cuda
 
 
 def calls_on(x):

@@ -21,7 +21,8 @@ from torch import nn
 
 import emulated
 import faltung
-from faltung._torch import cuda, forwards
+from faltung._torch import forwards
+from faltung._torch_interop import cuda
 from faltung.torch import accelerate, enabled, report
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
 import warnings
@@ -12,13 +11,11 @@ from typing import Any
 import torch
 
 from faltung import _arguments
+from faltung._torch.compiler import arithmetic, layers, shapes  # noqa: F401  # They add converters.
 from faltung._torch.compiler.constants import is_weight
 from faltung._torch.compiler.nodes import name_of, tensors_of
 from faltung._torch.compiler.sizes import hoist_sizes
 from faltung._torch.compiler.stretches import find_stretches, replace_stretch
-
-for _converters in ("arithmetic", "layers", "shapes"):
-    importlib.import_module(f"faltung._torch.compiler.{_converters}")
 
 
 def compile_graph(

@@ -17,8 +17,8 @@ from faltung._torch.compiler import translation
 from faltung._torch.compiler.layouts import order_of, unpermuted
 from faltung._torch.compiler.nodes import example_of
 from faltung._torch.compiler.weights import Store
-from faltung._torch.exchange import to_tensor
-from faltung._torch.threads import on_torch_threads
+from faltung._torch_interop.exchange import to_tensor
+from faltung._torch_interop.threads import on_torch_threads
 
 
 class Segment(torch.nn.Module):  # type: ignore[misc]

@@ -16,7 +16,7 @@ from torch.utils.dlpack import to_dlpack
 
 from faltung import _native
 from faltung._model import Model
-from faltung._torch.threads import on_torch_threads
+from faltung._torch_interop.threads import on_torch_threads
 
 # For each weight, the identity of its storage and its offset there. Dynamo guards the rest.
 Places: TypeAlias = tuple[tuple[int, int], ...]

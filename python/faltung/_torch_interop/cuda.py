@@ -13,8 +13,8 @@ import torch
 from torch import _C, Tensor
 from torch.autograd import forward_ad
 
-from faltung import _gpu, _native, _options
-from faltung._torch import routes
+from faltung import _arguments, _native, _options
+from faltung._torch_interop.dispatch_keys import is_plain
 
 KIND = "a PyTorch tensor"
 CONVERSION = "torch.from_dlpack"
@@ -93,13 +93,13 @@ def owns(value: Any) -> bool:
 
 
 def usable(name: str, tensor: Tensor) -> Tensor:
-    if not routes.is_plain(tensor) or (name == "out" and tensor.is_neg()):
+    if not is_plain(tensor) or (name == "out" and tensor.is_neg()):
         raise TypeError(
             f"{name} is not a dense tensor with its values in its own memory; "
             "convert it, as with .to_dense()"
         )
     if tensor.dtype not in _CODES:
-        raise _gpu.type_error(name, tensor.dtype, "float()")
+        raise _arguments.gpu_type_error(name, tensor.dtype, "float()")
     with _C.DisableTorchFunctionSubclass():
         return tensor.detach().resolve_neg()
 
@@ -121,7 +121,6 @@ def _missing() -> str | None:
     return None
 
 
-@routes.untraced
-def obstacle(dtype: Any) -> str | None:
-    """Why Faltung cannot take CUDA tensors of this type, if it cannot."""
+def refusal(dtype: Any) -> str | None:
+    """Returns why Faltung cannot take CUDA tensors of this type, or None if it can."""
     return _missing() if dtype in _CODES else f"Faltung does not compute in {dtype} on a GPU"

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from faltung import _native
-from faltung._torch import storages
-from faltung._torch.geometry import Shape, Tensor
+from faltung._torch_interop import storages
 
 # A smaller result is formed by the library and then copied, which is quicker than asking Python
 # for its memory.
@@ -63,7 +63,9 @@ def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Tenso
     return _tensor_on(made[0], shape, strides, dtype)
 
 
-def _tensor_on(storage: Any, shape: Shape, strides: Shape, dtype: Any) -> Tensor:
+def _tensor_on(
+    storage: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any
+) -> Tensor:
     return _empty_strided((0,), (1,), dtype).set_(storage, 0, shape, strides)
 
 
