@@ -23,6 +23,7 @@ from scipy.optimize import least_squares
 
 import faltung
 from faltung._bench import random_problems
+from faltung._bench.lines import Line
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMON = ROOT / "src/solvers/rates.hpp"
@@ -77,12 +78,12 @@ def network_layer(generator: random.Random) -> str:
 def draw(count: int, seed: int, isas: list[str]) -> Iterator[Sample]:
     generator = random.Random(seed)
     for drawn in random_problems.draw(count, seed):
-        line = network_layer(generator) if generator.random() < 0.2 else drawn.line
-        if "input=channels-last" in line:
-            line += " output=channels-last"
-        if line.startswith("conv") and generator.random() < 0.5:
-            line += " weights=prepared"
-        yield {"isa": generator.choice([isas[0], *isas]), "line": line}
+        line = Line.of(network_layer(generator) if generator.random() < 0.2 else drawn.line)
+        if line.values.get("input") == "channels-last":
+            line = line.with_values(output="channels-last")
+        if line.kind != "matmul" and generator.random() < 0.5:
+            line = line.with_values(weights="prepared")
+        yield {"isa": generator.choice([isas[0], *isas]), "line": str(line)}
 
 
 class Fit:

@@ -83,7 +83,7 @@ def choices(rounds: int, seed: int) -> list[Check]:
 
 def planning(rounds: int, seed: int) -> list[Check]:
     lines = [drawn.line for drawn in random_problems.draw(_PROBLEMS, seed)]
-    rows = [row.line + " weights=prepared" * row.line.startswith("conv") for row in all_rows()]
+    rows = [(r if r.is_product else r.with_values(weights="prepared")).line for r in all_rows()]
     checks = []
     for name, problems in (("random problems", lines), ("the rows", rows)):
         least = np.full(len(problems), math.inf)

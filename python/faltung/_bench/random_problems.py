@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from faltung._bench.lines import Line
 from faltung._bench.problem import parse
 
 _LEAST_FLOPS, _MOST_FLOPS = 1e6, 1e10
@@ -101,14 +102,9 @@ def _enlarged(words: Words, generator: random.Random) -> Words:
 
 
 def _line(kind: str, words: Words) -> str:
-    def spell(value: Any) -> str:
-        if not isinstance(value, list):
-            return str(value)
-        return "x".join(map(str, value))
-
     usual = {"stride": {1}, "padding": {0}, "dilation": {1}}
     shown = {k: v for k, v in words.items() if k not in usual or set(v) != usual[k]}
-    return " ".join([kind, *(f"{key}={spell(value)}" for key, value in shown.items())])
+    return str(Line.of(kind).with_values(**shown))
 
 
 def _flops(line: str) -> float:

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from faltung._bench import sweep, targets
+from faltung._bench.problem import parse
 from faltung._bench.results import (
     FALTUNG,
     Check,
@@ -58,7 +59,8 @@ def show(run: Run, console: Console) -> None:
         console.print(_checks_table(checks))
     for row in run.rows:
         if row.suite == CUSTOM:
-            note = " (the peers ran in float32)" if {"f16", "bf16"} & set(row.line.split()) else ""
+            is_16_bit = parse(row.line)["dtype"] in ("float16", "bfloat16")
+            note = " (the peers ran in float32)" if is_16_bit else ""
             console.print(Text(f"{row.name}: {row.line}{note}"))
         for entry in row.entries:
             if entry.fault:

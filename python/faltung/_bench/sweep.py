@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from faltung._bench import ours, race, timing
 from faltung._bench.contender import Contender
+from faltung._bench.lines import Line
 from faltung._bench.peers import Peer
 from faltung._bench.problem import Convolution, Product, channels_last, make_problem
 from faltung._bench.random_problems import Drawn
@@ -47,7 +48,7 @@ class Sweep:
 
 def drawn_problem(line: str) -> Convolution | Product:
     problem = make_problem(line)
-    if isinstance(problem, Convolution) and "input=channels-last" in line:
+    if isinstance(problem, Convolution) and Line.of(line).values.get("input") == "channels-last":
         return replace(problem, input=channels_last(problem.input))
     return problem
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import csv
 import difflib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
 
-from faltung._bench.lines import is_line, rejoined, without_log
+from faltung._bench.lines import Line, is_line, rejoined, without_log
 from faltung._bench.problem import parse
 
 BACKWARD = "backward"
@@ -75,7 +75,15 @@ class Row:
     suite: str
     name: str
     line: str
-    gradient: str | None = None  # "input" or "weight"
+    gradient: str | None = None  # It is "input" or "weight" if the row is a gradient.
+
+    @property
+    def is_product(self) -> bool:
+        return Line.of(self.line).kind == "matmul"
+
+    def with_values(self, **values: object) -> Row:
+        """Returns the row with these words changed in its line, or added to it."""
+        return replace(self, line=str(Line.of(self.line).with_values(**values)))
 
 
 @dataclass(frozen=True)
@@ -128,13 +136,13 @@ def select(words: Iterable[str]) -> Selection:
 
 def as_raced(row: Row) -> list[str]:
     """The lines of the calls that Faltung makes in a row's race."""
-    layer = f"{row.line} weights=prepared"
-    if row.line.startswith("matmul"):
+    if row.is_product:
         return [row.line]
+    last = "channels-last"
     if row.gradient:
-        last = "input=channels-last weight=channels-last output=channels-last"
-        return [row.line, f"{row.line} {last}"]
-    return [row.line, layer, f"{layer} input=channels-last output=channels-last"]
+        return [row.line, row.with_values(input=last, weight=last, output=last).line]
+    layer = row.with_values(weights="prepared")
+    return [row.line, layer.line, layer.with_values(input=last, output=last).line]
 
 
 def matching(word: str) -> list[Row]:
@@ -165,52 +173,48 @@ def _records(file: str) -> Iterator[dict[str, str]]:
     return csv.DictReader(text.splitlines())
 
 
-def _row(record: dict[str, str], words: list[str]) -> Row:
-    return Row(record["suite"], record["name"], " ".join(words))
+def _row(record: dict[str, str], kind: str, values: dict[str, str]) -> Row:
+    return Row(record["suite"], record["name"], str(Line(kind, (record["dtype"],), values)))
 
 
 def _convolution(record: dict[str, str]) -> Row:
-    words = ["conv_transpose" if record["transposed"] == "1" else "conv", record["dtype"]]
-    words += [f"batch={record['batch']}", f"in={record['in_channels']}"]
-    words += [
-        f"out={record['out_channels']}",
-        f"size={record['size']}",
-        f"kernel={record['kernel']}",
-    ]
+    values = {"batch": record["batch"], "in": record["in_channels"], "out": record["out_channels"]}
+    values |= {key: record[key] for key in ("size", "kernel")}
     defaults = {"stride": "1", "padding": "0", "dilation": "1", "groups": "1"}
-    words += [f"{key}={record[key]}" for key in defaults if record[key] != defaults[key]]
-    return _row(record, [*words, "bias=vector"])
+    values |= {key: record[key] for key in defaults if record[key] != defaults[key]}
+    kind = "conv_transpose" if record["transposed"] == "1" else "conv"
+    return _row(record, kind, values | {"bias": "vector"})
+
+
+def _product(record: dict[str, str]) -> Row:
+    values = {"batch": record["batch"]} if record["batch"] != "1" else {}
+    values |= {key: record[key] for key in "mkn"}
+    values |= {key: "transposed" for key in "ab" if record[f"{key}_transposed"] == "1"}
+    return _row(record, "matmul", values)
 
 
 def _gradient(row: Row, which: str) -> Row:
-    kind, _, rest = row.line.removesuffix(" bias=vector").partition(" ")
-    if kind != "conv":
-        raise ValueError(f"'{row.name}' is a {kind} row; only conv rows have gradients to race")
-    line = f"conv_grad_weight {rest}" if which == "weight" else _transposed(f"conv {rest}")
+    conv = Line.of(row.line)
+    if conv.kind != "conv":
+        raise ValueError(
+            f"'{row.name}' is a {conv.kind} row; only conv rows have gradients to race"
+        )
+    conv = replace(conv, values={key: value for key, value in conv.values.items() if key != "bias"})
+    line = replace(conv, kind="conv_grad_weight") if which == "weight" else _transposed(conv)
     suite = BACKWARD if row.suite in _DIFFERENTIATED else CUSTOM
-    return Row(suite, f"{row.name}:{which}", line, which)
+    return Row(suite, f"{row.name}:{which}", str(line), which)
 
 
-def _transposed(line: str) -> str:
-    """The line that leads from a convolution's output back to the shape of its input."""
-    fields = parse(line)
+def _transposed(conv: Line) -> Line:
+    """Returns the line that leads from a convolution's output back to the shape of its input."""
+    fields = parse(str(conv))
     before, weight, after = (fields["operands"][name][0] for name in ("input", "weight", "out"))
     axes = (before[2:], weight[2:], fields["stride"], fields["padding"], fields["dilation"])
     unreached = [
         (size + sum(padding) - dilation * (kernel - 1) - 1) % stride
         for size, kernel, stride, padding, dilation in zip(*axes, strict=True)
     ]
-    _, dtype, *words = line.split()
-    values = dict(word.split("=") for word in words)
-    values |= {"in": values["out"], "out": values["in"], "size": "x".join(map(str, after[2:]))}
+    values = {"in": after[1], "out": before[1], "size": after[2:]}
     if any(unreached):
-        values["output_padding"] = "x".join(map(str, unreached))
-    return " ".join(["conv_transpose", dtype, *map("=".join, values.items())])
-
-
-def _product(record: dict[str, str]) -> Row:
-    words = ["matmul", record["dtype"]]
-    words += [f"batch={record['batch']}"] if record["batch"] != "1" else []
-    words += [f"{key}={record[key]}" for key in "mkn"]
-    words += [f"{key}=transposed" for key in "ab" if record[f"{key}_transposed"] == "1"]
-    return _row(record, words)
+        values["output_padding"] = unreached
+    return replace(conv, kind="conv_transpose").with_values(**values)

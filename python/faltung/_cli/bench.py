@@ -66,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _peers_of(row: workloads.Row) -> tuple[str, ...]:
     if row.gradient:
         return peers.GRADIENT_PEERS
-    return peers.PRODUCT_PEERS if row.line.startswith("matmul") else peers.CONVOLUTION_PEERS
+    return peers.PRODUCT_PEERS if row.is_product else peers.CONVOLUTION_PEERS
 
 
 def _peer_names(text: str | None, rows: list[workloads.Row]) -> list[str]:

@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _logged(path: Path) -> list[str]:
     data = sys.stdin.buffer.read() if path == files.STANDARD_STREAM else path.read_bytes()
     text = data.decode("utf-8-sig", "replace")  # The program's own output is in between.
-    found = [line for line in text.splitlines() if lines.is_whole_line(lines.without_log(line))]
+    found = [line for line in text.splitlines() if lines.holds_problem(line)]
     if not found:
         raise ValueError(
             f"{path} names no problem, or is not UTF-8 text; "

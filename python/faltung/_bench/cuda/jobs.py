@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -143,21 +142,19 @@ def _all_jobs() -> list[Job]:
 
 
 def _race(row: Row) -> Race:
-    def extended(words: str) -> Row:
-        return replace(row, line=f"{row.line} {words}")
-
     if row.name == "wide-1d":
-        scalar = row.line.replace("bias=vector", "bias=scalar")
-        return Race(replace(row, line=scalar), THIN_LEAD, streams=True)
+        return Race(row.with_values(bias="scalar"), THIN_LEAD, streams=True)
     if row.name in _POOLS:
-        return Race(extended(f"activation=relu pool={_POOLS[row.name]}"), THIN_LEAD, streams=True)
+        return Race(
+            row.with_values(activation="relu", pool=_POOLS[row.name]), THIN_LEAD, streams=True
+        )
     if row.name == "5000x40000":
         return Race(row, PARITY)
-    if row.line.startswith("matmul"):
-        return Race(extended("bias=vector activation=relu"), PARITY)
+    if row.is_product:
+        return Race(row.with_values(bias="vector", activation="relu"), PARITY)
     if row.name == "fcn-upscore" or _is_depthwise(parse(row.line)):
         return Race(row, OWN_KERNEL_LEAD)
-    return Race(extended("activation=relu"), PARITY)
+    return Race(row.with_values(activation="relu"), PARITY)
 
 
 def _is_depthwise(fields: dict[str, Any]) -> bool:
@@ -167,11 +164,12 @@ def _is_depthwise(fields: dict[str, Any]) -> bool:
 def _on_gpu(row: Row) -> Row:
     if lines.device_of(row.line) or parse(row.line)["dtype"] == "float64":
         return row
-    return replace(row, line=re.sub(r" (?=\w+=)", " device=cuda ", row.line, count=1))
+    line = lines.Line.of(row.line)
+    return replace(row, line=str(replace(line, values={"device": "cuda"} | line.values)))
 
 
 def _enlarged(row: Row) -> Row:
     """With a batch that no cache holds."""
     factor = math.ceil(_LARGE_BYTES / moved_bytes(row.line))
-    line = re.sub(r"batch=(\d+)", lambda batch: f"batch={factor * int(batch[1])}", row.line)
-    return replace(row, name=f"{row.name}-large", line=line)
+    batch = parse(row.line)["operands"]["input"][0][0]
+    return replace(row.with_values(batch=factor * batch), name=f"{row.name}-large")
