@@ -67,7 +67,8 @@ if passed build; then
   wait
   show memcheck
   show racecheck
-  stage bench $timed_by "$python" -m faltung bench --device cuda --seconds $bench_seconds
+  stage bench $timed_by "$python" -m faltung bench --device cuda --seconds $bench_seconds \
+    --json "$logs/bench.json"
 fi
 
 status=0
@@ -78,4 +79,5 @@ for name in build tests memcheck racecheck bench; do
 done
 printf '\n%s\n%s\n' "$summary" "The logs are in build/gpu/logs."
 [[ -f $logs/bench.log ]] && cat "$logs/bench.log"
+[[ -f $logs/bench.json ]] && "$python" benchmarks/targets.py "$logs/bench.json"
 exit $status

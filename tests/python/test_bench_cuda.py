@@ -16,11 +16,13 @@ import torch
 
 import emulated
 import faltung
+import targets
 from faltung._bench import architectures, networks, ours, workloads
 from faltung._bench.contender import Contender
 from faltung._bench.cuda import arena, device, jobs, network, worker
 from faltung._bench.cuda.results import TUNED, UNTUNED
 from faltung._bench.cuda.rows import against_tuned
+from faltung._bench.metrics import Metric
 from faltung._bench.results import FALTUNG, Entry
 from faltung._cli import main
 
@@ -101,6 +103,12 @@ def bench(monkeypatch, capsys):
         yield run
 
 
+def compared(rows):
+    return {
+        one.name: one for one in targets.compare({"machine": {"gpu": ""}, "rows": rows.values()})
+    }
+
+
 def test_every_row_has_its_work_and_its_target():
     races = {job.name: job for job in jobs.select([]) if isinstance(job, jobs.Race)}
     assert races.keys() >= {row.name for row in workloads.all_rows()}
@@ -113,14 +121,15 @@ def test_every_row_has_its_work_and_its_target():
         ("attention", "bias=vector activation=relu", 0.97),
         ("5000x40000", "n=5000", 0.97),
     ]:
-        assert (races[name].row.line.endswith(words), races[name].lead) == (True, lead)
+        assert races[name].row.line.endswith(words)
+        assert targets.bound_of(races[name].lead, name) == targets.at_least(lead)
     assert 500e6 < jobs.moved_bytes(races["wide-1d-large"].row.line) < 600e6
     assert [job.name for job in jobs.select(["wide-1d-large", "fcn32s", "stem"])] == [
         *("wide-1d-large", "fcn32s", "fcn32s-sizes", "stem")
     ]
 
 
-def test_it_ends_with_one_table_of_all_targets(bench):
+def test_it_ends_with_one_table_of_all_rows(bench):
     status, rows, text = bench(*{suite for suite, _, _ in ROWS}, "checks")
     assert status == 0, text
     first, *_, last = text.strip().splitlines()
@@ -132,11 +141,16 @@ def test_it_ends_with_one_table_of_all_targets(bench):
         assert all(entry["seconds"] for entry in row["entries"])
         own = [entry for entry in row["entries"] if entry["library"] == FALTUNG]
         assert f"{name} {own[0]['algorithm']} " in " ".join(text.split())
-        assert row["met"] == (row["target"] in ("0.97x", "within 10%"))  # All tie.
+    met = {name for name, one in compared(rows).items() if one.verdict == "met"}
+    assert met == {"spellings", "spellings-large", "5000x40000", "dense", "batched"}  # All tie.
+    assert len(compared(rows)) == len(rows) == 13
     assert [(entry["library"], entry["variant"]) for entry in rows["dense"]["entries"]] == list(
         itertools.product((UNTUNED, TUNED, FALTUNG), ours.LAYOUTS)
     )
-    assert (rows["thin-1d"]["target"], rows["thin-1d-large"]["target"]) == ("2x", "2x, 70%")
+    assert rows["thin-1d"]["figures"] == {"gpu_thin_lead": 1}
+    assert rows["thin-1d-large"]["figures"] == pytest.approx(
+        {"gpu_thin_lead": 1, "gpu_share_of_bandwidth": 0.92}
+    )
     assert rows["thin-1d-large"]["measured"] == "1.00x, 92% of copy"  # 18,400 bytes of 20,000.
     if emulated.machine():
         on_gpu = faltung.explain(rows["batched"]["line"]).algorithm
@@ -184,9 +198,9 @@ def test_the_lead_is_over_the_better_layout_with_benchmark_on():
     times = [(UNTUNED, 1), (TUNED, 9), (TUNED, 6), (FALTUNG, 4), (FALTUNG, 3)]
     entries = tuple(Entry(library, "", seconds) for library, seconds in times)
     (blank,) = jobs.select(["stem"])[0].blanks()
-    outcome = against_tuned(blank, entries, 2)
-    assert (outcome.measured, outcome.met) == ("2.00x", True)
-    assert against_tuned(blank, entries[-2:], 2).met is None
+    outcome = against_tuned(blank, entries)
+    assert (outcome.measured, outcome.figures) == ("2.00x", {Metric.GPU_VENDOR_KERNEL_LEAD: 2})
+    assert against_tuned(blank, entries[-2:]).figures == {Metric.GPU_VENDOR_KERNEL_LEAD: None}
 
 
 def test_a_turn_times_short_calls_in_batches(monkeypatch):
@@ -219,7 +233,7 @@ def test_a_row_that_fails_is_not_timed_and_stops_no_other(bench, monkeypatch, sp
     assert message in rows["line-1"]["fault"]
     assert [entry["seconds"] for entry in rows["line-1"]["entries"][-2:]] == [None, None]
     assert text.split()[-1] == "FAILED"
-    assert rows["batched"]["met"]
+    assert rows["batched"]["measured"] == "1.00x"
 
 
 def test_rows_that_are_not_reached_are_listed(bench):
@@ -236,11 +250,11 @@ def test_it_races_fcn32s_under_accelerate(bench, monkeypatch):
     monkeypatch.setattr(network, "_SEARCH_SECONDS", 0)
     status, rows, text = bench("fcn32s")
     assert status == 0, text
-    assert {name: row["met"] for name, row in rows.items()} == {
-        "fcn32s": False,
-        "fcn32s, 256MiB": True,
-        "fcn32s-sizes, median": None,
-        "fcn32s-sizes, worst": True,
+    assert {name: one.verdict for name, one in compared(rows).items()} == {
+        "fcn32s": "missed",
+        "fcn32s, 256MiB": "met",
+        "fcn32s-sizes, worst": "met",
     }
+    assert rows["fcn32s-sizes, median"]["measured"] == "1.00x"
     assert text.count("accelerate") == 4
     assert [len(entry["rounds"]) for entry in rows["fcn32s-sizes, worst"]["entries"]] == [2, 2, 1]

@@ -9,7 +9,8 @@ from PIL import Image
 
 import faltung
 import faltung.torch
-from faltung._bench import networks, peers, plot, race, random_problems, targets, workloads
+import targets
+from faltung._bench import networks, peers, plot, race, random_problems, summary, workloads
 from faltung._bench.peers.numpy import describe_blas
 from faltung._bench.problem import parse
 from faltung._bench.results import Entry, Machine, RowResult, Run
@@ -222,7 +223,7 @@ def test_backward_and_training_run_only_on_request():
     default = workloads.select([])
     assert not any(row.gradient for row in default.rows)
     assert default.training == ()
-    assert workloads.select(["training"]).training == tuple(workloads.TRAINING)
+    assert workloads.select(["training"]).training == workloads.TRAINING
 
 
 @pytest.mark.parametrize(
@@ -258,10 +259,12 @@ def _short_signals(monkeypatch):
 @pytest.mark.usefixtures("_short_signals")
 def test_a_training_step_is_checked_and_raced_in_both_formats(capsys):
     assert main(["bench", "signal-column:step", "--rounds", "1", "--json"]) == 0
-    best, first, last, loss, gradients = json.loads(capsys.readouterr().out)["checks"]
-    assert (best["name"], best["target"]) == ("signal-column:step", "1.2x")
+    results = json.loads(capsys.readouterr().out)
+    best, first, last, _, _ = results["checks"]
+    step, loss, gradients = targets.compare(results)
+    assert (step.name, step.target) == ("signal-column:step", "training_lead >= 1.2")
     assert all("x pytorch's" in check["measured"] for check in (best, first, last))
-    assert (loss["met"], gradients["met"]) == (True, True)
+    assert (loss.verdict, gradients.verdict) == ("met", "met")
 
 
 @pytest.mark.usefixtures("_short_signals")
@@ -295,8 +298,8 @@ def run_with(*ratios):
 
 
 def test_one_big_win_cannot_carry_a_suite():
-    (check,) = targets.compare(run_with(1000, 0.2))
-    assert (check.measured, check.met) == ("mean 1.00x, worst 0.20x", None)
+    (check,) = summary.summarise(run_with(1000, 0.2))
+    assert check.measured == "mean 1.00x, worst 0.20x, on 2 of 6 rows"
 
 
 @pytest.mark.parametrize(("count", "columns"), [(1, 1), (25, 1), (26, 2), (73, 3)])

@@ -116,4 +116,4 @@ def test_tune_and_bench_take_a_model(run):
         run("bench", "classes", "--rounds", "1", "--peers", "onnxruntime", "--json")
     )["checks"]
     assert "x onnxruntime" in checks[0]["measured"]
-    assert checks[1]["met"]
+    assert checks[1]["figures"]["error"] <= 1e-4

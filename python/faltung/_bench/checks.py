@@ -11,6 +11,7 @@ import numpy as np
 import faltung
 from faltung._bench import ours, photographs, race, timing
 from faltung._bench.contender import Contender
+from faltung._bench.metrics import Metric
 from faltung._bench.problem import Convolution, make_problem, narrowed
 from faltung._bench.results import Check
 from faltung._bench.workloads import named
@@ -43,7 +44,9 @@ def thin_spellings(rounds: int) -> list[Check]:
     rows = {name: _convolution(name) for name in ("thin-1d", "thin-row", "thin-column")}
     times = _best({name: ours.function(row, row.bias) for name, row in rows.items()}, rounds)
     spread = max(times.values()) / min(times.values()) - 1
-    return [Check("thin-1d, -row and -column", f"{spread:.1%} apart", "10%", spread <= 0.1)]
+    return [
+        Check("thin-1d, -row and -column", f"{spread:.1%} apart", {Metric.SPELLING_SPREAD: spread})
+    ]
 
 
 def forms_of_bias(rounds: int) -> list[Check]:
@@ -60,19 +63,27 @@ def forms_of_bias(rounds: int) -> list[Check]:
         }
         times = _best({form: ours.function(row, bias) for form, bias in forms.items()}, rounds)
         extra = max(times.values()) / times["none"] - 1
-        checks.append(Check(f"{name}, dearest bias", f"{extra:.1%} over none", "3%", extra <= 0.03))
+        checks.append(
+            Check(f"{name}, dearest bias", f"{extra:.1%} over none", {Metric.BIAS_OVERHEAD: extra})
+        )
     return checks
 
 
 def stem_scratch(rounds: int) -> list[Check]:
     row = _convolution("stem")
     scratch = ours.prepare(row).explain(row.input).workspace_bytes
-    return [Check("stem, scratch", f"{scratch / 1024:.0f} KiB", "1 MiB", scratch < 2**20)]
+    return [
+        Check("stem, scratch", f"{scratch / 1024:.0f} KiB", {Metric.STEM_SCRATCH_BYTES: scratch})
+    ]
 
 
 def second_thread(rounds: int) -> list[Check]:
     if faltung.info().cores < 2:
-        return [Check("2 threads against 1", "there is only one core", "1.85x", None)]
+        return [
+            Check(
+                "2 threads against 1", "there is only one core", {Metric.TWO_THREAD_SPEEDUP: None}
+            )
+        ]
     checks = []
     for name in _LARGE_ROWS:
         problem = make_problem(named(name).line)
@@ -80,7 +91,9 @@ def second_thread(rounds: int) -> list[Check]:
         on = {str(n): replace(contender, scope=partial(faltung.options, threads=n)) for n in (1, 2)}
         times = _best(on, rounds)
         gain = times["1"] / times["2"]
-        checks.append(Check(f"{name}, 2 threads against 1", f"{gain:.2f}x", "1.85x", gain >= 1.85))
+        checks.append(
+            Check(f"{name}, 2 threads against 1", f"{gain:.2f}x", {Metric.TWO_THREAD_SPEEDUP: gain})
+        )
     return checks
 
 
@@ -95,7 +108,11 @@ def sixteen_bits(rounds: int) -> list[Check]:
         times = _best(both, rounds)
         share = times["32"] / times["16"]
         checks.append(
-            Check(f"{name}, float16", f"{share:.0%} of float32's speed", "85%", share >= 0.85)
+            Check(
+                f"{name}, float16",
+                f"{share:.0%} of float32's speed",
+                {Metric.FLOAT16_RELATIVE_SPEED: share},
+            )
         )
     return checks
 

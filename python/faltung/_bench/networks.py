@@ -1,8 +1,7 @@
-"""The targets for whole networks, at batch 1."""
+"""Measures whole networks, at batch 1."""
 
 from __future__ import annotations
 
-import math
 import random
 import statistics
 import subprocess
@@ -19,9 +18,10 @@ import numpy as np
 
 import faltung
 from faltung._bench import network_race
+from faltung._bench.metrics import Figures, Metric
 from faltung._bench.network_race import COMPILED, FROZEN, INDUCTOR, TOLERANCE, Outcome
 from faltung._bench.problem import Array
-from faltung._bench.results import FALTUNG, Check, milliseconds
+from faltung._bench.results import FALTUNG, Check, error_check, milliseconds
 from faltung._bench.workloads import NETWORKS, ZOO
 
 _PHOTO = (1, 3, 224, 224)
@@ -69,35 +69,36 @@ def _exported(name: str, free: bool = False) -> Iterator[tuple[Any, Any, Path]]:
         yield module, example, path
 
 
-def _checks_of(name: str, outcome: Outcome, peer: str | None, target: float | None) -> list[Check]:
+def _checks_of(name: str, outcome: Outcome, peer: str | None, metric: Metric | None) -> list[Check]:
     ours = outcome.seconds[FALTUNG]
-    measured, met = f"{milliseconds(ours)} ms", None
+    measured, ratio = f"{milliseconds(ours)} ms", None
     if peer in outcome.seconds:
         ratio = outcome.seconds[peer] / ours
         measured += f", {ratio:.2f}x {peer}"
-        met = None if target is None else ratio >= target
-    checks = [Check(name, measured, f"{target}x" if target else "", met)]
+    checks = [Check(name, measured, {metric: ratio} if metric else {})]
     if errors := [error for own, error in outcome.errors.items() if own.startswith(FALTUNG)]:
-        right = all(error <= TOLERANCE for error in errors)
-        checks.append(
-            Check(f"{name}, error", f"{max(errors):.1e}", f"{TOLERANCE:g}", right, wrong=not right)
-        )
+        worst = float(np.max(errors))  # Unlike `max`, it keeps a NaN.
+        checks.append(error_check(f"{name}, error", Metric.ERROR, worst, TOLERANCE))
     if COMPILED in outcome.seconds:
         checks += _checks_of_compiling(name, outcome.seconds)
     return checks + [
-        Check(f"{name}, {own}", f"failed: {why}", "", None) for own, why in outcome.faults.items()
+        Check(f"{name}, {own}", f"failed: {why}") for own, why in outcome.faults.items()
     ]
 
 
 def _checks_of_compiling(name: str, seconds: dict[str, float]) -> list[Check]:
     more = seconds[FROZEN] / seconds[FALTUNG] - 1
-    checks = [Check(f"{name}, compiled and frozen", f"{more:+.0%} of time", "10%", more <= 0.1)]
+    checks = [
+        Check(
+            f"{name}, compiled and frozen", f"{more:+.0%} of time", {Metric.FROZEN_OVERHEAD: more}
+        )
+    ]
     eager = min(time for own, time in seconds.items() if own.startswith("pytorch"))
     for rival, theirs in {"eager": eager, "Inductor": seconds.get(INDUCTOR)}.items():
         if theirs is not None:
             ratio = theirs / seconds[COMPILED]
             measured = f"{milliseconds(seconds[COMPILED])} ms, {ratio:.2f}x {rival}"
-            checks.append(Check(f"{name}, compiled", measured, "1x", ratio >= 1))
+            checks.append(Check(f"{name}, compiled", measured, {Metric.COMPILED_LEAD: ratio}))
     return checks
 
 
@@ -124,20 +125,20 @@ def _spellings(rounds: int) -> list[Check]:
             variants[f"{FALTUNG} {name}"] = partial(lambda built: built, ours)
     seconds = network_race.race(dict(variants), 4 * rounds).seconds.values()
     apart = max(seconds) / min(seconds) - 1
-    return [Check("signal, its two spellings", f"{apart:.0%} apart", "10%", apart <= 0.1)]
+    return [
+        Check("signal, its two spellings", f"{apart:.0%} apart", {Metric.SPELLING_SPREAD: apart})
+    ]
 
 
 def _peak_memory(path: Path) -> Check:
-    name, target = "fcn32s, peak memory", "1.25x"
+    name, metric = "fcn32s, peak memory", Metric.RELATIVE_PEAK_MEMORY
     if sys.platform != "linux":
-        return Check(name, "only Linux tells", target, None)
+        return Check(name, "only Linux tells", {metric: None})
     programs = (_PEAK_MEMORY.format(load=load.format(shape=_SHAPES["fcn32s"])) for load in _LOADERS)
     ours, theirs = (
         int(subprocess.check_output([sys.executable, "-c", code, path])) for code in programs
     )
-    return Check(
-        name, f"{ours >> 10} MiB, {ours / theirs:.2f}x pytorch", target, ours <= 1.25 * theirs
-    )
+    return Check(name, f"{ours >> 10} MiB, {ours / theirs:.2f}x pytorch", {metric: ours / theirs})
 
 
 def _varying_sizes(rounds: int) -> list[Check]:
@@ -161,7 +162,11 @@ def _varying_sizes(rounds: int) -> list[Check]:
         - 1
     )
     return [
-        Check("fcn32s, a new size at each call", f"{more:+.0%} for a pixel", "10%", more <= 0.1),
+        Check(
+            "fcn32s, a new size at each call",
+            f"{more:+.0%} for a pixel",
+            {Metric.NEW_SIZE_OVERHEAD: more},
+        ),
         memory,
     ]
 
@@ -173,17 +178,19 @@ def steps(
 
     def main(name: str) -> list[Check]:
         outcome = _race(name, peers, rounds, compiled=True)
-        return _checks_of(name, outcome, outcome.fastest_peer, NETWORKS[name])
+        return _checks_of(name, outcome, outcome.fastest_peer, Metric.NETWORK_LEAD)
 
     def other(name: str) -> list[Check]:
         outcome = _race(name, ["onnxruntime"], rounds, compiled=False)
         if "onnxruntime" in outcome.seconds:
             ratios.append(outcome.seconds["onnxruntime"] / outcome.seconds[FALTUNG])
-        return _checks_of(name, outcome, "onnxruntime", 1)
+        return _checks_of(name, outcome, "onnxruntime", Metric.TORCHVISION_LEAD)
 
     def mean() -> list[Check]:
-        found = math.exp(statistics.fmean(map(math.log, ratios))) if ratios else math.nan
-        return [Check(f"torchvision, mean of {len(ratios)}", f"{found:.2f}x", "1.3x", found >= 1.3)]
+        lead = statistics.geometric_mean(ratios) if ratios else None
+        measured = "ONNX Runtime ran none" if lead is None else f"{lead:.2f}x"
+        figures: Figures = {Metric.TORCHVISION_MEAN_LEAD: lead}
+        return [Check(f"torchvision, mean of {len(ratios)}", measured, figures)]
 
     found: list[tuple[str, Callable[[], list[Check]]]] = [
         (name, partial(main if name in NETWORKS else other, name)) for name in names

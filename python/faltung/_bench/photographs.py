@@ -11,10 +11,9 @@ import numpy as np
 import faltung
 from faltung._bench import race, timing
 from faltung._bench.contender import Contender
+from faltung._bench.metrics import Metric
 from faltung._bench.problem import Array
 from faltung._bench.results import Check
-
-_TARGETS = {"winograd": 0.05, "fft": 0.15}
 
 
 def time_against(accuracy: str, call: Callable[[], Any], rounds: int) -> float:
@@ -67,9 +66,9 @@ def ordinary_data(rounds: int) -> list[Check]:
     for name, layer, image in _rows():
         algorithm = layer.explain(image).algorithm
         more = time_against("fast", partial(layer, image), rounds) - 1
-        target = _TARGETS.get(algorithm, 0.05)
+        metric = Metric.FFT_CHECK_OVERHEAD if algorithm == "fft" else Metric.WINOGRAD_CHECK_OVERHEAD
         measured = f"{more:+.0%} of time, by {algorithm}"
-        checks.append(Check(f"checking {name}", measured, f"{target:.0%}", more <= target))
+        checks.append(Check(f"checking {name}", measured, {metric: more}))
     return checks
 
 
@@ -82,5 +81,9 @@ def worst_data(rounds: int) -> list[Check]:
         layer = faltung.Conv(_filters(channels, channels, side), padding="same")
         ratio = time_against("strict", partial(layer, image.transpose(0, 3, 1, 2)), rounds)
         name = f"fill values, {channels} of {size}x{size} by {side}x{side}"
-        checks.append(Check(name, f"{ratio:.2f}x the time of strict", "1.5x", ratio <= 1.5))
+        checks.append(
+            Check(
+                name, f"{ratio:.2f}x the time of strict", {Metric.FILL_VALUES_RELATIVE_TIME: ratio}
+            )
+        )
     return checks

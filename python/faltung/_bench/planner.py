@@ -1,4 +1,4 @@
-"""The planner's targets: its choices, its own time, varying sizes, and a tight workspace."""
+"""Measures the planner: its choices, its own time, varying sizes, and a tight workspace."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ import faltung
 from faltung import _native
 from faltung._bench import ours, race, random_problems, sweep, timing, workers
 from faltung._bench.contender import Contender
+from faltung._bench.metrics import Figures, Metric
 from faltung._bench.problem import Array, Convolution, make_problem
 from faltung._bench.results import Check
 from faltung._bench.workloads import all_rows
@@ -73,11 +74,14 @@ def choices(rounds: int, seed: int) -> list[Check]:
         Check(
             f"choice over the best solver, mean of {len(regrets)}",
             f"{mean:.3f}x",
-            "1.05x",
-            mean <= 1.05,
+            {Metric.MEAN_CHOICE_RELATIVE_TIME: mean},
         ),
-        Check("choice, worst", f"{worst:.2f}x; {bad} above 1.3x", "1.3x", worst <= 1.3),
-        Check("choice, the worst problem", max(regrets, key=regrets.__getitem__), "", None),
+        Check(
+            "choice, worst",
+            f"{worst:.2f}x; {bad} above 1.3x",
+            {Metric.WORST_CHOICE_RELATIVE_TIME: worst},
+        ),
+        Check("choice, the worst problem", max(regrets, key=regrets.__getitem__)),
     ]
 
 
@@ -93,7 +97,8 @@ def planning(rounds: int, seed: int) -> list[Check]:
                 least = np.minimum(least, [_native.time_planning(line) * 1e6 for line in problems])
         middle, under = np.median(least), np.mean(least < 50)
         measured = f"median {middle:.0f} µs, {under:.0%} under 50, worst {least.max():.0f}"
-        checks.append(Check(f"planning, {name}", measured, "50 µs", bool(least.max() < 50)))
+        figures: Figures = {Metric.WORST_PLANNING_SECONDS: float(least.max()) / 1e6}
+        checks.append(Check(f"planning, {name}", measured, figures))
     return checks
 
 
@@ -140,11 +145,11 @@ def _vary(name: str, line: str, channels_last: bool, seed: int) -> list[Check]:
     )
     return [
         Check(
-            f"{_SIZES} sizes, {name}", f"{share:.0%} of a fixed size's speed", "90%", share >= 0.9
+            f"{_SIZES} sizes, {name}",
+            f"{share:.0%} of a fixed size's speed",
+            {Metric.VARYING_SIZE_RELATIVE_SPEED: share},
         ),
-        Check(
-            f"{_SIZES} sizes, {name}, memory", f"{growth:+.1f} MiB over the second half", "", None
-        ),
+        Check(f"{_SIZES} sizes, {name}, memory", f"{growth:+.1f} MiB over the second half"),
     ]
 
 
@@ -174,7 +179,11 @@ def tight_workspace(rounds: int, seed: int) -> list[Check]:
             f"mean {statistics.fmean(by_row.values()):.0%}, worst {by_row[worst]:.0%} ({worst})"
         )
         checks.append(
-            Check(f"transform rows in 2 MiB, {kind}", measured, "80%", by_row[worst] >= 0.8)
+            Check(
+                f"transform rows in 2 MiB, {kind}",
+                measured,
+                {Metric.TIGHT_WORKSPACE_RELATIVE_SPEED: by_row[worst]},
+            )
         )
     return checks
 

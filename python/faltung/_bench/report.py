@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from faltung._bench import sweep, targets
+from faltung._bench import summary, sweep
 from faltung._bench.problem import parse
 from faltung._bench.results import (
     FALTUNG,
@@ -69,7 +69,11 @@ def show(run: Run, console: Console) -> None:
 
 
 def _all_checks(run: Run) -> list[Check]:
-    return [*targets.compare(run), *run.checks, *(sweep.judge(run.probes) if run.probes else [])]
+    return [
+        *summary.summarise(run),
+        *run.checks,
+        *(sweep.summarise(run.probes) if run.probes else []),
+    ]
 
 
 def _heading(machine: Machine) -> str:
@@ -120,10 +124,9 @@ def _rows_table(rows: list[RowResult]) -> Table:
 
 
 def _checks_table(checks: list[Check]) -> Table:
-    verdicts = {True: Text("met", "green"), False: Text("missed", "red"), None: Text("")}
-    table = Table("", "measured", "target", "", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table("", "measured", "", box=box.SIMPLE_HEAD, pad_edge=False)
     for check in checks:
-        table.add_row(check.name, check.measured, check.target, verdicts[check.met])
+        table.add_row(check.name, check.measured, Text("WRONG" if check.wrong else "", "bold red"))
     return table
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from faltung._bench.metrics import Figures, Metric
+
 FALTUNG = "faltung"
 
 
@@ -93,10 +95,15 @@ class Check:
     """A measurement that is not a race against the peers."""
 
     name: str
-    measured: str
-    target: str
-    met: bool | None  # None if it could not be measured.
+    measured: str  # The figures as text, for people.
+    figures: Figures = field(default_factory=dict)
     wrong: bool = False  # Whether it found a wrong result.
+
+
+def error_check(name: str, metric: Metric, error: float, tolerance: float) -> Check:
+    """Reports a relative error. One that is above the tolerance, or NaN, is a wrong result."""
+    measured = f"{error:.1e}, of {tolerance:.0e} allowed"
+    return Check(name, measured, {metric: error}, wrong=not error <= tolerance)
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from faltung._bench import ours, race, timing
 from faltung._bench.contender import Contender
 from faltung._bench.lines import Line
+from faltung._bench.metrics import Metric
 from faltung._bench.peers import Peer
 from faltung._bench.problem import Convolution, Product, channels_last, make_problem
 from faltung._bench.random_problems import Drawn
 from faltung._bench.reference import reference
 from faltung._bench.results import Check, Probe
 
-_SLOW, _SLOW_SHARE, _FLOOR = 0.9, 0.02, 0.6
+_SLOW = 0.9  # The summary counts the problems whose lead is below this.
 _NOISE = 1.15  # A larger problem must be this much faster before it counts.
 
 
@@ -65,16 +66,14 @@ def inversions(probes: list[Probe]) -> list[Probe]:
     return sorted(found, key=lambda probe: probe.larger_seconds / probe.seconds)
 
 
-def judge(probes: list[Probe]) -> list[Check]:
+def summarise(probes: list[Probe]) -> list[Check]:
     ratios = [probe.ratio for probe in probes]
     share = sum(ratio < _SLOW for ratio in ratios) / len(ratios)
     wrong = sum(probe.fault is not None for probe in probes)
     return [
-        Check(
-            f"mean of {len(ratios)} problems", f"{statistics.geometric_mean(ratios):.2f}x", "", None
-        ),
-        Check(f"under {_SLOW}x", f"{share:.1%}", f"under {_SLOW_SHARE:.0%}", share < _SLOW_SHARE),
-        Check("worst", f"{min(ratios):.2f}x", f"{_FLOOR}x", min(ratios) >= _FLOOR),
-        Check("slower than a larger problem", str(len(inversions(probes))), "", None),
-        Check("wrong results", str(wrong), "0", wrong == 0),
+        Check(f"mean of {len(ratios)} problems", f"{statistics.geometric_mean(ratios):.2f}x"),
+        Check(f"under {_SLOW}x", f"{share:.1%}", {Metric.SWEEP_SLOW_SHARE: share}),
+        Check("worst", f"{min(ratios):.2f}x", {Metric.SWEEP_WORST_LEAD: min(ratios)}),
+        Check("slower than a larger problem", str(len(inversions(probes)))),
+        Check("wrong results", str(wrong), {Metric.SWEEP_WRONG_RESULTS: wrong}, wrong=wrong > 0),
     ]

@@ -15,10 +15,10 @@ import faltung
 import faltung.torch
 from faltung._bench import architectures, networks, timing
 from faltung._bench.contender import Contender
+from faltung._bench.metrics import Metric
 from faltung._bench.network_race import TOLERANCE
 from faltung._bench.race import measure_peak
-from faltung._bench.results import FALTUNG, Check, milliseconds
-from faltung._bench.workloads import TRAINING
+from faltung._bench.results import FALTUNG, Check, error_check, milliseconds
 
 _STOCK = "pytorch"
 _FORMATS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
@@ -102,19 +102,16 @@ def _agreement(name: str, ours: dict[str, _Entrant], stock: dict[str, _Entrant])
                 ours[form].results[what], stock[form].results[what], strict=True
             )
         ]
-        error, limit = float(torch.stack(errors).max()), _TOLERANCES[what]
-        right = error <= limit
-        title = f"{name}, error of the {what}"
-        checks.append(Check(title, f"{error:.1e}", f"{limit:g}", right, wrong=not right))
+        title, error = f"{name}, error of the {what}", float(torch.stack(errors).max())
+        metric = Metric.GRADIENT_ERROR if what == "gradients" else Metric.ERROR
+        checks.append(error_check(title, metric, error, _TOLERANCES[what]))
     return checks
 
 
-def _lead(title: str, ours: float, stock: float, target: float | None = None) -> Check:
+def _lead(title: str, ours: float, stock: float, metric: Metric | None = None) -> Check:
     ratio = stock / ours
     measured = f"{milliseconds(ours)} ms, {ratio:.2f}x {_STOCK}'s {milliseconds(stock)} ms"
-    if target is None:
-        return Check(title, measured, "", None)
-    return Check(title, measured, f"{target}x", ratio >= target)
+    return Check(title, measured, {metric: ratio} if metric else {})
 
 
 def race(name: str, rounds: int) -> list[Check]:
@@ -137,6 +134,6 @@ def race(name: str, rounds: int) -> list[Check]:
         {form: timings.best(f"{library} {form}") for form in formats}
         for library in (FALTUNG, _STOCK)
     )
-    best = _lead(name, min(ours.values()), min(stock.values()), TRAINING[name])
+    best = _lead(name, min(ours.values()), min(stock.values()), Metric.TRAINING_LEAD)
     each = [_lead(f"{name}, {form}", ours[form], stock[form]) for form in formats]
     return [best, *(each if len(each) > 1 else []), *agreement]

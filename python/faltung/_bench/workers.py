@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import faltung
+from faltung._bench.metrics import Metric
 from faltung._bench.results import Check
 
 _WORKERS = 8
@@ -84,7 +85,11 @@ def compare(rounds: int, seed: int) -> list[Check]:
         contenders["PyTorch"] = ("torch", None)
     else:
         checks.append(
-            Check(f"{_WORKERS} workers, against PyTorch", "it is not installed", "1x", None)
+            Check(
+                f"{_WORKERS} workers, against PyTorch",
+                "it is not installed",
+                {Metric.POOL_LEAD: None},
+            )
         )
     context = multiprocessing.get_context("spawn")  # A peer's threads may not survive a fork.
     with contextlib.ExitStack() as stack:
@@ -102,7 +107,8 @@ def compare(rounds: int, seed: int) -> list[Check]:
                 steps[name].append(sum(pools[library].starmap(_count_steps, [task] * _WORKERS, 1)))
             own = statistics.median(steps.pop("Faltung"))
             for name, counts in steps.items():
-                ratio, target = own / statistics.median(counts), 0.8 if "thread" in name else 1
+                ratio, is_own = own / statistics.median(counts), contenders[name][0] == "faltung"
+                metric = Metric.POOL_LEAD_OVER_ONE_THREAD if is_own else Metric.POOL_LEAD
                 title = f"{_WORKERS} workers, batch {batch}, against {name}"
-                checks.append(Check(title, f"{ratio:.2f}x", f"{target}x", ratio >= target))
+                checks.append(Check(title, f"{ratio:.2f}x", {metric: ratio}))
     return checks

@@ -20,18 +20,17 @@ _ON_REQUEST = "giant"  # It takes minutes.
 _DIFFERENTIATED = ("dense", "transform", "grouped")  # The suites that `backward` is made of.
 _GRADIENTS = {"input": ("input",), "weight": ("weight",), BACKWARD: ("input", "weight")}
 
-# Each network's target, over the fastest peer.
-NETWORKS = {
-    "fcn32s": 2.6,
-    "resnet18": 1.6,
-    "resnet50": 1.3,
-    "unet": 2.0,
-    "mobilenet_v2": 1.2,
-    "efficientnet_b0": 1.2,
-    "convnext_tiny": 1.2,
-    "signal": 3.0,
-    "signal-column": 3.0,
-}
+NETWORKS = (
+    "fcn32s",
+    "resnet18",
+    "resnet50",
+    "unet",
+    "mobilenet_v2",
+    "efficientnet_b0",
+    "convnext_tiny",
+    "signal",
+    "signal-column",
+)
 
 # One of each other family of torchvision's convolutional classifiers and segmenters.
 ZOO = (
@@ -54,20 +53,22 @@ ZOO = (
     "fcn_resnet50",
     "lraspp_mobilenet_v3_large",
 )
-_NETWORKS_BY_WORD = {"networks": (*NETWORKS,), "torchvision": ZOO} | {
+_NETWORKS_BY_WORD: dict[str, tuple[str, ...]] = {"networks": NETWORKS, "torchvision": ZOO} | {
     name: (name,) for name in (*NETWORKS, *ZOO)
 }
 
-# The target of an accelerated model's training step or eager inference, over stock PyTorch.
-TRAINING = {
-    "resnet18:step": 1.6,
-    "mobilenet_v2:step": 1.2,
-    "signal:step": 1.05,
-    "signal-column:step": 1.2,
-    "resnet18:eager": 1.3,
-    "fcn32s:eager": 2.2,
+# Each is an accelerated model's training step or eager inference, against stock PyTorch's.
+TRAINING = (
+    "resnet18:step",
+    "mobilenet_v2:step",
+    "signal:step",
+    "signal-column:step",
+    "resnet18:eager",
+    "fcn32s:eager",
+)
+_TRAINING_BY_WORD: dict[str, tuple[str, ...]] = {"training": TRAINING} | {
+    name: (name,) for name in TRAINING
 }
-_TRAINING_BY_WORD = {"training": (*TRAINING,)} | {name: (name,) for name in TRAINING}
 
 
 @dataclass(frozen=True)

@@ -195,7 +195,8 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
 
 
 def _list(words: list[str]) -> None:
-    rows, training = [*workloads.all_rows(), *workloads.backward_rows()], (*workloads.TRAINING,)
+    rows = [*workloads.all_rows(), *workloads.backward_rows()]
+    training: tuple[str, ...] = workloads.TRAINING
     if words:
         selection = workloads.select(words)
         rows, training = selection.rows, selection.training

@@ -1,5 +1,5 @@
 """Races Faltung against PyTorch on a GPU; `faltung bench --device cuda` is its front end.
 
-`jobs` says what is measured, and against which target. `worker` hands each job to a `runner` in a
-process of its own, which alone imports PyTorch, and `report` shows the outcomes.
+`jobs` says what is measured. `worker` hands each job to a `runner` in a process of its own, which
+alone imports PyTorch, and `report` shows the outcomes.
 """

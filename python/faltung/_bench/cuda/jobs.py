@@ -1,4 +1,4 @@
-"""What is measured on a GPU, against which target, and in which order."""
+"""What is measured on a GPU, and in which order."""
 
 from __future__ import annotations
 
@@ -8,23 +8,14 @@ from typing import Any
 
 from faltung._bench import lines, workloads
 from faltung._bench.cuda.results import Outcome
+from faltung._bench.metrics import Metric
 from faltung._bench.problem import parse
 from faltung._bench.workloads import CHECKS, CUSTOM, Row
 
 NETWORK = "fcn32s"
 NO_FLOAT64 = "no float64 on a GPU"
 
-# Over PyTorch with cudnn.benchmark on.
-THIN_LEAD = 2.0
-OWN_KERNEL_LEAD = 1.5
-PARITY = 0.97
-NETWORK_LEAD = 1.1
-
-BANDWIDTH_SHARE = 0.7  # For a thin row whose data exceeds the cache.
-SPELLINGS_APART = 0.1
 TIGHT_WORKSPACE = "256MiB"
-TIGHT_LOSS = 0.15
-STALL = 3.0  # A call at a new size that takes this many times as long as its repetition.
 
 _POOLS = {"thin-1d": "2", "thin-row": "1x2", "thin-column": "2x1"}
 _LARGE_BYTES = 512 << 20  # Ten times an H100's L2 cache.
@@ -35,16 +26,19 @@ class Race:
     """One row against PyTorch."""
 
     row: Row
-    lead: float | None = None
-    streams: bool = False  # Whether it is also held to the bandwidth.
+    lead: Metric | None = None  # The name of its lead, which tells the kind of kernel that runs.
 
     @property
     def name(self) -> str:
         return self.row.name
 
+    @property
+    def is_memory_bound(self) -> bool:
+        return self.lead is Metric.GPU_THIN_LEAD
+
     def blanks(self) -> list[Outcome]:
-        """Its lines of the table, with nothing measured yet."""
-        return [Outcome(self.name, f"{self.lead:g}x" if self.lead else "", self.row.line)]
+        """Returns the job's lines of the table, with nothing measured yet."""
+        return [Outcome(self.name, self.row.line, figures={self.lead: None} if self.lead else {})]
 
 
 @dataclass(frozen=True)
@@ -56,7 +50,7 @@ class Spellings:
     flat: Row
 
     def blanks(self) -> list[Outcome]:
-        return [Outcome(self.name, f"within {SPELLINGS_APART:.0%}", self.column.line)]
+        return [Outcome(self.name, self.column.line, figures={Metric.SPELLING_SPREAD: None})]
 
 
 @dataclass(frozen=True)
@@ -67,8 +61,11 @@ class Network:
 
     def blanks(self) -> list[Outcome]:
         return [
-            Outcome(self.name, f"{NETWORK_LEAD:g}x"),
-            Outcome(f"{self.name}, {TIGHT_WORKSPACE}", f"within {TIGHT_LOSS:.0%}"),
+            Outcome(self.name, figures={Metric.GPU_NETWORK_LEAD: None}),
+            Outcome(
+                f"{self.name}, {TIGHT_WORKSPACE}",
+                figures={Metric.GPU_TIGHT_WORKSPACE_OVERHEAD: None},
+            ),
         ]
 
 
@@ -80,8 +77,8 @@ class NewSizes:
 
     def blanks(self) -> list[Outcome]:
         return [
-            Outcome(f"{self.name}, median", ""),
-            Outcome(f"{self.name}, worst", f"under {STALL:g}x"),
+            Outcome(f"{self.name}, median"),
+            Outcome(f"{self.name}, worst", figures={Metric.GPU_FIRST_CALL_RELATIVE_TIME: None}),
         ]
 
 
@@ -126,35 +123,35 @@ def select(words: list[str]) -> list[Job]:
 
 
 def _all_jobs() -> list[Job]:
-    """The boldest targets first, and last the rows on which cuDNN's search may take long."""
+    """Faltung's own kernels come first, and the rows on which cuDNN may search long come last."""
     races = {row.name: _race(_on_gpu(row)) for row in workloads.all_rows()}
-    thin = [race for race in races.values() if race.streams]
+    thin = [race for race in races.values() if race.is_memory_bound]
     large = {race.name: replace(race, row=_enlarged(race.row)) for race in thin}
     spellings = [
         Spellings(f"spellings{suffix}", rows["thin-column"].row, rows["thin-1d"].row)
         for suffix, rows in (("", races), ("-large", large))
     ]
     giant = races.pop("5000x40000")
-    own = [race for race in races.values() if race.lead == OWN_KERNEL_LEAD]
-    rest = [race for race in races.values() if race.lead == PARITY]
+    own = [race for race in races.values() if race.lead is Metric.GPU_OWN_KERNEL_LEAD]
+    rest = [race for race in races.values() if race.lead is Metric.GPU_VENDOR_KERNEL_LEAD]
     rest.sort(key=lambda race: race.row.suite == "cliffs")
     return [*thin, *large.values(), *spellings, *own, giant, Network(), NewSizes(), *rest]
 
 
 def _race(row: Row) -> Race:
     if row.name == "wide-1d":
-        return Race(row.with_values(bias="scalar"), THIN_LEAD, streams=True)
+        return Race(row.with_values(bias="scalar"), Metric.GPU_THIN_LEAD)
     if row.name in _POOLS:
-        return Race(
-            row.with_values(activation="relu", pool=_POOLS[row.name]), THIN_LEAD, streams=True
-        )
+        return Race(row.with_values(activation="relu", pool=_POOLS[row.name]), Metric.GPU_THIN_LEAD)
     if row.name == "5000x40000":
-        return Race(row, PARITY)
+        return Race(row, Metric.GPU_VENDOR_KERNEL_LEAD)
     if row.is_product:
-        return Race(row.with_values(bias="vector", activation="relu"), PARITY)
+        return Race(
+            row.with_values(bias="vector", activation="relu"), Metric.GPU_VENDOR_KERNEL_LEAD
+        )
     if row.name == "fcn-upscore" or _is_depthwise(parse(row.line)):
-        return Race(row, OWN_KERNEL_LEAD)
-    return Race(row.with_values(activation="relu"), PARITY)
+        return Race(row, Metric.GPU_OWN_KERNEL_LEAD)
+    return Race(row.with_values(activation="relu"), Metric.GPU_VENDOR_KERNEL_LEAD)
 
 
 def _is_depthwise(fields: dict[str, Any]) -> bool:

@@ -21,6 +21,7 @@ from faltung._bench.cuda import device, errors, jobs
 from faltung._bench.cuda.arena import Arena, Entrant
 from faltung._bench.cuda.results import TUNED, UNTUNED, Outcome, fastest, own_fault
 from faltung._bench.cuda.rows import against_tuned
+from faltung._bench.metrics import Metric
 from faltung._bench.network_race import TOLERANCE
 from faltung._bench.ours import LAYOUTS
 from faltung._bench.results import FALTUNG, Entry
@@ -78,8 +79,12 @@ class Fcn32s:
         without, within = fastest(free, FALTUNG), fastest(limited, FALTUNG)
         if not second.fault and without and without.seconds and within and within.seconds:
             loss = within.seconds / without.seconds - 1
-            second = replace(second, measured=f"{loss:+.0%} of time", met=loss <= jobs.TIGHT_LOSS)
-        return [against_tuned(first, free, jobs.NETWORK_LEAD), second]
+            second = replace(
+                second,
+                measured=f"{loss:+.0%} of time",
+                figures={Metric.GPU_TIGHT_WORKSPACE_OVERHEAD: loss},
+            )
+        return [against_tuned(first, free), second]
 
     def new_sizes(self, job: jobs.NewSizes) -> list[Outcome]:
         """Each size's first call is timed, so its result can be checked only afterwards."""
@@ -114,12 +119,12 @@ class Fcn32s:
         median, worst = job.blanks()
         stall = max(stalls)
         return [
-            against_tuned(median, entries(statistics.median), None),
+            against_tuned(median, entries(statistics.median)),
             replace(
                 worst,
                 entries=entries(max),
                 measured=f"{stall:.1f}x its repeat",
-                met=stall < jobs.STALL,
+                figures={Metric.GPU_FIRST_CALL_RELATIVE_TIME: stall},
             ),
         ]
 

@@ -17,7 +17,6 @@ from faltung._bench.cuda.results import TUNED, UNTUNED, Machine, Outcome, fastes
 from faltung._bench.report import WIDTH_OF_A_FILE, time_of
 from faltung._bench.results import FALTUNG
 
-_STYLES = {"met": "green", "missed": "red", "FAILED": "bold red"}
 _LONGEST_CELL = 26  # Faults are given in full above the table.
 
 
@@ -43,30 +42,28 @@ def show(outcomes: list[Outcome], console: Console) -> None:
     table = Table("row", "algorithm", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for title in ("ms", "PyTorch\noff", "PyTorch\non"):
         table.add_column(title, justify="right", no_wrap=True)
-    for title in ("measured", "target", ""):
+    for title in ("measured", ""):
         table.add_column(title)
     for outcome in outcomes:
         own = None if outcome.fault else fastest(outcome.entries, FALTUNG)
         named = (entry for entry in outcome.entries if entry.fault and entry.algorithm)
         chosen = own or next(named, None)
         remark = outcome.fault or outcome.skipped or outcome.measured
-        verdict = _verdict(outcome)
         table.add_row(
             outcome.name,
             chosen.algorithm if chosen else "",
             time_of(own),
             *(time_of(fastest(outcome.entries, library)) for library in (UNTUNED, TUNED)),
             Text(textwrap.shorten(remark, _LONGEST_CELL, placeholder="...")),
-            outcome.target,
-            Text(verdict, _STYLES.get(verdict, "")),
+            Text(_status(outcome), "bold red" if outcome.fault else ""),
         )
     console.print(table)
 
 
-def _verdict(outcome: Outcome) -> str:
+def _status(outcome: Outcome) -> str:
     if outcome.fault:
         return "FAILED"
-    return "not run" if outcome.skipped else {True: "met", False: "missed", None: ""}[outcome.met]
+    return "not run" if outcome.skipped else ""
 
 
 def _notes(outcomes: list[Outcome]) -> Iterator[str]:
@@ -78,6 +75,6 @@ def _notes(outcomes: list[Outcome]) -> Iterator[str]:
         for entry in outcome.entries:
             if entry.library != FALTUNG and (why := entry.fault or entry.unsupported):
                 yield f"{outcome.name}, {entry.name}: {why}"
-    if counts := Counter(filter(None, map(_verdict, outcomes))):
-        yield ", ".join(f"{count} {verdict}" for verdict, count in counts.items()) + "."
+    if counts := Counter(filter(None, map(_status, outcomes))):
+        yield ", ".join(f"{count} {status}" for status, count in counts.items()) + "."
     yield "PyTorch's times are with cudnn.benchmark off and on; a lead is over the latter."

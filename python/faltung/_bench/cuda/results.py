@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from faltung._bench.metrics import Figures
 from faltung._bench.results import FALTUNG, Entry
 
 # PyTorch counts as two libraries, by its flag cudnn.benchmark.
@@ -28,11 +29,10 @@ class Outcome:
     """One line of the table."""
 
     name: str
-    target: str
     line: str = ""
     entries: tuple[Entry, ...] = ()
     measured: str = ""
-    met: bool | None = None  # None if there is nothing to judge.
+    figures: Figures = field(default_factory=dict)
     fault: str | None = None  # Faltung raised an error, crashed, or gave a wrong result.
     skipped: str | None = None  # Why it was not run.
 

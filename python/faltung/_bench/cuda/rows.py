@@ -14,6 +14,7 @@ from faltung._bench import ours
 from faltung._bench.cuda import device, errors, jobs
 from faltung._bench.cuda.arena import Arena, Entrant
 from faltung._bench.cuda.results import TUNED, UNTUNED, Machine, Outcome, fastest, own_fault
+from faltung._bench.metrics import Figures, Metric
 from faltung._bench.peers import pytorch
 from faltung._bench.problem import Array, InputGradient, Product, make_problem, parse
 from faltung._bench.reference import reference
@@ -71,30 +72,30 @@ class _Trial:
         return None
 
 
-def against_tuned(blank: Outcome, entries: tuple[Entry, ...], lead: float | None) -> Outcome:
+def against_tuned(blank: Outcome, entries: tuple[Entry, ...]) -> Outcome:
     """Faltung in its better layout, over PyTorch with cudnn.benchmark on in its own."""
     if fault := own_fault(entries):
         return replace(blank, entries=entries, fault=fault)
     ratio = speedup(fastest(entries, FALTUNG), fastest(entries, TUNED))
     if ratio is None:
         return replace(blank, entries=entries, measured="PyTorch gave no result")
-    met = None if lead is None else ratio >= lead
-    shown = math.floor(100 * ratio) / 100  # A miss must not be rounded up to its target.
-    return replace(blank, entries=entries, measured=f"{shown:.2f}x", met=met)
+    shown = math.floor(100 * ratio) / 100  # A lead is never rounded up.
+    figures: Figures = dict.fromkeys(blank.figures, ratio)
+    return replace(blank, entries=entries, measured=f"{shown:.2f}x", figures=figures)
 
 
 def race(job: jobs.Race, arena: Arena, machine: Machine) -> list[Outcome]:
     trial = _Trial(job.row, machine.accuracy)
     entries = arena.race([*trial.pytorch_entrants(), *trial.own_entrants()], trial.judge)
-    outcome = against_tuned(job.blanks()[0], entries, job.lead)
+    outcome = against_tuned(job.blanks()[0], entries)
     moved, own = jobs.moved_bytes(job.row.line), fastest(entries, FALTUNG)
-    if job.streams and moved > machine.cache_bytes and not outcome.fault and own and own.seconds:
+    is_streamed = job.is_memory_bound and moved > machine.cache_bytes
+    if is_streamed and not outcome.fault and own and own.seconds:
         share = moved / own.seconds / 1e9 / machine.bandwidth_gbps
         outcome = replace(
             outcome,
             measured=f"{outcome.measured}, {share:.0%} of copy",
-            target=f"{outcome.target}, {jobs.BANDWIDTH_SHARE:.0%}",
-            met=share >= jobs.BANDWIDTH_SHARE and outcome.met,
+            figures=outcome.figures | {Metric.GPU_SHARE_OF_BANDWIDTH: share},
         )
     return [outcome]
 
@@ -112,5 +113,5 @@ def spellings(job: jobs.Spellings, arena: Arena, machine: Machine) -> list[Outco
         min(entry.seconds or 0 for entry in entries if entry.variant.startswith(f"{name} "))
         for name in trials
     )
-    met = max(column, flat) / min(column, flat) - 1 <= jobs.SPELLINGS_APART
-    return [replace(outcome, measured=f"(5, 1) {column / flat - 1:+.0%} on 1-D", met=met)]
+    figures: Figures = {Metric.SPELLING_SPREAD: max(column, flat) / min(column, flat) - 1}
+    return [replace(outcome, measured=f"(5, 1) {column / flat - 1:+.0%} on 1-D", figures=figures)]
