@@ -15,7 +15,7 @@ import numpy as np
 
 import faltung
 
-MOST_RATIO = 20
+MAX_RATIO = 20
 NODES = 3000
 
 Row = tuple[str, float, float]
@@ -125,7 +125,7 @@ def main() -> int:
                 f"{name:32}{small * 1e3:10.2f}{large * 1e3:10.2f}{large / small:8.1f}", flush=True
             )
             worst = max(worst, large / small)
-    return int(worst > MOST_RATIO)
+    return int(worst > MAX_RATIO)
 
 
 if __name__ == "__main__":

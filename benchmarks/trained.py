@@ -15,7 +15,7 @@ import torch
 from skimage import data, transform
 
 import faltung
-from faltung._bench.photographs import time_against
+from faltung._bench.check_cost import time_against
 
 
 def photographs() -> torch.Tensor:

@@ -7,11 +7,11 @@ from numbers import Real
 from typing import Any
 
 
-def whole(name: str, value: Any) -> int:
+def integer(name: str, value: Any) -> int:
     try:
         return operator.index(value)
     except TypeError:
-        raise mismatch(name, value, "a whole number") from None
+        raise mismatch(name, value, "an integer") from None
 
 
 def real(name: str, value: Any) -> float:
@@ -27,7 +27,7 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def word(name: str, value: Any) -> str:
+def string(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise mismatch(name, value, "a string")
     return value

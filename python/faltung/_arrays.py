@@ -54,20 +54,20 @@ def gradient_error(name: str, why: str) -> NotImplementedError:
 def usable(operands: dict[str, Any]) -> list[Any]:
     """The operands as the native module takes them. The first sets the type; None stays None."""
     check_devices(operands)
-    (leader, first), *others = operands.items()
-    arrays = {leader: _as_operand(leader, first)}
+    (first_name, first), *others = operands.items()
+    arrays = {first_name: _as_operand(first_name, first)}
     for name, value in others:
         if value is None and name in ("bias", "residual", "out"):
             continue
         if name == "bias":
-            arrays[name] = _as_bias(value, as_array(name, value), arrays[leader].dtype)
+            arrays[name] = _as_bias(value, as_array(name, value), arrays[first_name].dtype)
         else:
             arrays[name] = _as_output(value) if name == "out" else _as_operand(name, value)
     _check_types({name: a.dtype for name, a in arrays.items() if isinstance(a, np.ndarray)})
     return [native_order(arrays.get(name)) for name in operands]
 
 
-def deliver(result: NDArray[Any], input: Any, out: Any) -> Any:
+def wrap_result(result: NDArray[Any], input: Any, out: Any) -> Any:
     """The result in `out` if there is one, and otherwise as an array of the input's kind."""
     if out is None:
         return _exchange().to_tensor(result) if is_tensor(input) else _typed_as(input, result)

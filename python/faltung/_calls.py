@@ -41,11 +41,11 @@ def run(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings:
     framework = _gpu.framework_of(input)
     if framework is None:
         _refuse_gradients(names, arrays)
-        return _arrays.deliver(_on_cpu(entry, names, arrays, settings), input, out)
+        return _arrays.wrap_result(_on_cpu(entry, names, arrays, settings), input, out)
     result = framework.call(entry, arrays, settings)
     if result is NotImplemented:
         _refuse_gradients(names, arrays)
-        result = _gpu.adapted(framework, entry, names, arrays, settings)
+        result = _gpu.convert_and_call(framework, entry, names, arrays, settings)
     if out is None:
         return result
     framework.note_write(out)
@@ -66,20 +66,22 @@ def _why_no_gradient(names: tuple[str, ...], out: Any) -> str:
     return f"which cannot flow since {names[0]} is not a tensor"
 
 
-def adapted(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any) -> Any:
+def convert_and_call(
+    entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any
+) -> Any:
     """Calls the entry with arrays of any kind."""
     if framework := _gpu.framework_of(arrays[0]):
-        return _gpu.adapted(framework, entry, names, arrays, settings)
+        return _gpu.convert_and_call(framework, entry, names, arrays, settings)
     return _on_cpu(entry, names, arrays, settings)
 
 
 def _on_cpu(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any) -> Any:
     given = {name: array for name, array in zip(names, arrays, strict=True) if name}
     usable = dict(zip(given, _arrays.usable(given), strict=True))
-    return among(arrays, entry, *map(usable.get, names), settings)
+    return on_callers_threads(arrays, entry, *map(usable.get, names), settings)
 
 
-def among(arrays: Iterable[Any], entry: Callable[..., Any], *arguments: Any) -> Any:
+def on_callers_threads(arrays: Iterable[Any], entry: Callable[..., Any], *arguments: Any) -> Any:
     """Calls the entry on PyTorch's threads if one of the caller's arrays is a tensor."""
     if not any(map(_arrays.is_tensor, arrays)):
         return entry(*arguments)

@@ -49,7 +49,7 @@ def explain(fn: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Expla
     bound.apply_defaults()
     entry, names, settings = _describe(fn, bound.arguments)
     arrays = tuple(bound.arguments.get(name) for name in names)
-    return from_native(_calls.adapted(entry, names, arrays, settings))
+    return from_native(_calls.convert_and_call(entry, names, arrays, settings))
 
 
 def _describe(

@@ -46,7 +46,7 @@ def framework_of(value: Any) -> Framework | None:
     return of_cupy
 
 
-def adapted(
+def convert_and_call(
     framework: Framework, entry: Any, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any
 ) -> Any:
     """Calls the entry with operands of any kind, of which the first is the framework's."""

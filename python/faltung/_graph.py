@@ -52,7 +52,7 @@ class Graph:
         Args:
             op: One of `Graph.operators()`.
             operands: Each is a Value, an array, or None if it is left out. A Python float counts
-                as float32, and whole numbers as int64.
+                as float32, and integers as int64.
             name: What profiles and errors call the node.
             attributes: Those of the ONNX operator, as in `pads=[1, 1, 1, 1]`.
         """
@@ -62,8 +62,8 @@ class Graph:
         self, op: str, results: int, /, *operands: Any, name: str = "", **attributes: Any
     ) -> list[Value]:
         """As `add`, for a node with that many results."""
-        op, name = _arguments.word("op", op), _arguments.word("name", name)
-        results = _arguments.whole("results", results)
+        op, name = _arguments.string("op", op), _arguments.string("name", name)
+        results = _arguments.integer("results", results)
         given = [self._number_of(f"operand {at} of {op}", one) for at, one in enumerate(operands)]
         try:
             numbers = self._native.add(op, results, given, _tensors.as_attributes(attributes), name)

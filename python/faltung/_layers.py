@@ -38,7 +38,9 @@ class _Layer:
             self._summary = f"weight={_arrays.type_name(weight.dtype)}{list(weight.shape)}"
         else:
             arrays = (weight, None, bias, None, None)
-            self._native = _calls.adapted(self._create, _calls.PARAMETERS, arrays, settings)
+            self._native = _calls.convert_and_call(
+                self._create, _calls.PARAMETERS, arrays, settings
+            )
             self._device, dtype = _arrays.device_of(weight), str(weight.dtype).split(".")[-1]
             self._summary = f"weight={dtype}{list(weight.shape)} on {self._device}"
         self._keywords = copy.deepcopy(keywords)
@@ -73,7 +75,9 @@ class _Layer:
     def explain(self, x: Any, *, residual: Any = None, out: Any = None) -> Explanation:
         """What the call with these arguments would do, and why. Computes nothing."""
         arrays = (x, None, None, residual, out)
-        return from_native(_calls.adapted(self._native.explain, _calls.LAYER, arrays, None))
+        return from_native(
+            _calls.convert_and_call(self._native.explain, _calls.LAYER, arrays, None)
+        )
 
     @property
     def weight(self) -> Any:

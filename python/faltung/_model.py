@@ -52,10 +52,10 @@ class Model:
         for name, array in zip(self._inputs, given, strict=True):
             if _arrays.wants_gradient(array):
                 raise _arrays.gradient_error(name, "which a Model does not pass on")
-        leader = next(filter(_arrays.is_tensor, given), None)
-        results = _calls.among(given, self._native.run, self._usable(given))
-        if leader is not None:
-            results = [_arrays.deliver(result, leader, None) for result in results]
+        tensor = next(filter(_arrays.is_tensor, given), None)
+        results = _calls.on_callers_threads(given, self._native.run, self._usable(given))
+        if tensor is not None:
+            results = [_arrays.wrap_result(result, tensor, None) for result in results]
         elif any(result.dtype is _native.BFLOAT16 for result in results):
             results = [
                 _arrays.readable(one).copy() if one.dtype is _native.BFLOAT16 else one
@@ -66,7 +66,9 @@ class Model:
     def profile(self, /, *arrays: Any, **named: Any) -> Profile:
         """Runs it several times, and gives each fused step's algorithm and median time."""
         given = self._in_order(arrays, named)
-        profile: Profile = _calls.among(given, measure, self._native, self._usable(given))
+        profile: Profile = _calls.on_callers_threads(
+            given, measure, self._native, self._usable(given)
+        )
         return profile
 
     def with_shapes(self, shapes: Mapping[str, Shape | None]) -> Model:

@@ -10,7 +10,7 @@ from typing import Any
 
 from faltung import _arguments, _native
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 
 
 class _Scopes(threading.local):
@@ -155,10 +155,10 @@ def _checked(
     """Those that are not None, in the types that the native module takes."""
     given = {
         "threads": (threads, _thread_count),
-        "accuracy": (accuracy, _arguments.word),
+        "accuracy": (accuracy, _arguments.string),
         "workspace_limit": (workspace_limit, _size),
-        "algorithm": (algorithm, _arguments.word),
-        "isa": (isa, _arguments.word),
+        "algorithm": (algorithm, _arguments.string),
+        "isa": (isa, _arguments.string),
         "tune": (tune, _arguments.flag),
         "tune_seconds": (tune_seconds, _arguments.real),
     }
@@ -166,8 +166,8 @@ def _checked(
 
 
 def _thread_count(name: str, value: Any) -> int:
-    if not 1 <= (count := _arguments.whole(name, value)) <= MOST_THREADS:
-        raise ValueError(f"{name} is {count}; it must be from 1 to {MOST_THREADS}")
+    if not 1 <= (count := _arguments.integer(name, value)) <= MAX_THREADS:
+        raise ValueError(f"{name} is {count}; it must be from 1 to {MAX_THREADS}")
     return count
 
 

@@ -41,7 +41,7 @@ def sizes_of(port: Port) -> list[int] | None:
 
 
 def checked_port(name: Any, shape: Any, dtype: str | None) -> Port:
-    name = _arguments.word("name", name)
+    name = _arguments.string("name", name)
     if shape is None:
         return Port(name, dtype)
     kinds = Integral | str | None

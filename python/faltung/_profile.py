@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from faltung import _native
 from faltung._machine import measure_peak
 
-_MOST_RUNS = 21
+_MAX_RUNS = 21
 _SECONDS = 1.0
 
 
@@ -115,7 +115,7 @@ def measure(model: _native.Model, inputs: list[NDArray[Any]]) -> Profile:
     peaks = [measure_peak(dtype, 0.01) for _ in range(2)]  # A neighbour may be busy for a while.
     deadline = time.perf_counter() + _SECONDS
     runs = [model.profile(inputs)]
-    while len(runs) < _MOST_RUNS and time.perf_counter() < deadline:
+    while len(runs) < _MAX_RUNS and time.perf_counter() < deadline:
         runs.append(model.profile(inputs))
     peak = max(peaks + [measure_peak(dtype, 0.01) for _ in range(2)])
     steps = []

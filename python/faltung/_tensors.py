@@ -1,4 +1,4 @@
-"""Turns what callers pass to a network into arrays, which may also hold whole numbers."""
+"""Turns what callers pass to a network into arrays, which may also hold integers."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ def as_tensor(name: str, value: Any) -> NDArray[Any]:
             )
         value = _arrays.as_array(name, value)
         if value.dtype.kind not in "fiub" and value.dtype is not BFLOAT16:
-            raise TypeError(f"{name} is {value.dtype}; it must hold real or whole numbers, or bool")
+            raise TypeError(
+                f"{name} is {value.dtype}; it must hold floating-point numbers, integers or bool"
+            )
     array: NDArray[Any] = _arrays.native_order(value)
     return _arrays.aligned(array) if array.dtype.kind in "iu" else array
 

@@ -35,7 +35,7 @@ def _register_with(threadpoolctl: Any) -> None:
 
         def set_num_threads(self, num_threads: int) -> None:
             # Every block of limits ends here. It must not pin a number that was only detected.
-            threads = min(max(num_threads, 1), _options.MOST_THREADS)
+            threads = min(max(num_threads, 1), _options.MAX_THREADS)
             if threads != _options.process_threads():
                 _native.forget_configured_threads()
             if threads != _options.process_threads():

@@ -12,7 +12,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import faltung.torch
-from faltung._torch.compiler import backend, segment, stretches, translation
+from faltung._torch.compiler import backend, partitions, subgraph, translation
 
 PRODUCTS = ("linear", "matmul", "__rmatmul__", "mm", "bmm", "addmm", "baddbmm")
 
@@ -46,10 +46,10 @@ def steps_of(tensor):
 
 
 def through_the_back_end():
-    """Gives the faults, and the number of segments that the engine ran for each operator."""
-    stretches._WORTHWHILE = ("",)  # Any stretch will do.
-    ran, forward = [], segment.Segment.forward
-    segment.Segment.forward = lambda *arguments: ran.append(1) or forward(*arguments)
+    """Gives the faults, and the number of subgraphs that the engine ran for each operator."""
+    partitions._HEAVY_OPERATORS = ("",)  # Any partition will do.
+    ran, forward = [], subgraph.Subgraph.forward
+    subgraph.Subgraph.forward = lambda *arguments: ran.append(1) or forward(*arguments)
     warnings.filterwarnings("error", "Faltung left")
     faults, counts = [], {}
     for op in op_db:

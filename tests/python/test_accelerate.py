@@ -83,7 +83,9 @@ def test_a_layer_gives_pytorchs_values_gradients_and_formats(name, dtype, ran):
         assert_same_step(ours, stock, x)
         assert ours(x).stride() == stock(x).stride(), (input_last, weight_last)
         assert counts(ours) == [(2, 0)]
-        assert forwards._choose_forward(ours) is not forwards._watched_forward  # That is slower.
+        assert (
+            forwards._choose_forward(ours) is not forwards._intercepted_forward
+        )  # That is slower.
     assert "grad_weight" in ran or ran.count("matmul") == 16
 
 

@@ -18,10 +18,10 @@ import emulated
 import faltung
 import targets
 from faltung._bench import architectures, networks, ours, workloads
-from faltung._bench.contender import Contender
-from faltung._bench.cuda import arena, device, jobs, network, worker
+from faltung._bench.cuda import device, harness, jobs, network, worker
 from faltung._bench.cuda.results import TUNED, UNTUNED
 from faltung._bench.cuda.rows import against_tuned
+from faltung._bench.implementation import Implementation
 from faltung._bench.metrics import Metric
 from faltung._bench.results import FALTUNG, Entry
 from faltung._cli import main
@@ -40,7 +40,7 @@ ROWS = [
 
 
 class Event:
-    """Any two are 10 ms apart, so that a turn is short and all contenders tie."""
+    """Any two are 10 ms apart, so that a turn is short and all implementations tie."""
 
     def __init__(self, enable_timing):
         assert enable_timing
@@ -99,7 +99,7 @@ def bench(monkeypatch, capsys):
         return status, {row["name"]: row for row in json.loads(data)["rows"]}, text
 
     with contextlib.ExitStack() as pools:  # The command leaves them to the end of its process.
-        patch(arena, "ThreadPoolExecutor", lambda n: pools.enter_context(ThreadPoolExecutor(n)))
+        patch(harness, "ThreadPoolExecutor", lambda n: pools.enter_context(ThreadPoolExecutor(n)))
         yield run
 
 
@@ -185,10 +185,12 @@ def test_each_setting_of_cudnn_benchmark_keeps_to_its_own_thread(bench):
     def note(library):
         seen.append((library, threading.get_ident(), torch.backends.cudnn.benchmark))
 
-    ring, libraries = arena.Arena(rounds=2), [UNTUNED, TUNED, FALTUNG]
+    timer, libraries = harness.Harness(rounds=2), [UNTUNED, TUNED, FALTUNG]
     for _ in range(2):
-        entrants = [(Entry(one, ""), partial(Contender, partial(note, one))) for one in libraries]
-        ring.race(entrants, lambda entry, result: None)
+        builders = [
+            (Entry(one, ""), partial(Implementation, partial(note, one))) for one in libraries
+        ]
+        timer.race(builders, lambda entry, result: None)
     assert len(set(seen)) == len({thread for _, thread, _ in seen}) == 3
     assert all(flag == (library == TUNED) for library, _, flag in seen)
     assert [library for library, _ in itertools.groupby(one[0] for one in seen)] == libraries * 6
@@ -197,10 +199,10 @@ def test_each_setting_of_cudnn_benchmark_keeps_to_its_own_thread(bench):
 def test_the_lead_is_over_the_better_layout_with_benchmark_on():
     times = [(UNTUNED, 1), (TUNED, 9), (TUNED, 6), (FALTUNG, 4), (FALTUNG, 3)]
     entries = tuple(Entry(library, "", seconds) for library, seconds in times)
-    (blank,) = jobs.select(["stem"])[0].blanks()
-    outcome = against_tuned(blank, entries)
+    (empty,) = jobs.select(["stem"])[0].empty_outcomes()
+    outcome = against_tuned(empty, entries)
     assert (outcome.measured, outcome.figures) == ("2.00x", {Metric.GPU_VENDOR_KERNEL_LEAD: 2})
-    assert against_tuned(blank, entries[-2:]).figures == {Metric.GPU_VENDOR_KERNEL_LEAD: None}
+    assert against_tuned(empty, entries[-2:]).figures == {Metric.GPU_VENDOR_KERNEL_LEAD: None}
 
 
 def test_a_turn_times_short_calls_in_batches(monkeypatch):

@@ -25,7 +25,7 @@ class Actor:
             os.kill(os.getpid(), signal.SIGKILL)
         if job.name == "hang":
             time.sleep(60)
-        return [replace(job.blanks()[0], measured=str(os.getpid()))], job.name != "ruin"
+        return [replace(job.empty_outcomes()[0], measured=str(os.getpid()))], job.name != "ruin"
 
 
 def without_a_driver():
@@ -46,7 +46,7 @@ def test_a_failure_costs_only_its_own_row():
         assert do(gpu, "work").measured not in ("", first)
         assert do(gpu, "crash").fault == "the process ended with status -9"
         last = do(gpu, "work").measured
-        gpu._patience = 0.1
+        gpu._timeout = 0.1
         assert do(gpu, "hang").fault.startswith("no answer")
         with pytest.raises(ProcessLookupError):
             os.kill(int(last), 0)

@@ -81,7 +81,7 @@ class TestWhatTheEmulationReplaces:
         for name in ("Python", "PythonTLSSnapshot"):
             keys = keys.remove(getattr(torch._C.DispatchKey, name))
         assert keys.has(torch._C.DispatchKey.CUDA)
-        assert not keys.raw_repr() & dispatch_keys._UNUSUAL
+        assert not keys.raw_repr() & dispatch_keys._OTHER_KEYS
 
     def test_fake_cuda_tensors_take_the_operators(self):
         with FakeTensorMode():

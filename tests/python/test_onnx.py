@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import faltung
 from faltung._bench import architectures
-from faltung._bench.workloads import NETWORKS, ZOO
+from faltung._bench.workloads import NETWORKS, TORCHVISION
 from support import assert_close, noise
 
 LARGE = {
@@ -41,7 +41,7 @@ def check(network, path, *inputs, shapes=None):
         assert_close(found, exact, max(1e-4, 10 * float(theirs)))
 
 
-@pytest.mark.parametrize("name", [name for name in (*NETWORKS, *ZOO) if name not in LARGE])
+@pytest.mark.parametrize("name", [name for name in (*NETWORKS, *TORCHVISION) if name not in LARGE])
 def test_a_network_of_torchvision_matches(name, tmp_path):
     x = torch.randn(1, 3, 96, 80)
     network = architectures.build(name, x)

@@ -14,10 +14,10 @@ def report(route):
 
 
 def test_the_back_end_gives_pytorchs_values_and_strides():
-    faults, segments = report("compile")
+    faults, subgraphs = report("compile")
     assert faults == []
-    assert sum(count > 0 for count in segments.values()) >= 70
-    assert all(segments[name] for name in ("conv2d", "interpolate", "batch_norm", "pad", "matmul"))
+    assert sum(count > 0 for count in subgraphs.values()) >= 70
+    assert all(subgraphs[name] for name in ("conv2d", "interpolate", "batch_norm", "pad", "matmul"))
 
 
 def test_enabled_gives_pytorchs_products_with_and_without_autocast():

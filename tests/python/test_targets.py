@@ -11,7 +11,7 @@ import pytest
 import targets
 from faltung._bench import metrics, report, summary, workloads
 from faltung._bench.metrics import Metric
-from faltung._bench.results import Check, Entry, Machine, RowResult, Run, error_check
+from faltung._bench.results import Entry, Machine, Measurement, RowResult, Run, error_measurement
 
 MACHINE = Machine("", "", "", 2, "standard", {}, {}, None)
 
@@ -59,27 +59,27 @@ def test_a_suite_needs_its_mean_its_worst_row_and_all_of_its_rows(leads, verdict
 
 
 def tiny_call(seconds, lead):
-    return Check("", "", {Metric.TINY_CALL_SECONDS: seconds, Metric.TINY_CALL_LEAD: lead})
+    return Measurement("", "", {Metric.TINY_CALL_SECONDS: seconds, Metric.TINY_CALL_LEAD: lead})
 
 
 @pytest.mark.parametrize(
     ("check", "verdict"),
     [
-        (Check("resnet50", "", {Metric.NETWORK_LEAD: 1.3}), "met"),
-        (Check("resnet18", "", {Metric.NETWORK_LEAD: 1.3}), "missed"),
-        (Check("", "", {Metric.BIAS_OVERHEAD: 0.03}), "met"),
-        (Check("", "", {Metric.BIAS_OVERHEAD: 0.031}), "missed"),
-        (Check("", "", {Metric.STEM_SCRATCH_BYTES: 2**20}), "missed"),
-        (Check("", "", {Metric.TWO_THREAD_SPEEDUP: None}), "not measured"),
+        (Measurement("resnet50", "", {Metric.NETWORK_LEAD: 1.3}), "met"),
+        (Measurement("resnet18", "", {Metric.NETWORK_LEAD: 1.3}), "missed"),
+        (Measurement("", "", {Metric.BIAS_OVERHEAD: 0.03}), "met"),
+        (Measurement("", "", {Metric.BIAS_OVERHEAD: 0.031}), "missed"),
+        (Measurement("", "", {Metric.STEM_SCRATCH_BYTES: 2**20}), "missed"),
+        (Measurement("", "", {Metric.TWO_THREAD_SPEEDUP: None}), "not measured"),
         (tiny_call(2e-6, None), "met"),
         (tiny_call(4e-6, 2), "met"),
         (tiny_call(4e-6, 1.9), "missed"),
-        (error_check("", Metric.ERROR, 1e-6, 1e-4), "met"),
-        (error_check("", Metric.ERROR, math.nan, 1e-4), "FAILED"),
+        (error_measurement("", Metric.ERROR, 1e-6, 1e-4), "met"),
+        (error_measurement("", Metric.ERROR, math.nan, 1e-4), "FAILED"),
     ],
 )
 def test_a_figure_is_held_to_its_bound(check, verdict):
-    (found,) = targets.compare(saved(Run(MACHINE, checks=[check, Check("a remark", "")])))
+    (found,) = targets.compare(saved(Run(MACHINE, checks=[check, Measurement("a remark", "")])))
     assert found.verdict == verdict
 
 

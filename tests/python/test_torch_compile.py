@@ -387,7 +387,7 @@ def test_settings_for_another_back_end_are_ignored_with_a_warning(log):
     assert log() == [WHOLE]
 
 
-def test_a_segment_that_cannot_be_built_is_tried_once(monkeypatch):
+def test_a_subgraph_that_cannot_be_built_is_tried_once(monkeypatch):
     model, builds = nn.Conv2d(3, 4, 3).eval(), []
 
     def refuse(graph):

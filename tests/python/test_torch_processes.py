@@ -108,7 +108,7 @@ def test_faltung_runs_on_pytorchs_threads_and_follows_their_number():
                 stock(x).sum().backward()
 
         # The thread that lets old results go does no arithmetic, and would come and go.
-        faltung._torch_interop.storages._MOST_HELD_BYTES = 0
+        faltung._torch_interop.storages._MAX_HELD_BYTES = 0
         for threads in (1, 2, 3):
             torch.set_num_threads(threads)
             stock(x).sum().backward()

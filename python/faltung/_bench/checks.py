@@ -9,15 +9,15 @@ from functools import partial
 import numpy as np
 
 import faltung
-from faltung._bench import ours, photographs, race, timing
-from faltung._bench.contender import Contender
+from faltung._bench import check_cost, ours, race, timing
+from faltung._bench.implementation import Implementation
 from faltung._bench.metrics import Metric
-from faltung._bench.problem import Convolution, make_problem, narrowed
-from faltung._bench.results import Check
+from faltung._bench.problem import Convolution, make_problem, rounded_to
+from faltung._bench.results import Measurement
 from faltung._bench.workloads import named
 
 _LARGE_ROWS = ("video-stem", "fcn-fc7", "wav2vec-down", "2048")
-_HALVED_ROWS = (
+_FLOAT16_ROWS = (
     "stem",
     "thin-1d",
     "resnet-64",
@@ -34,22 +34,26 @@ def _convolution(name: str) -> Convolution:
     return problem
 
 
-def _best(contenders: dict[str, Contender], rounds: int) -> dict[str, float]:
+def _best(implementations: dict[str, Implementation], rounds: int) -> dict[str, float]:
     # These differences are small, so they take more rounds than a race.
-    timings = timing.time_in_turn(contenders, 3 * rounds, partial(race.measure_peak, "float32"))
-    return {name: timings.best(name) for name in contenders}
+    timings = timing.time_in_turn(
+        implementations, 3 * rounds, partial(race.measure_peak, "float32")
+    )
+    return {name: timings.best(name) for name in implementations}
 
 
-def thin_spellings(rounds: int) -> list[Check]:
+def thin_spellings(rounds: int) -> list[Measurement]:
     rows = {name: _convolution(name) for name in ("thin-1d", "thin-row", "thin-column")}
     times = _best({name: ours.function(row, row.bias) for name, row in rows.items()}, rounds)
     spread = max(times.values()) / min(times.values()) - 1
     return [
-        Check("thin-1d, -row and -column", f"{spread:.1%} apart", {Metric.SPELLING_SPREAD: spread})
+        Measurement(
+            "thin-1d, -row and -column", f"{spread:.1%} apart", {Metric.SPELLING_SPREAD: spread}
+        )
     ]
 
 
-def forms_of_bias(rounds: int) -> list[Check]:
+def forms_of_bias(rounds: int) -> list[Measurement]:
     checks = []
     for name in ("stem", "thin-1d"):
         row = _convolution(name)
@@ -64,51 +68,60 @@ def forms_of_bias(rounds: int) -> list[Check]:
         times = _best({form: ours.function(row, bias) for form, bias in forms.items()}, rounds)
         extra = max(times.values()) / times["none"] - 1
         checks.append(
-            Check(f"{name}, dearest bias", f"{extra:.1%} over none", {Metric.BIAS_OVERHEAD: extra})
+            Measurement(
+                f"{name}, dearest bias", f"{extra:.1%} over none", {Metric.BIAS_OVERHEAD: extra}
+            )
         )
     return checks
 
 
-def stem_scratch(rounds: int) -> list[Check]:
+def stem_scratch(rounds: int) -> list[Measurement]:
     row = _convolution("stem")
     scratch = ours.prepare(row).explain(row.input).workspace_bytes
     return [
-        Check("stem, scratch", f"{scratch / 1024:.0f} KiB", {Metric.STEM_SCRATCH_BYTES: scratch})
+        Measurement(
+            "stem, scratch", f"{scratch / 1024:.0f} KiB", {Metric.STEM_SCRATCH_BYTES: scratch}
+        )
     ]
 
 
-def second_thread(rounds: int) -> list[Check]:
+def second_thread(rounds: int) -> list[Measurement]:
     if faltung.info().cores < 2:
         return [
-            Check(
+            Measurement(
                 "2 threads against 1", "there is only one core", {Metric.TWO_THREAD_SPEEDUP: None}
             )
         ]
     checks = []
     for name in _LARGE_ROWS:
         problem = make_problem(named(name).line)
-        contender = ours.variants(problem)[ours.counted(problem)[-1]]()
-        on = {str(n): replace(contender, scope=partial(faltung.options, threads=n)) for n in (1, 2)}
+        implementation = ours.variants(problem)[ours.counted(problem)[-1]]()
+        on = {
+            str(n): replace(implementation, scope=partial(faltung.options, threads=n))
+            for n in (1, 2)
+        }
         times = _best(on, rounds)
         gain = times["1"] / times["2"]
         checks.append(
-            Check(f"{name}, 2 threads against 1", f"{gain:.2f}x", {Metric.TWO_THREAD_SPEEDUP: gain})
+            Measurement(
+                f"{name}, 2 threads against 1", f"{gain:.2f}x", {Metric.TWO_THREAD_SPEEDUP: gain}
+            )
         )
     return checks
 
 
-def sixteen_bits(rounds: int) -> list[Check]:
+def sixteen_bits(rounds: int) -> list[Measurement]:
     """float16 stands for both types: NumPy has no other, and they differ only in the conversion."""
     checks = []
-    for name in _HALVED_ROWS:
+    for name in _FLOAT16_ROWS:
         problem = make_problem(named(name).line)
-        halved = narrowed(problem, "float16")
+        in_float16 = rounded_to(problem, "float16")
         variant = ours.counted(problem)[-1]
-        both = {"32": ours.variants(problem)[variant](), "16": ours.variants(halved)[variant]()}
+        both = {"32": ours.variants(problem)[variant](), "16": ours.variants(in_float16)[variant]()}
         times = _best(both, rounds)
         share = times["32"] / times["16"]
         checks.append(
-            Check(
+            Measurement(
                 f"{name}, float16",
                 f"{share:.0%} of float32's speed",
                 {Metric.FLOAT16_RELATIVE_SPEED: share},
@@ -117,7 +130,7 @@ def sixteen_bits(rounds: int) -> list[Check]:
     return checks
 
 
-Measure = Callable[[int], list[Check]]
+Measure = Callable[[int], list[Measurement]]
 
 ALL: tuple[Measure, ...] = (
     thin_spellings,
@@ -125,6 +138,6 @@ ALL: tuple[Measure, ...] = (
     stem_scratch,
     second_thread,
     sixteen_bits,
-    photographs.ordinary_data,
-    photographs.worst_data,
+    check_cost.ordinary_data,
+    check_cost.worst_data,
 )

@@ -13,7 +13,7 @@ import numpy as np
 
 import faltung
 from faltung._bench import timing
-from faltung._bench.contender import Contender, Variants
+from faltung._bench.implementation import Implementation, Variants
 from faltung._bench.problem import Array
 from faltung._bench.results import FALTUNG
 
@@ -40,12 +40,12 @@ def from_file(
 ) -> Variants:
     """`model` is the file's, if the caller has loaded it."""
 
-    def ours() -> Contender:
-        return Contender(partial(model or faltung.load(path), *arrays), _flat)
+    def ours() -> Implementation:
+        return Implementation(partial(model or faltung.load(path), *arrays), _flat)
 
-    def theirs(name: str) -> Contender:
+    def theirs(name: str) -> Implementation:
         peer = importlib.import_module(f"faltung._bench.peers.{name}")
-        return Contender(peer.network(path, arrays, faltung.get_num_threads()), _flat)
+        return Implementation(peer.network(path, arrays, faltung.get_num_threads()), _flat)
 
     return {
         name: partial(theirs, name) for name in peers if name in ("onnxruntime", "openvino")
@@ -60,12 +60,12 @@ def from_module(module: Any, example: Any, compiled: bool) -> Variants:
     torch.set_num_threads(faltung.get_num_threads())
     torch.compiler.reset()
 
-    def contender(wrap: Callable[[Any], Any], channels_last: bool = False) -> Contender:
+    def implementation(wrap: Callable[[Any], Any], channels_last: bool = False) -> Implementation:
         own, x = module, example
         if channels_last and example.ndim == 4:
             own = copy.deepcopy(module).to(memory_format=torch.channels_last)
             x = example.contiguous(memory_format=torch.channels_last)
-        return Contender(partial(wrap(own), x), _flat, torch.no_grad)
+        return Implementation(partial(wrap(own), x), _flat, torch.no_grad)
 
     def inductor(own: Any) -> Any:
         # Without frozen weights it neither folds batch norms nor packs. Given as an option, the
@@ -75,14 +75,14 @@ def from_module(module: Any, example: Any, compiled: bool) -> Variants:
             frozen(example)
         return frozen
 
-    ways: Variants = {"pytorch": partial(contender, lambda own: own)}
+    ways: Variants = {"pytorch": partial(implementation, lambda own: own)}
     if compiled:
-        ways["pytorch channels-last"] = partial(contender, lambda own: own, channels_last=True)
-        ways["torch.compile"] = partial(contender, inductor)
-        ways[INDUCTOR] = partial(contender, partial(torch.compile, dynamic=False))
+        ways["pytorch channels-last"] = partial(implementation, lambda own: own, channels_last=True)
+        ways["torch.compile"] = partial(implementation, inductor)
+        ways[INDUCTOR] = partial(implementation, partial(torch.compile, dynamic=False))
         ours = partial(torch.compile, backend=FALTUNG, dynamic=False)
-        ways[COMPILED] = partial(contender, ours)
-        ways[FROZEN] = partial(contender, partial(ours, options={"freeze": True}))
+        ways[COMPILED] = partial(implementation, ours)
+        ways[FROZEN] = partial(implementation, partial(ours, options={"freeze": True}))
     return ways
 
 
@@ -92,12 +92,12 @@ def _flat(results: Any) -> Array:
 
 
 def race(variants: Variants, rounds: int) -> Outcome:
-    contenders, errors, faults, first_calls = {}, {}, {}, {}
+    implementations, errors, faults, first_calls = {}, {}, {}, {}
     reference = None
     for name, build in variants.items():
         try:
-            contender = build()
-            result = contender.to_numpy(timing.first_call(contender)[0])
+            implementation = build()
+            result = implementation.to_numpy(timing.first_call(implementation)[0])
         except Exception as error:  # A peer's failure is a finding.
             if name.startswith(FALTUNG):
                 raise
@@ -108,8 +108,15 @@ def race(variants: Variants, rounds: int) -> Outcome:
                 np.linalg.norm(result - reference) / (np.linalg.norm(reference) or 1)
             )
         reference = result if reference is None else reference
-        contenders[name], first_calls[name] = contender, timing.first_call(contender)[1]
-    peers = [name for name in contenders if not name.startswith(FALTUNG) and name != "onnxruntime"]
+        implementations[name], first_calls[name] = (
+            implementation,
+            timing.first_call(implementation)[1],
+        )
+    peers = [
+        name for name in implementations if not name.startswith(FALTUNG) and name != "onnxruntime"
+    ]
     peak = partial(faltung.measure_peak, "float32", 0.005)
-    timings = timing.time_in_turn(contenders, rounds, peak, heats=[peers], first_calls=first_calls)
-    return Outcome({name: timings.best(name) for name in contenders}, errors, faults)
+    timings = timing.time_in_turn(
+        implementations, rounds, peak, groups=[peers], first_calls=first_calls
+    )
+    return Outcome({name: timings.best(name) for name in implementations}, errors, faults)

@@ -21,8 +21,8 @@ from faltung._bench import network_race
 from faltung._bench.metrics import Figures, Metric
 from faltung._bench.network_race import COMPILED, FROZEN, INDUCTOR, TOLERANCE, Outcome
 from faltung._bench.problem import Array
-from faltung._bench.results import FALTUNG, Check, error_check, milliseconds
-from faltung._bench.workloads import NETWORKS, ZOO
+from faltung._bench.results import FALTUNG, Measurement, error_measurement, milliseconds
+from faltung._bench.workloads import NETWORKS, TORCHVISION
 
 _PHOTO = (1, 3, 224, 224)
 _SHAPES = {
@@ -69,27 +69,29 @@ def _exported(name: str, free: bool = False) -> Iterator[tuple[Any, Any, Path]]:
         yield module, example, path
 
 
-def _checks_of(name: str, outcome: Outcome, peer: str | None, metric: Metric | None) -> list[Check]:
+def _checks_of(
+    name: str, outcome: Outcome, peer: str | None, metric: Metric | None
+) -> list[Measurement]:
     ours = outcome.seconds[FALTUNG]
     measured, ratio = f"{milliseconds(ours)} ms", None
     if peer in outcome.seconds:
         ratio = outcome.seconds[peer] / ours
         measured += f", {ratio:.2f}x {peer}"
-    checks = [Check(name, measured, {metric: ratio} if metric else {})]
+    checks = [Measurement(name, measured, {metric: ratio} if metric else {})]
     if errors := [error for own, error in outcome.errors.items() if own.startswith(FALTUNG)]:
         worst = float(np.max(errors))  # Unlike `max`, it keeps a NaN.
-        checks.append(error_check(f"{name}, error", Metric.ERROR, worst, TOLERANCE))
+        checks.append(error_measurement(f"{name}, error", Metric.ERROR, worst, TOLERANCE))
     if COMPILED in outcome.seconds:
         checks += _checks_of_compiling(name, outcome.seconds)
     return checks + [
-        Check(f"{name}, {own}", f"failed: {why}") for own, why in outcome.faults.items()
+        Measurement(f"{name}, {own}", f"failed: {why}") for own, why in outcome.faults.items()
     ]
 
 
-def _checks_of_compiling(name: str, seconds: dict[str, float]) -> list[Check]:
+def _checks_of_compiling(name: str, seconds: dict[str, float]) -> list[Measurement]:
     more = seconds[FROZEN] / seconds[FALTUNG] - 1
     checks = [
-        Check(
+        Measurement(
             f"{name}, compiled and frozen", f"{more:+.0%} of time", {Metric.FROZEN_OVERHEAD: more}
         )
     ]
@@ -98,13 +100,13 @@ def _checks_of_compiling(name: str, seconds: dict[str, float]) -> list[Check]:
         if theirs is not None:
             ratio = theirs / seconds[COMPILED]
             measured = f"{milliseconds(seconds[COMPILED])} ms, {ratio:.2f}x {rival}"
-            checks.append(Check(f"{name}, compiled", measured, {Metric.COMPILED_LEAD: ratio}))
+            checks.append(Measurement(f"{name}, compiled", measured, {Metric.COMPILED_LEAD: ratio}))
     return checks
 
 
 def user_model(
     path: Path, model: faltung.Model, arrays: list[Array], peers: list[str], rounds: int
-) -> list[Check]:
+) -> list[Measurement]:
     outcome = network_race.race(network_race.from_file(path, arrays, peers, model), rounds)
     return _checks_of(path.name, outcome, outcome.fastest_peer, None)
 
@@ -117,7 +119,7 @@ def _race(name: str, peers: list[str], rounds: int, compiled: bool) -> Outcome:
         )
 
 
-def _spellings(rounds: int) -> list[Check]:
+def _spellings(rounds: int) -> list[Measurement]:
     variants = {}
     for name in ("signal", "signal-column"):
         with _exported(name) as (_, example, path):
@@ -126,22 +128,26 @@ def _spellings(rounds: int) -> list[Check]:
     seconds = network_race.race(dict(variants), 4 * rounds).seconds.values()
     apart = max(seconds) / min(seconds) - 1
     return [
-        Check("signal, its two spellings", f"{apart:.0%} apart", {Metric.SPELLING_SPREAD: apart})
+        Measurement(
+            "signal, its two spellings", f"{apart:.0%} apart", {Metric.SPELLING_SPREAD: apart}
+        )
     ]
 
 
-def _peak_memory(path: Path) -> Check:
+def _peak_memory(path: Path) -> Measurement:
     name, metric = "fcn32s, peak memory", Metric.RELATIVE_PEAK_MEMORY
     if sys.platform != "linux":
-        return Check(name, "only Linux tells", {metric: None})
+        return Measurement(name, "only Linux tells", {metric: None})
     programs = (_PEAK_MEMORY.format(load=load.format(shape=_SHAPES["fcn32s"])) for load in _LOADERS)
     ours, theirs = (
         int(subprocess.check_output([sys.executable, "-c", code, path])) for code in programs
     )
-    return Check(name, f"{ours >> 10} MiB, {ours / theirs:.2f}x pytorch", {metric: ours / theirs})
+    return Measurement(
+        name, f"{ours >> 10} MiB, {ours / theirs:.2f}x pytorch", {metric: ours / theirs}
+    )
 
 
-def _varying_sizes(rounds: int) -> list[Check]:
+def _varying_sizes(rounds: int) -> list[Measurement]:
     """The first convolution pads by 100, so that many more pixels are computed."""
     with _exported("fcn32s", free=True) as (_, example, path):
         memory, model = _peak_memory(path), faltung.load(path)
@@ -162,7 +168,7 @@ def _varying_sizes(rounds: int) -> list[Check]:
         - 1
     )
     return [
-        Check(
+        Measurement(
             "fcn32s, a new size at each call",
             f"{more:+.0%} for a pixel",
             {Metric.NEW_SIZE_OVERHEAD: more},
@@ -173,30 +179,30 @@ def _varying_sizes(rounds: int) -> list[Check]:
 
 def steps(
     names: list[str], peers: list[str], rounds: int
-) -> list[tuple[str, Callable[[], list[Check]]]]:
+) -> list[tuple[str, Callable[[], list[Measurement]]]]:
     ratios: list[float] = []
 
-    def main(name: str) -> list[Check]:
+    def main(name: str) -> list[Measurement]:
         outcome = _race(name, peers, rounds, compiled=True)
         return _checks_of(name, outcome, outcome.fastest_peer, Metric.NETWORK_LEAD)
 
-    def other(name: str) -> list[Check]:
+    def other(name: str) -> list[Measurement]:
         outcome = _race(name, ["onnxruntime"], rounds, compiled=False)
         if "onnxruntime" in outcome.seconds:
             ratios.append(outcome.seconds["onnxruntime"] / outcome.seconds[FALTUNG])
         return _checks_of(name, outcome, "onnxruntime", Metric.TORCHVISION_LEAD)
 
-    def mean() -> list[Check]:
+    def mean() -> list[Measurement]:
         lead = statistics.geometric_mean(ratios) if ratios else None
         measured = "ONNX Runtime ran none" if lead is None else f"{lead:.2f}x"
         figures: Figures = {Metric.TORCHVISION_MEAN_LEAD: lead}
-        return [Check(f"torchvision, mean of {len(ratios)}", measured, figures)]
+        return [Measurement(f"torchvision, mean of {len(ratios)}", measured, figures)]
 
-    found: list[tuple[str, Callable[[], list[Check]]]] = [
+    found: list[tuple[str, Callable[[], list[Measurement]]]] = [
         (name, partial(main if name in NETWORKS else other, name)) for name in names
     ]
     if "fcn32s" in names:
         found.append(("fcn32s", partial(_varying_sizes, rounds)))
     if {"signal", "signal-column"} <= set(names):
         found.append(("signal", partial(_spellings, rounds)))
-    return [*found, ("torchvision", mean)] if set(ZOO) <= set(names) else found
+    return [*found, ("torchvision", mean)] if set(TORCHVISION) <= set(names) else found

@@ -1,4 +1,4 @@
-"""Faltung as a contender."""
+"""Faltung as an implementation."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import faltung
-from faltung._bench.contender import Contender, Variants
+from faltung._bench.implementation import Implementation, Variants
 from faltung._bench.problem import (
     Array,
     Convolution,
@@ -69,7 +69,7 @@ def prepare(conv: Convolution) -> faltung.Conv:
     )
 
 
-def function(conv: Convolution, bias: Array | float | None) -> Contender:
+def function(conv: Convolution, bias: Array | float | None) -> Implementation:
     """The plain function on channels-first data, with a bias of the caller's choice."""
     name = f"conv{'_transpose' if conv.transposed else ''}{conv.rank}d"
     keywords = _keywords(conv)
@@ -98,12 +98,12 @@ def _keywords(conv: Convolution) -> dict[str, Any]:
     return keywords | _activation(conv)
 
 
-def _function_call(function: Any, *operands: Any, **keywords: Any) -> Contender:
+def _function_call(function: Any, *operands: Any, **keywords: Any) -> Implementation:
     algorithm = faltung.explain(function, *operands, **keywords).algorithm
-    return Contender(partial(function, *operands, **keywords), algorithm=algorithm)
+    return Implementation(partial(function, *operands, **keywords), algorithm=algorithm)
 
 
-def _gradient(conv: Gradient, arrange: Callable[[Any], Any]) -> Contender:
+def _gradient(conv: Gradient, arrange: Callable[[Any], Any]) -> Implementation:
     keywords = _keywords(conv)
     if isinstance(conv, WeightGradient):
         operands = (arrange(conv.grad_output), arrange(conv.input), conv.weight.shape)
@@ -113,18 +113,20 @@ def _gradient(conv: Gradient, arrange: Callable[[Any], Any]) -> Contender:
     return _function_call(faltung.conv_grad_input, *operands, **keywords)
 
 
-def _layer_call(layer: faltung.Conv, conv: Convolution, arrange: Callable[[Any], Any]) -> Contender:
+def _layer_call(
+    layer: faltung.Conv, conv: Convolution, arrange: Callable[[Any], Any]
+) -> Implementation:
     x = arrange(conv.input)
     keywords = {} if conv.residual is None else {"residual": arrange(conv.residual)}
     algorithm = layer.explain(x, **keywords).algorithm
-    return Contender(partial(layer, x, **keywords), algorithm=algorithm)
+    return Implementation(partial(layer, x, **keywords), algorithm=algorithm)
 
 
-def _matmul(product: Product) -> Contender:
+def _matmul(product: Product) -> Implementation:
     bias = {} if product.bias is None else {"bias": product.bias}
     return _function_call(faltung.matmul, product.a, product.b, **bias, **_activation(product))
 
 
-def _linear(product: Product) -> Contender:
+def _linear(product: Product) -> Implementation:
     layer = faltung.Linear(product.b.T, product.bias, **_activation(product))
-    return Contender(partial(layer, product.a), algorithm=layer.explain(product.a).algorithm)
+    return Implementation(partial(layer, product.a), algorithm=layer.explain(product.a).algorithm)

@@ -17,16 +17,16 @@ import numpy as np
 
 import faltung
 from faltung import _native
-from faltung._bench import ours, race, random_problems, sweep, timing, workers
-from faltung._bench.contender import Contender
+from faltung._bench import ours, process_pool, race, random_problems, sweep, timing
+from faltung._bench.implementation import Implementation
 from faltung._bench.metrics import Figures, Metric
 from faltung._bench.problem import Array, Convolution, make_problem
-from faltung._bench.results import Check
+from faltung._bench.results import Measurement
 from faltung._bench.workloads import all_rows
 
 _PROBLEMS = 300
 _TURN_SECONDS = 0.004
-_HOPELESS = 20  # A candidate whose estimate is this many times the choice's is not timed.
+_MAX_COST_RATIO = 20  # A candidate whose estimate is this many times the choice's is not timed.
 
 _SIZES = 1000
 _FRAMES = 10
@@ -37,7 +37,7 @@ _VARIED_LAYERS = (
 )
 
 
-def _regret(line: str, prepared: bool, rounds: int) -> float:
+def _choice_over_best(line: str, prepared: bool, rounds: int) -> float:
     """The time of the planner's choice, over that of the best forced solver."""
     problem = sweep.drawn_problem(line)
     call: Callable[[], object]
@@ -49,7 +49,9 @@ def _regret(line: str, prepared: bool, rounds: int) -> float:
     plan = faltung.explain(call.func, *call.args, **call.keywords)
     costs = {one.algorithm: one.cost for one in plan.candidates if not one.refused}
     best = {
-        name: math.inf for name, cost in costs.items() if cost < _HOPELESS * costs[plan.algorithm]
+        name: math.inf
+        for name, cost in costs.items()
+        if cost < _MAX_COST_RATIO * costs[plan.algorithm]
     }
     for done in range(3 * rounds):
         for name in best:
@@ -64,28 +66,28 @@ def _regret(line: str, prepared: bool, rounds: int) -> float:
     return best[plan.algorithm] / min(best.values())
 
 
-def choices(rounds: int, seed: int) -> list[Check]:
+def choices(rounds: int, seed: int) -> list[Measurement]:
     """Every second convolution runs as a layer."""
     lines = [drawn.line for drawn in random_problems.draw(_PROBLEMS, seed)]
-    regrets = {line: _regret(line, at % 2 == 1, rounds) for at, line in enumerate(lines)}
-    mean, worst = statistics.fmean(regrets.values()), max(regrets.values())
-    bad = sum(regret > 1.3 for regret in regrets.values())
+    ratios = {line: _choice_over_best(line, at % 2 == 1, rounds) for at, line in enumerate(lines)}
+    mean, worst = statistics.fmean(ratios.values()), max(ratios.values())
+    bad = sum(ratio > 1.3 for ratio in ratios.values())
     return [
-        Check(
-            f"choice over the best solver, mean of {len(regrets)}",
+        Measurement(
+            f"choice over the best solver, mean of {len(ratios)}",
             f"{mean:.3f}x",
             {Metric.MEAN_CHOICE_RELATIVE_TIME: mean},
         ),
-        Check(
+        Measurement(
             "choice, worst",
             f"{worst:.2f}x; {bad} above 1.3x",
             {Metric.WORST_CHOICE_RELATIVE_TIME: worst},
         ),
-        Check("choice, the worst problem", max(regrets, key=regrets.__getitem__)),
+        Measurement("choice, the worst problem", max(ratios, key=ratios.__getitem__)),
     ]
 
 
-def planning(rounds: int, seed: int) -> list[Check]:
+def planning(rounds: int, seed: int) -> list[Measurement]:
     lines = [drawn.line for drawn in random_problems.draw(_PROBLEMS, seed)]
     rows = [(r if r.is_product else r.with_values(weights="prepared")).line for r in all_rows()]
     checks = []
@@ -98,7 +100,7 @@ def planning(rounds: int, seed: int) -> list[Check]:
         middle, under = np.median(least), np.mean(least < 50)
         measured = f"median {middle:.0f} µs, {under:.0%} under 50, worst {least.max():.0f}"
         figures: Figures = {Metric.WORST_PLANNING_SECONDS: float(least.max()) / 1e6}
-        checks.append(Check(f"planning, {name}", measured, figures))
+        checks.append(Measurement(f"planning, {name}", measured, figures))
     return checks
 
 
@@ -119,7 +121,7 @@ def _seconds_a_pixel(layer: faltung.Conv, images: list[Array]) -> float:
     return (time.perf_counter() - start) / sum(image[0, 0].size for image in images)
 
 
-def _vary(name: str, line: str, channels_last: bool, seed: int) -> list[Check]:
+def _vary(name: str, line: str, channels_last: bool, seed: int) -> list[Measurement]:
     problem = make_problem(line)
     assert isinstance(problem, Convolution)
     layer, channels = ours.prepare(problem), problem.input.shape[1]
@@ -144,28 +146,28 @@ def _vary(name: str, line: str, channels_last: bool, seed: int) -> list[Check]:
         (resident[-1] - resident[len(resident) // 2 - 1]) / 2**20,
     )
     return [
-        Check(
+        Measurement(
             f"{_SIZES} sizes, {name}",
             f"{share:.0%} of a fixed size's speed",
             {Metric.VARYING_SIZE_RELATIVE_SPEED: share},
         ),
-        Check(f"{_SIZES} sizes, {name}, memory", f"{growth:+.1f} MiB over the second half"),
+        Measurement(f"{_SIZES} sizes, {name}, memory", f"{growth:+.1f} MiB over the second half"),
     ]
 
 
-def varying_sizes(rounds: int, seed: int) -> list[Check]:
+def varying_sizes(rounds: int, seed: int) -> list[Measurement]:
     """Each size comes once, so its call includes its planning."""
     return [check for layer in _VARIED_LAYERS for check in _vary(*layer, seed)]
 
 
-def tight_workspace(rounds: int, seed: int) -> list[Check]:
+def tight_workspace(rounds: int, seed: int) -> list[Measurement]:
     shares: dict[str, dict[str, float]] = {"layer": {}, "function": {}}
     for row in all_rows():
         if row.suite != "transform" or row.name == "fcn-fc6":
             continue
         variants = ours.variants(make_problem(row.line))
         for kind, variant in (("layer", "channels-last"), ("function", ours.FUNCTION)):
-            free: Contender = variants[variant]()
+            free: Implementation = variants[variant]()
             both = {
                 "free": free,
                 "tight": replace(free, scope=partial(faltung.options, workspace_limit="2MiB")),
@@ -179,7 +181,7 @@ def tight_workspace(rounds: int, seed: int) -> list[Check]:
             f"mean {statistics.fmean(by_row.values()):.0%}, worst {by_row[worst]:.0%} ({worst})"
         )
         checks.append(
-            Check(
+            Measurement(
                 f"transform rows in 2 MiB, {kind}",
                 measured,
                 {Metric.TIGHT_WORKSPACE_RELATIVE_SPEED: by_row[worst]},
@@ -188,10 +190,10 @@ def tight_workspace(rounds: int, seed: int) -> list[Check]:
     return checks
 
 
-ALL: tuple[Callable[[int, int], list[Check]], ...] = (
+ALL: tuple[Callable[[int, int], list[Measurement]], ...] = (
     planning,
     choices,
     varying_sizes,
     tight_workspace,
-    workers.compare,
+    process_pool.compare,
 )

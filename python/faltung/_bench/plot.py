@@ -10,14 +10,14 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from faltung._bench.results import Run
 
-_MOST_BARS = 25  # In a column.
+_MAX_BARS = 25  # In a column.
 
 
 def draw(run: Run) -> Figure:
     """Each row's lead over the fastest peer or, without peers, its share of the peak."""
     raced = [(row.name, row.ratio) for row in run.rows if row.ratio]
     bars = raced or [(row.name, row.share_of_peak or 0) for row in run.rows]
-    columns = max(1, math.ceil(len(bars) / _MOST_BARS))
+    columns = max(1, math.ceil(len(bars) / _MAX_BARS))
     height = max(1, math.ceil(len(bars) / columns))
     figure = Figure(figsize=(5 + 2 * columns, 1.2 + 0.22 * height), dpi=120, layout="constrained")
     panels = figure.subplots(1, columns, sharex=True, squeeze=False)[0]

@@ -47,7 +47,7 @@ class Pool:
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Problem):
-    """Its arrays are channels-first and contiguous; each contender makes the layout it likes."""
+    """Its arrays are channels-first and contiguous; each library makes its own layout."""
 
     input: Array
     weight: Array
@@ -145,7 +145,7 @@ def parse(line: str) -> dict[str, Any]:
 
 def make_problem(line: str) -> Convolution | Product:
     """The line's problem on data of both signs, scaled to give sums of about 1. The 16-bit types
-    come as float32, which is what the peers get; see `narrowed`.
+    come as float32, which is what the peers get; see `rounded_to`.
     """
     fields = parse(line)
     noise = _Noise("float64" if fields["dtype"] == "float64" else "float32")
@@ -158,7 +158,7 @@ def make_problem(line: str) -> Convolution | Product:
     return conv
 
 
-def narrowed(problem: Convolution | Product, dtype: str) -> Convolution | Product:
+def rounded_to(problem: Convolution | Product, dtype: str) -> Convolution | Product:
     """With its float32 arrays rounded to float16 or bfloat16."""
 
     def rounded(array: Array) -> Array:

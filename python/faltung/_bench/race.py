@@ -1,4 +1,4 @@
-"""Races one row: builds its contenders, checks their results, and times those that are right."""
+"""Races one row: builds its implementations, checks them, and times those that are right."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import partial
 from faltung import _native
 from faltung._arrays import readable
 from faltung._bench import ours, timing
-from faltung._bench.contender import Contender, Unsupported
+from faltung._bench.implementation import Implementation, Unsupported
 from faltung._bench.peers import GRADIENT_PEERS, Peer
 from faltung._bench.problem import (
     Array,
@@ -18,8 +18,8 @@ from faltung._bench.problem import (
     InputGradient,
     Product,
     make_problem,
-    narrowed,
     parse,
+    rounded_to,
 )
 from faltung._bench.reference import Reference, reference
 from faltung._bench.results import FALTUNG, Entry, RowResult
@@ -60,17 +60,17 @@ def race(row: Row, settings: Settings) -> RowResult:
     stored = parse(row.line)["dtype"]
     expected = reference(problem)
     entries: dict[str, Entry] = {}
-    contenders: dict[str, Contender] = {}
+    implementations: dict[str, Implementation] = {}
     first_calls: dict[str, float] = {}
-    for entry, build in _entrants(problem, stored, settings):
+    for entry, build in _builders(problem, stored, settings):
         try:
-            contender = build()
+            implementation = build()
             tolerance = _tolerance(
                 entry, stored if entry.library == FALTUNG else problem.dtype, settings
             )
-            first_calls[entry.name] = _check(contender, expected, tolerance)
-            contenders[entry.name] = contender
-            entries[entry.name] = replace(entry, algorithm=contender.algorithm)
+            first_calls[entry.name] = _check(implementation, expected, tolerance)
+            implementations[entry.name] = implementation
+            entries[entry.name] = replace(entry, algorithm=implementation.algorithm)
         except Unsupported as reason:
             entries[entry.name] = replace(entry, unsupported=str(reason))
         except Exception as error:  # Each library has errors of its own, and the rest still race.
@@ -78,10 +78,10 @@ def race(row: Row, settings: Settings) -> RowResult:
 
     counted = ours.counted(problem)
     timings = timing.time_in_turn(
-        contenders,
+        implementations,
         settings.rounds,
         partial(measure_peak, problem.dtype),
-        heats=_heats(list(entries.values()), counted),
+        groups=_groups(list(entries.values()), counted),
         first_calls=first_calls,
     )
     for name, medians in timings.medians.items():
@@ -101,10 +101,10 @@ class _WrongResult(Exception):
     pass
 
 
-def _entrants(
+def _builders(
     problem: Convolution | Product, stored: str, settings: Settings
-) -> Iterator[tuple[Entry, Callable[[], Contender]]]:
-    own = problem if stored == problem.dtype else narrowed(problem, stored)
+) -> Iterator[tuple[Entry, Callable[[], Implementation]]]:
+    own = problem if stored == problem.dtype else rounded_to(problem, stored)
     for variant, build in ours.variants(own).items():
         yield Entry(FALTUNG, variant), build
     for peer in settings.peers:
@@ -120,10 +120,10 @@ def _tolerance(entry: Entry, dtype: str, settings: Settings) -> float:
     return promised_error(dtype, settings.accuracy)
 
 
-def _check(contender: Contender, expected: Reference, tolerance: float) -> float:
+def _check(implementation: Implementation, expected: Reference, tolerance: float) -> float:
     """The time of a first call, if its result is right."""
-    result, seconds = timing.first_call(contender)
-    if fault := expected.fault(_widened(contender.to_numpy(result)), tolerance):
+    result, seconds = timing.first_call(implementation)
+    if fault := expected.fault(_widened(implementation.to_numpy(result)), tolerance):
         raise _WrongResult(fault)
     return seconds
 
@@ -137,15 +137,15 @@ def describe(error: Exception) -> str:
     return f"{kind}: {' '.join(str(error).split())[:300]}"
 
 
-def _heats(entries: list[Entry], counted: tuple[str, ...]) -> list[list[str]]:
+def _groups(entries: list[Entry], counted: tuple[str, ...]) -> list[list[str]]:
     """One for each figure that is reported."""
     peers = [entry for entry in entries if entry.library != FALTUNG]
-    heats = [
+    groups = [
         [Entry(FALTUNG, variant).name for variant in counted],
         [entry.name for entry in peers],
         [entry.name for entry in peers if entry.library != "ncnn"],
     ]
     function = Entry(FALTUNG, ours.FUNCTION).name
     if any(entry.name == function for entry in entries):
-        heats += [[function], [function, "pytorch"]]
-    return heats
+        groups += [[function], [function, "pytorch"]]
+    return groups

@@ -11,8 +11,8 @@ from typing import Any
 from faltung._bench.lines import Line
 from faltung._bench.problem import parse
 
-_LEAST_FLOPS, _MOST_FLOPS = 1e6, 1e10
-_MOST_ELEMENTS = 2**25  # In one operand: the peers need several times that.
+_MIN_FLOPS, _MAX_FLOPS = 1e6, 1e10
+_MAX_ELEMENTS = 2**25  # In one operand: the peers need several times that.
 _LONGEST = {1: 100_000, 2: 600, 3: 64}
 _LARGEST_KERNEL = {1: 512, 2: 31, 3: 9}
 
@@ -20,23 +20,23 @@ Words = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Drawn:
+class RandomProblem:
     line: str
     larger: str
 
 
-def draw(count: int, seed: int) -> Iterator[Drawn]:
+def draw(count: int, seed: int) -> Iterator[RandomProblem]:
     """The work is log-uniform from 1 MFLOP to 10 GFLOP."""
     generator = random.Random(seed)
     for _ in range(count):
-        wanted = _log_uniform(generator, _LEAST_FLOPS, _MOST_FLOPS)
+        wanted = _log_uniform(generator, _MIN_FLOPS, _MAX_FLOPS)
         kind = generator.choices(["conv", "conv_transpose", "matmul"], [65, 15, 20])[0]
         kind += generator.choices([" f32", " f64"], [85, 15])[0]
         words: Words = {}
         while not 0.8 < _flops(_line(kind, words)) / wanted < 1.25:
             product = kind.startswith("matmul")
             words = _product(generator) if product else _convolution(generator, "transpose" in kind)
-        yield Drawn(_line(kind, words), _line(kind, _enlarged(words, generator)))
+        yield RandomProblem(_line(kind, words), _line(kind, _enlarged(words, generator)))
 
 
 def _log_uniform(generator: random.Random, low: float, high: float) -> int:
@@ -114,7 +114,7 @@ def _flops(line: str) -> float:
     except ValueError:
         return 0
     shapes = {name: shape for name, (shape, _) in fields["operands"].items()}
-    if max(map(math.prod, shapes.values())) > _MOST_ELEMENTS:
+    if max(map(math.prod, shapes.values())) > _MAX_ELEMENTS:
         return 0
     if fields["op"] == "matmul":
         return float(2 * math.prod(shapes["out"]) * shapes["a"][-1])

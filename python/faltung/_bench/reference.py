@@ -123,7 +123,9 @@ def _sample_weight_gradient(conv: WeightGradient, generator: np.random.Generator
         # Each output channel is paired with one input of its group.
         inner = np.resize(_draw(group_inputs, _CHANNELS, generator), len(channels))
         inputs = channels // (out_channels // conv.groups) * group_inputs + inner
-        places, pixels = zip(*(_reach(conv, axis, at) for axis, at in enumerate(tap)), strict=True)
+        places, pixels = zip(
+            *(_tap_positions(conv, axis, at) for axis, at in enumerate(tap)), strict=True
+        )
         x = _gather(conv.input, (items, inputs), pixels)
         dy = _gather(conv.grad_output, (items, channels), places)
         sums = (x.astype(np.float64) * dy).sum(axis=(0, *range(2, x.ndim)))
@@ -131,7 +133,7 @@ def _sample_weight_gradient(conv: WeightGradient, generator: np.random.Generator
     return pieces
 
 
-def _reach(conv: Convolution, axis: int, tap: int | np.integer) -> tuple[Array, Array]:
+def _tap_positions(conv: Convolution, axis: int, tap: int | np.integer) -> tuple[Array, Array]:
     """The positions of the output at which a tap meets the input, and the input's index at each."""
     places = np.arange(conv.out_shape[2 + axis])
     pixels = _padded_axis(conv, axis)[places * conv.stride[axis] + tap * conv.dilation[axis]]

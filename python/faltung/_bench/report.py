@@ -14,12 +14,12 @@ from faltung._bench import summary, sweep
 from faltung._bench.problem import parse
 from faltung._bench.results import (
     FALTUNG,
-    Check,
     Entry,
     Machine,
-    Probe,
+    Measurement,
     RowResult,
     Run,
+    SweepResult,
     milliseconds,
 )
 from faltung._bench.workloads import CUSTOM
@@ -42,7 +42,7 @@ def as_data(run: Run) -> dict[str, Any]:
     return {
         "machine": asdict(run.machine),
         "rows": [row_data(row) for row in run.rows],
-        "sweep": [asdict(probe) | {"ratio": probe.ratio} for probe in run.probes],
+        "sweep": [asdict(probe) | {"ratio": probe.ratio} for probe in run.sweep],
         "checks": [asdict(check) for check in _all_checks(run)],
     }
 
@@ -53,8 +53,8 @@ def show(run: Run, console: Console) -> None:
     console.print(Text(_heading(run.machine)))
     if run.rows:
         console.print(_rows_table(run.rows))
-    if run.probes:
-        _show_sweep(run.probes, console)
+    if run.sweep:
+        _show_sweep(run.sweep, console)
     if checks := _all_checks(run):
         console.print(_checks_table(checks))
     for row in run.rows:
@@ -68,11 +68,11 @@ def show(run: Run, console: Console) -> None:
                 console.print(Text(f"{row.name}, {entry.name}: {entry.fault}", style))
 
 
-def _all_checks(run: Run) -> list[Check]:
+def _all_checks(run: Run) -> list[Measurement]:
     return [
         *summary.summarise(run),
         *run.checks,
-        *(sweep.summarise(run.probes) if run.probes else []),
+        *(sweep.summarise(run.sweep) if run.sweep else []),
     ]
 
 
@@ -123,14 +123,14 @@ def _rows_table(rows: list[RowResult]) -> Table:
     return table
 
 
-def _checks_table(checks: list[Check]) -> Table:
+def _checks_table(checks: list[Measurement]) -> Table:
     table = Table("", "measured", "", box=box.SIMPLE_HEAD, pad_edge=False)
     for check in checks:
         table.add_row(check.name, check.measured, Text("WRONG" if check.wrong else "", "bold red"))
     return table
 
 
-def _show_sweep(probes: list[Probe], console: Console) -> None:
+def _show_sweep(probes: list[SweepResult], console: Console) -> None:
     worst = Table("v. PyTorch", "ms", "algorithm", "the worst problems", box=box.SIMPLE_HEAD)
     for probe in sorted(probes, key=lambda probe: probe.ratio)[:_WORST_SHOWN]:
         worst.add_row(

@@ -12,7 +12,7 @@ FALTUNG = "faltung"
 
 @dataclass(frozen=True)
 class Entry:
-    """One contender's result on one row: a time, or the reason that there is none."""
+    """One implementation's result on one row: a time, or the reason that there is none."""
 
     library: str
     variant: str
@@ -91,7 +91,7 @@ def speedup(ours: Entry | None, theirs: Entry | None) -> float | None:
 
 
 @dataclass(frozen=True)
-class Check:
+class Measurement:
     """A measurement that is not a race against the peers."""
 
     name: str
@@ -100,14 +100,14 @@ class Check:
     wrong: bool = False  # Whether it found a wrong result.
 
 
-def error_check(name: str, metric: Metric, error: float, tolerance: float) -> Check:
+def error_measurement(name: str, metric: Metric, error: float, tolerance: float) -> Measurement:
     """Reports a relative error. One that is above the tolerance, or NaN, is a wrong result."""
     measured = f"{error:.1e}, of {tolerance:.0e} allowed"
-    return Check(name, measured, {metric: error}, wrong=not error <= tolerance)
+    return Measurement(name, measured, {metric: error}, wrong=not error <= tolerance)
 
 
 @dataclass(frozen=True)
-class Probe:
+class SweepResult:
     """One problem of a sweep."""
 
     line: str
@@ -139,5 +139,5 @@ class Machine:
 class Run:
     machine: Machine
     rows: list[RowResult] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
-    probes: list[Probe] = field(default_factory=list)
+    checks: list[Measurement] = field(default_factory=list)
+    sweep: list[SweepResult] = field(default_factory=list)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from faltung._bench.lines import Line
 from faltung._bench.metrics import Figures, Metric
-from faltung._bench.results import FALTUNG, Check, RowResult, Run, speedup
+from faltung._bench.results import FALTUNG, Measurement, RowResult, Run, speedup
 from faltung._bench.workloads import BACKWARD, Row, all_rows, backward_rows
 
 _MAX_LEAD = 5.0  # No row counts for more in a mean, so that one big win cannot carry it.
@@ -55,7 +55,7 @@ FAST_GROUP = Group("5000x40000, fast", ("5000x40000",))  # It counts only under 
 _FUNCTION_SUITES = ("headline", "dense", "square", "skinny", "batched", "giant")
 
 
-def summarise(run: Run) -> Iterator[Check]:
+def summarise(run: Run) -> Iterator[Measurement]:
     for group in (*GROUPS, FAST_GROUP) if run.machine.accuracy == "fast" else GROUPS:
         yield from _of_group(run.rows, group)
 
@@ -63,16 +63,20 @@ def summarise(run: Run) -> Iterator[Check]:
     if leads := {row.name: row.function_ratio for row in plain if row.function_ratio}:
         name, worst = min(leads.items(), key=lambda item: item[1])
         measured = f"worst {worst:.2f}x ({name})"
-        yield Check("function against PyTorch's", measured, {Metric.WORST_FUNCTION_LEAD: worst})
+        yield Measurement(
+            "function against PyTorch's", measured, {Metric.WORST_FUNCTION_LEAD: worst}
+        )
     for row in run.rows:
         if row.suite == "giant" and (share := row.share_of_peak):
-            yield Check(f"{row.name}, share of peak", f"{share:.0%}", {Metric.SHARE_OF_PEAK: share})
+            yield Measurement(
+                f"{row.name}, share of peak", f"{share:.0%}", {Metric.SHARE_OF_PEAK: share}
+            )
         if row.name == "tiny-call" and row.ours and (seconds := row.ours.seconds):
             figures = {Metric.TINY_CALL_SECONDS: seconds, Metric.TINY_CALL_LEAD: row.ratio}
-            yield Check(row.name, f"{seconds * 1e6:.2f} µs", figures)
+            yield Measurement(row.name, f"{seconds * 1e6:.2f} µs", figures)
 
 
-def _of_group(rows: list[RowResult], group: Group) -> Iterator[Check]:
+def _of_group(rows: list[RowResult], group: Group) -> Iterator[Measurement]:
     """The figures are None unless all of the group's rows were raced."""
     leads = [lead for lead in map(group.lead_on, filter(group.covers, rows)) if lead]
     if not leads:
@@ -83,4 +87,4 @@ def _of_group(rows: list[RowResult], group: Group) -> Iterator[Check]:
     size = sum(map(group.covers, all_rows() + backward_rows()))
     if len(leads) != size:
         measured, figures = f"{measured}, on {len(leads)} of {size} rows", dict.fromkeys(figures)
-    yield Check(group.title, measured, figures)
+    yield Measurement(group.title, measured, figures)

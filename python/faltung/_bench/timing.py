@@ -1,4 +1,4 @@
-"""Times contenders in turn, for several rounds, on a machine that may be shared."""
+"""Times implementations in turn, for several rounds, on a machine that may be shared."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from faltung._bench.contender import Contender
+from faltung._bench.implementation import Implementation
 
 _TURN_SECONDS = 0.04  # Longer turns steady the median; more rounds do that better.
 _BATCH_SECONDS = 1e-4  # Between readings of the clock, which take about 0.1 µs.
@@ -20,7 +20,7 @@ _ROUND_BUDGET_SECONDS = 2.0  # Slower rounds are fewer, but at least two.
 _STEADY_PEAK = 0.9  # A round is repeated if the peak fell below this share of its best,
 _EXTRA_ROUNDS = 2  # but only so often: the machine may stay busy.
 
-# How far behind its heat a contender is dropped: the better the evidence, the sooner.
+# How far behind its group an implementation is dropped: the better the evidence, the sooner.
 _MARGIN_OF_FIRST_CALL = 4.0
 _MARGIN = 2.0
 _MARGIN_WHEN_STEADY = 1.3  # After two steady rounds.
@@ -32,7 +32,7 @@ _IDLE_TIMEOUT_SECONDS = 1.0  # Some runtimes can be told to spin for ever.
 
 
 def wait_until_idle() -> None:
-    """Returns once the workers of the last contender have stopped spinning."""
+    """Returns once the workers of the last implementation have stopped spinning."""
     deadline = time.perf_counter() + _IDLE_TIMEOUT_SECONDS
     while time.perf_counter() < deadline:
         before = time.process_time()
@@ -67,28 +67,28 @@ def _time_batch(call: Callable[[], object], count: int) -> float:
     return time.perf_counter() - start
 
 
-def first_call(contender: Contender) -> tuple[Any, float]:
+def first_call(implementation: Implementation) -> tuple[Any, float]:
     """The result, to be checked, and the time that it took."""
     wait_until_idle()
-    with contender.scope():
+    with implementation.scope():
         start = time.perf_counter()
-        result = contender.call()
+        result = implementation.call()
         return result, time.perf_counter() - start
 
 
-def take_turn(contender: Contender) -> float:
+def take_turn(implementation: Implementation) -> float:
     wait_until_idle()
     gc.disable()
     try:
-        with contender.scope():
-            return median_seconds(contender.call)
+        with implementation.scope():
+            return median_seconds(implementation.call)
     finally:
         gc.enable()
 
 
 @dataclass
 class Timings:
-    medians: dict[str, list[float]]  # Of each round that a contender ran in.
+    medians: dict[str, list[float]]  # Of each round that an implementation ran in.
     peaks: list[float] = field(default_factory=list)  # Before the first round and after each.
 
     def best(self, name: str) -> float:
@@ -105,15 +105,15 @@ class Timings:
 
 
 def time_in_turn(
-    contenders: Mapping[str, Contender],
+    implementations: Mapping[str, Implementation],
     rounds: int,
     measure_peak: Callable[[], float],
     *,
-    heats: Sequence[Collection[str]] = (),
+    groups: Sequence[Collection[str]] = (),
     first_calls: Mapping[str, float] | None = None,
 ) -> Timings:
-    """A heat is a group of which only the fastest matters. A contender is dropped once it is far
-    behind in all of its heats; one that is in none runs to the end.
+    """In a group only the fastest matters. An implementation is dropped once it is far
+    behind in all of its groups; one that is in none runs to the end.
     """
 
     def peak() -> float:
@@ -122,33 +122,33 @@ def time_in_turn(
 
     first_calls = first_calls or {}
     long_calls = {name: s for name, s in first_calls.items() if s >= _LONG_CALL_SECONDS}
-    timings = Timings({name: [] for name in contenders}, [peak()])
+    timings = Timings({name: [] for name in implementations}, [peak()])
     for name, seconds in long_calls.items():
         timings.medians[name].append(seconds)
-    hopeless = _far_behind(first_calls, heats, _MARGIN_OF_FIRST_CALL) & long_calls.keys()
-    running = [name for name in contenders if name not in hopeless]
-    first_calls_were_a_round = len(long_calls) == len(contenders)
+    hopeless = _far_behind(first_calls, groups, _MARGIN_OF_FIRST_CALL) & long_calls.keys()
+    running = [name for name in implementations if name not in hopeless]
+    first_calls_were_a_round = len(long_calls) == len(implementations)
 
     deadline = time.perf_counter() + rounds * _ROUND_BUDGET_SECONDS
     while timings.steady_rounds < rounds and timings.rounds < rounds + _EXTRA_ROUNDS:
         for name in running:
-            timings.medians[name].append(take_turn(contenders[name]))
+            timings.medians[name].append(take_turn(implementations[name]))
         timings.peaks.append(peak())
         if time.perf_counter() > deadline and timings.rounds + first_calls_were_a_round >= 2:
             break
         margin = _MARGIN_WHEN_STEADY if timings.steady_rounds >= 2 else _MARGIN
-        behind = _far_behind({name: timings.best(name) for name in contenders}, heats, margin)
+        behind = _far_behind({name: timings.best(name) for name in implementations}, groups, margin)
         running = [name for name in running if name not in behind]
     return timings
 
 
 def _far_behind(
-    seconds: Mapping[str, float], heats: Sequence[Collection[str]], margin: float
+    seconds: Mapping[str, float], groups: Sequence[Collection[str]], margin: float
 ) -> set[str]:
     behind: set[str] = set()
     close: set[str] = set()
-    for heat in heats:
-        times = {name: seconds[name] for name in heat if name in seconds}
+    for group in groups:
+        times = {name: seconds[name] for name in group if name in seconds}
         for name, own in times.items():
             (behind if own > margin * min(times.values()) else close).add(name)
     return behind - close

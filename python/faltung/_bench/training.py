@@ -14,11 +14,11 @@ from torch import nn
 import faltung
 import faltung.torch
 from faltung._bench import architectures, networks, timing
-from faltung._bench.contender import Contender
+from faltung._bench.implementation import Implementation
 from faltung._bench.metrics import Metric
 from faltung._bench.network_race import TOLERANCE
 from faltung._bench.race import measure_peak
-from faltung._bench.results import FALTUNG, Check, error_check, milliseconds
+from faltung._bench.results import FALTUNG, Measurement, error_measurement, milliseconds
 
 _STOCK = "pytorch"
 _FORMATS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
@@ -30,14 +30,16 @@ _TOLERANCES = {"output": TOLERANCE, "loss": TOLERANCE, "gradients": 2e-2}
 
 
 @dataclass(frozen=True)
-class _Entrant:
-    contender: Contender
+class _Variant:
+    implementation: Implementation
     results: dict[str, list[Any]]  # What is compared before timing, by its name in _TOLERANCES.
 
 
-def _inference(model: Any, x: Any) -> _Entrant:
+def _inference(model: Any, x: Any) -> _Variant:
     with torch.no_grad():
-        return _Entrant(Contender(partial(model, x), scope=torch.no_grad), {"output": [model(x)]})
+        return _Variant(
+            Implementation(partial(model, x), scope=torch.no_grad), {"output": [model(x)]}
+        )
 
 
 def _criterion(output: Any) -> Callable[[Any], Any]:
@@ -50,7 +52,7 @@ def _criterion(output: Any) -> Callable[[Any], Any]:
     return partial(nn.functional.mse_loss, target=target)
 
 
-def _training(model: Any, x: Any) -> _Entrant:
+def _training(model: Any, x: Any) -> _Variant:
     # The pass that is compared goes without dropout, and without the batch's statistics: in an
     # untrained network they magnify rounding errors until a wrong gradient could hide in them.
     output = model.eval()(x)
@@ -66,10 +68,10 @@ def _training(model: Any, x: Any) -> _Entrant:
         criterion(model(x)).backward()
         optimizer.step()
 
-    return _Entrant(Contender(step), {"loss": [loss.detach()], "gradients": gradients})
+    return _Variant(Implementation(step), {"loss": [loss.detach()], "gradients": gradients})
 
 
-def _entrants(name: str) -> dict[str, dict[str, _Entrant]]:
+def _variants(name: str) -> dict[str, dict[str, _Variant]]:
     """By library and memory format."""
     network, _, work = name.partition(":")
     trains = work == "step"
@@ -77,7 +79,7 @@ def _entrants(name: str) -> dict[str, dict[str, _Entrant]]:
     example = networks.example_for(network, batch)
     original = architectures.build(network, example)
 
-    def enter(library: str, memory_format: Any) -> _Entrant:
+    def build(library: str, memory_format: Any) -> _Variant:
         model = copy.deepcopy(original).to(memory_format=memory_format)
         if library == FALTUNG:
             faltung.torch.accelerate(model)
@@ -87,12 +89,14 @@ def _entrants(name: str) -> dict[str, dict[str, _Entrant]]:
     # PyTorch has no channels-last format in one dimension.
     formats = list(_FORMATS) if example.ndim == 4 else ["channels-first"]
     return {
-        library: {form: enter(library, _FORMATS[form]) for form in formats}
+        library: {form: build(library, _FORMATS[form]) for form in formats}
         for library in (_STOCK, FALTUNG)
     }
 
 
-def _agreement(name: str, ours: dict[str, _Entrant], stock: dict[str, _Entrant]) -> list[Check]:
+def _agreement(
+    name: str, ours: dict[str, _Variant], stock: dict[str, _Variant]
+) -> list[Measurement]:
     checks = []
     for what in stock["channels-first"].results:
         errors = [
@@ -104,32 +108,32 @@ def _agreement(name: str, ours: dict[str, _Entrant], stock: dict[str, _Entrant])
         ]
         title, error = f"{name}, error of the {what}", float(torch.stack(errors).max())
         metric = Metric.GRADIENT_ERROR if what == "gradients" else Metric.ERROR
-        checks.append(error_check(title, metric, error, _TOLERANCES[what]))
+        checks.append(error_measurement(title, metric, error, _TOLERANCES[what]))
     return checks
 
 
-def _lead(title: str, ours: float, stock: float, metric: Metric | None = None) -> Check:
+def _lead(title: str, ours: float, stock: float, metric: Metric | None = None) -> Measurement:
     ratio = stock / ours
     measured = f"{milliseconds(ours)} ms, {ratio:.2f}x {_STOCK}'s {milliseconds(stock)} ms"
-    return Check(title, measured, {metric: ratio} if metric else {})
+    return Measurement(title, measured, {metric: ratio} if metric else {})
 
 
-def race(name: str, rounds: int) -> list[Check]:
+def race(name: str, rounds: int) -> list[Measurement]:
     """Of one of `workloads.TRAINING`. Nothing is timed unless the results agree."""
     torch.set_num_threads(faltung.get_num_threads())
-    entrants = _entrants(name)
-    agreement = _agreement(name, entrants[FALTUNG], entrants[_STOCK])
+    variants = _variants(name)
+    agreement = _agreement(name, variants[FALTUNG], variants[_STOCK])
     if any(check.wrong for check in agreement):
         return agreement
 
-    formats = list(entrants[_STOCK])
-    contenders = {
-        f"{library} {form}": entrants[library][form].contender
+    formats = list(variants[_STOCK])
+    implementations = {
+        f"{library} {form}": variants[library][form].implementation
         for form in formats
-        for library in entrants
+        for library in variants
     }
     # A turn is often a single call, so these take more rounds than a row.
-    timings = timing.time_in_turn(contenders, 3 * rounds, partial(measure_peak, "float32"))
+    timings = timing.time_in_turn(implementations, 3 * rounds, partial(measure_peak, "float32"))
     ours, stock = (
         {form: timings.best(f"{library} {form}") for form in formats}
         for library in (FALTUNG, _STOCK)

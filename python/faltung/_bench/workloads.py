@@ -33,7 +33,7 @@ NETWORKS = (
 )
 
 # One of each other family of torchvision's convolutional classifiers and segmenters.
-ZOO = (
+TORCHVISION = (
     "alexnet",
     "densenet121",
     "efficientnet_v2_s",
@@ -53,9 +53,10 @@ ZOO = (
     "fcn_resnet50",
     "lraspp_mobilenet_v3_large",
 )
-_NETWORKS_BY_WORD: dict[str, tuple[str, ...]] = {"networks": NETWORKS, "torchvision": ZOO} | {
-    name: (name,) for name in (*NETWORKS, *ZOO)
-}
+_NETWORKS_BY_WORD: dict[str, tuple[str, ...]] = {
+    "networks": NETWORKS,
+    "torchvision": TORCHVISION,
+} | {name: (name,) for name in (*NETWORKS, *TORCHVISION)}
 
 # Each is an accelerated model's training step or eager inference, against stock PyTorch's.
 TRAINING = (
@@ -190,7 +191,7 @@ def _convolution(record: dict[str, str]) -> Row:
 def _product(record: dict[str, str]) -> Row:
     values = {"batch": record["batch"]} if record["batch"] != "1" else {}
     values |= {key: record[key] for key in "mkn"}
-    values |= {key: "transposed" for key in "ab" if record[f"{key}_transposed"] == "1"}
+    values |= {key: "transposed" for key in "ab" if record[f"{key}_input_gradient_of"] == "1"}
     return _row(record, "matmul", values)
 
 
@@ -201,12 +202,12 @@ def _gradient(row: Row, which: str) -> Row:
             f"'{row.name}' is a {conv.kind} row; only conv rows have gradients to race"
         )
     conv = replace(conv, values={key: value for key, value in conv.values.items() if key != "bias"})
-    line = replace(conv, kind="conv_grad_weight") if which == "weight" else _transposed(conv)
+    line = replace(conv, kind="conv_grad_weight") if which == "weight" else _input_gradient_of(conv)
     suite = BACKWARD if row.suite in _DIFFERENTIATED else CUSTOM
     return Row(suite, f"{row.name}:{which}", str(line), which)
 
 
-def _transposed(conv: Line) -> Line:
+def _input_gradient_of(conv: Line) -> Line:
     """Returns the line that leads from a convolution's output back to the shape of its input."""
     fields = parse(str(conv))
     before, weight, after = (fields["operands"][name][0] for name in ("input", "weight", "out"))

@@ -14,7 +14,7 @@ from faltung._bench import lines, peers, workloads
 from faltung._cli import files, flags, model_files, model_inputs, progress
 
 if TYPE_CHECKING:
-    from faltung._bench.results import Check, Machine, Run
+    from faltung._bench.results import Machine, Measurement, Run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=5,
         metavar="COUNT",
-        help="turns for each contender (default: 5)",
+        help="turns for each implementation (default: 5)",
     )
     flags.add_json(parser)
     add(
@@ -157,13 +157,13 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
     def run_row(row: workloads.Row) -> None:
         results.rows.append(race.race(row, settings))
 
-    def run_check(measure: Callable[..., list[Check]], *more: int) -> None:
+    def run_check(measure: Callable[..., list[Measurement]], *more: int) -> None:
         results.checks += measure(args.rounds, *more)
 
-    def run_networks(measure: Callable[[], list[Check]]) -> None:
+    def run_networks(measure: Callable[[], list[Measurement]]) -> None:
         results.checks += measure()
 
-    def race_model(path: str) -> list[Check]:
+    def race_model(path: str) -> list[Measurement]:
         model = opened[path]
         arrays = model_inputs.noise_for(model, args.shape)
         return networks.user_model(Path(path), model, arrays, names, args.rounds)
@@ -175,8 +175,8 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
 
         races += ((name, partial(training.race, name, args.rounds)) for name in selection.training)
 
-    def run_probe(drawn: random_problems.Drawn) -> None:
-        results.probes.append(sweep.Sweep(loaded[0], settings).probe(drawn))
+    def run_probe(drawn: random_problems.RandomProblem) -> None:
+        results.sweep.append(sweep.Sweep(loaded[0], settings).probe(drawn))
 
     return results, [
         *((row.name, partial(run_row, row)) for row in selection.rows),
@@ -227,8 +227,8 @@ def run(args: argparse.Namespace) -> int:
         for step in progress.track(steps):
             step()
     finally:  # What was measured before an interrupt is kept.
-        if results.rows or results.checks or results.probes:
+        if results.rows or results.checks or results.sweep:
             report.show(results, Console(stderr=args.json == files.STANDARD_STREAM))
             _save(results, args)
-    wrong = any(row.failed for row in results.rows) or any(probe.fault for probe in results.probes)
+    wrong = any(row.failed for row in results.rows) or any(probe.fault for probe in results.sweep)
     return 1 if wrong or any(check.wrong for check in results.checks) else 0

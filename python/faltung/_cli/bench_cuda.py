@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     selected = jobs.select(args.what)
     if args.list:
         for job in selected:
-            print(f"{job.name:27}{job.blanks()[0].line}".rstrip())
+            print(f"{job.name:27}{job.empty_outcomes()[0].line}".rstrip())
         return 0
     console = Console(stderr=args.json == files.STANDARD_STREAM)
     outcomes: list[Outcome] = []

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from faltung._cli.files import Array
-from faltung._cli.meaning import Meaning
+from faltung._cli.score_kind import ScoreKind
 
-_THRESHOLDS = {Meaning.PROBABILITIES: 0.5, Meaning.LOGITS: 0.0}
+_THRESHOLDS = {ScoreKind.PROBABILITIES: 0.5, ScoreKind.LOGITS: 0.0}
 
 
 def read_labels(path: Path) -> list[str]:
@@ -34,7 +34,7 @@ def is_scores(result: Array) -> bool:
 
 
 def most_likely(
-    result: Array, meaning: Meaning, count: int, labels: list[str] | None
+    result: Array, kind: ScoreKind, count: int, labels: list[str] | None
 ) -> list[list[str]]:
     """Gives a few lines for each item of the batch."""
     result = np.atleast_2d(result)
@@ -50,27 +50,27 @@ def most_likely(
         raise ValueError("the scores hold NaN, so no class is the most likely")
     tables = []
     for scores in result.reshape(result.shape[:2]).astype(np.float64):
-        shares, best = _probabilities(scores, meaning), np.argsort(-scores, kind="stable")[:count]
+        shares, best = _probabilities(scores, kind), np.argsort(-scores, kind="stable")[:count]
         tables.append([f"{shares[at]:9.2%} {at:5} {names[at]}".rstrip() for at in best])
     return tables
 
 
-def _probabilities(scores: Array, meaning: Meaning) -> Array:
+def _probabilities(scores: Array, kind: ScoreKind) -> Array:
     add_up_to_one = scores.min() >= 0 and abs(scores.sum() - 1) < 1e-3
-    if meaning is Meaning.PROBABILITIES or (meaning is Meaning.UNKNOWN and add_up_to_one):
+    if kind is ScoreKind.PROBABILITIES or (kind is ScoreKind.UNKNOWN and add_up_to_one):
         return scores
     powers = np.exp(scores - scores.max())
     shares: Array = powers / powers.sum()
     return shares
 
 
-def threshold_for(meaning: Meaning) -> float:
-    if meaning not in _THRESHOLDS:
+def threshold_for(kind: ScoreKind) -> float:
+    if kind not in _THRESHOLDS:
         raise ValueError(
             "the model's operators do not tell whether its map holds probabilities or logits; "
             "give --threshold 0.5 for probabilities, or --threshold 0 for logits"
         )
-    return _THRESHOLDS[meaning]
+    return _THRESHOLDS[kind]
 
 
 def of_pixels(maps: Array, threshold: float | None) -> Array:

@@ -12,13 +12,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # Imported here, so that the other commands start quickly.
-    from faltung._doctor import examination, findings, report
+    from faltung._doctor import facts, findings, report
 
     files.check_destination(flags.json_file(args))
-    examined = examination.examine()
-    found = findings.find(examined)
+    gathered = facts.gather()
+    found = findings.find(gathered)
     if args.json:
-        files.write_json(args.json, asdict(examined) | {"findings": list(map(asdict, found))})
+        files.write_json(args.json, asdict(gathered) | {"findings": list(map(asdict, found))})
     if args.json != files.STANDARD_STREAM:
-        print(report.describe(examined, found))
+        print(report.describe(gathered, found))
     return 0

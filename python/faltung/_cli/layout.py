@@ -15,7 +15,7 @@ from faltung._cli.files import Array
 
 _CHANNELS_FIRST = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "DepthToSpace")
 _RENUMBER_THE_AXES = ("Flatten", "Gather", "Reshape", "Shape", "Squeeze", "Unsqueeze")
-_MOST_DISTORTION = math.log(1.3)
+_MAX_DISTORTION = math.log(1.3)
 
 
 def channel_axis(model: faltung.Model) -> int | None:
@@ -36,31 +36,33 @@ def channel_axis(model: faltung.Model) -> int | None:
 def maps_of(result: Array, axis: int | None, image: Array, channels_last: bool) -> Array:
     """Gives the result for `image` as (maps, height, width). `channels_last` is the image's."""
     is_batch = image.ndim == 4 and len(image) > 1
-    readings = []
+    candidates = []
     if result.ndim == 4 and len(result) == 1 and axis:
-        readings = [np.moveaxis(result[0], axis - 1, 0)]
+        candidates = [np.moveaxis(result[0], axis - 1, 0)]
     elif result.ndim in (2, 3, 4) and (len(result) == 1 or (result.ndim < 4 and not is_batch)):
         maps = result[0] if result.ndim == 4 else result[None] if result.ndim == 2 else result
-        readings = [np.moveaxis(maps, -1, 0), maps][:: 1 if channels_last else -1]
-    readings = [maps for maps in readings if maps.size and min(maps.shape[1:]) > 1]
-    if not readings:
+        candidates = [np.moveaxis(maps, -1, 0), maps][:: 1 if channels_last else -1]
+    candidates = [maps for maps in candidates if maps.size and min(maps.shape[1:]) > 1]
+    if not candidates:
         raise ValueError(f"a .png needs the maps of one image; the result is {result.shape}")
-    if len(readings) > 1:
-        readings = _like(image.shape[-3:-1] if channels_last else image.shape[-2:], readings)
-    if len(readings) != 1:
+    if len(candidates) > 1:
+        candidates = _matching_sides(
+            image.shape[-3:-1] if channels_last else image.shape[-2:], candidates
+        )
+    if len(candidates) != 1:
         raise ValueError(
             f"neither the model's operators nor the image's size tell which axis of {result.shape} "
             "holds the classes; a .npy file keeps the result"
         )
-    return readings[0]
+    return candidates[0]
 
 
-def _like(sides: tuple[int, ...], readings: list[Array]) -> list[Array]:
+def _matching_sides(sides: tuple[int, ...], candidates: list[Array]) -> list[Array]:
     """The first that has these sides, or else those that have about their proportions."""
     if len(sides) != 2 or 0 in sides:
         return []
-    return [maps for maps in readings if maps.shape[1:] == sides][:1] or [
+    return [maps for maps in candidates if maps.shape[1:] == sides][:1] or [
         maps
-        for maps in readings
-        if abs(math.log(maps.shape[1] * sides[1] / (maps.shape[2] * sides[0]))) < _MOST_DISTORTION
+        for maps in candidates
+        if abs(math.log(maps.shape[1] * sides[1] / (maps.shape[2] * sides[0]))) < _MAX_DISTORTION
     ]

@@ -16,10 +16,10 @@ from faltung._cli import (
     drawing,
     files,
     layout,
-    meaning,
     model_files,
     model_inputs,
     preparation,
+    score_kind,
 )
 from faltung._cli.files import Array
 
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"the model takes the inputs {list(model.inputs)}; give a file for each")
     calls = [[path] for path in args.inputs] if one_by_one else [args.inputs]
     destinations = _destinations(args, model, calls)
-    find_meaning = cache(partial(meaning.of_first_output, model))
+    find_kind = cache(partial(score_kind.of_first_output, model))
     find_axis = cache(partial(layout.channel_axis, model))
     for paths, targets in zip(calls, destinations, strict=True):
         arrays = model_inputs.read(paths, model, args)
@@ -66,12 +66,12 @@ def run(args: argparse.Namespace) -> int:
         for target, result in zip(targets, results, strict=False):
             if _is_png(target):
                 maps = layout.maps_of(result, find_axis(), *model_inputs.image_among(arrays, model))
-                _write_mask(target, maps, args.threshold, find_meaning)
+                _write_mask(target, maps, args.threshold, find_kind)
             else:
                 files.write_array(target, result)
                 print(f"{target}: from {result.dtype} {result.shape}")
         if args.top or (not args.output and classes.is_scores(results[0])):
-            tables = classes.most_likely(results[0], find_meaning(), args.top or 5, labels)
+            tables = classes.most_likely(results[0], find_kind(), args.top or 5, labels)
             for number, lines in enumerate(tables):
                 print(*paths, *([f"[{number}]"] if len(tables) > 1 else []))
                 print(*lines, sep="\n")
@@ -117,10 +117,10 @@ def _destinations(
 
 
 def _write_mask(
-    path: Path, maps: Array, threshold: float | None, find_meaning: Callable[[], meaning.Meaning]
+    path: Path, maps: Array, threshold: float | None, find_kind: Callable[[], score_kind.ScoreKind]
 ) -> None:
     if threshold is None and len(maps) == 1 and maps.dtype.kind == "f":
-        threshold = classes.threshold_for(find_meaning())
+        threshold = classes.threshold_for(find_kind())
     drawing.write_mask(path, classes.of_pixels(maps, threshold))
     cut = "" if threshold is None else f", cut at {threshold:g}"
     print(f"{path}: from {maps.dtype} {maps.shape}{cut}")

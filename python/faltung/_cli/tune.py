@@ -84,7 +84,7 @@ def _outcome(tuning: faltung.Tuning) -> str:
     return f"{tuning.algorithm}, {gain:.2f}x as fast as {tuning.untuned} ({times})"
 
 
-def _validity(line: str) -> str:
+def _conditions_note(line: str) -> str:
     info = faltung.info()
     if lines.device_of(line) == "cuda":
         gpu = faltung.gpus()[0]
@@ -107,7 +107,7 @@ def run(args: argparse.Namespace) -> int:
         for line, options in progress.track([("tuning", job) for job in _jobs(args)]):
             with faltung.options(**dict(options)):
                 results.append(faltung.tune(line, again=args.again))
-                notes.append(_validity(line))
+                notes.append(_conditions_note(line))
             print(f"{line}\n    {_outcome(results[-1])}", flush=True)
     file = faltung.info().tuning_file
     if any(result.timings and not result.saved for result in results):

@@ -1,11 +1,11 @@
-"""What an examination means, and what to do about it."""
+"""Finds what slows a machine down in the facts about it, and says what to do."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from faltung._doctor.examination import Examination
+from faltung._doctor.facts import Facts
 from faltung._doctor.libraries import NOT_INSTALLED, REFERENCE_BLAS
 from faltung._doctor.speeds import PRODUCT
 
@@ -46,27 +46,29 @@ def _plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _pools(e: Examination) -> Iterator[_Pool]:
+def _pools(facts: Facts) -> Iterator[_Pool]:
     def pool(owner: str, label: str, threads: int, key: str) -> _Pool:
         names = _THREAD_VARIABLES.get(key, ("OMP_NUM_THREADS",))
-        name = next((name for name in names if e.variables.get(name)), names[0])
-        return _Pool(owner, label, threads, name, e.variables.get(name))
+        name = next((name for name in names if facts.variables.get(name)), names[0])
+        return _Pool(owner, label, threads, name, facts.variables.get(name))
 
-    if e.faltung.threads_source in ("options", "configure"):
-        yield _Pool("Faltung", "Faltung", e.faltung.threads, "--threads", str(e.faltung.threads))
+    if facts.faltung.threads_source in ("options", "configure"):
+        yield _Pool(
+            "Faltung", "Faltung", facts.faltung.threads, "--threads", str(facts.faltung.threads)
+        )
     else:
-        yield pool("Faltung", "Faltung", e.faltung.threads, "Faltung")
-    for blas in e.numpy.libraries:
+        yield pool("Faltung", "Faltung", facts.faltung.threads, "Faltung")
+    for blas in facts.numpy.libraries:
         if blas.kind == "blas" and blas.name != REFERENCE_BLAS:
             yield pool("NumPy", f"NumPy's BLAS ({blas.name})", blas.threads, blas.name)
-    if e.pytorch.threads is not None:
-        yield pool("PyTorch", "PyTorch", e.pytorch.threads, "PyTorch")
+    if facts.pytorch.threads is not None:
+        yield pool("PyTorch", "PyTorch", facts.pytorch.threads, "PyTorch")
 
 
-def _threads(e: Examination) -> Iterator[Finding]:
-    cores = e.faltung.cores
+def _threads(facts: Facts) -> Iterator[Finding]:
+    cores = facts.faltung.cores
     usable = f"{_plural(cores, 'core')} {'is' if cores == 1 else 'are'} usable"
-    for pool in _pools(e):
+    for pool in _pools(facts):
         cause = f", because of {pool.variable}={pool.setting}" if pool.setting else ""
         threads = "one thread" if pool.threads == 1 else f"{pool.threads} threads"
         if pool.threads > cores:
@@ -90,7 +92,7 @@ def _threads(e: Examination) -> Iterator[Finding]:
                 remedy,
             )
         elif (
-            speed := e.speed(pool.owner, PRODUCT)
+            speed := facts.speed(pool.owner, PRODUCT)
         ) and speed.all_threads.busy_cores < _IDLE_SHARE * pool.threads:
             yield Finding(
                 "idle-cores",
@@ -101,8 +103,8 @@ def _threads(e: Examination) -> Iterator[Finding]:
             )
 
 
-def _cores(e: Examination) -> Iterator[Finding]:
-    info = e.faltung
+def _cores(facts: Facts) -> Iterator[Finding]:
+    info = facts.faltung
     if info.cores < info.machine_cores:
         fixes = {
             "affinity mask": "Start it without taskset or numactl, or ask the batch system or "
@@ -116,7 +118,7 @@ def _cores(e: Examination) -> Iterator[Finding]:
             f"{info.machine_cores} cores.",
             fixes[info.cores_source],
         )
-    gain = e.all_cores.peak_gflops / e.one_core.peak_gflops
+    gain = facts.all_cores.peak_gflops / facts.one_core.peak_gflops
     if gain < _IDLE_SHARE * info.cores:
         yield Finding(
             "shared-cores",
@@ -127,14 +129,14 @@ def _cores(e: Examination) -> Iterator[Finding]:
         )
 
 
-def _blas(e: Examination) -> Iterator[Finding]:
-    reference = next((one for one in e.numpy.libraries if one.name == REFERENCE_BLAS), None)
-    for package in (e.numpy, e.pytorch):
-        if (speed := e.speed(package.name, PRODUCT)) is None:
+def _blas(facts: Facts) -> Iterator[Finding]:
+    reference = next((one for one in facts.numpy.libraries if one.name == REFERENCE_BLAS), None)
+    for package in (facts.numpy, facts.pytorch):
+        if (speed := facts.speed(package.name, PRODUCT)) is None:
             continue
-        share = speed.one_thread.gflops / e.one_core.peak_gflops
+        share = speed.one_thread.gflops / facts.one_core.peak_gflops
         figure = f"reaches {share:.0%} of one core's peak"
-        if package is e.numpy and reference is not None:
+        if package is facts.numpy and reference is not None:
             yield Finding(
                 "reference-blas",
                 f"NumPy uses the reference BLAS ({reference.path}), which is not tuned and has "
@@ -146,10 +148,10 @@ def _blas(e: Examination) -> Iterator[Finding]:
             kernels = [f", on its {one.kernel} kernel" for one in package.libraries if one.kernel]
             names = (
                 ("OPENBLAS_CORETYPE",)
-                if package is e.numpy
+                if package is facts.numpy
                 else ("MKL_ENABLE_INSTRUCTIONS", "MKL_CBWR")
             )
-            forced = [name for name in names if name in e.variables]
+            forced = [name for name in names if name in facts.variables]
             yield Finding(
                 "slow-blas",
                 f"{package.name}'s product {figure}{''.join(kernels[:1])}; a tuned BLAS reaches "
@@ -161,12 +163,18 @@ def _blas(e: Examination) -> Iterator[Finding]:
             )
 
 
-def _runtimes(e: Examination) -> Iterator[Finding]:
-    if e.pytorch.fault not in (None, NOT_INSTALLED):
+def _runtimes(facts: Facts) -> Iterator[Finding]:
+    if facts.pytorch.fault not in (None, NOT_INSTALLED):
         yield Finding(
-            "broken-pytorch", f"PyTorch cannot be imported: {e.pytorch.fault}", "Install it anew."
+            "broken-pytorch",
+            f"PyTorch cannot be imported: {facts.pytorch.fault}",
+            "Install it anew.",
         )
-    names = {one.name for one in (*e.numpy.libraries, *e.pytorch.libraries) if one.kind == "openmp"}
+    names = {
+        one.name
+        for one in (*facts.numpy.libraries, *facts.pytorch.libraries)
+        if one.kind == "openmp"
+    }
     if len(names) > 1:
         yield Finding(
             "several-openmp",
@@ -176,18 +184,18 @@ def _runtimes(e: Examination) -> Iterator[Finding]:
         )
 
 
-def _gpus(e: Examination) -> Iterator[Finding]:
-    if e.gpus.seen_by_pytorch and not e.gpus.usable:
+def _gpus(facts: Facts) -> Iterator[Finding]:
+    if facts.gpus.seen_by_pytorch and not facts.gpus.usable:
         yield Finding(
             "unusable-gpu",
-            f"PyTorch sees {_plural(e.gpus.seen_by_pytorch, 'GPU')} that Faltung cannot use: "
-            f"{e.gpus.missing}.",
+            f"PyTorch sees {_plural(facts.gpus.seen_by_pytorch, 'GPU')} that Faltung cannot use: "
+            f"{facts.gpus.missing}.",
             "Mend what that names, if Faltung is to run on CUDA tensors. The CPU is not affected.",
         )
 
 
-def _settings(e: Examination) -> Iterator[Finding]:
-    info = e.faltung
+def _settings(facts: Facts) -> Iterator[Finding]:
+    info = facts.faltung
     if info.isa != info.available_isas[0]:
         yield Finding(
             "forced-isa",
@@ -215,7 +223,7 @@ def _settings(e: Examination) -> Iterator[Finding]:
             "keeps threads idle.",
             "Unset FALTUNG_WORKSPACE_LIMIT, or allow at least 1 MiB for each thread.",
         )
-    if e.huge_pages == "never":
+    if facts.huge_pages == "never":
         yield Finding(
             "no-huge-pages",
             "Transparent huge pages are off, so filling a new large array takes several times as "
@@ -223,11 +231,11 @@ def _settings(e: Examination) -> Iterator[Finding]:
             "Write madvise to /sys/kernel/mm/transparent_hugepage/enabled, or pass out= to reuse "
             "arrays.",
         )
-    for message in e.warnings:
+    for message in facts.warnings:
         yield Finding("warning", f"A warning came up: {message}", "Mend what it names.")
 
 
-_RULES: tuple[Callable[[Examination], Iterator[Finding]], ...] = (
+_RULES: tuple[Callable[[Facts], Iterator[Finding]], ...] = (
     _blas,
     _threads,
     _cores,
@@ -237,5 +245,5 @@ _RULES: tuple[Callable[[Examination], Iterator[Finding]], ...] = (
 )
 
 
-def find(examination: Examination) -> list[Finding]:
-    return [finding for rule in _RULES for finding in rule(examination)]
+def find(facts: Facts) -> list[Finding]:
+    return [finding for rule in _RULES for finding in rule(facts)]

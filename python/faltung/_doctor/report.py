@@ -1,11 +1,11 @@
-"""An examination and its findings, for people."""
+"""The facts and the findings as text, for people."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator
 
-from faltung._doctor.examination import Examination
+from faltung._doctor.facts import Facts
 from faltung._doctor.findings import Finding
 from faltung._doctor.libraries import Library, Package
 from faltung._doctor.speeds import WORK, Rate
@@ -13,35 +13,37 @@ from faltung._doctor.speeds import WORK, Rate
 _WIDTH = 100
 
 
-def describe(e: Examination, findings: list[Finding]) -> str:
+def describe(facts: Facts, findings: list[Finding]) -> str:
     sections = {
-        "Machine": _machine(e),
-        "Libraries": (line for package in (e.numpy, e.pytorch) for line in _package(package)),
-        "GPUs": _gpus(e),
-        "Speed, in float32": _speeds(e),
+        "Machine": _machine(facts),
+        "Libraries": (
+            line for package in (facts.numpy, facts.pytorch) for line in _package(package)
+        ),
+        "GPUs": _gpus(facts),
+        "Speed, in float32": _speeds(facts),
         "Findings": _findings(findings),
     }
     return "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())
 
 
-def _machine(e: Examination) -> Iterator[str]:
-    info = e.faltung
+def _machine(facts: Facts) -> Iterator[str]:
+    info = facts.faltung
     caches = (info.l1_bytes, info.l2_bytes, info.l3_bytes)
     limit = "" if info.cores_source == "cores" else f", limited by the {info.cores_source}"
-    one, every = e.one_core, e.all_cores
-    facts = {
+    one, every = facts.one_core, facts.all_cores
+    rows = {
         "CPU": info.cpu,
         "Instruction set": f"{info.isa} in use, of {', '.join(info.available_isas)}",
         "Caches": ", ".join(f"L{n} {size >> 10} KiB" for n, size in enumerate(caches, 1)),
         "Cores": f"{info.cores} usable of {info.machine_cores}{limit}",
         "Faltung's threads": f"{info.threads} (from: {info.threads_source})",
-        "Environment": " ".join(map("=".join, e.variables.items()))
+        "Environment": " ".join(map("=".join, facts.variables.items()))
         or "no variable steers these libraries",
         "FMA peak": f"{one.peak_gflops:.0f} GFLOP/s on one core, {every.peak_gflops:.0f} on all",
         "Memory bandwidth": f"{one.bandwidth_gbps:.1f} GB/s on one core, "
         f"{every.bandwidth_gbps:.1f} on all",
     }
-    return (f"{name:19}{fact}" for name, fact in facts.items())
+    return (f"{name:19}{fact}" for name, fact in rows.items())
 
 
 def _library(library: Library) -> str:
@@ -61,13 +63,13 @@ def _package(package: Package) -> Iterator[str]:
         yield "  no BLAS or OpenMP library that threadpoolctl knows"
 
 
-def _gpus(e: Examination) -> Iterator[str]:
-    yield from e.gpus.lines()
-    if not e.pytorch.fault:
-        yield f"PyTorch sees {e.gpus.seen_by_pytorch or 'none'}"
+def _gpus(facts: Facts) -> Iterator[str]:
+    yield from facts.gpus.lines()
+    if not facts.pytorch.fault:
+        yield f"PyTorch sees {facts.gpus.seen_by_pytorch or 'none'}"
 
 
-def _speeds(e: Examination) -> Iterator[str]:
+def _speeds(facts: Facts) -> Iterator[str]:
     def cell(rate: Rate) -> str:
         return f"{rate.gflops:9.1f}{rate.busy_cores:12.1f}"
 
@@ -75,7 +77,7 @@ def _speeds(e: Examination) -> Iterator[str]:
     yield f"{'':12}{'GFLOP/s':>9}{'busy cores':>12}{'GFLOP/s':>12}{'busy cores':>12}"
     for work, sizes in WORK.items():
         yield f"{work}: {sizes}"
-        for speed in (one for one in e.speeds if one.work == work):
+        for speed in (one for one in facts.speeds if one.work == work):
             yield f"  {speed.library:10}{cell(speed.one_thread)}   {cell(speed.all_threads)}"
 
 

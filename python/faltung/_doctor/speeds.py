@@ -14,7 +14,7 @@ import threadpoolctl
 from numpy.lib.stride_tricks import sliding_window_view
 
 import faltung
-from faltung._bench.contender import Scope
+from faltung._bench.implementation import Scope
 from faltung._bench.problem import Array
 from faltung._bench.timing import wait_until_idle
 
@@ -27,7 +27,7 @@ WORK = {
 }
 _FLOPS = {PRODUCT: 2 * _SIDE**3, CONVOLUTION: 2 * _BATCH * (_CHANNELS * _SIZE * 3) ** 2}
 
-LEAST_WORKSPACE = 256 << 10  # With less, one call could take many seconds.
+MIN_WORKSPACE = 256 << 10  # With less, one call could take many seconds.
 _SECONDS = 0.2  # For each figure: many of the scheduler's ticks, by which it counts time.
 
 
@@ -70,7 +70,7 @@ def measure_speeds(with_torch: bool) -> list[Speed]:
             partial(faltung.matmul, a, b),
             partial(faltung.conv2d, x, w),
         ),
-        ("NumPy", _one_blas_thread, partial(np.matmul, a, b), partial(_unfolded, x, w)),
+        ("NumPy", _one_blas_thread, partial(np.matmul, a, b), partial(_im2col_conv, x, w)),
     ]
     if with_torch:
         torch = sys.modules["torch"]
@@ -99,7 +99,7 @@ def _rate(call: Callable[[], object], flops: float) -> Rate:
     return Rate(flops / fastest / 1e9, (time.process_time() - busy) / (now - start))
 
 
-def _unfolded(x: Array, w: Array) -> Array:
+def _im2col_conv(x: Array, w: Array) -> Array:
     """NumPy has no such convolution, so this is how its users write one."""
     windows = sliding_window_view(x, w.shape[2:], axis=(2, 3))
     return np.tensordot(windows, w, axes=((1, 4, 5), (1, 2, 3)))

@@ -23,7 +23,14 @@ import torch
 from torch import nn
 
 from faltung import _arguments
-from faltung._torch.forwards import KINDS, LayerReport, _State, disguised_as, layer_of, state_of
+from faltung._torch.forwards import (
+    KINDS,
+    LayerReport,
+    _State,
+    forward_replacing,
+    layer_of,
+    state_of,
+)
 
 Module = TypeVar("Module")
 
@@ -80,7 +87,7 @@ def _named_modules(module: Any) -> Any:
 
 def _methods(layer: Any) -> dict[str, Any]:
     return {
-        "forward": disguised_as(type(layer).forward),
+        "forward": forward_replacing(type(layer).forward),
         "__reduce_ex__": _reduce,
         "__deepcopy__": _copy_deeply,
         "_replicate_for_data_parallel": _replicate,
@@ -90,12 +97,12 @@ def _methods(layer: Any) -> dict[str, Any]:
 def _bind(layer: Any) -> None:
     own, proxy = vars(layer), object.__new__(type(layer))
     object.__setattr__(proxy, "__dict__", own)
-    own["_faltung_layer"] = weakref.ref(layer, partial(_outlive, proxy))
+    own["_faltung_layer"] = weakref.ref(layer, partial(_detach_proxy, proxy))
     for name, function in _methods(layer).items():
         own[name] = MethodType(function, proxy)
 
 
-def _outlive(proxy: Any, _: object) -> None:
+def _detach_proxy(proxy: Any, _: object) -> None:
     """Breaks the cycle between a proxy and the `__dict__` of its layer, which has just died.
 
     The proxy dies too unless someone still holds one of its methods, which then goes on working.

@@ -113,7 +113,7 @@ def _before_activation(ctx: Any, gradient: Tensor, result: Tensor | None) -> Ten
     return gradient if result is None else _FROM_RESULT[ctx.activation](gradient, result)
 
 
-def _is_interleaved(tensor: Tensor, rank: int) -> bool:
+def _prefers_channels_last(tensor: Tensor, rank: int) -> bool:
     """A gradient in its operand's format becomes its `.grad` without a copy."""
     return not tensor.is_contiguous() and is_channels_last(tensor, rank)
 
@@ -123,8 +123,8 @@ def _save_conv(ctx: Any, result: Tensor, input: Tensor, weight: Tensor, *others:
     _save_fused(ctx, input, weight, result, activation)
     rank = weight.ndim - 2
     if channels_last is None:
-        channels_last = _is_interleaved(result, rank)
-    ctx.formats = channels_last, _is_interleaved(weight, rank)
+        channels_last = _prefers_channels_last(result, rank)
+    ctx.formats = channels_last, _prefers_channels_last(weight, rank)
 
 
 def _derive_conv(ctx: Any, gradient: Tensor) -> Gradients:

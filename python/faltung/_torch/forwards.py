@@ -26,8 +26,8 @@ _CONV_TRANSPOSE = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
 _MODULE_GLOBALS = vars(nn.modules.module)
 
 # The multiply-adds below which a Linear loses more on the way through Python than it can gain.
-_LEAST_PRODUCT = 2**18
-_LEAST_GPU_PRODUCT = 2**30  # Below it, the GPU is done before the host has made the next call.
+_MIN_PRODUCT = 2**18
+_MIN_GPU_PRODUCT = 2**30  # Below it, the GPU is done before the host has made the next call.
 
 
 @dataclass
@@ -150,11 +150,11 @@ def _is_small(input: Any, out_features: int) -> bool:
     """Sizes are not read under a tracer, which would hold the graph to them."""
     if type(input) is not Tensor or input.dtype not in routes.FLOATS or routes.transform():
         return False
-    least = _LEAST_PRODUCT if input.is_cpu else _LEAST_GPU_PRODUCT if input.is_cuda else 0
+    least = _MIN_PRODUCT if input.is_cpu else _MIN_GPU_PRODUCT if input.is_cuda else 0
     return bool(input.numel() * out_features < least)
 
 
-class _Watch(Interception):
+class _FallbackRecorder(Interception):
     """Over one call of a layer whose forward is its own."""
 
     def __init__(self) -> None:
@@ -172,11 +172,11 @@ def _original_forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     return state.own_forward(*args, **kwargs)
 
 
-def _watched_forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _Watch() as watch:
+def _intercepted_forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _FallbackRecorder() as recorder:
         result = _original_forward(self, *args, **kwargs)
     if not torch.compiler.is_dynamo_compiling():
-        reasons = watch.reasons or ["its forward calls no convolution or product"]
+        reasons = recorder.reasons or ["its forward calls no convolution or product"]
         _count(self, next(filter(None, reasons), None))
     return result
 
@@ -199,8 +199,8 @@ def _choose_forward(layer: Any) -> Any:
         or "_conv_forward" in layer.__dict__
         or getattr(kind, "_conv_forward", None) not in _STOCK_HELPERS
     ):
-        return _watched_forward
-    return _FORWARDS.get(kind.forward, _watched_forward)
+        return _intercepted_forward
+    return _FORWARDS.get(kind.forward, _intercepted_forward)
 
 
 def layer_of(proxy: Any) -> Any:
@@ -231,7 +231,7 @@ def _forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @functools.cache
-def disguised_as(original: Any) -> Any:
+def forward_replacing(original: Any) -> Any:
     """The `forward` of an accelerated layer whose class has `original`.
 
     `inspect` and TorchScript see the original, and look up its `F` and `Tensor` here.

@@ -45,14 +45,14 @@ def conv(arrays: Arrays, settings: tuple[Any, ...]) -> Tensor:
             f"weight has the shape {tuple(weight.shape)}; it must have {rank + 2} axes: "
             "two of channels, and then the kernel's"
         )
-    fused, after = _split(activation, operands)
+    fused, after = _split_activation(activation, operands)
     result = autograd.conv(input, weight, bias, residual, Geometry(*settings[:7]), fused, None)
     return portable.activate(result, after)
 
 
 def matmul(arrays: Arrays, activation: Activation) -> Tensor:
     a, b, bias, _ = operands = _as_tensors(_calls.PRODUCT, arrays)
-    fused, after = _split(activation, operands)
+    fused, after = _split_activation(activation, operands)
     return portable.activate(autograd.on_vectors(autograd.matmul, a, b, bias, fused), after)
 
 
@@ -93,7 +93,7 @@ def _refuse_accumulation(accumulate: bool) -> None:
         raise ValueError("accumulate is set, but there is no out to add to")
 
 
-def _split(activation: Activation, operands: Arrays) -> tuple[Activation, Activation]:
+def _split_activation(activation: Activation, operands: Arrays) -> tuple[Activation, Activation]:
     """Into the fused activation and the one that follows. One of them is None."""
     if isinstance(activation, str):
         activation = _SPELLINGS.get(activation, activation)
@@ -104,7 +104,7 @@ def _split(activation: Activation, operands: Arrays) -> tuple[Activation, Activa
 
 def _as_tensors(names: tuple[str, ...], arrays: Arrays) -> Arrays:
     """All but `out`. A bias that is a number stays one."""
-    leader = arrays[0]
+    first = arrays[0]
     operands: list[Any] = []
     for name, value in zip(names[:4], arrays[:4], strict=True):
         if not name or (value is None and name in ("bias", "residual")):
@@ -112,35 +112,35 @@ def _as_tensors(names: tuple[str, ...], arrays: Arrays) -> Arrays:
         elif name == "bias" and isinstance(value, (float, int, Real)):
             operands.append(float(value))
         elif isinstance(value, torch.Tensor):
-            _check_place(name, value, names[0], leader)
+            _check_device_and_layout(name, value, names[0], first)
             operands.append(value)
         else:
-            operands.append(_from_array(name, value, leader))
-            _check_place(name, operands[-1], names[0], leader)
+            operands.append(_from_array(name, value, first))
+            _check_device_and_layout(name, operands[-1], names[0], first)
     _check_types(names[:4], operands)
     return tuple(operands)
 
 
-def _from_array(name: str, value: Any, leader: Tensor) -> Tensor:
+def _from_array(name: str, value: Any, first: Tensor) -> Tensor:
     if name == "bias" and isinstance(value, (list, tuple)):
         if routes.wants_gradient(value):
-            return torch.stack([torch.as_tensor(one, dtype=leader.dtype) for one in value])
-        return torch.tensor(value, dtype=leader.dtype)
+            return torch.stack([torch.as_tensor(one, dtype=first.dtype) for one in value])
+        return torch.tensor(value, dtype=first.dtype)
     if _arrays.device_of(value) != "cpu":
-        _arrays.check_one_device({"the first operand": leader, name: value})
+        _arrays.check_one_device({"the first operand": first, name: value})
         raise TypeError(
             f"{name} is a {_arguments.kind_name(value)}; convert it with {cuda.CONVERSION}({name})"
         )
     array = _arrays.native_order(_arrays.as_array(name, value))
-    return _arrays.deliver(array.copy(), leader, None)
+    return _arrays.wrap_result(array.copy(), first, None)
 
 
-def _check_place(name: str, tensor: Tensor, leader_name: str, leader: Tensor) -> None:
+def _check_device_and_layout(name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
     is_number = _is_number(name, tensor)
     if is_number and tensor.is_cpu:
         return
-    if tensor.device != leader.device or not (tensor.is_cpu or tensor.is_cuda or tensor.is_meta):
-        _arrays.check_one_device({leader_name: leader, name: tensor})
+    if tensor.device != first.device or not (tensor.is_cpu or tensor.is_cuda or tensor.is_meta):
+        _arrays.check_one_device({first_name: first, name: tensor})
     if is_number and tensor.is_cuda:
         return
     if tensor.layout != torch.strided or tensor.is_nested:
@@ -156,11 +156,11 @@ def _check_types(names: tuple[str, ...], operands: list[Any]) -> None:
     if unfit := [name for name, dtype in dtypes.items() if dtype not in routes.FLOATS]:
         types = {name: str(dtype).removeprefix("torch.") for name, dtype in dtypes.items()}
         raise _arrays.type_error(types, unfit)
-    leader, wanted = names[0], operands[0].dtype
+    first, wanted = names[0], operands[0].dtype
     for name, dtype in dtypes.items():
         if dtype != wanted:
             raise TypeError(
-                f"{leader} is {wanted} but {name} is {dtype}; cast it with {name}.to({wanted})"
+                f"{first} is {wanted} but {name} is {dtype}; cast it with {name}.to({wanted})"
             )
 
 

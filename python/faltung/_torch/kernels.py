@@ -18,7 +18,7 @@ from faltung._torch_interop.threads import on_torch_threads
 
 Layout = tuple[tuple[int, ...], tuple[int, ...]]  # A shape and its strides.
 
-_MOST_LAYOUTS = 1024  # Enough for the layers of a deep network at several image sizes.
+_MAX_LAYOUTS = 1024  # Enough for the layers of a deep network at several image sizes.
 
 
 def conv(
@@ -82,7 +82,7 @@ def _call(
         out = None if layout is None else cuda.empty(*layout, first.dtype, first.get_device())
         result = cuda.call(entry, (*operands, out), settings)
         if result is NotImplemented:
-            result = _gpu.adapted(cuda, entry, names, (*operands, out), settings)
+            result = _gpu.convert_and_call(cuda, entry, names, (*operands, out), settings)
         return result if out is None else out
     out = None if layout is None else empty(*layout, first.dtype)
     arrays = (to_array(first), _array(second), _bias(bias), _array(residual), _array(out))
@@ -102,7 +102,7 @@ def _bias(bias: Any) -> Any:
     return to_array(bias) if bias.ndim else float(bias.item())
 
 
-_strides = lru_cache(_MOST_LAYOUTS)(dense_strides)
+_strides = lru_cache(_MAX_LAYOUTS)(dense_strides)
 
 
 def _layout(shape: Shape, rank: int, channels_last: bool | None) -> Layout | None:
@@ -112,7 +112,7 @@ def _layout(shape: Shape, rank: int, channels_last: bool | None) -> Layout | Non
     return shape, _strides(shape, rank, channels_last)
 
 
-@lru_cache(_MOST_LAYOUTS)
+@lru_cache(_MAX_LAYOUTS)
 def _output_layout(
     geometry: Geometry, input_shape: Shape, weight_shape: Shape, channels_last: bool
 ) -> Layout:

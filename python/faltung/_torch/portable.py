@@ -65,9 +65,9 @@ def conv_grad_input(
         return conv_grad_input(grad_output[None], weight, (1, *shape), geometry, channels_last)[0]
     geometry = geometry.explicit(weight.shape)
     if geometry.transposed:
-        return _backward(0, grad_output, _any_of(shape, weight), weight, geometry)
+        return _backward(0, grad_output, _placeholder(shape, weight), weight, geometry)
     sizes = [size + sum(pair) for size, pair in zip(shape[2:], geometry.padding, strict=True)]
-    result = _backward(0, grad_output, _any_of((*shape[:2], *sizes), weight), weight, geometry)
+    result = _backward(0, grad_output, _placeholder((*shape[:2], *sizes), weight), weight, geometry)
     if geometry.padding_mode == "zeros":
         return F.pad(result, [-margin for margin in _margins(geometry)])
     for axis, pair in enumerate(geometry.padding, 2):  # Each copy adds to the element it came from.
@@ -84,7 +84,9 @@ def conv_grad_weight(
     if input.ndim < len(shape):
         grad_output, input = grad_output[None], input[None]
     geometry = geometry.explicit(shape)
-    return _backward(1, grad_output, _pad_input(input, geometry), _any_of(shape, input), geometry)
+    return _backward(
+        1, grad_output, _pad_input(input, geometry), _placeholder(shape, input), geometry
+    )
 
 
 def conv_grad_bias(grad_output: Tensor, channel_axis: int) -> Tensor:
@@ -123,7 +125,7 @@ def _unpadded(geometry: Geometry) -> tuple[Any, ...]:
     return stride, [0] * len(stride), dilation, transposed, output_padding, groups
 
 
-def _any_of(shape: Shape, like: Tensor) -> Tensor:
+def _placeholder(shape: Shape, like: Tensor) -> Tensor:
     """For the operand of which only the shape is read."""
     return torch.zeros((), dtype=like.dtype, device=like.device).expand(shape)
 

@@ -14,7 +14,7 @@ def _bits(*names: str) -> int:
     return bits
 
 
-_UNUSUAL = ~(
+_OTHER_KEYS = ~(
     _bits("CPU", "AutogradCPU", "AutocastCPU", "ADInplaceOrView", "Negative")
     | _bits("CUDA", "AutogradCUDA", "AutocastCUDA")
 )
@@ -22,4 +22,4 @@ _UNUSUAL = ~(
 
 def is_plain(tensor: Any) -> bool:
     """Whether its values are in its own memory, on the CPU or a CUDA GPU."""
-    return not _C._dispatch_keys(tensor).raw_repr() & _UNUSUAL
+    return not _C._dispatch_keys(tensor).raw_repr() & _OTHER_KEYS

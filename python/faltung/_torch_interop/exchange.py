@@ -20,7 +20,7 @@ from faltung._torch_interop import storages
 
 # A smaller result is formed by the library and then copied, which is quicker than asking Python
 # for its memory.
-_LEAST_UNCOPIED_BYTES = 16 << 10
+_MIN_UNCOPIED_BYTES = 16 << 10
 
 _DTYPES = {_native.BFLOAT16: torch.bfloat16} | {
     np.dtype(name): getattr(torch, name)
@@ -56,7 +56,7 @@ def to_tensor(result: NDArray[Any]) -> Tensor:
 def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Tensor:
     """A dense tensor for a result, with the memory that the library would give it."""
     size = math.prod(shape) * dtype.itemsize
-    if size < storages.LEAST_HELD_BYTES:
+    if size < storages.MIN_HELD_BYTES:
         return _empty_strided(shape, strides, dtype)
     if (made := storages.allocate(size)) is None:
         raise MemoryError(f"there is no memory for a tensor of the shape {shape}")
@@ -69,4 +69,4 @@ def _tensor_on(
     return _empty_strided((0,), (1,), dtype).set_(storage, 0, shape, strides)
 
 
-_native.adopt_allocator(storages.allocate, _LEAST_UNCOPIED_BYTES)
+_native.adopt_allocator(storages.allocate, _MIN_UNCOPIED_BYTES)

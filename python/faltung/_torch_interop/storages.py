@@ -21,18 +21,18 @@ import torch
 
 from faltung import _native
 
-LEAST_HELD_BYTES = 128 << 10  # From about here malloc returns freed memory to the system.
-_LEAST_HUGE_BYTES = 4 << 20  # A block of this size contains a whole huge page wherever it starts.
+MIN_HELD_BYTES = 128 << 10  # From about here malloc returns freed memory to the system.
+_MIN_HUGE_BYTES = 4 << 20  # A block of this size contains a whole huge page wherever it starts.
 _HELD_SECONDS = 1.0  # In a slower loop the page faults are lost in the rest of the work.
 _REMEMBERED_SIZES = 256  # Enough for the results of a deep network's training step.
-_MOST_HELD_BYTES: int = _native.POOL_LIMIT
+_MAX_HELD_BYTES: int = _native.POOL_LIMIT
 
 _CPU = torch.device("cpu")
 
 
 def _new_storage(size: int) -> Any:
     storage = torch.UntypedStorage(size, device=_CPU)
-    if size >= _LEAST_HUGE_BYTES:
+    if size >= _MIN_HUGE_BYTES:
         _native.advise_huge_pages(storage.data_ptr(), size)
     return storage
 
@@ -66,7 +66,7 @@ class _Pool:
         self.held: dict[int, list[_Held]] = {}  # By size, with the latest to be taken last.
         self.bytes = 0
         self.missed: deque[int] = deque(maxlen=_REMEMBERED_SIZES)
-        self.is_swept = False  # Whether a thread is there to let old storages go.
+        self.has_sweeper = False  # Whether a thread is there to let old storages go.
 
     def take(self, size: int) -> Any:
         alike = self.held.get(size, [])
@@ -88,26 +88,26 @@ class _Pool:
         if size not in self.missed and size not in self.held:
             self.missed.append(size)
             return False
-        if self.bytes + size > _MOST_HELD_BYTES:
+        if self.bytes + size > _MAX_HELD_BYTES:
             return False
-        if not self.is_swept:
+        if not self.has_sweeper:
             try:
                 threading.Thread(target=self._sweep, name="faltung-storages", daemon=True).start()
             except RuntimeError:  # The system has no more threads, or Python is shutting down.
                 return False
-            self.is_swept = True
+            self.has_sweeper = True
         return True
 
     def _sweep(self) -> None:
         while True:
             time.sleep(_HELD_SECONDS)
             with self.lock:
-                self.let_go(time.monotonic() - _HELD_SECONDS)
+                self.drop_older(time.monotonic() - _HELD_SECONDS)
                 if not self.held:
-                    self.is_swept = False
+                    self.has_sweeper = False
                     return
 
-    def let_go(self, taken_before: float) -> None:
+    def drop_older(self, taken_before: float) -> None:
         """An idle storage is then freed, and one in use is freed with its last tensor."""
         young = {
             size: [one for one in alike if one.taken_at >= taken_before]
@@ -125,7 +125,7 @@ def allocate(size: int) -> tuple[Any, int] | None:
     pool = _pool
     try:
         # A signal's handler may have interrupted the lock's owner, so a busy pool is passed over.
-        if size >= LEAST_HELD_BYTES and not pool.lock.locked():
+        if size >= MIN_HELD_BYTES and not pool.lock.locked():
             with pool.lock:
                 storage = pool.take(size)
         else:

@@ -45,7 +45,7 @@ def calls(monkeypatch):
 @pytest.fixture
 def model(monkeypatch):
     """Its activations are smooth, so that rounding cannot flip a gradient."""
-    monkeypatch.setattr(forwards, "_LEAST_GPU_PRODUCT", 0)
+    monkeypatch.setattr(forwards, "_MIN_GPU_PRODUCT", 0)
     return nn.Sequential(
         nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect"),
         nn.SiLU(inplace=True),

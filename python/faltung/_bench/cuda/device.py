@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 import faltung
-from faltung._bench.contender import Unsupported
 from faltung._bench.cuda.results import Machine
+from faltung._bench.implementation import Unsupported
 from faltung._bench.problem import Array
 
 NAME = "cuda"
@@ -20,7 +20,7 @@ NAME = "cuda"
 _BATCH_SECONDS = 2e-3  # Between two events. The GPU idles for some microseconds at either end.
 _SAMPLES = 5  # In a turn,
 _TURN_SECONDS = 0.03  # unless they would take longer than this.
-_MOST_CALLS = 500  # In a batch: the driver's queue holds about a thousand kernels.
+_MAX_CALLS = 500  # In a batch: the driver's queue holds about a thousand kernels.
 _COPY_BYTES = 1 << 30
 _COPY_TURNS = 20  # The first ones also raise the clocks of an idle GPU.
 
@@ -46,7 +46,7 @@ def start() -> Machine:
     )
 
 
-def is_sound() -> bool:
+def is_usable() -> bool:
     """False after a fault such as a bad address, which ruins the GPU for the whole process."""
     try:
         torch.cuda.synchronize()
@@ -94,7 +94,7 @@ def take_turn(call: Callable[[], object]) -> float:
     estimate = seconds(call)
     if estimate < _BATCH_SECONDS / 4:  # A lone call is mostly latency.
         estimate = seconds(call, 4)
-    estimate = max(estimate, _BATCH_SECONDS / _MOST_CALLS)
+    estimate = max(estimate, _BATCH_SECONDS / _MAX_CALLS)
     count = max(1, round(_BATCH_SECONDS / estimate))
     samples = min(max(1, round(_TURN_SECONDS / (count * estimate))), _SAMPLES)
     return statistics.median(seconds(call, count) for _ in range(samples))

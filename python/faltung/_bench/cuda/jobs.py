@@ -36,7 +36,7 @@ class Race:
     def is_memory_bound(self) -> bool:
         return self.lead is Metric.GPU_THIN_LEAD
 
-    def blanks(self) -> list[Outcome]:
+    def empty_outcomes(self) -> list[Outcome]:
         """Returns the job's lines of the table, with nothing measured yet."""
         return [Outcome(self.name, self.row.line, figures={self.lead: None} if self.lead else {})]
 
@@ -49,7 +49,7 @@ class Spellings:
     column: Row
     flat: Row
 
-    def blanks(self) -> list[Outcome]:
+    def empty_outcomes(self) -> list[Outcome]:
         return [Outcome(self.name, self.column.line, figures={Metric.SPELLING_SPREAD: None})]
 
 
@@ -59,7 +59,7 @@ class Network:
 
     name: str = NETWORK
 
-    def blanks(self) -> list[Outcome]:
+    def empty_outcomes(self) -> list[Outcome]:
         return [
             Outcome(self.name, figures={Metric.GPU_NETWORK_LEAD: None}),
             Outcome(
@@ -75,7 +75,7 @@ class NewSizes:
 
     name: str = f"{NETWORK}-sizes"
 
-    def blanks(self) -> list[Outcome]:
+    def empty_outcomes(self) -> list[Outcome]:
         return [
             Outcome(f"{self.name}, median"),
             Outcome(f"{self.name}, worst", figures={Metric.GPU_FIRST_CALL_RELATIVE_TIME: None}),

@@ -16,11 +16,11 @@ import torch
 import faltung
 import faltung.torch
 from faltung._bench import architectures, networks
-from faltung._bench.contender import Contender
 from faltung._bench.cuda import device, errors, jobs
-from faltung._bench.cuda.arena import Arena, Entrant
+from faltung._bench.cuda.harness import EntryAndBuilder, Harness
 from faltung._bench.cuda.results import TUNED, UNTUNED, Outcome, fastest, own_fault
 from faltung._bench.cuda.rows import against_tuned
+from faltung._bench.implementation import Implementation
 from faltung._bench.metrics import Metric
 from faltung._bench.network_race import TOLERANCE
 from faltung._bench.ours import LAYOUTS
@@ -33,8 +33,8 @@ _ERROR_GROWTH = 5  # Of TF32's error, over the layers.
 
 
 class Fcn32s:
-    def __init__(self, arena: Arena, accuracy: str) -> None:
-        self._arena = arena
+    def __init__(self, harness: Harness, accuracy: str) -> None:
+        self._harness = harness
         self._bound = _ERROR_GROWTH * errors.TF32_ERROR if accuracy == "fast" else TOLERANCE
 
     @cached_property
@@ -53,28 +53,31 @@ class Fcn32s:
         return faltung.torch.accelerate(model) if library == FALTUNG else model
 
     def race(self, job: jobs.Network) -> list[Outcome]:
-        expected = self._arena.run(UNTUNED, partial(self._stock, self._example))
+        expected = self._harness.run(UNTUNED, partial(self._stock, self._example))
         tight = partial(faltung.options, workspace_limit=jobs.TIGHT_WORKSPACE)
-        entrants: list[Entrant] = []
+        builders: list[EntryAndBuilder] = []
         models = []
         for layout in LAYOUTS:
             x = device.in_layout(layout, self._example)
             stock, own = (self._model(library, layout) for library in (TUNED, FALTUNG))
             models.append(own)
-            entrants += [
-                (Entry(UNTUNED, layout), partial(Contender, partial(stock, x))),
-                (Entry(TUNED, layout), partial(Contender, partial(stock, x))),
-                (Entry(FALTUNG, layout), partial(Contender, partial(own, x))),
-                (Entry(FALTUNG, layout + _TIGHT), partial(Contender, partial(own, x), scope=tight)),
+            builders += [
+                (Entry(UNTUNED, layout), partial(Implementation, partial(stock, x))),
+                (Entry(TUNED, layout), partial(Implementation, partial(stock, x))),
+                (Entry(FALTUNG, layout), partial(Implementation, partial(own, x))),
+                (
+                    Entry(FALTUNG, layout + _TIGHT),
+                    partial(Implementation, partial(own, x), scope=tight),
+                ),
             ]
-        raced = self._arena.race(
-            entrants, lambda _, result: errors.against_pytorch(result, expected, self._bound)
+        raced = self._harness.race(
+            builders, lambda _, result: errors.against_pytorch(result, expected, self._bound)
         )
         route = _route(*models)
         entries = [replace(e, algorithm=route) if e.library == FALTUNG else e for e in raced]
         free = tuple(entry for entry in entries if not entry.variant.endswith(_TIGHT))
         limited = tuple(entry for entry in entries if entry not in free)
-        first, second = job.blanks()
+        first, second = job.empty_outcomes()
         second = replace(second, entries=limited, fault=own_fault(limited))
         without, within = fastest(free, FALTUNG), fastest(limited, FALTUNG)
         if not second.fault and without and without.seconds and within and within.seconds:
@@ -91,7 +94,7 @@ class Fcn32s:
         own = self._model(FALTUNG, LAYOUTS[0])
         models = {FALTUNG: own, UNTUNED: self._stock, TUNED: self._stock}
         for library, model in models.items():  # Loading the libraries is no matter of size.
-            self._arena.run(library, partial(model, self._example))
+            self._harness.run(library, partial(model, self._example))
         times: dict[str, list[float]] = {library: [] for library in models}
         stalls = []
         search_ends = time.monotonic() + _SEARCH_SECONDS
@@ -103,12 +106,12 @@ class Fcn32s:
                     times[library].append(self._seconds(library, model, x))
             stalls.append(times[FALTUNG][-1] / self._seconds(FALTUNG, own, x))
             found, expected = (
-                self._arena.run(library, partial(models[library], x))
+                self._harness.run(library, partial(models[library], x))
                 for library in (FALTUNG, UNTUNED)
             )
             if wrong := errors.against_pytorch(found, expected, self._bound):
                 fault = f"wrong result: {wrong} (at {size[0]}x{size[1]})"
-                return [replace(blank, fault=fault) for blank in job.blanks()]
+                return [replace(empty, fault=fault) for empty in job.empty_outcomes()]
 
         def entries(figure: Callable[[list[float]], float]) -> tuple[Entry, ...]:
             return tuple(
@@ -116,7 +119,7 @@ class Fcn32s:
                 for name, s in times.items()
             )
 
-        median, worst = job.blanks()
+        median, worst = job.empty_outcomes()
         stall = max(stalls)
         return [
             against_tuned(median, entries(statistics.median)),
@@ -129,7 +132,7 @@ class Fcn32s:
         ]
 
     def _seconds(self, library: str, model: Any, x: Any) -> float:
-        return self._arena.run(library, partial(device.seconds, partial(model, x)))
+        return self._harness.run(library, partial(device.seconds, partial(model, x)))
 
 
 def _sizes_around(height: int, width: int) -> list[tuple[int, int]]:

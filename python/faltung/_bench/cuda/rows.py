@@ -12,7 +12,7 @@ import numpy as np
 
 from faltung._bench import ours
 from faltung._bench.cuda import device, errors, jobs
-from faltung._bench.cuda.arena import Arena, Entrant
+from faltung._bench.cuda.harness import EntryAndBuilder, Harness
 from faltung._bench.cuda.results import TUNED, UNTUNED, Machine, Outcome, fastest, own_fault
 from faltung._bench.metrics import Figures, Metric
 from faltung._bench.peers import pytorch
@@ -22,8 +22,8 @@ from faltung._bench.results import FALTUNG, Entry, speedup
 from faltung._bench.workloads import Row
 
 
-class _Trial:
-    """A row's operands on the GPU, which all contenders share, and the judge of their results."""
+class _Operands:
+    """A row's operands on the GPU, which all implementations share."""
 
     def __init__(self, row: Row, accuracy: str) -> None:
         problem = make_problem(row.line)
@@ -42,7 +42,7 @@ class _Trial:
         tensor = device.upload(array, self._dtype) if known is None else known
         return device.in_layout(layout, tensor)
 
-    def own_entrants(self, prefix: str = "") -> Iterator[Entrant]:
+    def own_builders(self, prefix: str = "") -> Iterator[EntryAndBuilder]:
         operands: dict[str, Any] = {
             name: self._tensors[id(value)] if value.ndim else float(value)
             for name, value in vars(self._problem).items()
@@ -52,13 +52,16 @@ class _Trial:
         for variant in ours.counted(self._problem):
             yield Entry(FALTUNG, prefix + variant), variants[variant]
 
-    def pytorch_entrants(self) -> Iterator[Entrant]:
+    def pytorch_builders(self) -> Iterator[EntryAndBuilder]:
         for library in (UNTUNED, TUNED):
             for layout in ("",) if isinstance(self._problem, Product) else ours.LAYOUTS:
                 to_tensor = partial(self._tensor, layout)
-                yield Entry(library, layout), partial(pytorch.contender, self._problem, to_tensor)
+                yield (
+                    Entry(library, layout),
+                    partial(pytorch.implementation, self._problem, to_tensor),
+                )
 
-    def judge(self, entry: Entry, result: Any) -> str | None:
+    def validate(self, entry: Entry, result: Any) -> str | None:
         own, theirs = (
             errors.tolerance(library, self._dtype, self._accuracy)
             for library in (entry.library, TUNED)
@@ -72,22 +75,24 @@ class _Trial:
         return None
 
 
-def against_tuned(blank: Outcome, entries: tuple[Entry, ...]) -> Outcome:
+def against_tuned(empty: Outcome, entries: tuple[Entry, ...]) -> Outcome:
     """Faltung in its better layout, over PyTorch with cudnn.benchmark on in its own."""
     if fault := own_fault(entries):
-        return replace(blank, entries=entries, fault=fault)
+        return replace(empty, entries=entries, fault=fault)
     ratio = speedup(fastest(entries, FALTUNG), fastest(entries, TUNED))
     if ratio is None:
-        return replace(blank, entries=entries, measured="PyTorch gave no result")
+        return replace(empty, entries=entries, measured="PyTorch gave no result")
     shown = math.floor(100 * ratio) / 100  # A lead is never rounded up.
-    figures: Figures = dict.fromkeys(blank.figures, ratio)
-    return replace(blank, entries=entries, measured=f"{shown:.2f}x", figures=figures)
+    figures: Figures = dict.fromkeys(empty.figures, ratio)
+    return replace(empty, entries=entries, measured=f"{shown:.2f}x", figures=figures)
 
 
-def race(job: jobs.Race, arena: Arena, machine: Machine) -> list[Outcome]:
-    trial = _Trial(job.row, machine.accuracy)
-    entries = arena.race([*trial.pytorch_entrants(), *trial.own_entrants()], trial.judge)
-    outcome = against_tuned(job.blanks()[0], entries)
+def race(job: jobs.Race, harness: Harness, machine: Machine) -> list[Outcome]:
+    operands = _Operands(job.row, machine.accuracy)
+    entries = harness.race(
+        [*operands.pytorch_builders(), *operands.own_builders()], operands.validate
+    )
+    outcome = against_tuned(job.empty_outcomes()[0], entries)
     moved, own = jobs.moved_bytes(job.row.line), fastest(entries, FALTUNG)
     is_streamed = job.is_memory_bound and moved > machine.cache_bytes
     if is_streamed and not outcome.fault and own and own.seconds:
@@ -100,18 +105,18 @@ def race(job: jobs.Race, arena: Arena, machine: Machine) -> list[Outcome]:
     return [outcome]
 
 
-def spellings(job: jobs.Spellings, arena: Arena, machine: Machine) -> list[Outcome]:
-    trials = {row.name: _Trial(row, machine.accuracy) for row in (job.column, job.flat)}
-    entries = arena.race(
-        [one for name, trial in trials.items() for one in trial.own_entrants(f"{name} ")],
-        lambda entry, result: trials[entry.variant.split()[0]].judge(entry, result),
+def spellings(job: jobs.Spellings, harness: Harness, machine: Machine) -> list[Outcome]:
+    by_row = {row.name: _Operands(row, machine.accuracy) for row in (job.column, job.flat)}
+    entries = harness.race(
+        [one for name, operands in by_row.items() for one in operands.own_builders(f"{name} ")],
+        lambda entry, result: by_row[entry.variant.split()[0]].validate(entry, result),
     )
-    outcome = replace(job.blanks()[0], entries=entries, fault=own_fault(entries))
+    outcome = replace(job.empty_outcomes()[0], entries=entries, fault=own_fault(entries))
     if outcome.fault:
         return [outcome]
     column, flat = (
         min(entry.seconds or 0 for entry in entries if entry.variant.startswith(f"{name} "))
-        for name in trials
+        for name in by_row
     )
     figures: Figures = {Metric.SPELLING_SPREAD: max(column, flat) / min(column, flat) - 1}
     return [replace(outcome, measured=f"(5, 1) {column / flat - 1:+.0%} on 1-D", figures=figures)]

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 NOT_REACHED = "not reached"
 
 _GRACE_SECONDS = 10.0  # For the job that is under way when the time is up.
-_LEAST_PATIENCE = 45.0  # A job may take this, or a third of the whole time.
+_MIN_TIMEOUT_SECONDS = 45.0  # A job may take this, or a third of the whole time.
 _START_SECONDS = 180.0  # From a cold disk, PyTorch and cuDNN take long to load.
 
 
@@ -40,7 +40,7 @@ def open_runner(rounds: int) -> Runner:
     return Runner(rounds)
 
 
-class _Lost(Exception):
+class _NoAnswer(Exception):
     """The process gave no answer."""
 
 
@@ -50,7 +50,7 @@ class Worker:
     def __init__(self, start: Callable[[], Runner], seconds: float = math.inf) -> None:
         self._start = start
         self._deadline = time.monotonic() + seconds
-        self._patience = max(_LEAST_PATIENCE, seconds / 3)
+        self._timeout = max(_MIN_TIMEOUT_SECONDS, seconds / 3)
         self._child: tuple[BaseProcess, Connection] | None = None
 
     def open(self) -> Machine:
@@ -64,7 +64,7 @@ class Worker:
         self._child = (process, ours)
         try:
             answer = self._receive(_START_SECONDS)
-        except _Lost as reason:
+        except _NoAnswer as reason:
             answer = f"the GPU could not be opened: {reason}"
         if not isinstance(answer, Machine):
             self.close()
@@ -80,7 +80,7 @@ class Worker:
 
     def do(self, job: jobs.Job) -> list[Outcome]:
         def unmeasured(**why: Any) -> list[Outcome]:
-            return [replace(blank, **why) for blank in job.blanks()]
+            return [replace(empty, **why) for empty in job.empty_outcomes()]
 
         if reason := jobs.refusal(job):
             return unmeasured(skipped=reason)
@@ -91,14 +91,14 @@ class Worker:
                 self.open()
             left = self._deadline + _GRACE_SECONDS - time.monotonic()
             self._send(job)
-            answer: tuple[list[Outcome], bool] = self._receive(min(left, self._patience))
-        except (_Lost, faltung.DeviceError) as error:
+            answer: tuple[list[Outcome], bool] = self._receive(min(left, self._timeout))
+        except (_NoAnswer, faltung.DeviceError) as error:
             self.close()
             if time.monotonic() >= self._deadline + _GRACE_SECONDS:
                 return unmeasured(skipped="not finished in time")
             return unmeasured(fault=str(error))
-        outcomes, is_sound = answer
-        if not is_sound:
+        outcomes, is_usable = answer
+        if not is_usable:
             self.close()
         return outcomes
 
@@ -107,18 +107,18 @@ class Worker:
         try:
             self._child[1].send(job)
         except OSError as error:
-            raise _Lost(f"the process has ended: {error}") from error
+            raise _NoAnswer(f"the process has ended: {error}") from error
 
     def _receive(self, seconds: float) -> Any:
         assert self._child
         process, pipe = self._child
         if not pipe.poll(None if math.isinf(seconds) else max(seconds, 0)):
-            raise _Lost(f"no answer in {seconds:.0f} s")
+            raise _NoAnswer(f"no answer in {seconds:.0f} s")
         try:
             return pipe.recv()
         except (EOFError, OSError) as error:
             process.join(_GRACE_SECONDS)
-            raise _Lost(f"the process ended with status {process.exitcode}") from error
+            raise _NoAnswer(f"the process ended with status {process.exitcode}") from error
 
 
 def _serve(start: Callable[[], Runner], pipe: Connection) -> None:

@@ -9,7 +9,7 @@ import importlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from faltung._bench.contender import Variants
+from faltung._bench.implementation import Variants
 from faltung._bench.problem import Convolution, Product
 
 CONVOLUTION_PEERS = ("pytorch", "onednn", "onnxruntime", "openvino", "ncnn", "scipy")

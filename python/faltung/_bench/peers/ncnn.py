@@ -10,8 +10,8 @@ from typing import Any
 import ncnn
 import numpy as np
 
-from faltung._bench.contender import Contender, Unsupported, Variants
-from faltung._bench.peers.lifting import as_image
+from faltung._bench.implementation import Implementation, Unsupported, Variants
+from faltung._bench.peers.as_2d import build_as_2d
 from faltung._bench.problem import Array, Convolution, Product
 
 VERSION = ncnn.__version__
@@ -25,14 +25,14 @@ def variants(problem: Convolution | Product, threads: int) -> Variants:
     if isinstance(problem, Product):
         return {}
     # Its 2-D layers have Winograd and im2col kernels that the 1-D ones lack.
-    build = partial(_contender, threads=threads)
+    build = partial(_implementation, threads=threads)
     ways: Variants = {"": partial(build, problem)}
     if problem.rank == 1:
-        ways["as-2d"] = partial(as_image, build, problem)
+        ways["as-2d"] = partial(build_as_2d, build, problem)
     return ways
 
 
-def _contender(conv: Convolution, threads: int) -> Contender:
+def _implementation(conv: Convolution, threads: int) -> Implementation:
     if conv.dtype != "float32":
         raise Unsupported("only float32")
     if conv.padding_mode != "zeros":
@@ -40,7 +40,7 @@ def _contender(conv: Convolution, threads: int) -> Contender:
     if conv.pool or conv.residual is not None or conv.activation not in _ACTIVATIONS:
         raise Unsupported("not these fused steps")
     network = _Network(conv, threads)
-    return Contender(network.run, network.unpack)
+    return Implementation(network.run, network.unpack)
 
 
 class _Network:

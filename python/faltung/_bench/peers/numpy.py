@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import threadpoolctl
 
-from faltung._bench.contender import Contender, Unsupported, Variants
+from faltung._bench.implementation import Implementation, Unsupported, Variants
 from faltung._bench.problem import Array, Convolution, Product
 
 VERSION = np.__version__
@@ -29,13 +29,13 @@ def describe_blas() -> str | None:
     return f"{library['internal_api']} {library['version']}{kernel}"
 
 
-def _matmul(product: Product, threads: int) -> Contender:
+def _matmul(product: Product, threads: int) -> Implementation:
     if product.activation not in (None, "relu"):
         raise Unsupported(f"no {product.activation}")
     plain = product.bias is None and product.activation is None
     call = partial(np.matmul, product.a, product.b) if plain else partial(_with_steps, product)
     blas = threadpoolctl.ThreadpoolController()
-    return Contender(call, scope=partial(blas.limit, limits=threads, user_api="blas"))
+    return Implementation(call, scope=partial(blas.limit, limits=threads, user_api="blas"))
 
 
 def _with_steps(product: Product) -> Array:

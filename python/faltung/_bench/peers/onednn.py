@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from faltung._bench.contender import Contender, Unsupported, Variants
-from faltung._bench.peers.lifting import as_image
+from faltung._bench.implementation import Implementation, Unsupported, Variants
+from faltung._bench.peers.as_2d import build_as_2d
 from faltung._bench.peers.pytorch import bias_tensor, chain, channels_last_tensor, steps_after
 from faltung._bench.problem import Convolution, Product
 
@@ -26,8 +26,8 @@ def variants(problem: Convolution | Product, threads: int) -> Variants:
         return {}
     torch.set_num_threads(threads)
     return {
-        "channels-last": partial(as_image, _channels_last, problem),
-        "blocked": partial(as_image, _blocked, problem),
+        "channels-last": partial(build_as_2d, _channels_last, problem),
+        "blocked": partial(build_as_2d, _blocked, problem),
     }
 
 
@@ -41,7 +41,7 @@ def _geometry(conv: Convolution) -> list[Any]:
     return [padding, *output_padding, conv.stride, conv.dilation, conv.groups]
 
 
-def _channels_last(conv: Convolution) -> Contender:
+def _channels_last(conv: Convolution) -> Implementation:
     geometry = _geometry(conv)
     if conv.transposed:
         pack = _OPERATORS._reorder_convolution_transpose_weight
@@ -61,10 +61,10 @@ def _channels_last(conv: Convolution) -> Contender:
     ]
     rest = steps_after(replace(conv, activation=None) if fused else conv, channels_last_tensor)
     steps = [lambda x: run(x, *arguments), *rest]
-    return Contender(chain(channels_last_tensor(conv.input), steps))
+    return Implementation(chain(channels_last_tensor(conv.input), steps))
 
 
-def _blocked(conv: Convolution) -> Contender:
+def _blocked(conv: Convolution) -> Implementation:
     """Input and output stay in oneDNN's own layout, as between two layers of a network."""
     geometry = _geometry(conv)
     if conv.transposed or conv.activation or conv.pool or conv.residual is not None:
@@ -74,7 +74,7 @@ def _blocked(conv: Convolution) -> Contender:
     bias = bias_tensor(conv)
     arguments: list[Any] = [weight, None if bias is None else bias.to_mkldnn(), *geometry]
     call = partial(torch.mkldnn_convolution, _as_layer_output(conv), *arguments)
-    return Contender(call, to_numpy=lambda result: result.to_dense().numpy())
+    return Implementation(call, to_numpy=lambda result: result.to_dense().numpy())
 
 
 def _as_layer_output(conv: Convolution) -> Any:

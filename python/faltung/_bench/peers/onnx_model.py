@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from faltung._bench.contender import Unsupported
+from faltung._bench.implementation import Unsupported
 from faltung._bench.problem import Array, Convolution
 
 _OPSET = 20  # The first with Gelu.

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from faltung._bench.contender import Contender, Variants
-from faltung._bench.peers.lifting import as_image
+from faltung._bench.implementation import Implementation, Variants
+from faltung._bench.peers.as_2d import build_as_2d
 from faltung._bench.peers.onnx_model import make_model
 from faltung._bench.problem import Array, Convolution, Product
 
@@ -31,7 +31,7 @@ def variants(problem: Convolution | Product, threads: int) -> Variants:
     build = partial(_session, threads=threads)
     ways: Variants = {"": partial(build, problem)}
     if problem.rank == 1:  # Its blocked layout is for images alone, and does not always win.
-        ways["as-2d"] = partial(as_image, build, problem)
+        ways["as-2d"] = partial(build_as_2d, build, problem)
     return ways
 
 
@@ -49,7 +49,7 @@ def network(path: Path, arrays: list[Array], threads: int) -> Callable[[], Any]:
     return partial(session.run, None, dict(zip(names, arrays, strict=True)))
 
 
-def _session(conv: Convolution, threads: int) -> Contender:
+def _session(conv: Convolution, threads: int) -> Implementation:
     model = make_model(conv)
     session = _open(model.serialized, threads)
     binding = session.io_binding()
@@ -58,4 +58,4 @@ def _session(conv: Convolution, threads: int) -> Contender:
         binding.bind_ortvalue_input(name, borrow(array))
     binding.bind_ortvalue_output(model.output_name, borrow(model.output))
     # The closure also keeps the borrowed arrays alive.
-    return Contender(partial(session.run_with_iobinding, binding), lambda _: model.result)
+    return Implementation(partial(session.run_with_iobinding, binding), lambda _: model.result)

@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from faltung._bench.contender import Contender, Variants
+from faltung._bench.implementation import Implementation, Variants
 from faltung._bench.peers.onnx_model import make_model
 from faltung._bench.problem import Array, Convolution, Product
 
@@ -62,7 +62,7 @@ def network(path: Path, arrays: list[Array], threads: int) -> Callable[[], Any]:
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
 
 
-def _request(conv: Convolution, threads: int, *, channels_last: bool) -> Contender:
+def _request(conv: Convolution, threads: int, *, channels_last: bool) -> Implementation:
     model = make_model(conv, channels_last=channels_last)
     request = _compile(_core().read_model(model.serialized), threads)
     for name, array in model.inputs.items():
@@ -70,4 +70,4 @@ def _request(conv: Convolution, threads: int, *, channels_last: bool) -> Contend
     request.set_output_tensor(openvino.Tensor(model.output, shared_memory=True))
     # The binding itself: its Python wrapper spends microseconds on sorting out arguments.
     infer = openvino._pyopenvino.InferRequest.infer
-    return Contender(partial(infer, request, {}, True, False), lambda _: model.result)
+    return Implementation(partial(infer, request, {}, True, False), lambda _: model.result)

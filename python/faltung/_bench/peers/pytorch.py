@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from faltung._bench.contender import Contender, Unsupported, Variants
+from faltung._bench.implementation import Implementation, Unsupported, Variants
 from faltung._bench.problem import (
     Array,
     Convolution,
@@ -29,13 +29,15 @@ Step = Callable[[Any], Any]
 
 def variants(problem: Convolution | Product, threads: int) -> Variants:
     torch.set_num_threads(threads)
-    ways: Variants = {"": partial(contender, problem, torch.from_numpy)}
+    ways: Variants = {"": partial(implementation, problem, torch.from_numpy)}
     if isinstance(problem, Convolution):
-        ways["channels-last"] = partial(contender, problem, channels_last_tensor)
+        ways["channels-last"] = partial(implementation, problem, channels_last_tensor)
     return ways
 
 
-def contender(problem: Convolution | Product, to_tensor: Callable[[Array], Any]) -> Contender:
+def implementation(
+    problem: Convolution | Product, to_tensor: Callable[[Array], Any]
+) -> Implementation:
     """`to_tensor` gives each operand its device, type and layout."""
     if isinstance(problem, Product):
         return _matmul(problem, to_tensor)
@@ -97,7 +99,7 @@ def _padding(conv: Convolution) -> tuple[list[Step], list[int]]:
     return [partial(functional.pad, pad=widths, mode=mode)], [0] * conv.rank
 
 
-def _convolution(conv: Convolution, to_tensor: Callable[[Array], Any]) -> Contender:
+def _convolution(conv: Convolution, to_tensor: Callable[[Array], Any]) -> Implementation:
     steps, padding = _padding(conv)
     arguments = [to_tensor(conv.weight), bias_tensor(conv, to_tensor), conv.stride, padding]
     if conv.transposed:
@@ -107,10 +109,10 @@ def _convolution(conv: Convolution, to_tensor: Callable[[Array], Any]) -> Conten
         function = getattr(functional, f"conv{conv.rank}d")
         arguments += [conv.dilation, conv.groups]
     steps.append(lambda x: function(x, *arguments))
-    return Contender(chain(to_tensor(conv.input), steps + steps_after(conv, to_tensor)))
+    return Implementation(chain(to_tensor(conv.input), steps + steps_after(conv, to_tensor)))
 
 
-def _gradient(conv: Convolution, to_tensor: Callable[[Array], Any]) -> Contender:
+def _gradient(conv: Convolution, to_tensor: Callable[[Array], Any]) -> Implementation:
     """The call that autograd makes, with a mask that asks for one gradient."""
     if isinstance(conv, WeightGradient):
         wanted, operands = 1, (conv.grad_output, conv.input, conv.weight)
@@ -124,19 +126,19 @@ def _gradient(conv: Convolution, to_tensor: Callable[[Array], Any]) -> Contender
     mask = [at == wanted for at in range(3)]
     backward = torch.ops.aten.convolution_backward.default
     call = partial(backward, grad_output, x, weight, None, *geometry, mask)
-    return Contender(lambda: call()[wanted])
+    return Implementation(lambda: call()[wanted])
 
 
-def _matmul(product: Product, to_tensor: Callable[[Array], Any]) -> Contender:
+def _matmul(product: Product, to_tensor: Callable[[Array], Any]) -> Implementation:
     if min(*product.a.strides, *product.b.strides) < 0:
         raise Unsupported("no negative strides")
     a, b = to_tensor(product.a), to_tensor(product.b)
     bias = product.bias_vector(product.out_shape[-1])
     if bias is None and product.activation is None:
-        return Contender(partial(torch.matmul, a, b))
+        return Implementation(partial(torch.matmul, a, b))
     steps: list[Step] = [partial(torch.matmul, other=b)]
     if bias is not None and b.ndim == 2:
         steps = [partial(functional.linear, weight=b.T, bias=to_tensor(bias))]
     elif bias is not None:
         steps.append(partial(torch.Tensor.add_, other=to_tensor(bias)))
-    return Contender(chain(a, steps + _activation(product)))
+    return Implementation(chain(a, steps + _activation(product)))

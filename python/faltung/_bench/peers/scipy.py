@@ -9,7 +9,7 @@ import scipy
 import scipy.fft
 import scipy.signal
 
-from faltung._bench.contender import Contender, Unsupported, Variants
+from faltung._bench.implementation import Implementation, Unsupported, Variants
 from faltung._bench.problem import Array, Convolution, Product
 
 VERSION = scipy.__version__
@@ -21,7 +21,7 @@ def variants(problem: Convolution | Product, threads: int) -> Variants:
     return {"": partial(_overlap_add, problem, threads)}
 
 
-def _overlap_add(conv: Convolution, threads: int) -> Contender:
+def _overlap_add(conv: Convolution, threads: int) -> Implementation:
     if conv.transposed or {*conv.stride, *conv.dilation} != {1} or conv.padding_mode != "zeros":
         raise Unsupported("only dense filters with zero padding")
     if conv.activation or conv.pool or conv.residual is not None:
@@ -40,4 +40,4 @@ def _overlap_add(conv: Convolution, threads: int) -> Contender:
             out += conv.bias
         return out
 
-    return Contender(call, scope=partial(scipy.fft.set_workers, threads))
+    return Implementation(call, scope=partial(scipy.fft.set_workers, threads))

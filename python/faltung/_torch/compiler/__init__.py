@@ -1,1 +1,1 @@
-"""The back end of `torch.compile`: `backend` cuts a graph into segments for the engine."""
+"""The back end of `torch.compile`: `backend` cuts a graph into subgraphs for the engine."""

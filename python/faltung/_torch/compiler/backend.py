@@ -1,4 +1,4 @@
-"""The back end of `torch.compile`. Stretches that the engine can run become segments."""
+"""The back end of `torch.compile`. Partitions that the engine can run become subgraphs."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from faltung import _arguments
 from faltung._torch.compiler import arithmetic, layers, shapes  # noqa: F401  # They add converters.
 from faltung._torch.compiler.constants import is_weight
 from faltung._torch.compiler.nodes import name_of, tensors_of
+from faltung._torch.compiler.partitions import find_partitions, replace_partition
 from faltung._torch.compiler.sizes import hoist_sizes
-from faltung._torch.compiler.stretches import find_stretches, replace_stretch
 
 
 def compile_graph(
@@ -33,7 +33,7 @@ def compile_graph(
             "stay with PyTorch; call model.eval() if this is inference",
             stacklevel=2,
         )
-    stretches = []
+    partitions = []
     if not any(map(_is_transformed, graph.nodes)):
         placeholders = [node for node in graph.nodes if node.op == "placeholder"]
         given = zip(placeholders, example_inputs, strict=True)
@@ -42,13 +42,13 @@ def compile_graph(
             if name_of(node) == "_log_api_usage_once":  # It would cut torchvision's networks.
                 graph.erase_node(node)
         hoist_sizes(graph)
-        stretches = list(find_stretches(graph))
-        for number, nodes in enumerate(stretches):
-            replace_stretch(module, f"faltung_{number}", nodes, weights, is_frozen)
+        partitions = list(find_partitions(graph))
+        for number, nodes in enumerate(partitions):
+            replace_partition(module, f"faltung_{number}", nodes, weights, is_frozen)
     if os.environ.get("FALTUNG_VERBOSE", "0") not in ("", "0"):
-        left = [name_of(node) for node in graph.nodes if _is_left(node)]
+        left = [name_of(node) for node in graph.nodes if _is_left_to_pytorch(node)]
         rest = ", ".join(dict.fromkeys(left)) or "nothing"
-        made = "1 graph" if len(stretches) == 1 else f"{len(stretches)} graphs"
+        made = "1 graph" if len(partitions) == 1 else f"{len(partitions)} graphs"
         print(f"faltung: torch.compile made {made}, and left to PyTorch: {rest}", file=sys.stderr)
     module.recompile()
     forward: Callable[..., Any] = module.forward
@@ -83,5 +83,5 @@ def _is_transformed(node: Any) -> bool:
     return name_of(node) == "_enter_dual_level" or any(map(is_wrapped, tensors_of(node)))
 
 
-def _is_left(node: Any) -> bool:
+def _is_left_to_pytorch(node: Any) -> bool:
     return bool(node.op.startswith("call") and tensors_of(node) and not node.meta.get("is_ours"))

@@ -1,4 +1,4 @@
-"""Chooses the weights that a segment's model holds as constants. It takes the others as inputs.
+"""Chooses the weights that a subgraph's model holds as constants. It takes the others as inputs.
 
 Unless it is frozen, each call reads a constant once more, to see whether it has changed. That pays
 for a convolution's weights, which are transformed, and for the batch norms and factors that are

@@ -10,17 +10,17 @@ from faltung._torch.compiler.translation import Builder, Tensor, converts, requi
 from faltung._torch.operators import unflatten
 
 
-def _each(value: Any, count: int) -> list[Any]:
+def _per_axis(value: Any, count: int) -> list[Any]:
     values = list(value) if isinstance(value, list | tuple) else [value]
     return values * count if len(values) == 1 else values
 
 
 def _window(input: Tensor, stride: Any, padding: Any, dilation: Any) -> dict[str, Any]:
     count = input.rank - 2
-    window = {"strides": _each(stride, count), "dilations": _each(dilation, count)}
+    window = {"strides": _per_axis(stride, count), "dilations": _per_axis(dilation, count)}
     if isinstance(padding, str):
         return window | {"auto_pad": "SAME_UPPER" if padding == "same" else "VALID"}
-    return window | {"pads": _each(padding, count) * 2}
+    return window | {"pads": _per_axis(padding, count) * 2}
 
 
 @converts("conv1d conv2d conv3d")
@@ -52,7 +52,7 @@ def _conv_transpose(
 ) -> Any:
     require(input.rank == weight.rank)
     window = _window(input, stride, padding, dilation)
-    window["output_padding"] = _each(output_padding, input.rank - 2)
+    window["output_padding"] = _per_axis(output_padding, input.rank - 2)
     return b("ConvTranspose", input, weight, bias, group=groups, **window)
 
 
@@ -72,7 +72,7 @@ def _own_conv(b: Builder, *flat: Any) -> Any:
     """What an accelerated layer leaves in a graph; so is the next."""
     input, weight, bias, residual, geometry, activation, _ = unflatten["conv"](*flat)
     require(input.rank == weight.rank and geometry.padding_mode == "zeros")
-    require(residual is None and activation is None and _is_whole(bias, b.result.shape[1]))
+    require(residual is None and activation is None and _has_every_channel(bias, b.result.shape[1]))
     lows, highs = zip(*geometry.padding, strict=True)
     window = {"strides": [*geometry.stride], "dilations": [*geometry.dilation]}
     window["pads"] = [*lows, *highs]
@@ -85,12 +85,14 @@ def _own_conv(b: Builder, *flat: Any) -> Any:
 @converts("matmul.default")
 def _own_matmul(b: Builder, *flat: Any) -> Any:
     left, right, bias, residual, activation = unflatten["matmul"](*flat)
-    require(residual is None and activation is None and _is_whole(bias, b.result.shape[-1]))
+    require(
+        residual is None and activation is None and _has_every_channel(bias, b.result.shape[-1])
+    )
     product = b("MatMul", left, right)
     return product if bias is None else b("Add", product, bias)
 
 
-def _is_whole(bias: Tensor | None, channels: Any) -> bool:
+def _has_every_channel(bias: Tensor | None, channels: Any) -> bool:
     return bias is None or bias.example.shape == (channels,)
 
 
@@ -169,7 +171,7 @@ def _layer_norm(
     bias: Any = None,
     eps: float = 1e-5,
 ) -> Any:
-    axis = -len(_each(normalized_shape, 1))
+    axis = -len(_per_axis(normalized_shape, 1))
     return b("LayerNormalization", input, weight or 1, bias, axis=axis, epsilon=eps)
 
 
@@ -186,7 +188,7 @@ def _register_pools(count: int) -> None:
     ) -> Any:
         require(input.rank == count + 2)
         window = _window(input, stride or kernel, padding, dilation)
-        return b(op, input, kernel_shape=_each(kernel, count), **window, **more)
+        return b(op, input, kernel_shape=_per_axis(kernel, count), **window, **more)
 
     @converts(f"max_pool{count}d _max_pool{count}d")
     def max_pool(
@@ -220,7 +222,7 @@ def _register_pools(count: int) -> None:
 
     @converts(f"adaptive_avg_pool{count}d")
     def adaptive_average_pool(b: Builder, input: Tensor, output_size: Any) -> Any:
-        if (sizes := _each(output_size, count)) == [1] * count:
+        if (sizes := _per_axis(output_size, count)) == [1] * count:
             return b("ReduceMean", input, axes=list(range(-count, 0)))
         return b("AdaptiveAveragePool", input, b.sizes(sizes))
 
@@ -228,7 +230,7 @@ def _register_pools(count: int) -> None:
     def adaptive_max_pool(
         b: Builder, input: Tensor, output_size: Any, return_indices: bool = False
     ) -> Any:
-        require(_each(output_size, count) == [1] * count)
+        require(_per_axis(output_size, count) == [1] * count)
         return b("ReduceMax", input, axes=list(range(-count, 0)))
 
 
@@ -263,8 +265,8 @@ def _interpolate(
         "axes": list(range(2, input.rank)),
     }
     if size is not None:
-        return b("Resize", input, None, None, b.sizes(_each(size, count)), **attributes)
-    factors = np.array(_each(scale_factor, count), np.float64)
+        return b("Resize", input, None, None, b.sizes(_per_axis(size, count)), **attributes)
+    factors = np.array(_per_axis(scale_factor, count), np.float64)
     for factor, length in zip(factors, input.example.shape[2:], strict=True):
         is_ignored = recompute_scale_factor or _may_ignore(factor, length, mode)
         require(factor % 1 == 0 or not is_ignored)

@@ -16,7 +16,7 @@ import numpy as np
 
 import faltung
 from faltung._bench.metrics import Metric
-from faltung._bench.results import Check
+from faltung._bench.results import Measurement
 
 _WORKERS = 8
 _WIDTHS = (128, 256, 256, 16)
@@ -73,19 +73,19 @@ def _count_steps(library: str, threads: int | None, batch: int, start: float) ->
     return steps
 
 
-def compare(rounds: int, seed: int) -> list[Check]:
+def compare(rounds: int, seed: int) -> list[Measurement]:
     """Every library runs at its defaults, in processes of its own."""
-    contenders: dict[str, tuple[str, int | None]] = {
+    implementations: dict[str, tuple[str, int | None]] = {
         "Faltung": ("faltung", None),
         "one thread a worker": ("faltung", 1),
         "NumPy": ("numpy", None),
     }
     checks = []
     if importlib.util.find_spec("torch"):
-        contenders["PyTorch"] = ("torch", None)
+        implementations["PyTorch"] = ("torch", None)
     else:
         checks.append(
-            Check(
+            Measurement(
                 f"{_WORKERS} workers, against PyTorch",
                 "it is not installed",
                 {Metric.POOL_LEAD: None},
@@ -94,21 +94,24 @@ def compare(rounds: int, seed: int) -> list[Check]:
     context = multiprocessing.get_context("spawn")  # A peer's threads may not survive a fork.
     with contextlib.ExitStack() as stack:
         pools = {}
-        for library in dict.fromkeys(library for library, _ in contenders.values()):
+        for library in dict.fromkeys(library for library, _ in implementations.values()):
             ready = context.Barrier(_WORKERS + 1)
             pools[library] = stack.enter_context(context.Pool(_WORKERS, _prepare, (library, ready)))
             ready.wait(timeout=300)
         for batch in _BATCHES:
-            steps: dict[str, list[int]] = {name: [] for name in contenders}
+            steps: dict[str, list[int]] = {name: [] for name in implementations}
             for _, (name, (library, threads)) in itertools.product(
-                range(rounds), contenders.items()
+                range(rounds), implementations.items()
             ):
                 task = (library, threads, batch, time.monotonic() + _SETTLING_SECONDS)
                 steps[name].append(sum(pools[library].starmap(_count_steps, [task] * _WORKERS, 1)))
             own = statistics.median(steps.pop("Faltung"))
             for name, counts in steps.items():
-                ratio, is_own = own / statistics.median(counts), contenders[name][0] == "faltung"
+                ratio, is_own = (
+                    own / statistics.median(counts),
+                    implementations[name][0] == "faltung",
+                )
                 metric = Metric.POOL_LEAD_OVER_ONE_THREAD if is_own else Metric.POOL_LEAD
                 title = f"{_WORKERS} workers, batch {batch}, against {name}"
-                checks.append(Check(title, f"{ratio:.2f}x", {metric: ratio}))
+                checks.append(Measurement(title, f"{ratio:.2f}x", {metric: ratio}))
     return checks

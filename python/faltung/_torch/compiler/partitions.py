@@ -1,4 +1,4 @@
-"""Finds the stretches of a graph that the engine can run, and puts a segment in place of each."""
+"""Finds the partitions of a graph that the engine can run, and puts a subgraph in place of each."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from typing import Any
 from faltung._torch.compiler import mutation, translation
 from faltung._torch.compiler.constants import constants_of
 from faltung._torch.compiler.nodes import example_of, name_of
-from faltung._torch.compiler.segment import Segment
+from faltung._torch.compiler.subgraph import Subgraph
 
-# A stretch without one of these would gain too little to pay for its copies.
-_WORTHWHILE = ("conv", "linear", "matmul", "mm", "bmm")
+# A partition without one of these would gain too little to pay for its copies.
+_HEAVY_OPERATORS = ("conv", "linear", "matmul", "mm", "bmm")
 
 
-def find_stretches(graph: Any) -> Iterator[list[Any]]:
+def find_partitions(graph: Any) -> Iterator[list[Any]]:
     """Each is a run of neighbouring nodes, so that all side effects keep their order."""
     reshaped = mutation.find_reshaped(graph)
 
@@ -32,17 +32,17 @@ def find_stretches(graph: Any) -> Iterator[list[Any]]:
     visible = mutation.find_visible_writes(graph, is_write)
     nodes: list[Any] = []
     for node in graph.nodes:
-        # A segment takes only tensors, so a split must be in the stretch that takes it apart.
+        # A subgraph takes only tensors, so a split must be in the partition that takes it apart.
         lists = [one for one in node.all_input_nodes if isinstance(example_of(one), list | tuple)]
         if is_convertible(node) and node not in visible and all(one in nodes for one in lists):
             nodes.append(node)
             continue
-        if any(name_of(one).startswith(_WORTHWHILE) for one in nodes):
+        if any(name_of(one).startswith(_HEAVY_OPERATORS) for one in nodes):
             yield nodes
         nodes = []
 
 
-def replace_stretch(
+def replace_partition(
     module: Any, name: str, nodes: list[Any], weights: set[Any], is_frozen: bool
 ) -> None:
     """The views that later nodes read stay, to share memory and to have PyTorch's strides."""
@@ -58,7 +58,7 @@ def replace_stretch(
         held = constants_of(needed, weights, is_frozen)
         constants = [one for one in read if one in held]
         inputs = [one for one in read if one not in held]
-        module.add_submodule(name, Segment(needed, constants, inputs, outputs, is_frozen))
+        module.add_submodule(name, Subgraph(needed, constants, inputs, outputs, is_frozen))
         with graph.inserting_before(nodes[0]):
             call = graph.call_module(name, (*constants, *inputs))
             for at, node in enumerate(outputs):

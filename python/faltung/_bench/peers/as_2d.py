@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from faltung._bench.contender import Contender
+from faltung._bench.implementation import Implementation
 from faltung._bench.problem import Convolution, Pool
 
 
-def as_image(build: Callable[[Convolution], Contender], conv: Convolution) -> Contender:
+def build_as_2d(
+    build: Callable[[Convolution], Implementation], conv: Convolution
+) -> Implementation:
     if conv.rank != 1:
         return build(conv)
-    contender = build(_lift(conv))
-    return replace(contender, to_numpy=lambda result: contender.to_numpy(result)[:, :, 0])
+    implementation = build(_with_unit_height(conv))
+    return replace(implementation, to_numpy=lambda result: implementation.to_numpy(result)[:, :, 0])
 
 
-def _lift(conv: Convolution) -> Convolution:
+def _with_unit_height(conv: Convolution) -> Convolution:
     pool = conv.pool
     if pool:
         pool = Pool((1, *pool.kernel_size), (1, *pool.stride), (0, *pool.padding), pool.ceil_mode)

@@ -1,4 +1,4 @@
-"""A stretch of a PyTorch graph that the engine runs."""
+"""A partition of a PyTorch graph that the engine runs."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from faltung._torch import routes
 from faltung._torch.compiler import translation
 from faltung._torch.compiler.layouts import order_of, unpermuted
 from faltung._torch.compiler.nodes import example_of
-from faltung._torch.compiler.weights import Store
+from faltung._torch.compiler.weights import PackingCache
 from faltung._torch_interop.exchange import to_tensor
 from faltung._torch_interop.threads import on_torch_threads
 
 
-class Segment(torch.nn.Module):  # type: ignore[misc]
+class Subgraph(torch.nn.Module):  # type: ignore[misc]
     """Takes the weights that it packs and then the other inputs, and returns a list."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
         self.graph.output([copies[node] for node in outputs])
         self.weight_count = len(weights)
         self.orders = [order_of(example_of(node)) or [] for node in outputs]
-        self.store = Store(is_frozen)
+        self.cache = PackingCache(is_frozen)
         self.unpacked: Model | None = None  # The model that takes every weight as an input.
         self.is_refused = False  # Whether the engine could not build it.
 
@@ -69,7 +69,7 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
     def _model_for(self, arguments: Sequence[Any]) -> tuple[Model, Sequence[Any]]:
         """Also returns the arguments that it takes."""
         weights = arguments[: self.weight_count]
-        if weights and (model := self.store.model_for(weights, self._build)):
+        if weights and (model := self.cache.model_for(weights, self._build)):
             return model, arguments[len(weights) :]
         self.unpacked = self.unpacked or self._build(())
         return self.unpacked, arguments

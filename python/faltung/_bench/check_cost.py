@@ -10,16 +10,16 @@ import numpy as np
 
 import faltung
 from faltung._bench import race, timing
-from faltung._bench.contender import Contender
+from faltung._bench.implementation import Implementation
 from faltung._bench.metrics import Metric
 from faltung._bench.problem import Array
-from faltung._bench.results import Check
+from faltung._bench.results import Measurement
 
 
 def time_against(accuracy: str, call: Callable[[], Any], rounds: int) -> float:
     """The time of a call under "standard", over its time under another accuracy."""
     both = {
-        name: Contender(call, scope=partial(faltung.options, accuracy=name))
+        name: Implementation(call, scope=partial(faltung.options, accuracy=name))
         for name in ("standard", accuracy)
     }
     timings = timing.time_in_turn(both, 3 * rounds, partial(race.measure_peak, "float32"))
@@ -61,18 +61,18 @@ def _rows() -> Iterator[tuple[str, faltung.Conv, Array]]:
         yield f"astronaut, {channels} rectified maps", layer, maps
 
 
-def ordinary_data(rounds: int) -> list[Check]:
+def ordinary_data(rounds: int) -> list[Measurement]:
     checks = []
     for name, layer, image in _rows():
         algorithm = layer.explain(image).algorithm
         more = time_against("fast", partial(layer, image), rounds) - 1
         metric = Metric.FFT_CHECK_OVERHEAD if algorithm == "fft" else Metric.WINOGRAD_CHECK_OVERHEAD
         measured = f"{more:+.0%} of time, by {algorithm}"
-        checks.append(Check(f"checking {name}", measured, {metric: more}))
+        checks.append(Measurement(f"checking {name}", measured, {metric: more}))
     return checks
 
 
-def worst_data(rounds: int) -> list[Check]:
+def worst_data(rounds: int) -> list[Measurement]:
     """Every tile holds a fill value, and most windows do not."""
     checks = []
     for channels, size, side, spacing in ((64, 56, 3, 5), (256, 14, 3, 5), (1, 512, 15, 30)):
@@ -82,7 +82,7 @@ def worst_data(rounds: int) -> list[Check]:
         ratio = time_against("strict", partial(layer, image.transpose(0, 3, 1, 2)), rounds)
         name = f"fill values, {channels} of {size}x{size} by {side}x{side}"
         checks.append(
-            Check(
+            Measurement(
                 name, f"{ratio:.2f}x the time of strict", {Metric.FILL_VALUES_RELATIVE_TIME: ratio}
             )
         )

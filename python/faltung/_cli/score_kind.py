@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import faltung
 
 
-class Meaning(Enum):
+class ScoreKind(Enum):
     PROBABILITIES = "probabilities"
     LOGITS = "logits"
     UNKNOWN = "unknown"
@@ -54,7 +54,7 @@ _KEEP_THE_RANGE = _each(
 )
 
 
-def of_first_output(model: faltung.Model) -> Meaning:
+def of_first_output(model: faltung.Model) -> ScoreKind:
     state = model.__getstate__()
     ranges: dict[int, _Range | None] = {
         number: _Range(float(array.min()), float(array.max()))
@@ -66,11 +66,11 @@ def of_first_output(model: faltung.Model) -> Meaning:
         ranges |= dict.fromkeys(results, _range_of(op, given, operands))
     found = ranges.get(state["outputs"][0][0])
     if found is None:
-        return Meaning.UNKNOWN
+        return ScoreKind.UNKNOWN
     if found.is_within_unit:
-        return Meaning.PROBABILITIES if found.high > 0.5 else Meaning.UNKNOWN
+        return ScoreKind.PROBABILITIES if found.high > 0.5 else ScoreKind.UNKNOWN
     is_centred = found.low < 0 and math.isclose(-found.low, found.high)
-    return Meaning.LOGITS if is_centred else Meaning.UNKNOWN
+    return ScoreKind.LOGITS if is_centred else ScoreKind.UNKNOWN
 
 
 def _range_of(op: str, operands: list[_Range | None], numbers: list[Any]) -> _Range | None:

@@ -1,4 +1,4 @@
-"""Checks contenders on a GPU, and times those that are right in alternating rounds."""
+"""Checks implementations on a GPU, and times those that are right in alternating rounds."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from typing import Any, TypeVar
 
 import torch
 
-from faltung._bench.contender import Contender, Unsupported
 from faltung._bench.cuda import device
 from faltung._bench.cuda.results import TUNED, UNTUNED
+from faltung._bench.implementation import Implementation, Unsupported
 from faltung._bench.race import describe
 from faltung._bench.results import Entry
 
 Result = TypeVar("Result")
-Entrant = tuple[Entry, Callable[[], Contender]]
-Judge = Callable[[Entry, Any], str | None]  # What is wrong with a result, if anything.
+EntryAndBuilder = tuple[Entry, Callable[[], Implementation]]
+Validator = Callable[[Entry, Any], str | None]  # What is wrong with a result, if anything.
 
 _ROUND_BUDGET_SECONDS = 0.3  # Slower rounds are fewer, but at least two.
 
 
-class Arena:
+class Harness:
     """Runs each library's work on a thread of its own: Faltung's on the caller's.
 
     PyTorch keeps the cuDNN plan of a shape in a thread-local cache, whose key leaves out
@@ -47,40 +47,40 @@ class Arena:
         thread = self._threads.get(library)
         return thread.submit(whole).result() if thread else whole()
 
-    def race(self, entrants: Iterable[Entrant], judge: Judge) -> tuple[Entry, ...]:
+    def race(self, builders: Iterable[EntryAndBuilder], validate: Validator) -> tuple[Entry, ...]:
         """The entries, each with a time or with the reason that it has none."""
         entries: dict[str, Entry] = {}
-        contenders: dict[str, Contender] = {}
-        for entry, build in entrants:
+        implementations: dict[str, Implementation] = {}
+        for entry, build in builders:
             try:
-                contender = self.run(entry.library, build)
-                result = self.run(entry.library, partial(_in_scope, contender, lambda f: f()))
-                entry = replace(entry, algorithm=contender.algorithm)
-                if fault := judge(entry, result):
+                implementation = self.run(entry.library, build)
+                result = self.run(entry.library, partial(_in_scope, implementation, lambda f: f()))
+                entry = replace(entry, algorithm=implementation.algorithm)
+                if fault := validate(entry, result):
                     entry = replace(entry, fault=f"wrong result: {fault}")
                 else:
-                    contenders[entry.name] = contender
+                    implementations[entry.name] = implementation
             except Unsupported as reason:
                 entry = replace(entry, unsupported=str(reason))
             except Exception as error:  # Each library has errors of its own.
-                if not device.is_sound():
+                if not device.is_usable():
                     raise RuntimeError(f"in {entry.name}: {error}") from error
                 entry = replace(entry, fault=describe(error))
             entries[entry.name] = entry
 
-        medians: dict[str, list[float]] = {name: [] for name in contenders}
+        medians: dict[str, list[float]] = {name: [] for name in implementations}
         deadline = time.monotonic() + self._rounds * _ROUND_BUDGET_SECONDS
         for done in range(self._rounds):
             if done >= 2 and time.monotonic() > deadline:
                 break
-            for name, contender in contenders.items():
-                turn = partial(_in_scope, contender, device.take_turn)
+            for name, implementation in implementations.items():
+                turn = partial(_in_scope, implementation, device.take_turn)
                 medians[name].append(self.run(entries[name].library, turn))
         for name, times in medians.items():
             entries[name] = replace(entries[name], seconds=min(times), rounds=tuple(times))
         return tuple(entries.values())
 
 
-def _in_scope(contender: Contender, use: Callable[[Callable[[], Any]], Result]) -> Result:
-    with contender.scope():
-        return use(contender.call)
+def _in_scope(implementation: Implementation, use: Callable[[Callable[[], Any]], Result]) -> Result:
+    with implementation.scope():
+        return use(implementation.call)

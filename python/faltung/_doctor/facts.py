@@ -10,13 +10,13 @@ from pathlib import Path
 
 import faltung
 from faltung._doctor import gpus, libraries
-from faltung._doctor.speeds import LEAST_WORKSPACE, Limits, Speed, measure_limits, measure_speeds
+from faltung._doctor.speeds import MIN_WORKSPACE, Limits, Speed, measure_limits, measure_speeds
 
 _RELEVANT = re.compile(r"(FALTUNG|OMP|GOMP|KMP|OPENBLAS|GOTO|MKL|BLIS|VECLIB|DNNL|ONEDNN|ATEN)_")
 
 
 @dataclass(frozen=True)
-class Examination:
+class Facts:
     faltung: faltung.Info
     variables: dict[str, str]  # Of the environment: those that steer one of the libraries.
     huge_pages: str | None  # Linux's setting: "always", "madvise" or "never".
@@ -34,7 +34,7 @@ class Examination:
         )
 
 
-def examine() -> Examination:
+def gather() -> Facts:
     info = faltung.info()
     variables = {name: value for name, value in sorted(os.environ.items()) if _RELEVANT.match(name)}
     with warnings.catch_warnings(record=True) as caught:
@@ -46,11 +46,11 @@ def examine() -> Examination:
         with faltung.options(
             algorithm="auto",
             tune=False,
-            workspace_limit=max(info.workspace_limit, LEAST_WORKSPACE),
+            workspace_limit=max(info.workspace_limit, MIN_WORKSPACE),
         ):
             measured = measure_speeds(with_torch=pytorch.fault is None)
     messages = [str(one.message).strip() for one in caught if one.category is RuntimeWarning]
-    return Examination(
+    return Facts(
         info,
         variables,
         _huge_pages(),

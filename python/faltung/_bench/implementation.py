@@ -15,7 +15,7 @@ Scope = Callable[[], contextlib.AbstractContextManager[object]]
 
 
 @dataclass(frozen=True)
-class Contender:
+class Implementation:
     call: Callable[[], Any]  # All that is timed.
     to_numpy: Callable[[Any], Array] = np.asarray  # From the call's result, with the usual axes.
     scope: Scope = contextlib.nullcontext  # Entered around calls, outside the clock.
@@ -23,7 +23,7 @@ class Contender:
 
 
 # A library's ways of running a problem, by name. Each is built apart, so that it can fail alone.
-Variants = dict[str, Callable[[], Contender]]
+Variants = dict[str, Callable[[], Implementation]]
 
 
 class Unsupported(Exception):
