@@ -1,4 +1,4 @@
-"""Checks the types of plain arguments, which the native module would refuse without a name."""
+"""Checks the types of plain arguments, since the native module's errors would not name them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def real(name: str, value: Any) -> float:
 
 
 def flag(name: str, value: Any) -> bool:
-    """Unlike `bool`, it does not take "no" for yes."""
+    """Accepts only True or False, since `bool` would take the string "no" for yes."""
     if getattr(value, "ndim", 0) or value not in (True, False):
         raise mismatch(name, value, "True or False")
     return bool(value)
@@ -45,7 +45,7 @@ def gpu_type_error(name: str, dtype: Any, cast: str) -> TypeError:
 
 
 def shown(value: Any) -> str:
-    """In a few words: an array or a network would fill the screen."""
+    """Describes a value in a few words, since an array or a network would fill the screen."""
     text = repr(value)
     if len(text) <= 60 and "\n" not in text:
         return text

@@ -17,24 +17,25 @@ from faltung._native import BFLOAT16
 Array = TypeVar("Array")
 
 _DLPACK_CPU = 1
-_DLPACK_CUDA = (2, 13)  # The second is managed memory.
+_DLPACK_CUDA = (2, 13)  # These are DLPack's codes for CUDA memory and for managed memory.
 
 
 def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")  # Without it there are no tensors, and it is slow to import.
+    # Without PyTorch there are no tensors, and it is slow to import.
+    torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 @cache
 def _exchange() -> Any:
-    """The module for tensors' memory, which cannot be imported before PyTorch is."""
+    """Imports the module that converts tensors, which cannot be done before PyTorch is loaded."""
     from faltung._torch_interop import exchange
 
     return exchange
 
 
 def wants_gradient(value: Any) -> bool:
-    """In reverse mode or in forward mode."""
+    """Whether the value is a tensor that needs a gradient, in reverse or in forward mode."""
     if not is_tensor(value):
         return False
     torch = sys.modules["torch"]
@@ -52,7 +53,10 @@ def gradient_error(name: str, why: str) -> NotImplementedError:
 
 
 def usable(operands: dict[str, Any]) -> list[Any]:
-    """The operands as the native module takes them. The first sets the type; None stays None."""
+    """Returns the operands as the native module takes them.
+
+    The first sets the type, and None stays None.
+    """
     check_devices(operands)
     (first_name, first), *others = operands.items()
     arrays = {first_name: _as_operand(first_name, first)}
@@ -68,7 +72,7 @@ def usable(operands: dict[str, Any]) -> list[Any]:
 
 
 def wrap_result(result: NDArray[Any], input: Any, out: Any) -> Any:
-    """The result in `out` if there is one, and otherwise as an array of the input's kind."""
+    """Returns `out` with the result in it or, without `out`, an array of the input's kind."""
     if out is None:
         return _exchange().to_tensor(result) if is_tensor(input) else _typed_as(input, result)
     if is_tensor(out):
@@ -81,7 +85,7 @@ def wrap_result(result: NDArray[Any], input: Any, out: Any) -> Any:
 
 
 def _typed_as(model: Any, result: NDArray[Any]) -> NDArray[Any]:
-    """Gives a result in bfloat16 the caller's own type for that, in native byte order."""
+    """Views a bfloat16 result as the caller's own bfloat16 type, in native byte order."""
     if result.dtype is not BFLOAT16:
         return result
     dtype: np.dtype[Any] = model.dtype if model.dtype.isnative else model.dtype.newbyteorder("=")
@@ -93,7 +97,7 @@ def type_name(dtype: np.dtype[Any]) -> str:
 
 
 def readable(array: NDArray[Any]) -> NDArray[Any]:
-    """Read-only, and in float32 if it holds bfloat16, which NumPy lacks."""
+    """Makes the array read-only, and widens bfloat16, which NumPy lacks, to float32."""
     if array.dtype == BFLOAT16:
         array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     array.flags.writeable = False
@@ -116,19 +120,19 @@ def device_of(value: Any) -> str:
 
 
 def check_one_device(operands: dict[str, Any]) -> None:
-    """It must be the CPU or a CUDA GPU."""
+    """Raises unless all operands are on one device, which is the CPU or a CUDA GPU."""
     devices = {name: device_of(value) for name, value in operands.items() if value is not None}
     distinct = set(devices.values())
     if distinct <= {"cpu"}:
         return
-    numbered = distinct - {"cuda"}  # That one does not tell its GPU.
+    numbered = distinct - {"cuda"}  # `__cuda_array_interface__` does not name its GPU.
     if len(numbered) > 1 or not all(device.startswith("cuda") for device in distinct):
         places = ", ".join(f"{name} is on {device}" for name, device in devices.items())
         raise ValueError(f"{places}; all must be on one device, the cpu or a CUDA GPU")
 
 
 def check_devices(operands: dict[str, Any]) -> None:
-    """For a call whose first operand is no CUDA array of PyTorch or CuPy."""
+    """Raises unless all operands are on the CPU. The first is no CUDA array of PyTorch or CuPy."""
     for name, value in operands.items():
         if value is not None and (device := device_of(value)) != "cpu":
             check_one_device(operands)
@@ -150,7 +154,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     if array.dtype.kind in "OSU":
         raise mismatch(name, value, "an array of floating-point numbers")
     if array.dtype.kind == "V" and type_name(array.dtype) == "bfloat16":
-        # That of the package ml_dtypes, or this one's own after pickling.
+        # The type is the bfloat16 of the package ml_dtypes, or Faltung's own after pickling.
         bits = array.view(np.uint16)
         return (bits if array.dtype.isnative else bits.byteswap()).view(BFLOAT16)
     return array
@@ -168,7 +172,10 @@ def _from_tensor(name: str, tensor: Any) -> NDArray[Any]:
 
 
 def _as_operand(name: str, value: Any) -> NDArray[Any]:
-    """A plain number, or a shape, would be refused for its type, which is not what is wrong."""
+    """Converts an operand, and refuses a plain number or a shape as not being an array.
+
+    The check of types would refuse it too, but with a misleading message.
+    """
     if type(value) in (int, float) or (
         isinstance(value, tuple) and all(type(size) is int for size in value)
     ):
@@ -186,7 +193,7 @@ def _as_output(value: Any) -> NDArray[Any]:
 
 
 def _as_bias(value: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> Any:
-    """A number, or a list of them, has no type of its own."""
+    """Converts a bias. A number, or a list of numbers, takes the type of the other operands."""
     if isinstance(value, Real) or (array.ndim == 0 and array.dtype.kind in "fiu"):
         return float(array)
     if array.ndim == 0 and array.dtype == BFLOAT16:
@@ -201,7 +208,7 @@ def _check_types(dtypes: dict[str, np.dtype[Any]]) -> None:
 
 
 def type_error(types: dict[str, str], unfit: list[str]) -> TypeError:
-    """From the types of all operands, and the names of those that are not floating-point."""
+    """Makes the error that lists all operands' types. Those in `unfit` are not floating-point."""
     wanted = next((types[name] for name in types if name not in unfit), "float32")
     listing = ", ".join(f"{name} is {its}" for name, its in types.items())
     return TypeError(
@@ -211,7 +218,7 @@ def type_error(types: dict[str, str], unfit: list[str]) -> TypeError:
 
 
 def native_order(array: Any) -> Any:
-    """Copies an array that is byte-swapped, or whose elements lie fractions of their size apart."""
+    """Copies an array only if it is byte-swapped, or a stride is no multiple of its item size."""
     if not isinstance(array, np.ndarray):
         return array
     if not array.dtype.isnative:

@@ -1,4 +1,8 @@
-"""The way from a public function to the native module."""
+"""Passes a call's arrays to an entry of the native module, converting them if it must.
+
+An entry takes (input, weight, bias, residual, out, settings), and returns NotImplemented unless it
+can use the arrays as they are. The tuples below name those five arrays for error messages.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +17,17 @@ Entry = Callable[[Any, Any, Any, Any, Any, Any], Any]
 CONV = ("input", "weight", "bias", "residual", "out")
 PRODUCT = ("a", "b", "bias", "residual", "out")
 LAYER = ("input", "", "", "residual", "out")  # A layer has its own weight and bias.
-PARAMETERS = ("weight", "", "bias", "", "")  # Those of a new layer.
+PARAMETERS = ("weight", "", "bias", "", "")  # These are the arrays that a new layer is made of.
 GRAD_INPUT = ("grad_output", "weight", "", "", "out")
 GRAD_WEIGHT = ("grad_output", "input", "", "", "out")
 GRAD_BIAS = ("grad_output", "", "", "", "out")
 
 
 class ConvSettings(NamedTuple):
-    """The order in which the native module reads them. A function adds its rank at the end."""
+    """A convolution's settings, in the order in which the native module reads them.
+
+    A plain function adds its rank at the end.
+    """
 
     stride: PerAxis
     padding: Padding
@@ -69,7 +76,7 @@ def _why_no_gradient(names: tuple[str, ...], out: Any) -> str:
 def convert_and_call(
     entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any
 ) -> Any:
-    """Calls the entry with arrays of any kind."""
+    """Converts arrays of any kind to those that the entry takes, and calls it."""
     if framework := _gpu.framework_of(arrays[0]):
         return _gpu.convert_and_call(framework, entry, names, arrays, settings)
     return _on_cpu(entry, names, arrays, settings)

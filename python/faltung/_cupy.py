@@ -1,4 +1,4 @@
-"""CuPy as a `_gpu.Framework`. It is imported when one of its arrays arrives."""
+"""Implements `_gpu.Framework` for CuPy. It is imported when the first CuPy array arrives."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ def _code_of(dtype: np.dtype[Any]) -> int | None:
 
 @cache
 def _dtype_of(code: int) -> np.dtype[Any]:
-    """NumPy knows bfloat16 by its name once ml_dtypes is imported, as it is if an array has it."""
+    """Returns the NumPy type of a native type code.
+
+    NumPy knows bfloat16 by its name once ml_dtypes is imported, as it is if an array has that type.
+    """
     return np.dtype(next(name for name in _CODES if _CODES[name] == code))
 
 
@@ -91,4 +94,4 @@ def cast(array: Any, dtype: Any) -> Any:
 
 
 def note_write(array: Any) -> None:
-    """CuPy counts no versions."""
+    """Does nothing, since CuPy's arrays have no version counter."""

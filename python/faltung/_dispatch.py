@@ -11,7 +11,7 @@ from faltung._calls import Entry, run
 def run_differentiable(
     operation: str, entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any
 ) -> Any:
-    """As `run`, but through the function `operation` where PyTorch must know of the call."""
+    """Runs a call, through the differentiable `operation` if PyTorch must know of it."""
     if arrays[-1] is None and _arrays.is_tensor(arrays[0]):
         from faltung._torch.functions import run_on_tensors
 

@@ -1,4 +1,4 @@
-"""What a call would do, without doing it."""
+"""Says what a call would do, without doing it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _WANTED = (
 
 
 def explain(fn: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Explanation:
-    """What `fn(*args, **kwargs)` would do under the present options, and why. Computes nothing.
+    """Says what `fn(*args, **kwargs)` would do under the present options, without computing it.
 
     `fn` is one of Faltung's functions or layers, or a problem line without further arguments.
     """
@@ -55,7 +55,7 @@ def explain(fn: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Expla
 def _describe(
     fn: Callable[..., Any], given: dict[str, Any]
 ) -> tuple[_calls.Entry, tuple[str, ...], Any]:
-    """The native entry, the names of its arrays, and its settings."""
+    """Returns the native entry, the names of its arrays, and its settings."""
     if fn is _functions.matmul:
         return _native.explain_matmul, _calls.PRODUCT, given["activation"]
     if fn in _CONVOLUTIONS:

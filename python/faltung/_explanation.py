@@ -1,4 +1,4 @@
-"""What the library tells about a call."""
+"""The records in which the library explains a call."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Candidate:
-    """One algorithm's answer to a problem.
+    """One algorithm's estimate for a problem, or its refusal.
 
     Attributes:
         algorithm: The name that `options(algorithm=...)` takes.
-        refused: None, or why it cannot run. The numbers are then 0.
-        cost: Estimated cycles on one core, or nanoseconds on a GPU.
+        refused: The reason that it cannot run, or None. The numbers are then 0.
+        cost: The estimated cycles on one core, or nanoseconds on a GPU.
         workspace_bytes: The scratch that it would need.
     """
 
@@ -25,18 +25,18 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Explanation:
-    """What a call does. `print` shows it with a table of the candidates.
+    """A description of what a call does. `print` shows it with a table of the candidates.
 
     Attributes:
-        problem: In canonical form, as the line that `explain` and `tune` take.
-        algorithm: The one that runs, or "none" if the result is empty.
+        problem: The canonical problem line that `explain` and `tune` take.
+        algorithm: The algorithm that runs, or "none" if the result is empty.
         basis: What chose it: "model", "tuning" or "forced".
-        details: Its blocking, for people.
-        device: "cpu", or such as "cuda:0".
+        details: The algorithm's blocking, for people.
+        device: The device, which is "cpu" or such as "cuda:0".
         isa: The instruction set or, on a GPU, the architecture, such as "sm_90".
-        threads: How many work on it.
-        workspace_bytes: Scratch, for all threads together.
-        packed_bytes: The form of its weights that a layer keeps for this plan.
+        threads: The number of threads that work on the call.
+        workspace_bytes: The scratch of all threads together.
+        packed_bytes: The size of the packed weights that a layer keeps for this plan.
         candidates: Every algorithm: the cheapest first, and refusals last.
     """
 

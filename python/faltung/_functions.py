@@ -25,7 +25,7 @@ def conv1d(
     residual: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """As `torch.nn.functional.conv1d`; `conv2d` describes the arguments.
+    """Computes `torch.nn.functional.conv1d`; `conv2d` describes the arguments.
 
     `input` is ([batch,] in, length) and `weight` is (out, in / groups, k).
     """
@@ -47,7 +47,7 @@ def conv2d(
     residual: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """As `torch.nn.functional.conv2d`, and then `activation(result + residual)`.
+    """Computes `torch.nn.functional.conv2d`, and then `activation(result + residual)`.
 
     Args:
         input: ([batch,] in, height, width), with any strides, in float32, float64, float16 or
@@ -56,7 +56,7 @@ def conv2d(
         weight: (out, in / groups, kh, kw).
         bias: A number, or one value for each output channel.
         stride: A number, or one for each axis; so is `dilation`.
-        padding: That, or a (low, high) pair for each axis, or "same" or "valid".
+        padding: A number, a number or a (low, high) pair for each axis, "same" or "valid".
         groups: Splits the input and the output channels into that many independent parts.
         padding_mode: "zeros", "reflect", "replicate" or "circular".
         activation: "relu", "relu6", "gelu", "silu", "hardswish", "sigmoid", "tanh" or a LeakyRelu.
@@ -81,7 +81,7 @@ def conv3d(
     residual: Any = None,
     out: Array | None = None,
 ) -> Array:
-    """As `torch.nn.functional.conv3d`; `conv2d` describes the arguments.
+    """Computes `torch.nn.functional.conv3d`; `conv2d` describes the arguments.
 
     `input` is ([batch,] in, depth, height, width) and `weight` is (out, in / groups, kd, kh, kw).
     """
@@ -102,7 +102,7 @@ def conv_transpose1d(
     activation: Activation = None,
     out: Array | None = None,
 ) -> Array:
-    """As `torch.nn.functional.conv_transpose1d`; `weight` is (in, out / groups, k)."""
+    """Computes `torch.nn.functional.conv_transpose1d`; `weight` is (in, out / groups, k)."""
     geometry = (stride, padding, dilation, groups, "zeros", True, output_padding)
     return _convolve(input, weight, bias, None, out, (*geometry, activation, None, 1))
 
@@ -120,7 +120,7 @@ def conv_transpose2d(
     activation: Activation = None,
     out: Array | None = None,
 ) -> Array:
-    """As `torch.nn.functional.conv_transpose2d`; `weight` is (in, out / groups, kh, kw)."""
+    """Computes `torch.nn.functional.conv_transpose2d`; `weight` is (in, out / groups, kh, kw)."""
     geometry = (stride, padding, dilation, groups, "zeros", True, output_padding)
     return _convolve(input, weight, bias, None, out, (*geometry, activation, None, 2))
 
@@ -138,7 +138,10 @@ def conv_transpose3d(
     activation: Activation = None,
     out: Array | None = None,
 ) -> Array:
-    """As `torch.nn.functional.conv_transpose3d`; `weight` is (in, out / groups, kd, kh, kw)."""
+    """Computes `torch.nn.functional.conv_transpose3d`.
+
+    `weight` is (in, out / groups, kd, kh, kw).
+    """
     geometry = (stride, padding, dilation, groups, "zeros", True, output_padding)
     return _convolve(input, weight, bias, None, out, (*geometry, activation, None, 3))
 
@@ -146,7 +149,7 @@ def conv_transpose3d(
 def matmul(
     a: Array, b: Any, *, bias: Any = None, activation: Activation = None, out: Array | None = None
 ) -> Array:
-    """As `numpy.matmul`, and then `activation(result + bias)`.
+    """Computes `numpy.matmul`, and then `activation(result + bias)`.
 
     `bias` is a number, or has one value for each column of the result.
     """

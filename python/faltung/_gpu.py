@@ -1,4 +1,4 @@
-"""Calls on the CUDA arrays of a framework, which also gives the stream and the memory."""
+"""Runs calls on the CUDA arrays of a framework, which also gives the stream and the memory."""
 
 from __future__ import annotations
 
@@ -10,20 +10,21 @@ from faltung import _arguments, _arrays, _native
 
 
 class Framework(Protocol):
-    """The modules `faltung._torch_interop.cuda` and `faltung._cupy`."""
+    """The interface of the modules `faltung._torch_interop.cuda` and `faltung._cupy`."""
 
-    KIND: str  # What a message calls its arrays.
-    CONVERSION: str  # The function that makes one from another CUDA array.
+    KIND: str  # The words for one of its arrays in a message.
+    # The name of the function that makes one of its arrays from another CUDA array.
+    CONVERSION: str
     native: _native.Framework
 
     def call(self, entry: Any, arrays: tuple[Any, ...], settings: Any, /) -> Any:
-        """As the entry itself: NotImplemented unless all of the arrays are usable as they are."""
+        """Calls the entry, or returns NotImplemented unless all arrays are usable as they are."""
 
     def owns(self, value: Any, /) -> bool:
-        """Whether it is one of its CUDA arrays."""
+        """Whether the value is one of this framework's CUDA arrays."""
 
     def usable(self, name: str, array: Any, /) -> Any:
-        """One of those, without its gradient, as `call` takes it. Raises if there is no way."""
+        """Returns the array as `call` takes it, without its gradient, or raises if it cannot."""
 
     def cast(self, array: Any, dtype: Any, /) -> Any: ...
 
@@ -31,7 +32,7 @@ class Framework(Protocol):
 
 
 def framework_of(value: Any) -> Framework | None:
-    """None unless it is a CUDA array of PyTorch or CuPy."""
+    """Returns the framework of a CUDA array of PyTorch or CuPy, and None for anything else."""
     if _arrays.is_tensor(value):
         if not value.is_cuda:
             return None
@@ -68,14 +69,15 @@ def convert_and_call(
                 f"{names[0]} is {framework.KIND} but {name} is a {_arguments.kind_name(value)}; "
                 f"convert it with {framework.CONVERSION}({name})"
             )
-        if name == "bias" and value.ndim == 0:  # As a number, it has no type of its own.
+        # A 0-d bias counts as a number, which has no type of its own.
+        if name == "bias" and value.ndim == 0:
             value = framework.cast(value, arrays[0].dtype)
         usable[name] = framework.usable(name, value)
     return framework.call(entry, tuple(map(usable.get, names)), settings)
 
 
 def _is_real(dtype: Any) -> bool:
-    """Of NumPy, in which bfloat16 is of the kind V, or of PyTorch."""
+    """Whether a NumPy or PyTorch type holds real numbers. In NumPy, bfloat16 has the kind V."""
     return bool(dtype.kind in "fiubV" if hasattr(dtype, "kind") else not dtype.is_complex)
 
 

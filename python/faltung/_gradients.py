@@ -27,12 +27,12 @@ def conv_grad_input(
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:
-    """The gradient with respect to the input, as `torch.nn.grad.conv2d_input` for any rank.
+    """Returns the input's gradient, as `torch.nn.grad.conv2d_input` does, for any rank.
 
     Args:
-        grad_output: The gradient with respect to the convolution's result. This one is of its
-            kind and type, and channels-last if it is.
-        weight: As the convolution took it. Its shape gives the number of dimensions.
+        grad_output: The gradient with respect to the convolution's result. The returned array is
+            of its kind and type, and channels-last if it is.
+        weight: The convolution's weight. Its shape gives the number of dimensions.
         input_shape: ([batch,] in, spatial...).
         transposed: Whether the convolution was one of the `conv_transpose` functions.
         out: Receives the result and is returned.
@@ -63,7 +63,7 @@ def conv_grad_weight(
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:
-    """The gradient with respect to the weight, summed over the batch. A new one is in row order.
+    """Returns the weight's gradient, summed over the batch. A new array is in row order.
 
     `conv_grad_input` describes the arguments.
     """
@@ -80,7 +80,7 @@ def conv_grad_weight(
 def conv_grad_bias(
     grad_output: Array, *, channel_axis: int = 1, out: Array | None = None, accumulate: bool = False
 ) -> Array:
-    """The sum over all axes but `channel_axis`, which is 0 where there is no batch axis."""
+    """Returns the sum over all axes but `channel_axis`, which is 0 without a batch axis."""
     settings = (channel_axis, flag("accumulate", accumulate))
     arrays = (grad_output, None, None, None, out)
     result: Array = run_differentiable(

@@ -1,4 +1,4 @@
-"""Building a network from operators that have the names, operands and attributes of ONNX's."""
+"""Builds a network from operators that have the names, operands and attributes of ONNX's."""
 
 from __future__ import annotations
 
@@ -43,7 +43,10 @@ class Graph:
         return Value(self, number, f"the input {name!r}")
 
     def constant(self, array: Any) -> Value:
-        """Copies the array. `add` does so by itself, so this is for one that nodes share."""
+        """Copies the array into the graph.
+
+        `add` does so by itself; this is for one that nodes share.
+        """
         return Value(self, self._constant("the constant", array), "a constant")
 
     def add(self, op: str, /, *operands: Any, name: str = "", **attributes: Any) -> Value:
@@ -54,14 +57,14 @@ class Graph:
             operands: Each is a Value, an array, or None if it is left out. A Python float counts
                 as float32, and integers as int64.
             name: What profiles and errors call the node.
-            attributes: Those of the ONNX operator, as in `pads=[1, 1, 1, 1]`.
+            attributes: The attributes of the ONNX operator, as in `pads=[1, 1, 1, 1]`.
         """
         return self.add_many(op, 1, *operands, name=name, **attributes)[0]
 
     def add_many(
         self, op: str, results: int, /, *operands: Any, name: str = "", **attributes: Any
     ) -> list[Value]:
-        """As `add`, for a node with that many results."""
+        """Adds a node with that many results, and returns them. The other arguments are `add`'s."""
         op, name = _arguments.string("op", op), _arguments.string("name", name)
         results = _arguments.integer("results", results)
         given = [self._number_of(f"operand {at} of {op}", one) for at, one in enumerate(operands)]
@@ -84,7 +87,7 @@ class Graph:
 
     @staticmethod
     def operators() -> list[str]:
-        """The names that `add` takes."""
+        """Returns the names of the operators that `add` takes."""
         return _native.Graph.operators()
 
     def __reduce__(self) -> NoReturn:
@@ -113,7 +116,7 @@ class Graph:
 
 
 def missing(op: str, results: int, attributes: Mapping[str, Any]) -> list[str]:
-    """All that keeps such a node from being added."""
+    """Lists all that Faltung lacks for such a node: its operator, attributes or their values."""
     return _native.Graph.missing(op, results, _tensors.as_attributes(attributes))
 
 

@@ -16,12 +16,13 @@ from faltung._steps import Activation, MaxPool, Padding, PerAxis
 
 
 class _Layer:
-    # Otherwise `layer.stride = 2` would pass, and change nothing.
+    # Without slots, `layer.stride = 2` would pass and change nothing.
     __slots__ = ("__weakref__", "_device", "_framework", "_keywords", "_native", "_summary")
     _kind: ClassVar[type[_native.Conv | _native.Linear]]
 
     def _prepare(self, weight: Any, bias: Any, keywords: dict[str, Any]) -> None:
-        if isinstance(weight, int) or hasattr(weight, "weight"):  # The habits of `torch.nn`.
+        # Users of `torch.nn` tend to pass a size or a module.
+        if isinstance(weight, int) or hasattr(weight, "weight"):
             example = f"{type(self).__name__}(module.weight.detach(), module.bias.detach())"
             raise _arguments.mismatch("weight", weight, f"the array of weights, as in {example}")
         if _arrays.wants_gradient(weight) or _arrays.wants_gradient(bias):
@@ -46,7 +47,7 @@ class _Layer:
         self._keywords = copy.deepcopy(keywords)
 
     def _create(self, weight: Any, _w: Any, bias: Any, _r: Any, _o: Any, settings: Any) -> Any:
-        """The constructor as an entry."""
+        """Calls the native constructor, with the arguments of a native entry."""
         return self._kind(weight, bias, settings)
 
     def _copy(self, of: Callable[[], Any]) -> Any:
@@ -59,7 +60,7 @@ class _Layer:
         raise NotImplementedError
 
     def __call__(self, x: Array, *, residual: Any = None, out: Array | None = None) -> Array:
-        """The result for the input `x`, of whose kind it is.
+        """Returns the result for the input `x`, as an array of the same kind.
 
         `residual` is added before the activation and any pooling. `out` receives the result and
         is returned; it is never read.
@@ -73,7 +74,7 @@ class _Layer:
         return result
 
     def explain(self, x: Any, *, residual: Any = None, out: Any = None) -> Explanation:
-        """What the call with these arguments would do, and why. Computes nothing."""
+        """Says what the call with these arguments would do, and why. It computes nothing."""
         arrays = (x, None, None, residual, out)
         return from_native(
             _calls.convert_and_call(self._native.explain, _calls.LAYER, arrays, None)
@@ -81,7 +82,7 @@ class _Layer:
 
     @property
     def weight(self) -> Any:
-        """A copy: for other weights, make another layer.
+        """A copy of the weight. For other weights, make another layer.
 
         It is a read-only NumPy array, or on a GPU an array of the kind that was given.
         """
@@ -89,12 +90,12 @@ class _Layer:
 
     @property
     def bias(self) -> Any:
-        """A copy, as `weight` is; or a number, or None."""
+        """A copy of the bias, of the same kind as `weight`; or a number, or None."""
         return _readable(self._copy(self._native.bias))
 
     @property
     def held_bytes(self) -> int:
-        """The memory of its weight and bias, and of the packed forms, of which it keeps four."""
+        """The bytes of the layer's weight and bias, and of up to four packed forms."""
         return self._native.held_bytes()
 
     # Only the arguments are stored: the packed forms belong to one kind of CPU. Every later release
@@ -161,7 +162,7 @@ class Conv(_Layer):
 
 
 class Linear(_Layer):
-    """`activation(x @ weight.T + bias)`, with an (out, in) weight as in `torch.nn.Linear`.
+    """Computes `activation(x @ weight.T + bias)`, with an (out, in) weight as in `torch.nn.Linear`.
 
     It copies its weights and packs them once, passes no gradient on, and can be pickled.
     """

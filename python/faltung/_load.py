@@ -1,4 +1,4 @@
-"""The door to the ONNX importer, which `import faltung` leaves unloaded."""
+"""Loads an ONNX file. The importer is imported only then, and not by `import faltung`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the library tells about the machine."""
+"""Describes the machine, and measures its limits."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from faltung import _arguments, _native, _tensors
 
-_STORAGES = "faltung._torch_interop.storages"  # It is imported by the first call on tensors.
+_STORAGES = "faltung._torch_interop.storages"  # The first call on tensors imports this module.
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,12 @@ class Info:
     Attributes:
         isa: The instruction set in use, of the `available_isas`, which list the best first.
         l1_bytes, l2_bytes, l3_bytes: The data caches; the first two are those of one core.
-        cores: What an affinity mask and a cgroup quota leave of the `machine_cores`.
-        cores_source: "cores", "affinity mask" or "cgroup quota".
+        cores: The cores that an affinity mask and a cgroup quota leave of the `machine_cores`.
+        cores_source: What decided the `cores`: "cores", "affinity mask" or "cgroup quota".
         threads_source: What decided the `threads`, such as "OMP_NUM_THREADS".
-        workspace_limit: Unless it was set, the CPU's: a GPU's default is larger.
-        tuning_file: Its path. It need not exist.
-        prepared_bytes: What all layers hold: their weights and the packed forms.
+        workspace_limit: The limit on a call's scratch. Unless it was set, a GPU's is larger.
+        tuning_file: The path of the tuning file, which need not exist.
+        prepared_bytes: The memory of all layers' weights and their packed forms.
         pooled_bytes: The memory of freed results that is kept for reuse, up to `pool_limit`.
     """
 
@@ -55,7 +55,7 @@ class Info:
 
 
 def info() -> Info:
-    """What the library found on this machine, and the options of this thread's next call."""
+    """Returns facts about this machine, and the options of this thread's next call."""
     fields = _native.info()
     if storages := sys.modules.get(_STORAGES):
         fields["pooled_bytes"] += storages.idle_bytes()
@@ -67,7 +67,7 @@ class Gpu:
     """A GPU that calls can run on.
 
     Attributes:
-        architecture: Such as "sm_90".
+        architecture: Its architecture, such as "sm_90".
         libraries: The versions of cuDNN and cuBLASLt.
         shared_bytes: The most shared memory that a block can ask for.
         bandwidth: The peak of its memory, in GB/s.
@@ -86,12 +86,12 @@ class Gpu:
 
 
 def gpus() -> tuple[Gpu, ...]:
-    """The GPUs that calls can run on. If there is none, a `DeviceError` says what is missing."""
+    """Returns the GPUs that calls can run on. Without any, a `DeviceError` says what is missing."""
     return tuple(Gpu(*fields) for fields in _native.gpus())
 
 
 def measure_peak(dtype: Any = "float32", seconds: float = 0.05) -> float:
-    """The rate of bare multiply-adds under the present options, in GFLOP/s."""
+    """Measures the rate of bare multiply-adds under the present options, in GFLOP/s."""
     name = _tensors.type_name(dtype)
     if name not in ("float32", "float64"):
         raise TypeError(f"dtype is {name}; it must be float32 or float64")
@@ -99,7 +99,7 @@ def measure_peak(dtype: Any = "float32", seconds: float = 0.05) -> float:
 
 
 def measure_bandwidth(seconds: float = 0.1) -> float:
-    """The bytes that a large copy reads and writes under the present options, in GB/s."""
+    """Measures how fast a large copy reads and writes under the present options, in GB/s."""
     return _native.measure_bandwidth(_arguments.real("seconds", seconds))
 
 

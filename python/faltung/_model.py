@@ -35,16 +35,16 @@ class Model:
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        """Their names, in the order in which a call takes them."""
+        """The names of the inputs, in the order in which a call takes them."""
         return self._inputs
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        """Their names, in the order in which a call returns them."""
+        """The names of the outputs, in the order in which a call returns them."""
         return self._outputs
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
-        """Takes the inputs by position or by name.
+        """Runs the network on the inputs, which are given by position or by name.
 
         One output is an array, and several are a tuple. They are tensors if an input is.
         """
@@ -64,7 +64,7 @@ class Model:
         return results[0] if len(results) == 1 else tuple(results)
 
     def profile(self, /, *arrays: Any, **named: Any) -> Profile:
-        """Runs it several times, and gives each fused step's algorithm and median time."""
+        """Runs the network several times, and gives each fused step's algorithm and median time."""
         given = self._in_order(arrays, named)
         profile: Profile = _calls.on_callers_threads(
             given, measure, self._native, self._usable(given)
@@ -72,12 +72,12 @@ class Model:
         return profile
 
     def with_shapes(self, shapes: Mapping[str, Shape | None]) -> Model:
-        """A copy whose inputs declare these shapes, which are as those of `load`."""
+        """Returns a copy whose inputs declare these shapes, which mean what they do for `load`."""
         return Model._of(*compile_state(redeclare(self.__getstate__(), self._inputs, shapes)))
 
     @property
     def held_bytes(self) -> int:
-        """Its weights, their packed forms, and the memory that it keeps for later runs."""
+        """The bytes of the weights, their packed forms, and the memory kept for later runs."""
         return self._native.held_bytes()
 
     def _in_order(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:

@@ -21,7 +21,7 @@ from faltung._ports import Port, sizes_of
 State: TypeAlias = dict[str, Any]
 Ports: TypeAlias = tuple[Port, ...]
 
-_LEFT_OUT = -1  # The number of an optional operand that a node does not have.
+_LEFT_OUT = -1  # This number stands for an optional operand that a node does not have.
 
 
 def state_of(model: _native.Model, inputs: Ports, outputs: Ports) -> State:
@@ -38,7 +38,7 @@ def state_of(model: _native.Model, inputs: Ports, outputs: Ports) -> State:
 def compile_state(state: State) -> tuple[_native.Model, Ports, Ports]:
     """Returns the native model that a state describes, with its inputs and its outputs."""
     graph, inputs, outputs = _native.Graph(), [], []
-    values = {_LEFT_OUT: _LEFT_OUT}  # It maps the state's numbers to those of the new graph.
+    values = {_LEFT_OUT: _LEFT_OUT}  # This maps the state's numbers to those of the new graph.
     for number, array in state["constants"].items():
         values[number] = graph.constant(_tensors.as_tensor("the constant", array))
     for number, name, shape, dtype in state["inputs"]:

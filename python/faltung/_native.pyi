@@ -14,11 +14,11 @@ class DeviceError(RuntimeError): ...
 def conv(input: Any, weight: Any, bias: Any, residual: Any, out: Any, settings: Any, /) -> Any: ...
 def matmul(a: Any, b: Any, bias: Any, residual: Any, out: Any, activation: Any, /) -> Any: ...
 
-# From a DLPack capsule. Unlike NumPy's function, it knows bfloat16.
+# Makes an array from a DLPack capsule. Unlike NumPy's function, it knows bfloat16.
 def from_dlpack(capsule: Any, /) -> NDArray[Any]: ...
 
-# `allocate` gives an object that owns so many bytes, and their address; None if memory is short.
-# It serves the results of at least `least_bytes` of the calls that run on the host's threads.
+# `allocate` returns an object that owns that many bytes and their address, or None if memory is
+# short. It is used for results of at least `least_bytes`, in calls on the host's threads.
 def adopt_allocator(
     allocate: Callable[[int], tuple[Any, int] | None], least_bytes: int, /
 ) -> None: ...
@@ -33,25 +33,26 @@ explain_grad_weight = conv
 explain_grad_bias = conv
 explain_matmul = matmul
 
-# A CUDA array: its address, its DType as a number, its shape, its strides in elements, and its GPU.
+# A CUDA array is described by its address, DType as a number, shape, strides in elements and GPU.
 Description: TypeAlias = tuple[int, int, tuple[int, ...], tuple[int, ...], int]
 
 class Framework:
     def __init__(
         self,
-        # None for anything but one of its CUDA arrays that is usable as it is.
+        # Describes one of the framework's CUDA arrays that is usable as it is, or returns None.
         describe: Callable[[Any], Description | None],
-        # The address of the current stream of a GPU.
+        # Returns the address of the current stream of a GPU.
         stream: Callable[[int], int],
-        # From (shape, strides, DType, GPU) to a new array and its address; None if memory is short.
+        # Takes (shape, strides, DType, GPU), and returns a new array and its address, or None if
+        # memory is short.
         allocate: Callable[[tuple[int, ...], tuple[int, ...], int, int], tuple[Any, int] | None],
-        # What it holds of a GPU's memory and has not given out.
+        # Returns the bytes of a GPU's memory that the framework holds and has not given out.
         idle_bytes: Callable[[int], int],
-        # Whether it lets float32 convolutions, and products, round their operands to TF32.
+        # Returns whether float32 convolutions, and products, may round their operands to TF32.
         tf32: Callable[[], tuple[bool, bool]],
         /,
     ) -> None: ...
-    # Takes an entry and its six arguments. NotImplemented unless it can describe all the arrays.
+    # Calls an entry with its six arguments, or returns NotImplemented if an array is not usable.
     def call(self, entry: Any, /, *arguments: Any) -> Any: ...
     def within(self, index: int, function: Callable[[], Any], /) -> Any: ...
 

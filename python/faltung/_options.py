@@ -1,4 +1,4 @@
-"""How calls run. `options` overrides `configure`, which overrides the environment."""
+"""Sets how calls run. `options` overrides `configure`, which overrides the environment."""
 
 from __future__ import annotations
 
@@ -28,11 +28,13 @@ _scopes = _Scopes()
 
 
 class _Block(ContextDecorator):
-    """What `options` returns. It may be entered again, also by several threads at once."""
+    """The context that `options` returns. It may be entered again, also by several threads."""
 
     def __init__(self, given: dict[str, Any]) -> None:
         self._given = given
-        self._entries: dict[object, dict[object, Any]] = {}  # By key, the scopes that hold it.
+        # Each entry of the block has a key, which maps to the open scopes of the thread that
+        # entered.
+        self._entries: dict[object, dict[object, Any]] = {}
 
     def __enter__(self) -> None:
         key = object()
@@ -68,13 +70,13 @@ def configure(
     """Sets options for the whole process. None leaves one as it is.
 
     Args:
-        threads: The most that a call uses. Unless it is tuned, a result does not depend on it.
+        threads: The most threads that a call uses. An untuned result does not depend on it.
         accuracy: "strict", "standard" or "fast".
         workspace_limit: The scratch of one call, in bytes or as in "64MiB".
         algorithm: The name of a candidate in an explanation, or "auto".
         isa: One of `info().available_isas`, or "auto".
         tune: Whether a call times its candidates if no stored result matches.
-        tune_seconds: The limit on that, for each problem.
+        tune_seconds: The time limit of that tuning, for each problem.
     """
     _native.configure(
         _checked(threads, accuracy, workspace_limit, algorithm, isa, tune, tune_seconds)
@@ -99,17 +101,17 @@ def options(
 
 
 def set_num_threads(n: int) -> None:
-    """The same as `configure(threads=n)`."""
+    """Does the same as `configure(threads=n)`."""
     configure(threads=_thread_count("the number of threads", n))
 
 
 def get_num_threads() -> int:
-    """The most threads that this thread's next call uses."""
+    """Returns the largest number of threads that this thread's next call may use."""
     return _native.get_num_threads()
 
 
 def process_threads() -> int:
-    """The same, outside of any `options` block."""
+    """Returns the largest number of threads that a call may use outside of any `options` block."""
     _native.set_thread_options({})
     try:
         return _native.get_num_threads()
@@ -118,7 +120,10 @@ def process_threads() -> int:
 
 
 def snapshot() -> dict[str, Any]:
-    """This thread's options, for `call_under`. Only an `options` block fixes the threads."""
+    """Returns this thread's options, for `call_under`.
+
+    Only an `options` block fixes the threads.
+    """
     present = _native.current_options()
     for scope in _scopes.open.values():
         if "threads" in scope:
@@ -152,7 +157,7 @@ def _checked(
     tune: Any,
     tune_seconds: Any,
 ) -> dict[str, Any]:
-    """Those that are not None, in the types that the native module takes."""
+    """Returns the options that are not None, in the types that the native module takes."""
     given = {
         "threads": (threads, _thread_count),
         "accuracy": (accuracy, _arguments.string),
@@ -172,7 +177,7 @@ def _thread_count(name: str, value: Any) -> int:
 
 
 def _size(name: str, value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():  # As in 1e9.
+    if isinstance(value, float) and value.is_integer():  # A size may be written as 1e9.
         value = int(value)
     if not isinstance(value, str | Integral):
         raise _arguments.mismatch(name, value, "a number of bytes, or text such as '64MiB'")

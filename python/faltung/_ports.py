@@ -15,8 +15,9 @@ class Port(str):
     """The name of a model's input or output. It is a string that also has these attributes.
 
     Attributes:
-        dtype: Such as "float32", or None if it is not declared.
-        shape: Likewise. None or a name stands for a size that each call chooses.
+        dtype: The type, such as "float32", or None if it is not declared.
+        shape: The shape, or None if it is not declared. In it, None or a name stands for a size
+            that each call chooses.
     """
 
     dtype: str | None
@@ -29,12 +30,12 @@ class Port(str):
 
     @property
     def name(self) -> str:
-        """As a plain string."""
+        """The name as a plain string."""
         return str(self)
 
 
 def sizes_of(port: Port) -> list[int] | None:
-    """With -1 for those that are free."""
+    """Returns a port's sizes, with -1 for each that is free, or None if it has no shape."""
     if port.shape is None:
         return None
     return [-1 if isinstance(size, str | None) else size for size in port.shape]

@@ -1,4 +1,4 @@
-"""Where a network's time goes."""
+"""Measures where a network's time goes."""
 
 from __future__ import annotations
 
@@ -25,13 +25,14 @@ class StepProfile:
     """A node of a model, with those that were fused into it.
 
     Attributes:
-        operators: As in "Conv+Add+Relu".
-        algorithm: That of a convolution or product. It is empty for other steps.
-        problem: Likewise, its line for `explain` and `tune`.
-        shape: That of its result.
-        flops: By the definition of a convolution or product.
-        seconds: The median of the runs.
-        share_of_peak: Above 1 if the algorithm does less arithmetic than the definition.
+        operators: The fused operators, as in "Conv+Add+Relu".
+        algorithm: The algorithm of a convolution or product. It is empty for other steps.
+        problem: The problem line of a convolution or product, for `explain` and `tune`.
+        shape: The shape of its result.
+        flops: The operations of a convolution or product, by its definition.
+        seconds: The median time of the runs.
+        share_of_peak: Its rate over the peak. It is above 1 if the algorithm does less arithmetic
+            than the definition.
     """
 
     name: str
@@ -46,10 +47,10 @@ class StepProfile:
 
 @dataclass(frozen=True)
 class Profile:
-    """Where a model's time goes. It prints as a table, and iterates over its steps.
+    """The time of each step of a model. It prints as a table, and iterates over its steps.
 
     Attributes:
-        steps: In the order in which they run.
+        steps: The steps, in the order in which they run.
         peak_gflops: The rate of bare multiply-adds, measured beside the runs.
         arena_bytes: The memory of all tensors between the inputs and the outputs.
     """
@@ -60,7 +61,7 @@ class Profile:
 
     @property
     def seconds(self) -> float:
-        """Of all steps together."""
+        """The time of all steps together."""
         return sum(step.seconds for step in self.steps)
 
     def __iter__(self) -> Iterator[StepProfile]:
@@ -112,7 +113,8 @@ def trace_of(profile: Profile) -> str:
 def measure(model: _native.Model, inputs: list[NDArray[Any]]) -> Profile:
     model.run(inputs)  # The first run plans, and packs the weights.
     dtype = "float64" if any(array.dtype.char == "d" for array in inputs) else "float32"
-    peaks = [measure_peak(dtype, 0.01) for _ in range(2)]  # A neighbour may be busy for a while.
+    # The peak is the best of several, since a neighbour may be busy for a while.
+    peaks = [measure_peak(dtype, 0.01) for _ in range(2)]
     deadline = time.perf_counter() + _SECONDS
     runs = [model.profile(inputs)]
     while len(runs) < _MAX_RUNS and time.perf_counter() < deadline:

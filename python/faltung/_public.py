@@ -7,7 +7,10 @@ from typing import Any
 
 
 def publish(namespace: dict[str, Any], names: Iterable[str]) -> None:
-    """A pickle stores the module of a class or function, so that must not be one that may move."""
+    """Sets each object's `__module__` to the public module.
+
+    A pickle stores that name, so it must not be one that may move.
+    """
     for name in names:
         if callable(namespace[name]):
             namespace[name].__module__ = namespace["__name__"]

@@ -47,20 +47,21 @@ def _redeclared(old: Port, shape: Shape | None) -> Port:
 
 
 def _freed(old: Port, new: Port) -> list[tuple[int, int]]:
-    """The axis and the old size of each fixed size that no longer binds."""
+    """Returns the axis and the old size of each fixed size that no longer binds."""
     pairs = enumerate(zip(sizes_of(old) or (), sizes_of(new) or (), strict=False))
     return [(axis, was) for axis, (was, now) in pairs if was not in (-1, now)]
 
 
 def _without_numbers(shape: Shape | None) -> Shape | None:
-    """An output's declared sizes held only for the inputs' old ones."""
+    """Frees an output's declared sizes, which held only for the inputs' old ones."""
     return shape and [size if isinstance(size, str) else None for size in shape]
 
 
 def _with_free_batch(state: State, batches: set[int]) -> list[Any]:
-    """Exporters write the flattening before a linear layer as a Reshape to (batch, features).
+    """Returns the nodes with a Flatten for each Reshape to (batch, features) before a Linear.
 
-    The layer's weight fixes the features, so a Flatten gives the only shape that can run, or fails.
+    Exporters write the flattening that way, with the batch fixed. The layer's weight fixes the
+    features, so a Flatten gives the only shape that can run, or fails.
     """
     rows = {operands[0] for op, _, operands, *_ in state["nodes"] if op == "Linear"}
     nodes: list[tuple[Any, ...]] = []

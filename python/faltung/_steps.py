@@ -1,4 +1,4 @@
-"""The fused steps that have parameters, and the spellings of the other arguments."""
+"""The parameters of the fused output steps, and the types of the other arguments."""
 
 # The annotations are not postponed: they would be looked up in `faltung`, the classes' module.
 
@@ -14,7 +14,7 @@ Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 @dataclass(frozen=True)
 class LeakyRelu:
-    """For `activation=`: it multiplies negative values by `slope`."""
+    """An `activation=` that multiplies negative values by `slope`."""
 
     slope: float = 0.01
 
@@ -24,7 +24,7 @@ class LeakyRelu:
 
 @dataclass(frozen=True)
 class MaxPool:
-    """For the `pool=` of a `Conv`: max-pooling as in `torch.nn.MaxPool2d`, for any rank.
+    """The `pool=` of a `Conv`: max-pooling as in `torch.nn.MaxPool2d`, for any rank.
 
     Each size is a number, or one for each spatial axis. The stride defaults to the kernel.
     """
@@ -37,7 +37,8 @@ class MaxPool:
     def __post_init__(self) -> None:
         object.__setattr__(self, "ceil_mode", _arguments.flag("ceil_mode", self.ceil_mode))
         for name in ("kernel_size", "stride", "padding"):
-            if isinstance(sizes := getattr(self, name), list):  # It could change, and has no hash.
+            # A list could change, and has no hash.
+            if isinstance(sizes := getattr(self, name), list):
                 object.__setattr__(self, name, tuple(sizes))
 
 

@@ -15,7 +15,7 @@ from faltung._native import BFLOAT16
 
 
 def as_tensor(name: str, value: Any) -> NDArray[Any]:
-    """Copies only what is unaligned or byte-swapped."""
+    """Converts a value to an array, and copies it only if it is unaligned or byte-swapped."""
     if type(value) is not np.ndarray or value.dtype.kind not in "fiub":
         if (device := _arrays.device_of(value)) != "cpu":
             raise ValueError(
@@ -32,7 +32,7 @@ def as_tensor(name: str, value: Any) -> NDArray[Any]:
 
 
 def type_name(dtype: Any) -> str:
-    """Of a NumPy or PyTorch type, or of its name."""
+    """Returns the name of a NumPy or PyTorch type, which may itself be given by name."""
     is_torch = str(dtype).startswith("torch.")
     if (text := str(dtype).removeprefix("torch.")) == "bfloat16":
         return text

@@ -14,7 +14,10 @@ _NAME = "threadpoolctl"
 
 
 def register() -> None:
-    """Now or, so that `import faltung` need not load it, when the program imports it."""
+    """Registers with threadpoolctl now if it is loaded, or else when the program imports it.
+
+    That way `import faltung` need not load it.
+    """
     if (module := sys.modules.get(_NAME)) is not None:
         _register_with(module)
     else:
@@ -22,7 +25,7 @@ def register() -> None:
 
 
 def _register_with(threadpoolctl: Any) -> None:
-    if not hasattr(threadpoolctl, "register"):  # Before 3.2.
+    if not hasattr(threadpoolctl, "register"):  # Releases before 3.2 cannot register a library.
         return
 
     class Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -34,7 +37,8 @@ def _register_with(threadpoolctl: Any) -> None:
             return _options.process_threads()
 
         def set_num_threads(self, num_threads: int) -> None:
-            # Every block of limits ends here. It must not pin a number that was only detected.
+            # Every `threadpool_limits` block ends by setting the old number again. That must not
+            # pin a number that was only detected.
             threads = min(max(num_threads, 1), _options.MAX_THREADS)
             if threads != _options.process_threads():
                 _native.forget_configured_threads()
@@ -48,7 +52,7 @@ def _register_with(threadpoolctl: Any) -> None:
 
 
 class _OnImport:
-    """Leaves the finding to the other finders, and adds one step to the loading."""
+    """An import hook that registers Faltung once the other finders have loaded threadpoolctl."""
 
     def __init__(self) -> None:
         self._searching = False

@@ -1,4 +1,4 @@
-"""Choosing an algorithm by timing, ahead of the calls."""
+"""Chooses an algorithm by timing, ahead of the calls."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ class Tuning:
     """The outcome of `tune`.
 
     Attributes:
-        problem: In canonical form.
-        algorithm: What calls use from now on.
-        untuned: What the cost model chooses.
+        problem: The canonical problem line.
+        algorithm: The algorithm that calls use from now on.
+        untuned: The algorithm that the cost model chooses.
         timings: The seconds of a call, by algorithm. It is empty if nothing was timed.
         known: Whether a stored result matched.
         saved: Whether a new result reached the file.

@@ -1,4 +1,4 @@
-"""The library's warnings, as Python's."""
+"""Issues the native library's warnings as Python's."""
 
 import os
 import sys
@@ -9,7 +9,10 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 def issue(message: bytes) -> None:
-    """Points at the first caller outside the package. The message may hold a file's name."""
+    """Warns at the first caller outside the package.
+
+    The message is bytes, since it may hold a file's name in any encoding.
+    """
     level, frame = 1, sys._getframe()
     while (caller := _caller_if_inside(frame)) is not None:
         level, frame = level + 1, caller

@@ -14,5 +14,6 @@ from faltung._torch.interception import enabled
 
 __all__ = ["LayerReport", "accelerate", "enabled", "refresh", "report", "restore"]
 
-# Pickles of accelerated layers hold the last two, so their names and arguments must stay.
+# Pickles of accelerated layers hold `_rebuild` and `_State`, so their names and arguments must
+# stay.
 _public.publish(globals(), [*__all__, "_rebuild", "_State"])

@@ -47,7 +47,7 @@ class Fcn32s(nn.Module):  # type: ignore[misc]
 
 
 class UNet(nn.Module):  # type: ignore[misc]
-    """Four levels that double the channels, with batch norms and transposed convolutions."""
+    """A U-Net of four levels, with batch norms and transposed convolutions."""
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()
@@ -105,7 +105,7 @@ def _from_torchvision(name: str) -> Any:
 
 
 def build(name: str, example: Any) -> Any:
-    """In evaluation mode, with weights and statistics that keep the example's signal alive."""
+    """Builds a network in evaluation mode, with weights that keep the example's signal alive."""
     torch.manual_seed(0)
     own: dict[str, Callable[[], Any]] = {
         "fcn32s": Fcn32s,
@@ -141,7 +141,7 @@ def build(name: str, example: Any) -> Any:
 def export(
     network: Any, example: Any, path: Path, *, dynamo: bool = False, free: bool = False, **more: Any
 ) -> None:
-    """`free` leaves the batch and the image's size open."""
+    """Writes the network as an ONNX file. `free` leaves the batch and the image's size open."""
     axes = [axis for axis in range(example.ndim) if axis != 1]
     if free and dynamo:
         more["dynamic_shapes"] = [dict.fromkeys(axes, torch.export.Dim.AUTO)]

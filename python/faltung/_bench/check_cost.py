@@ -1,4 +1,7 @@
-"""What the check of a transform costs. Noise never trips it, so these rows are photographs."""
+"""Measures what the accuracy check of Winograd and the FFT costs.
+
+Noise never trips the check, so these rows are photographs.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from faltung._bench.results import Measurement
 
 
 def time_against(accuracy: str, call: Callable[[], Any], rounds: int) -> float:
-    """The time of a call under "standard", over its time under another accuracy."""
+    """Returns the time of a call under "standard", over its time under another accuracy."""
     both = {
         name: Implementation(call, scope=partial(faltung.options, accuracy=name))
         for name in ("standard", accuracy)
@@ -32,7 +35,7 @@ def _filters(outputs: int, inputs: int, side: int) -> Array:
 
 
 def _rectified_maps(photograph: Array, channels: int, stride: int) -> Array:
-    """Channels-last, as the photograph is."""
+    """Returns the photograph's feature maps after a random layer and a ReLU, channels-last."""
     image = (photograph[None].transpose(0, 3, 1, 2) / 255).astype(np.float32)
     maps: Array = faltung.conv2d(
         image, _filters(channels, 3, 7), None, stride, 3, activation="relu"
@@ -49,7 +52,7 @@ def _rows() -> Iterator[tuple[str, faltung.Conv, Array]]:
     photographs = {
         "camera": data.camera(),
         "camera in a black frame": np.pad(data.camera(), 64),
-        "astronaut": data.astronaut().mean(2),  # Much of it is black or nearly so.
+        "astronaut": data.astronaut().mean(2),  # Much of this one is black or nearly so.
     }
     for kind, taps in filters.items():
         layer = faltung.Conv(taps[None, None].astype(np.float32), padding=15)
@@ -73,7 +76,7 @@ def ordinary_data(rounds: int) -> list[Measurement]:
 
 
 def worst_data(rounds: int) -> list[Measurement]:
-    """Every tile holds a fill value, and most windows do not."""
+    """Measures images in which every tile holds a huge fill value, and most windows do not."""
     checks = []
     for channels, size, side, spacing in ((64, 56, 3, 5), (256, 14, 3, 5), (1, 512, 15, 30)):
         image = np.random.default_rng(0).random((1, size, size, channels), np.float32)

@@ -1,4 +1,4 @@
-"""Faltung against itself: spellings that should cost the same, scratch, and a second thread."""
+"""Measures Faltung against itself: equivalent shapes, biases, scratch, threads and float16."""
 
 from __future__ import annotations
 
@@ -111,7 +111,10 @@ def second_thread(rounds: int) -> list[Measurement]:
 
 
 def sixteen_bits(rounds: int) -> list[Measurement]:
-    """float16 stands for both types: NumPy has no other, and they differ only in the conversion."""
+    """Times float16 against float32.
+
+    It stands for bfloat16 too, which NumPy lacks and which differs only in the conversion.
+    """
     checks = []
     for name in _FLOAT16_ROWS:
         problem = make_problem(named(name).line)

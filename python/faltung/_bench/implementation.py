@@ -1,4 +1,4 @@
-"""One way of computing one problem, ready to be called again and again."""
+"""An implementation is one library's way of computing one problem, ready to be timed."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ Scope = Callable[[], contextlib.AbstractContextManager[object]]
 
 @dataclass(frozen=True)
 class Implementation:
-    call: Callable[[], Any]  # All that is timed.
-    to_numpy: Callable[[Any], Array] = np.asarray  # From the call's result, with the usual axes.
-    scope: Scope = contextlib.nullcontext  # Entered around calls, outside the clock.
+    call: Callable[[], Any]  # Only this call is timed.
+    # This turns the call's result into an array with the usual axes.
+    to_numpy: Callable[[Any], Array] = np.asarray
+    # This context is entered around the calls, and is not timed.
+    scope: Scope = contextlib.nullcontext
     algorithm: str | None = None
 
 

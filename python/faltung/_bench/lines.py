@@ -18,8 +18,8 @@ _LOGGED_OPTIONS = ("accuracy", "workspace_limit")
 class Line:
     """The words of a problem line, in their order. `str` gives the line back."""
 
-    kind: str  # The first word, such as "conv".
-    flags: tuple[str, ...]  # The other words without a value, such as "f32".
+    kind: str  # The line's first word, such as "conv".
+    flags: tuple[str, ...]  # The other words that have no value, such as "f32".
     values: dict[str, str]
 
     @classmethod

@@ -26,8 +26,8 @@ TOLERANCE = 1e-4
 @dataclass(frozen=True)
 class Outcome:
     seconds: dict[str, float]
-    errors: dict[str, float]  # Relative L2, from the first peer's result.
-    faults: dict[str, str]  # Of the peers that could not run it.
+    errors: dict[str, float]  # Each result's relative L2 distance from the first peer's.
+    faults: dict[str, str]  # The error of each peer that could not run the network.
 
     @property
     def fastest_peer(self) -> str | None:
@@ -38,7 +38,7 @@ class Outcome:
 def from_file(
     path: Path, arrays: list[Array], peers: Iterable[str], model: faltung.Model | None = None
 ) -> Variants:
-    """`model` is the file's, if the caller has loaded it."""
+    """Returns the ways to run an ONNX file. `model` is that file, if the caller has loaded it."""
 
     def ours() -> Implementation:
         return Implementation(partial(model or faltung.load(path), *arrays), _flat)
@@ -68,8 +68,8 @@ def from_module(module: Any, example: Any, compiled: bool) -> Variants:
         return Implementation(partial(wrap(own), x), _flat, torch.no_grad)
 
     def inductor(own: Any) -> Any:
-        # Without frozen weights it neither folds batch norms nor packs. Given as an option, the
-        # setting also keeps this graph apart from the one at the defaults.
+        # Without frozen weights Inductor neither folds batch norms nor packs. Given as an option,
+        # the setting also keeps this graph apart from the one at the defaults.
         with torch._inductor.config.patch(freezing=True), torch.no_grad():
             frozen = torch.compile(own, dynamic=False, options={"freezing": True})
             frozen(example)
@@ -98,7 +98,7 @@ def race(variants: Variants, rounds: int) -> Outcome:
         try:
             implementation = build()
             result = implementation.to_numpy(timing.first_call(implementation)[0])
-        except Exception as error:  # A peer's failure is a finding.
+        except Exception as error:  # A peer's failure is reported, and the others still race.
             if name.startswith(FALTUNG):
                 raise
             faults[name] = str(error).strip().partition("\n")[0][:100]

@@ -33,7 +33,7 @@ _SHAPES = {
     "inception_v3": (1, 3, 299, 299),
 }
 
-# Each runs in a new process, and prints its peak memory from when its weights are loaded.
+# This program runs in a new process, and prints its peak memory after loading the weights.
 _PEAK_MEMORY = """
 import gc, re, sys
 {load}
@@ -79,7 +79,7 @@ def _checks_of(
         measured += f", {ratio:.2f}x {peer}"
     checks = [Measurement(name, measured, {metric: ratio} if metric else {})]
     if errors := [error for own, error in outcome.errors.items() if own.startswith(FALTUNG)]:
-        worst = float(np.max(errors))  # Unlike `max`, it keeps a NaN.
+        worst = float(np.max(errors))  # Unlike `max`, NumPy's keeps a NaN.
         checks.append(error_measurement(f"{name}, error", Metric.ERROR, worst, TOLERANCE))
     if COMPILED in outcome.seconds:
         checks += _checks_of_compiling(name, outcome.seconds)
@@ -148,7 +148,10 @@ def _peak_memory(path: Path) -> Measurement:
 
 
 def _varying_sizes(rounds: int) -> list[Measurement]:
-    """The first convolution pads by 100, so that many more pixels are computed."""
+    """Measures FCN32s with a new size at each call, and its peak memory.
+
+    Its first convolution pads by 100, so the time of a pixel counts that margin too.
+    """
     with _exported("fcn32s", free=True) as (_, example, path):
         memory, model = _peak_memory(path), faltung.load(path)
 

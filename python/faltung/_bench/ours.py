@@ -1,4 +1,4 @@
-"""Faltung as an implementation."""
+"""Builds Faltung's own implementations of a problem."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def _in_layout(layout: str, array: Array) -> Array:
 
 
 def variants(problem: Convolution | Product, in_layout: InLayout = _in_layout) -> Variants:
-    """The problem may hold another library's arrays, if `in_layout` can arrange those."""
+    """Returns Faltung's ways to compute the problem.
+
+    The problem may hold another library's arrays, if `in_layout` can arrange those.
+    """
     if isinstance(problem, Gradient):
         return {
             layout: partial(_gradient, problem, partial(in_layout, layout)) for layout in LAYOUTS
@@ -48,7 +51,10 @@ def variants(problem: Convolution | Product, in_layout: InLayout = _in_layout) -
 
 
 def counted(problem: Convolution | Product) -> tuple[str, ...]:
-    """The variants whose best is Faltung's figure. No peer can prepack a product's operand."""
+    """Returns the variants whose best time is Faltung's figure.
+
+    A product counts only as a plain function, since no peer can pack its operand beforehand.
+    """
     return LAYOUTS if isinstance(problem, Convolution) else (FUNCTION,)
 
 
@@ -70,7 +76,7 @@ def prepare(conv: Convolution) -> faltung.Conv:
 
 
 def function(conv: Convolution, bias: Array | float | None) -> Implementation:
-    """The plain function on channels-first data, with a bias of the caller's choice."""
+    """Returns the plain function on channels-first data, with a bias of the caller's choice."""
     name = f"conv{'_transpose' if conv.transposed else ''}{conv.rank}d"
     keywords = _keywords(conv)
     if conv.residual is not None:
@@ -85,7 +91,7 @@ def _activation(problem: Problem) -> dict[str, Any]:
 
 
 def _keywords(conv: Convolution) -> dict[str, Any]:
-    """Those that differ from their defaults, as a user would write the call."""
+    """Returns the keywords that differ from their defaults, as a user would write the call."""
     given: dict[str, tuple[Any, Any]] = {
         "stride": (conv.stride, (1,) * conv.rank),
         "padding": (conv.padding, ((0, 0),) * conv.rank),
@@ -108,7 +114,7 @@ def _gradient(conv: Gradient, arrange: Callable[[Any], Any]) -> Implementation:
     if isinstance(conv, WeightGradient):
         operands = (arrange(conv.grad_output), arrange(conv.input), conv.weight.shape)
         return _function_call(faltung.conv_grad_weight, *operands, **keywords)
-    keywords.pop("output_padding", None)  # The input's shape says it.
+    keywords.pop("output_padding", None)  # The input's shape implies the output padding.
     operands = (arrange(conv.input), arrange(conv.weight), conv.out_shape)
     return _function_call(faltung.conv_grad_input, *operands, **keywords)
 

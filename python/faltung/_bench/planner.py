@@ -38,7 +38,7 @@ _VARIED_LAYERS = (
 
 
 def _choice_over_best(line: str, prepared: bool, rounds: int) -> float:
-    """The time of the planner's choice, over that of the best forced solver."""
+    """Returns the time of the planner's choice, over that of the best forced solver."""
     problem = sweep.drawn_problem(line)
     call: Callable[[], object]
     if prepared and isinstance(problem, Convolution):
@@ -60,14 +60,14 @@ def _choice_over_best(line: str, prepared: bool, rounds: int) -> float:
                 best[name] = min(best[name], timing.median_seconds(call, _TURN_SECONDS))
         least = min(best.values())
         best = {name: s for name, s in best.items() if s < 2 * least or name == plan.algorithm}
-        # More looks tell a wrong choice from a busy moment.
+        # More rounds tell a wrong choice from a busy moment.
         if len(best) == 1 or (done + 1 >= rounds and best[plan.algorithm] < 1.1 * least):
             break
     return best[plan.algorithm] / min(best.values())
 
 
 def choices(rounds: int, seed: int) -> list[Measurement]:
-    """Every second convolution runs as a layer."""
+    """Times the planner's choice against every solver. Every second convolution is a layer."""
     lines = [drawn.line for drawn in random_problems.draw(_PROBLEMS, seed)]
     ratios = {line: _choice_over_best(line, at % 2 == 1, rounds) for at, line in enumerate(lines)}
     mean, worst = statistics.fmean(ratios.values()), max(ratios.values())
@@ -94,7 +94,7 @@ def planning(rounds: int, seed: int) -> list[Measurement]:
     for name, problems in (("random problems", lines), ("the rows", rows)):
         least = np.full(len(problems), math.inf)
         for _ in range(rounds):
-            # No plan has been made under this limit, nor any of a plan's parts.
+            # A new workspace limit misses the plan cache, for each plan and for all of its parts.
             with faltung.options(workspace_limit=faltung.info().workspace_limit + next(_unused)):
                 least = np.minimum(least, [_native.time_planning(line) * 1e6 for line in problems])
         middle, under = np.median(least), np.mean(least < 50)
@@ -156,7 +156,7 @@ def _vary(name: str, line: str, channels_last: bool, seed: int) -> list[Measurem
 
 
 def varying_sizes(rounds: int, seed: int) -> list[Measurement]:
-    """Each size comes once, so its call includes its planning."""
+    """Times layers at sizes that each come once, so that every call includes its planning."""
     return [check for layer in _VARIED_LAYERS for check in _vary(*layer, seed)]
 
 

@@ -1,4 +1,4 @@
-"""A run as a chart."""
+"""Draws a run as a chart."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from faltung._bench.results import Run
 
-_MAX_BARS = 25  # In a column.
+_MAX_BARS = 25  # A column of the chart has at most this many bars.
 
 
 def draw(run: Run) -> Figure:
-    """Each row's lead over the fastest peer or, without peers, its share of the peak."""
+    """Draws each row's lead over the fastest peer or, without peers, its share of the peak."""
     raced = [(row.name, row.ratio) for row in run.rows if row.ratio]
     bars = raced or [(row.name, row.share_of_peak or 0) for row in run.rows]
     columns = max(1, math.ceil(len(bars) / _MAX_BARS))

@@ -1,4 +1,4 @@
-"""A problem line as plain values, and random operands for it."""
+"""Turns a problem line into plain values, with random operands for it."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ class Problem:
     """What convolutions and products share: random operands, and the steps fused after the sums."""
 
     out_shape: Shape
-    bias: Array | None = None  # 0-d for a single number.
+    bias: Array | None = None  # A scalar bias is a 0-d array.
     activation: str | None = None
-    slope: float = 0.0  # Of "leaky_relu".
+    slope: float = 0.0  # The slope of the activation "leaky_relu".
 
     @property
     def dtype(self) -> str:
@@ -30,7 +30,7 @@ class Problem:
 
     @property
     def flops(self) -> int:
-        """Of the direct method, whichever is used."""
+        """The operations of the direct method, whichever algorithm is used."""
         raise NotImplementedError
 
     def bias_vector(self, length: int) -> Array | None:
@@ -47,7 +47,10 @@ class Pool:
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(Problem):
-    """Its arrays are channels-first and contiguous; each library makes its own layout."""
+    """A convolution with contiguous channels-first arrays.
+
+    Each implementation copies them into the layout that it prefers.
+    """
 
     input: Array
     weight: Array
@@ -105,7 +108,10 @@ class InputGradient(Convolution):
 
 @dataclass(frozen=True, kw_only=True)
 class WeightGradient(Convolution):
-    """The other fields are those of the forward convolution, whose weight gives only a shape."""
+    """A weight gradient.
+
+    The other fields describe the forward convolution, whose weight gives only a shape.
+    """
 
     grad_output: Array
 
@@ -115,7 +121,7 @@ Gradient = InputGradient | WeightGradient
 
 @dataclass(frozen=True, kw_only=True)
 class Product(Problem):
-    """Its arrays have the strides that the line gives."""
+    """A matrix product, whose arrays have the strides that the line gives."""
 
     a: Array
     b: Array
@@ -130,12 +136,12 @@ class Product(Problem):
 
 
 def channels_last(array: Array) -> Array:
-    """A copy with the same shape, and with the channels adjacent in memory."""
+    """Returns a copy with the same shape, and with the channels adjacent in memory."""
     return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
 
 
 def parse(line: str) -> dict[str, Any]:
-    """The fields of a line that can be timed; a ValueError says what is wrong with any other."""
+    """Returns the native parser's fields of a line, or raises ValueError if it cannot be timed."""
     fields: dict[str, Any] = dict(_native.parse_problem(line))
     for name, (shape, _) in fields["operands"].items():
         if 0 in shape:
@@ -144,8 +150,9 @@ def parse(line: str) -> dict[str, Any]:
 
 
 def make_problem(line: str) -> Convolution | Product:
-    """The line's problem on data of both signs, scaled to give sums of about 1. The 16-bit types
-    come as float32, which is what the peers get; see `rounded_to`.
+    """Returns the line's problem on data of both signs, scaled to give sums of about 1.
+
+    The 16-bit types come as float32, which is what the peers get; `rounded_to` converts them.
     """
     fields = parse(line)
     noise = _Noise("float64" if fields["dtype"] == "float64" else "float32")
@@ -159,7 +166,7 @@ def make_problem(line: str) -> Convolution | Product:
 
 
 def rounded_to(problem: Convolution | Product, dtype: str) -> Convolution | Product:
-    """With its float32 arrays rounded to float16 or bfloat16."""
+    """Returns the problem with its float32 arrays rounded to float16 or bfloat16."""
 
     def rounded(array: Array) -> Array:
         if dtype == "float16":
@@ -181,7 +188,10 @@ class _Noise:
         self._generator = np.random.default_rng(0)
 
     def dense(self, shape: Shape, terms: float = 1) -> Array:
-        """Uniform about 0, with a variance of 1 / terms. Made in place: it may be gigabytes."""
+        """Returns uniform noise about 0, with a variance of 1 / terms.
+
+        It is scaled in place, since it may take gigabytes.
+        """
         array: Array = self._generator.random(shape, self._dtype)
         array -= 0.5
         array *= math.sqrt(12 / terms)

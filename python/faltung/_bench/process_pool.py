@@ -1,4 +1,4 @@
-"""A pool of more processes than there are cores, each of which runs a small policy network."""
+"""Measures a pool of more processes than cores, each of which runs a small policy network."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ from faltung._bench.results import Measurement
 
 _WORKERS = 8
 _WIDTHS = (128, 256, 256, 16)
-_BATCHES = (1, 64)  # A step of one environment, and of a vector of them.
+_BATCHES = (1, 64)  # The batches are a step of one environment, and of a vector of them.
 _TURN_SECONDS = 0.4
-_SETTLING_SECONDS = 0.3  # For every worker to get its task, and the last turn's threads to sleep.
+# In this time every worker gets its task, and the last turn's threads go to sleep.
+_SETTLING_SECONDS = 0.3
 
 
 @cache
@@ -74,7 +75,7 @@ def _count_steps(library: str, threads: int | None, batch: int, start: float) ->
 
 
 def compare(rounds: int, seed: int) -> list[Measurement]:
-    """Every library runs at its defaults, in processes of its own."""
+    """Counts the steps of each library, at its defaults and in processes of its own."""
     implementations: dict[str, tuple[str, int | None]] = {
         "Faltung": ("faltung", None),
         "one thread a worker": ("faltung", 1),

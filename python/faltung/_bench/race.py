@@ -29,7 +29,8 @@ _PEAK_SECONDS = 0.02
 
 # Faltung is held to its promise. The peers' bound admits Winograd, but no 16-bit arithmetic.
 _PROMISED_ERROR = {"float32": 1e-5, "float64": 1e-12}
-_ROUNDING_ERROR = {"float16": 2e-3, "bfloat16": 1.5e-2}  # Of the operands and the result.
+# The error of rounding the operands and the result to a 16-bit type.
+_ROUNDING_ERROR = {"float16": 2e-3, "bfloat16": 1.5e-2}
 PEER_ERROR = {"float32": 1e-4, "float64": 1e-10}
 _FAST_ERROR = 1e-4
 
@@ -53,7 +54,7 @@ def measure_peak(dtype: str) -> float:
 
 
 def race(row: Row, settings: Settings) -> RowResult:
-    """Faltung runs with the calling thread's options, which must agree with the settings."""
+    """Races a row. Faltung runs with this thread's options, which must agree with the settings."""
     problem = make_problem(row.line)
     if row.gradient == "input":
         problem = InputGradient(**vars(problem))
@@ -121,7 +122,7 @@ def _tolerance(entry: Entry, dtype: str, settings: Settings) -> float:
 
 
 def _check(implementation: Implementation, expected: Reference, tolerance: float) -> float:
-    """The time of a first call, if its result is right."""
+    """Returns the time of a first call, or raises if its result is wrong."""
     result, seconds = timing.first_call(implementation)
     if fault := expected.fault(_widened(implementation.to_numpy(result)), tolerance):
         raise _WrongResult(fault)
@@ -138,7 +139,7 @@ def describe(error: Exception) -> str:
 
 
 def _groups(entries: list[Entry], counted: tuple[str, ...]) -> list[list[str]]:
-    """One for each figure that is reported."""
+    """Returns a group of implementations for each reported figure, which is their best time."""
     peers = [entry for entry in entries if entry.library != FALTUNG]
     groups = [
         [Entry(FALTUNG, variant).name for variant in counted],

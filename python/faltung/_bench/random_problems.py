@@ -1,4 +1,4 @@
-"""Seeded random problems over all parameters, each with a strictly larger sibling."""
+"""Draws seeded random problems over all parameters, each with a strictly larger sibling."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from faltung._bench.lines import Line
 from faltung._bench.problem import parse
 
 _MIN_FLOPS, _MAX_FLOPS = 1e6, 1e10
-_MAX_ELEMENTS = 2**25  # In one operand: the peers need several times that.
+# An operand has at most this many elements, since the peers need several times its memory.
+_MAX_ELEMENTS = 2**25
 _LONGEST = {1: 100_000, 2: 600, 3: 64}
 _LARGEST_KERNEL = {1: 512, 2: 31, 3: 9}
 
@@ -26,7 +27,7 @@ class RandomProblem:
 
 
 def draw(count: int, seed: int) -> Iterator[RandomProblem]:
-    """The work is log-uniform from 1 MFLOP to 10 GFLOP."""
+    """Yields random problems whose work is log-uniform from 1 MFLOP to 10 GFLOP."""
     generator = random.Random(seed)
     for _ in range(count):
         wanted = _log_uniform(generator, _MIN_FLOPS, _MAX_FLOPS)
@@ -93,7 +94,7 @@ def _convolution(generator: random.Random, transposed: bool) -> Words:
 
 
 def _enlarged(words: Words, generator: random.Random) -> Words:
-    """Rounds one size up to where a kernel is likely to be at ease."""
+    """Rounds one size up to a value that is likely to fill a micro-kernel's tiles."""
     key = generator.choice([key for key in ("m", "k", "n", "in", "out", "size") if key in words])
     if key == "size":
         return words | {key: [*words[key][:-1], (words[key][-1] // 16 + 1) * 16]}
@@ -108,7 +109,7 @@ def _line(kind: str, words: Words) -> str:
 
 
 def _flops(line: str) -> float:
-    """0 for a problem that is not valid, or too large to hold."""
+    """Returns a problem's operations, or 0 if it is not valid or is too large to hold."""
     try:
         fields = parse(line)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What a result should be, in float64 and by the definition, at a sample of its elements."""
+"""Computes a sample of a result's elements in float64, by the definition."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 
 from faltung._bench.problem import Array, Convolution, Problem, Product, Shape, WeightGradient
 
-# More of either would catch rarer faults, and make checking slower than timing.
-_TERMS = 4_000_000  # Products in a whole sample, roughly.
-_CHANNELS = 16  # At each place of a convolution.
-_TAPS = 6  # Of a weight gradient, where each is a pass over the images.
+# A larger sample would catch rarer faults, and make checking slower than timing.
+_TERMS = 4_000_000  # A whole sample has about this many multiplications.
+_CHANNELS = 16  # This many channels are sampled at each position of a convolution.
+_TAPS = 6  # This many taps of a weight gradient are sampled; each is a pass over the images.
 
 _ACTIVATIONS: dict[str, Callable[[Array, float], Array]] = {
     "relu": lambda x, _: np.maximum(x, 0),
@@ -32,11 +32,11 @@ _NUMPY_PADDING = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 @dataclass(frozen=True)
 class Reference:
     shape: Shape
-    where: Array  # Indices into the flattened result.
+    where: Array  # The sample's indices in the flattened result.
     values: Array
 
     def fault(self, result: Array, tolerance: float) -> str | None:
-        """What is wrong with a result, if anything. The tolerance is on the relative L2 error."""
+        """Returns what is wrong with a result, or None. The tolerance is a relative L2 error."""
         if result.shape != self.shape:
             return f"shape {result.shape} in place of {self.shape}"
         if not np.isfinite(result).all():
@@ -44,7 +44,7 @@ class Reference:
         return self.fault_of_sample(result[np.unravel_index(self.where, self.shape)], tolerance)
 
     def fault_of_sample(self, sample: Array, tolerance: float) -> str | None:
-        """The same, from a finite result's elements at `where`."""
+        """Returns what is wrong with a finite result's elements at `where`, or None."""
         # Sums are about 1, so that is the scale even where the few that were drawn are small.
         scale = max(float(np.linalg.norm(self.values)), math.sqrt(self.values.size))
         error = float(np.linalg.norm(sample - self.values)) / scale
@@ -65,12 +65,12 @@ def reference(problem: Convolution | Product) -> Reference:
     return Reference(shape, np.concatenate(where), np.concatenate(values))
 
 
-# An index into the result, and the values there.
+# A piece is an index into the result, and the values there.
 _Piece = tuple[tuple[Array, ...], Array]
 
 
 def _draw(size: int, count: int, generator: np.random.Generator) -> Array:
-    """All of range(size) if that is few enough; else both ends, where remainders are, and more."""
+    """Draws up to `count` indices below `size`, always with both ends, where partial tiles are."""
     if size <= count:
         return np.arange(size)
     return np.append([0, size - 1], generator.integers(size, size=count - 2))
@@ -134,14 +134,14 @@ def _sample_weight_gradient(conv: WeightGradient, generator: np.random.Generator
 
 
 def _tap_positions(conv: Convolution, axis: int, tap: int | np.integer) -> tuple[Array, Array]:
-    """The positions of the output at which a tap meets the input, and the input's index at each."""
+    """Returns the output's positions at which a tap meets the input, and the input's at each."""
     places = np.arange(conv.out_shape[2 + axis])
     pixels = _padded_axis(conv, axis)[places * conv.stride[axis] + tap * conv.dilation[axis]]
     return places[pixels >= 0], pixels[pixels >= 0]
 
 
 def _padded_axis(conv: Convolution, axis: int) -> Array:
-    """The input's index at each position of a padded axis, with -1 for a zero."""
+    """Returns the input's index at each position of a padded axis, with -1 for a zero."""
     indices = np.arange(conv.input.shape[2 + axis])
     if conv.padding_mode == "zeros":
         return np.pad(indices, conv.padding[axis], constant_values=-1)
@@ -150,7 +150,7 @@ def _padded_axis(conv: Convolution, axis: int) -> Array:
 
 
 class _ConvolutionOracle:
-    """Some channels of the result at one place."""
+    """Computes some channels of a convolution's result at one position."""
 
     def __init__(self, conv: Convolution) -> None:
         self._conv = conv
@@ -183,7 +183,7 @@ class _ConvolutionOracle:
         return _finish(conv, sums, channels, residual)
 
     def _taps(self, axis: int, at: int) -> tuple[Array, Array]:
-        """The taps that reach one position of the output, and the input's index for each."""
+        """Returns the taps that reach one output position, and the input's index for each."""
         conv = self._conv
         taps = np.arange(conv.kernel[axis])
         offsets = taps * conv.dilation[axis]
@@ -197,6 +197,6 @@ class _ConvolutionOracle:
 
 
 def _gather(array: Array, leading: tuple[Array, Array], spatial: tuple[Array, ...]) -> Array:
-    """The first two indices broadcast together, and each of the others makes an axis of its own."""
+    """Indexes an array: the leading indices broadcast together, and each other one adds an axis."""
     expanded = [index.reshape(index.shape + (1,) * len(spatial)) for index in leading]
     return np.asarray(array[(*expanded, *np.ix_(*spatial))])

@@ -1,4 +1,4 @@
-"""A run as tables, and as data for JSON."""
+"""Shows a run as tables, and as data for JSON."""
 
 from __future__ import annotations
 

@@ -16,10 +16,10 @@ class Entry:
 
     library: str
     variant: str
-    seconds: float | None = None  # The median of its best round.
-    rounds: tuple[float, ...] = ()  # The median of each; few if it was dropped.
+    seconds: float | None = None  # The median time of its best round.
+    rounds: tuple[float, ...] = ()  # The median time of each round that it ran in.
     algorithm: str | None = None
-    fault: str | None = None  # It raised an error or gave a wrong result.
+    fault: str | None = None  # The error that it raised, or what was wrong with its result.
     unsupported: str | None = None
 
     @property
@@ -34,7 +34,7 @@ class RowResult:
     line: str
     flops: int
     peak_gflops: float
-    counted: tuple[str, ...]  # Faltung's variants of which the best is its figure.
+    counted: tuple[str, ...]  # The best of these variants is Faltung's figure.
     entries: tuple[Entry, ...]
 
     def fastest(self, admit: Callable[[Entry], bool]) -> Entry | None:
@@ -50,7 +50,7 @@ class RowResult:
 
     @property
     def ours(self) -> Entry | None:
-        """None if any of Faltung's variants failed: the speed of the others is beside the point."""
+        """Faltung's fastest counted entry, or None if any of its variants failed."""
         if self.failed:
             return None
         return self.fastest(lambda e: e.library == FALTUNG and e.variant in self.counted)
@@ -65,7 +65,7 @@ class RowResult:
 
     @property
     def function_ratio(self) -> float | None:
-        """Of the plain function to PyTorch's, on the same arrays."""
+        """The plain function's lead over PyTorch's, on the same arrays."""
         return speedup(self.entry(FALTUNG, "function"), self.entry("pytorch", ""))
 
     @property
@@ -92,12 +92,12 @@ def speedup(ours: Entry | None, theirs: Entry | None) -> float | None:
 
 @dataclass(frozen=True)
 class Measurement:
-    """A measurement that is not a race against the peers."""
+    """A line of results beside the rows: a summary, a network, or Faltung against itself."""
 
     name: str
     measured: str  # The figures as text, for people.
     figures: Figures = field(default_factory=dict)
-    wrong: bool = False  # Whether it found a wrong result.
+    wrong: bool = False  # Whether the measurement found a wrong result.
 
 
 def error_measurement(name: str, metric: Metric, error: float, tolerance: float) -> Measurement:
@@ -108,12 +108,12 @@ def error_measurement(name: str, metric: Metric, error: float, tolerance: float)
 
 @dataclass(frozen=True)
 class SweepResult:
-    """One problem of a sweep."""
+    """The times of one random problem of a sweep."""
 
     line: str
     algorithm: str
     fault: str | None
-    larger: str  # A strictly larger problem.
+    larger: str  # The line of a strictly larger problem.
     seconds: float
     pytorch_seconds: float
     larger_seconds: float
@@ -130,9 +130,9 @@ class Machine:
     isa: str
     threads: int
     accuracy: str
-    peers: dict[str, str]  # Their versions.
-    missing: dict[str, str]  # Why each could not be imported.
-    blas: str | None  # NumPy's, with the kernel that it chose.
+    peers: dict[str, str]  # The version of each peer.
+    missing: dict[str, str]  # The reason that each other peer could not be imported.
+    blas: str | None  # NumPy's BLAS, with the kernel that it chose.
 
 
 @dataclass

@@ -17,7 +17,7 @@ _MAX_LEAD = 5.0  # No row counts for more in a mean, so that one big win cannot 
 @dataclass(frozen=True)
 class Group:
     title: str
-    members: tuple[str, ...]  # The names of suites or of rows.
+    members: tuple[str, ...]  # The names of the suites or rows that the group covers.
     has_peer: Callable[[str], bool] = lambda library: True
     has_line: Callable[[Line], bool] = lambda line: True
 
@@ -49,7 +49,8 @@ GROUPS = (
     Group("input gradient", (BACKWARD,), has_line=lambda line: line.kind == "conv_transpose"),
     Group("weight gradient", (BACKWARD,), has_line=lambda line: line.kind == "conv_grad_weight"),
 )
-FAST_GROUP = Group("5000x40000, fast", ("5000x40000",))  # It counts only under that accuracy.
+# This group is reported only under the accuracy "fast".
+FAST_GROUP = Group("5000x40000, fast", ("5000x40000",))
 
 # The suites over which the plain function's worst lead over PyTorch's is reported.
 _FUNCTION_SUITES = ("headline", "dense", "square", "skinny", "batched", "giant")
@@ -77,7 +78,7 @@ def summarise(run: Run) -> Iterator[Measurement]:
 
 
 def _of_group(rows: list[RowResult], group: Group) -> Iterator[Measurement]:
-    """The figures are None unless all of the group's rows were raced."""
+    """Yields a group's summary. Its figures are None unless all of its rows were raced."""
     leads = [lead for lead in map(group.lead_on, filter(group.covers, rows)) if lead]
     if not leads:
         return

@@ -1,4 +1,4 @@
-"""Hunts for slow shapes: the plain function beside PyTorch's, on the same arrays."""
+"""Searches for slow shapes, by timing the plain function beside PyTorch's on the same arrays."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Sweep:
         tolerance = race.promised_error(problem.dtype, self.settings.accuracy)
         fault = reference(problem).fault(implementations["ours"].call(), tolerance)
 
-        # A second look tells a slow shape from a busy moment.
+        # Another round tells a slow shape from a busy moment.
         best = dict.fromkeys(implementations, float("inf"))
         for _ in range(self.settings.rounds):
             best = {
@@ -62,7 +62,7 @@ def plain_function(problem: Convolution | Product) -> Implementation:
 
 
 def inversions(probes: list[SweepResult]) -> list[SweepResult]:
-    """Those that took longer than their larger siblings, the worst first."""
+    """Returns the problems that took longer than their larger siblings, the worst first."""
     found = [probe for probe in probes if probe.seconds > _NOISE * probe.larger_seconds]
     return sorted(found, key=lambda probe: probe.larger_seconds / probe.seconds)
 

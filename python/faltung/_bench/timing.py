@@ -13,17 +13,18 @@ from typing import Any
 from faltung._bench.implementation import Implementation
 
 _TURN_SECONDS = 0.04  # Longer turns steady the median; more rounds do that better.
-_BATCH_SECONDS = 1e-4  # Between readings of the clock, which take about 0.1 µs.
-_LONG_CALL_SECONDS = 0.5  # Beside such a call, warming up is nothing: its first run counts.
-_ROUND_BUDGET_SECONDS = 2.0  # Slower rounds are fewer, but at least two.
+_BATCH_SECONDS = 1e-4  # The clock is read at most this often, since a reading takes about 0.1 µs.
+_LONG_CALL_SECONDS = 0.5  # A call this long needs no warm-up, so its first run counts.
+_ROUND_BUDGET_SECONDS = 2.0  # Rounds that take longer than this are fewer, but at least two.
 
-_STEADY_PEAK = 0.9  # A round is repeated if the peak fell below this share of its best,
-_EXTRA_ROUNDS = 2  # but only so often: the machine may stay busy.
+_STEADY_PEAK = 0.9  # A round is repeated if the peak fell below this share of its best.
+_EXTRA_ROUNDS = 2  # At most this many rounds are repeated, since the machine may stay busy.
 
-# How far behind its group an implementation is dropped: the better the evidence, the sooner.
+# An implementation is dropped once it takes this many times as long as the best of its group. The
+# better the evidence, the smaller the margin.
 _MARGIN_OF_FIRST_CALL = 4.0
 _MARGIN = 2.0
-_MARGIN_WHEN_STEADY = 1.3  # After two steady rounds.
+_MARGIN_WHEN_STEADY = 1.3  # This margin holds after two steady rounds.
 
 # Linux adds other threads' time to the process's at each scheduler tick, up to 10 ms apart.
 _IDLE_WINDOW_SECONDS = 0.012
@@ -42,7 +43,7 @@ def wait_until_idle() -> None:
 
 
 def median_seconds(call: Callable[[], object], turn_seconds: float = _TURN_SECONDS) -> float:
-    """The median time of a call over one turn. Short calls are timed in batches."""
+    """Returns the median time of a call over one turn. Short calls are timed in batches."""
     samples: list[float] = []
     batch = 1
     start = time.perf_counter()
@@ -68,7 +69,7 @@ def _time_batch(call: Callable[[], object], count: int) -> float:
 
 
 def first_call(implementation: Implementation) -> tuple[Any, float]:
-    """The result, to be checked, and the time that it took."""
+    """Returns the result of one call, to be checked, and the time that it took."""
     wait_until_idle()
     with implementation.scope():
         start = time.perf_counter()
@@ -88,8 +89,10 @@ def take_turn(implementation: Implementation) -> float:
 
 @dataclass
 class Timings:
-    medians: dict[str, list[float]]  # Of each round that an implementation ran in.
-    peaks: list[float] = field(default_factory=list)  # Before the first round and after each.
+    # Each implementation's median time in each round that it ran in.
+    medians: dict[str, list[float]]
+    # The peak GFLOP/s before the first round and after each.
+    peaks: list[float] = field(default_factory=list)
 
     def best(self, name: str) -> float:
         return min(self.medians[name])
@@ -112,7 +115,9 @@ def time_in_turn(
     groups: Sequence[Collection[str]] = (),
     first_calls: Mapping[str, float] | None = None,
 ) -> Timings:
-    """In a group only the fastest matters. An implementation is dropped once it is far
+    """Times the implementations in alternating rounds.
+
+    In each of the `groups` only the fastest matters. An implementation is dropped once it is far
     behind in all of its groups; one that is in none runs to the end.
     """
 

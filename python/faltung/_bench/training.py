@@ -32,7 +32,8 @@ _TOLERANCES = {"output": TOLERANCE, "loss": TOLERANCE, "gradients": 2e-2}
 @dataclass(frozen=True)
 class _Variant:
     implementation: Implementation
-    results: dict[str, list[Any]]  # What is compared before timing, by its name in _TOLERANCES.
+    # The tensors that are compared before timing, by their names in _TOLERANCES.
+    results: dict[str, list[Any]]
 
 
 def _inference(model: Any, x: Any) -> _Variant:
@@ -43,7 +44,7 @@ def _inference(model: Any, x: Any) -> _Variant:
 
 
 def _criterion(output: Any) -> Callable[[Any], Any]:
-    """A loss against random targets, which are the same in either memory format."""
+    """Returns a loss against random targets, which are the same in either memory format."""
     generator = torch.Generator().manual_seed(1)
     if output.ndim == 2:
         labels = torch.randint(output.shape[1], (len(output),), generator=generator)
@@ -72,7 +73,7 @@ def _training(model: Any, x: Any) -> _Variant:
 
 
 def _variants(name: str) -> dict[str, dict[str, _Variant]]:
-    """By library and memory format."""
+    """Returns the variants of a workload, by library and by memory format."""
     network, _, work = name.partition(":")
     trains = work == "step"
     batch = _CLASSIFIER_BATCH if trains and not network.startswith("signal") else None
@@ -119,7 +120,7 @@ def _lead(title: str, ours: float, stock: float, metric: Metric | None = None) -
 
 
 def race(name: str, rounds: int) -> list[Measurement]:
-    """Of one of `workloads.TRAINING`. Nothing is timed unless the results agree."""
+    """Races one of `workloads.TRAINING`. Nothing is timed unless the results agree."""
     torch.set_num_threads(faltung.get_num_threads())
     variants = _variants(name)
     agreement = _agreement(name, variants[FALTUNG], variants[_STOCK])

@@ -15,9 +15,10 @@ from faltung._bench.problem import parse
 BACKWARD = "backward"
 CHECKS = "checks"
 PLANNER = "planner"
-CUSTOM = "custom"  # The suite of rows that were given as lines.
-_ON_REQUEST = "giant"  # It takes minutes.
-_DIFFERENTIATED = ("dense", "transform", "grouped")  # The suites that `backward` is made of.
+CUSTOM = "custom"  # Rows that were given as lines belong to this suite.
+_ON_REQUEST = "giant"  # This suite takes minutes, so it runs only if it is named.
+# The suite `backward` has the gradients of these suites' rows.
+_DIFFERENTIATED = ("dense", "transform", "grouped")
 _GRADIENTS = {"input": ("input",), "weight": ("weight",), BACKWARD: ("input", "weight")}
 
 NETWORKS = (
@@ -32,7 +33,7 @@ NETWORKS = (
     "signal-column",
 )
 
-# One of each other family of torchvision's convolutional classifiers and segmenters.
+# These are one model of each other family of torchvision's convolutional networks.
 TORCHVISION = (
     "alexnet",
     "densenet121",
@@ -115,7 +116,10 @@ def named(name: str) -> Row:
 
 
 def select(words: Iterable[str]) -> Selection:
-    """Each word is a suite, a row or a problem line. None at all means every quick suite."""
+    """Returns what the words name or, without words, every quick suite.
+
+    Each word is a suite, a row or a problem line.
+    """
     words = rejoined(list(words))
     if not words:
         return Selection([row for row in all_rows() if row.suite != _ON_REQUEST], checks=True)
@@ -137,7 +141,7 @@ def select(words: Iterable[str]) -> Selection:
 
 
 def as_raced(row: Row) -> list[str]:
-    """The lines of the calls that Faltung makes in a row's race."""
+    """Returns the lines of the calls that Faltung makes in a row's race."""
     if row.is_product:
         return [row.line]
     last = "channels-last"
@@ -148,7 +152,10 @@ def as_raced(row: Row) -> list[str]:
 
 
 def matching(word: str) -> list[Row]:
-    """A suite or a row; or, with `:input`, `:weight` or `:backward` after it, its gradients."""
+    """Returns the rows of a suite or a row's name.
+
+    With `:input`, `:weight` or `:backward` after the name, it returns their gradients.
+    """
     known = all_rows() + backward_rows()
     if rows := [row for row in known if word in (row.suite, row.name)]:
         return rows

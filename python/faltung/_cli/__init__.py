@@ -14,8 +14,8 @@ from faltung._cli import bench, conv, demo, doctor, explain, flags, info, profil
 
 
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """That of the command, and those of its subcommands by name."""
-    # No abbreviations: any new flag could make one that a script uses ambiguous.
+    """Returns the parser of the command, and those of its subcommands by name."""
+    # Flags cannot be abbreviated, since any new flag could make a script's abbreviation ambiguous.
     parser = argparse.ArgumentParser(
         prog="faltung",
         description="Convolution, matrix multiplication and whole networks on tuned kernels.",
@@ -56,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return status
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # As after `| head`; this also quiets the flush at exit.
+    # The reader has gone, as `| head` does. This also quiets the flush at exit.
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except MemoryError:

@@ -130,7 +130,7 @@ def _save(results: Run, args: argparse.Namespace) -> None:
 
 
 def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], None]]]]:
-    """An empty run, and the named steps that fill it."""
+    """Returns an empty run, and the named steps that fill it."""
     from faltung._bench import checks, networks, planner, race, random_problems, sweep
     from faltung._bench.results import Run
 
@@ -207,7 +207,7 @@ def _list(words: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # Imported here, so that the other commands start quickly.
+    # These imports wait until here, so that the other commands start quickly.
     from rich.console import Console
 
     from faltung._bench import report

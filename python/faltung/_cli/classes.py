@@ -1,4 +1,4 @@
-"""The classes in a model's result: the most likely ones by name, or one for each pixel."""
+"""Finds the classes in a model's result: the most likely ones by name, or one for each pixel."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _THRESHOLDS = {ScoreKind.PROBABILITIES: 0.5, ScoreKind.LOGITS: 0.0}
 
 
 def read_labels(path: Path) -> list[str]:
-    """Each line that is not blank names a class."""
+    """Reads the names of the classes, one from each line that is not blank."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -36,7 +36,7 @@ def is_scores(result: Array) -> bool:
 def most_likely(
     result: Array, kind: ScoreKind, count: int, labels: list[str] | None
 ) -> list[list[str]]:
-    """Gives a few lines for each item of the batch."""
+    """Returns a table of the most likely classes for each item of the batch."""
     result = np.atleast_2d(result)
     if not is_scores(result):
         raise ValueError(f"--top needs scores of (batch, classes); the result is {result.shape}")
@@ -74,7 +74,7 @@ def threshold_for(kind: ScoreKind) -> float:
 
 
 def of_pixels(maps: Array, threshold: float | None) -> Array:
-    """One map is cut at the threshold, if there is one, and of several the largest wins."""
+    """Returns each pixel's class: a single map is cut at the threshold, or the largest map wins."""
     if np.isnan(maps).any():
         raise ValueError("the result holds NaN, which belongs to no class; a .npy file keeps it")
     if len(maps) == 1:

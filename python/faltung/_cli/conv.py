@@ -14,7 +14,7 @@ from faltung._cli import drawing, files, flags, images
 
 
 def _per_axis(text: str) -> Any:
-    """2, 1x2 or 1,2; a padding may also be 2:0, same or valid."""
+    """Parses sizes such as 2, 1x2 or 1,2. A padding may also be 2:0, same or valid."""
     if text in ("same", "valid"):
         return text
     try:
@@ -75,7 +75,7 @@ def _number_or_path(text: str) -> float | Path:
 
 
 def _read_image(args: argparse.Namespace, weight: files.Array) -> files.Array:
-    """Its pages are the batch. It is float32, unless its samples need more."""
+    """Reads an image with its pages as the batch, in float32 unless its samples need more."""
     if weight.ndim != 4:
         raise ValueError(
             f"{args.input} is not a .npy file, and an image needs a weight of "
@@ -90,7 +90,7 @@ def _read_image(args: argparse.Namespace, weight: files.Array) -> files.Array:
 
 
 def _working_type(source: Path, arrays: list[files.Array]) -> np.dtype[Any]:
-    """The widest floating-point type among the arrays, or a wider one if their integers need it."""
+    """Returns the arrays' widest floating-point type, or a wider one if their integers need it."""
     reals = [array.dtype for array in arrays if array.dtype.kind == "f"]
     integers = [array for array in arrays if array.dtype.kind != "f"]
     # The sums of integers alone stay exact for longest in float64.

@@ -37,12 +37,12 @@ def _photograph(path: Path | None, alpha: str | None) -> files.Array:
         from skimage import data
     except ImportError as error:
         raise ImportError("name a photograph, or install the extra faltung[demo]") from error
-    # Eileen Collins, by NASA; in the public domain.
+    # The photograph is NASA's of Eileen Collins, and is in the public domain.
     return np.ascontiguousarray(data.astronaut().transpose(2, 0, 1) / 255)
 
 
 def _gabor_bank() -> files.Array:
-    """Eight directions, for edges and for lines, in brightness and in three colour contrasts."""
+    """Returns filters for edges and lines in 8 directions, in brightness and 3 colour contrasts."""
     y, x = np.indices((_KERNEL, _KERNEL)) - _KERNEL // 2
     filters = []
     for colours in ((1, 1, 1), (1, -1, 0), (-0.5, -0.5, 1), (1, 0, -1)):
@@ -54,7 +54,7 @@ def _gabor_bank() -> files.Array:
 
 
 def _relative_error(found: files.Array, image: files.Array, bank: files.Array) -> float:
-    """Against the definition in float64."""
+    """Returns the result's relative L2 distance from the definition in float64."""
     padded = np.pad(image.astype(np.float64), ((0, 0), (_PADDING,) * 2, (_PADDING,) * 2))
     windows = sliding_window_view(padded, (_KERNEL, _KERNEL), (1, 2))[:, ::_STRIDE, ::_STRIDE]
     rows = [np.tensordot(bank, row, ((1, 2, 3), (0, 2, 3))) for row in windows.swapaxes(0, 1)]

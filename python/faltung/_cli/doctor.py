@@ -11,7 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # Imported here, so that the other commands start quickly.
+    # This import waits until here, so that the other commands start quickly.
     from faltung._doctor import facts, findings, report
 
     files.check_destination(flags.json_file(args))

@@ -1,4 +1,4 @@
-"""Results as PNG files: a sheet of maps to look at, or a mask of classes."""
+"""Draws results as PNG files: a sheet of maps to look at, or a mask of classes."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _stretched(values: Array) -> Array:
 
 
 def write_mask(path: Path, classes: Array) -> None:
-    """Each pixel's value is its class. Up to 256 classes also get colours."""
+    """Writes a PNG in which each pixel's value is its class. Up to 256 classes also get colours."""
     if classes.min() < 0 or classes.max() > 65535:
         raise ValueError("a .png holds the classes from 0 to 65535")
     if classes.max() > 255:

@@ -1,4 +1,4 @@
-"""Reading arrays, and writing files so that nothing is lost and nothing is laid open."""
+"""Reads arrays, and writes files so that no data is lost and no permission is widened."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def is_npy(path: Path) -> bool:
 
 
 def read_array(path: Path) -> Array:
-    """The array holds real numbers or booleans, in this machine's byte order."""
+    """Reads a .npy file of real numbers or booleans, into this machine's byte order."""
     if not is_npy(path):
         raise ValueError(f"{path} is not a .npy file; numpy.save writes one")
     with path.open("rb") as file:
@@ -53,7 +53,10 @@ def holds_exactly(dtype: Any, array: Array) -> bool:
 
 
 def check_destination(path: Path | None, *suffixes: str) -> None:
-    """Fails now, rather than after the work. A suffix, if any are given, chooses the format."""
+    """Raises if the path cannot be written, before any work is done.
+
+    If suffixes are given, the path must have one of them, which chooses the format.
+    """
     if path is None:
         return
     if path.is_dir():
@@ -81,7 +84,7 @@ def check_apart(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -
             raise ValueError(f"two results would go to one file: {written[identity]} and {path}")
         written[identity] = path
     if not any(path.exists() for path in written.values()):
-        return  # Listing a model's files takes a second reading of it.
+        return  # This spares listing a model's files, which takes a second reading of it.
     for path in filter(None, inputs):
         if output := written.get(_identity(path)):
             raise ValueError(f"writing {output} would replace an input, {path}")
@@ -95,18 +98,18 @@ def _identity(path: Path) -> object:
 
 
 def _is_stream(path: Path) -> bool:
-    """Whether it is a device or a pipe."""
+    """Whether the path is a device or a pipe."""
     return path.exists() and not path.is_file()
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole, and is open to no one new."""
+    """Opens a file that replaces `path` only once it is whole, and keeps its permissions."""
     if _is_stream(path):
         with path.open("wb") as file:
             yield file
         return
-    target = Path(os.path.realpath(path))  # A link stays one.
+    target = Path(os.path.realpath(path))  # A symbolic link is kept, and its target replaced.
     draft = target.with_name(f".faltung-{secrets.token_hex(8)}")
     replaces = target.exists()
     mode = 0o600 if replaces else 0o666
@@ -140,11 +143,11 @@ def _copy_access(old: Path, new: int) -> None:
 
 
 def _copy_access_list(old: Path, new: int) -> None:
-    """The group's bits of a mode are the mask of a file's access list, if it has one."""
+    """Copies a file's access list, of which the group's bits in its mode are only the mask."""
     try:
         if _ACCESS_LIST in os.listxattr(old):
             os.setxattr(new, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST))
-        elif _ACCESS_LIST in os.listxattr(new):  # It has inherited its folder's.
+        elif _ACCESS_LIST in os.listxattr(new):  # The new file has inherited its folder's list.
             os.removexattr(new, _ACCESS_LIST)
     except OSError as error:
         if error.errno != errno.ENOTSUP:

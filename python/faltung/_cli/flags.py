@@ -26,7 +26,7 @@ def add_call_options(parser: argparse.ArgumentParser) -> None:
 
 
 def call_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given, as keywords of `faltung.options`."""
+    """Returns the options that were given as flags, as keywords of `faltung.options`."""
     return {name: value for name in _CALL_OPTIONS if (value := getattr(args, name)) is not None}
 
 
@@ -38,13 +38,16 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def json_file(args: argparse.Namespace) -> Path | None:
-    """The file that --json names, if it names one."""
+    """Returns the file that --json names, if it names one."""
     path: Path | None = args.json
     return None if path == STANDARD_STREAM else path
 
 
 def _json_path(text: str) -> Path:
-    """Any other word is most likely the next argument, whose file must not be overwritten."""
+    """Accepts only - or a .json file.
+
+    Any other word is most likely the next argument, whose file must not be overwritten.
+    """
     path = Path(text)
     if path != STANDARD_STREAM and path.suffix.lower() != ".json":
         raise argparse.ArgumentTypeError(

@@ -1,4 +1,4 @@
-"""Which axis of a model's result holds its maps.
+"""Finds the axis of a model's result that holds its maps.
 
 The shape need not tell: (1, 21, 16, 12) has an image's proportions in either layout. So the
 channels are followed through the operators, and the proportions decide only where that trail ends.
@@ -19,7 +19,7 @@ _MAX_DISTORTION = math.log(1.3)
 
 
 def channel_axis(model: faltung.Model) -> int | None:
-    """Of the first output, if the operators tell."""
+    """Returns the channel axis of the first output, or None if the operators do not tell."""
     state = model.__getstate__()
     axes: dict[int, int] = {}
     for op, _, operands, results, attributes in state["nodes"]:
@@ -58,7 +58,7 @@ def maps_of(result: Array, axis: int | None, image: Array, channels_last: bool) 
 
 
 def _matching_sides(sides: tuple[int, ...], candidates: list[Array]) -> list[Array]:
-    """The first that has these sides, or else those that have about their proportions."""
+    """Returns the first candidate with these sides, or else those with about their proportions."""
     if len(sides) != 2 or 0 in sides:
         return []
     return [maps for maps in candidates if maps.shape[1:] == sides][:1] or [

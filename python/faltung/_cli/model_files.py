@@ -1,4 +1,4 @@
-"""The ONNX files that a command names: loading one, and what else that reads."""
+"""Loads the ONNX files that a command names, and lists the other files that they read."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import faltung
 
 
 class Freed(NamedTuple):
-    input: str  # Empty for every input.
+    input: str  # The input's name, or an empty string for every input.
     axes: tuple[int, ...]
 
 

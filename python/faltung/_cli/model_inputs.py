@@ -1,4 +1,4 @@
-"""A model's inputs from the command line: arrays, images, or noise of a given shape."""
+"""Makes a model's inputs from the command line: arrays, images, or noise of a given shape."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def add_shape_option(parser: argparse.ArgumentParser) -> None:
 
 
 def noise_for(model: faltung.Model, shapes: list[tuple[int, ...]]) -> list[Array]:
-    """A free batch is 1, and the free sides of an image 224."""
+    """Returns random inputs.
+
+    Without shapes, a free batch is 1 and an image's free sides are 224.
+    """
     if shapes and len(shapes) != len(model.inputs):
         raise ValueError(f"give --shape once for each of the inputs {list(model.inputs)}")
     arrays = []
@@ -44,7 +47,7 @@ def _usual_shape(port: faltung.Port) -> tuple[int, ...]:
 
 
 def read(paths: list[Path], model: faltung.Model, args: argparse.Namespace) -> list[Array]:
-    """Each array has its input's type, and a batch axis if the model has one."""
+    """Reads a file for each input, in its type and with a batch axis if the model has one."""
     arrays = []
     for path, port in zip(paths, model.inputs, strict=True):
         is_npy = files.is_npy(path)
@@ -79,7 +82,7 @@ def _check_shape(
 
 
 def _cast(source: str, array: Array, port: faltung.Port) -> Array:
-    """A floating-point type may round the values. Any other type must hold them exactly."""
+    """Casts an array to an input's type. Only a floating-point type may round the values."""
     if port.dtype == "bfloat16":
         raise ValueError(f"the input '{port}' is bfloat16, which only a program can pass")
     with np.errstate(invalid="ignore", over="ignore"):

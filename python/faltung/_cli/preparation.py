@@ -1,4 +1,4 @@
-"""Turning an image into a model's input: its channels, size, order of colours and scale."""
+"""Turns an image into a model's input: its channels, size, order of colours and scale."""
 
 from __future__ import annotations
 
@@ -54,7 +54,10 @@ def check_options_apply(args: argparse.Namespace, paths: list[Path]) -> None:
 
 
 def is_channels_last(port: faltung.Port) -> bool:
-    """The channels are the axis that is fixed, and of two such the shorter."""
+    """Guesses whether an image input has its channels last.
+
+    The channels are the axis that is fixed or, of two fixed ones, the shorter.
+    """
     sizes = sizes_of(port) or []
     if len(sizes) < 3 or 1 <= sizes[-3] <= 4 or sizes[-1] < 1:
         return False
@@ -62,7 +65,7 @@ def is_channels_last(port: faltung.Port) -> bool:
 
 
 def prepare(path: Path, port: faltung.Port, args: argparse.Namespace) -> Array:
-    """The image's pages are the batch. The caller casts the result to the port's type."""
+    """Reads an image for an input, with its pages as the batch. The caller casts it."""
     sizes = sizes_of(port) or [1, -1, -1, -1]
     if len(sizes) not in (3, 4):
         raise ValueError(f"{path} is no .npy file, and the input '{port}' of {port.shape} no image")
@@ -88,7 +91,8 @@ def prepare(path: Path, port: faltung.Port, args: argparse.Namespace) -> Array:
 
 def _sized(batch: Array, sides: list[int], args: argparse.Namespace) -> Array:
     resize, crop = args.resize, args.crop
-    if not resize and not crop and min(sides) > 0:  # Fill the model's size, in proportion.
+    # The image is scaled in proportion until it covers the model's size, and then cropped.
+    if not resize and not crop and min(sides) > 0:
         pairs = list(zip(sides, batch.shape[2:], strict=True))
         scale = max(side / own for side, own in pairs)
         resize, crop = [max(side, round(own * scale)) for side, own in pairs], sides
@@ -135,7 +139,7 @@ def _normalized(batch: Array, args: argparse.Namespace) -> Array:
 def _as_samples(
     batch: Array, picture: images.Picture, port: faltung.Port, args: argparse.Namespace
 ) -> Array:
-    """An input of integers gets the file's own numbers, and one of booleans gets 0 and 1."""
+    """Returns the file's own numbers for an input of integers, and 0 and 1 for one of booleans."""
     if args.mean or args.std or args.imagenet:
         raise ValueError(f"the input '{port}' is {port.dtype}, so it takes no mean or std")
     page = picture.pages[0]

@@ -11,12 +11,12 @@ Step = TypeVar("Step")
 
 def track(steps: Sequence[tuple[str, Step]]) -> Iterator[Step]:
     """Yields the named steps, with a bar on standard error if that is a terminal."""
-    # Imported here, so that the other commands start quickly.
+    # These imports wait until here, so that the other commands start quickly.
     from rich.console import Console
     from rich.progress import Progress
 
     errors = Console(stderr=True)
-    # It is drawn between steps only: a thread that redrew it would disturb the timing.
+    # The bar is drawn between steps only, since a thread that redrew it would disturb the timing.
     with Progress(
         console=errors,
         auto_refresh=False,

@@ -100,7 +100,11 @@ def _check_arguments(args: argparse.Namespace) -> None:
 def _destinations(
     args: argparse.Namespace, model: faltung.Model, calls: list[list[Path]]
 ) -> list[list[Path]]:
-    """Several inputs or outputs add their names to the file's. A mask is of the first output."""
+    """Returns the files that each call writes.
+
+    Several inputs or outputs add their names to the file's. A mask is made of the first output
+    alone.
+    """
     output: Path | None = args.output
     if output is None:
         return [[] for _ in calls]

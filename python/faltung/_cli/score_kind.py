@@ -1,4 +1,4 @@
-"""Whether a model gives probabilities or logits.
+"""Finds out whether a model gives probabilities or logits.
 
 The values of one result cannot tell: logits may all lie in [0, 1], and resized probabilities may
 pass 1. So the answer comes from the operators, by carrying an interval through the network.
@@ -74,7 +74,7 @@ def of_first_output(model: faltung.Model) -> ScoreKind:
 
 
 def _range_of(op: str, operands: list[_Range | None], numbers: list[Any]) -> _Range | None:
-    """None stands for values of which nothing is known, as those of an input."""
+    """Returns the range of a node's results. None stands for an unknown range, as of an input."""
     first = operands[0]
     if op in _OWN_RANGES:
         return _OWN_RANGES[op]

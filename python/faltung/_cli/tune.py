@@ -11,7 +11,8 @@ import faltung
 from faltung._bench import lines, workloads
 from faltung._cli import files, flags, model_files, model_inputs, progress
 
-Job = tuple[str, tuple[tuple[str, Any], ...]]  # A canonical line, and the options for it.
+# A job is a canonical line, and the options to tune it under.
+Job = tuple[str, tuple[tuple[str, Any], ...]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _logged(path: Path) -> list[str]:
     data = sys.stdin.buffer.read() if path == files.STANDARD_STREAM else path.read_bytes()
-    text = data.decode("utf-8-sig", "replace")  # The program's own output is in between.
+    # The log also holds the program's own output, in any encoding.
+    text = data.decode("utf-8-sig", "replace")
     found = [line for line in text.splitlines() if lines.holds_problem(line)]
     if not found:
         raise ValueError(
@@ -59,14 +61,17 @@ def _lines(args: argparse.Namespace) -> list[str]:
 
 
 def _jobs(args: argparse.Namespace) -> list[Job]:
-    """A result holds only for its options, so a logged call is tuned under its own."""
+    """Returns the problems to tune, each with its options.
+
+    A result holds only for its options, so a logged call is tuned under its own.
+    """
     given = flags.call_options(args)
     spelled = dict.fromkeys(
         (lines.without_log(line), tuple((lines.logged_options(line) | given).items()))
         for line in _lines(args)
     )
     jobs = []
-    for line, options in spelled:  # A wrong one is found here, before any time is spent.
+    for line, options in spelled:  # A wrong line is found here, before any time is spent.
         with faltung.options(**dict(options)):
             jobs.append((faltung.explain(line).problem, options))
     return list(dict.fromkeys(jobs))

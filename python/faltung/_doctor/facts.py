@@ -18,15 +18,16 @@ _RELEVANT = re.compile(r"(FALTUNG|OMP|GOMP|KMP|OPENBLAS|GOTO|MKL|BLIS|VECLIB|DNN
 @dataclass(frozen=True)
 class Facts:
     faltung: faltung.Info
-    variables: dict[str, str]  # Of the environment: those that steer one of the libraries.
-    huge_pages: str | None  # Linux's setting: "always", "madvise" or "never".
+    variables: dict[str, str]  # The environment variables that steer one of the libraries.
+    huge_pages: str | None  # Linux's setting for huge pages: "always", "madvise" or "never".
     numpy: libraries.Package
     pytorch: libraries.Package
     gpus: gpus.Gpus
-    one_core: Limits  # With the best instruction set, whichever is in use.
+    # The limits of one core with the best instruction set, even if another is in use.
+    one_core: Limits
     all_cores: Limits
     speeds: list[Speed]
-    warnings: list[str]  # Those that came up meanwhile.
+    warnings: list[str]  # The warnings that came up while these facts were gathered.
 
     def speed(self, library: str, work: str) -> Speed | None:
         return next(
@@ -40,7 +41,8 @@ def gather() -> Facts:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         numpy, pytorch = libraries.survey()
-        found = gpus.survey()  # After PyTorch, so that both use the CUDA libraries that it brings.
+        # This follows PyTorch's import, so that both use the CUDA libraries that it brings.
+        found = gpus.survey()
         one_core, all_cores = (measure_limits(n, "auto") for n in (1, info.cores))
         # A forced algorithm may refuse this work, and tuning would write to the user's file.
         with faltung.options(

@@ -9,12 +9,12 @@ from faltung._doctor.facts import Facts
 from faltung._doctor.libraries import NOT_INSTALLED, REFERENCE_BLAS
 from faltung._doctor.speeds import PRODUCT
 
-# A tuned product reaches 70% of the peak or more, and a shared machine's moods take a third.
+# A tuned product reaches 70% of the peak or more, and a busy neighbour may take a third of that.
 _SLOW_SHARE = 0.35
-_IDLE_SHARE = 0.7  # Of the cores that a library's threads should keep busy.
+_IDLE_SHARE = 0.7  # A library should keep at least this share of its threads' cores busy.
 _TIGHT_WORKSPACE = 2 << 20
 
-# What sets each library's threads. The first that is set counts.
+# These variables set each library's threads. The first that is set counts.
 _THREAD_VARIABLES = {
     "openblas": ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"),
     "mkl": ("MKL_NUM_THREADS", "OMP_NUM_THREADS"),
@@ -26,7 +26,7 @@ _THREAD_VARIABLES = {
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str  # A stable name, for programs.
+    kind: str  # A stable name of the finding, for programs.
     problem: str
     fix: str
 
@@ -35,11 +35,11 @@ class Finding:
 class _Pool:
     """The threads of one library."""
 
-    owner: str  # As in a Speed.
+    owner: str  # The library's name, as `Speed.library` has it.
     label: str
     threads: int
-    variable: str  # What sets them,
-    setting: str | None  # and its value.
+    variable: str  # The environment variable or flag that sets the threads.
+    setting: str | None  # That variable's value, or None if it is not set.
 
 
 def _plural(count: int, noun: str) -> str:

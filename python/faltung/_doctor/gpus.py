@@ -1,4 +1,4 @@
-"""The GPUs that Faltung can use, or what it lacks, and those that PyTorch sees."""
+"""Lists the GPUs that Faltung can use, or what it lacks, and counts those that PyTorch sees."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import faltung
 @dataclass(frozen=True)
 class Gpus:
     usable: tuple[faltung.Gpu, ...]
-    missing: str | None  # If there is none: the build, a library or the driver.
-    seen_by_pytorch: int  # 0 as well if it has not been imported.
+    missing: str | None  # What is missing if no GPU is usable: the build, a library or the driver.
+    seen_by_pytorch: int  # The number of GPUs that PyTorch sees, or 0 if it is not imported.
 
     def lines(self) -> Iterator[str]:
         if self.missing:

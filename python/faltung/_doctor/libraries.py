@@ -1,4 +1,4 @@
-"""Which BLAS and OpenMP libraries NumPy and PyTorch have really loaded."""
+"""Finds the BLAS and OpenMP libraries that NumPy and PyTorch have really loaded."""
 
 from __future__ import annotations
 
@@ -15,21 +15,21 @@ import threadpoolctl
 
 @dataclass(frozen=True)
 class Library:
-    kind: str  # "blas" or "openmp".
+    kind: str  # The kind is "blas" or "openmp".
     name: str
     version: str | None
     threads: int
     kernel: str | None  # The CPU that a BLAS thinks it runs on.
-    path: str | None  # None if it is linked into the package.
+    path: str | None  # The path is None if the library is linked into the package.
 
 
 @dataclass(frozen=True)
 class Package:
     name: str
     version: str | None = None
-    libraries: tuple[Library, ...] = ()  # Those that came with its import.
-    threads: int | None = None  # Its own setting, if it has one.
-    fault: str | None = None  # Why it could not be imported.
+    libraries: tuple[Library, ...] = ()  # The libraries that its import loaded.
+    threads: int | None = None  # The package's own number of threads, if it has one.
+    fault: str | None = None  # The reason that the package could not be imported.
 
 
 REFERENCE_BLAS = "reference BLAS"
@@ -37,7 +37,7 @@ NOT_INSTALLED = "not installed"
 
 
 def survey() -> tuple[Package, Package]:
-    """NumPy, and then PyTorch, which this imports."""
+    """Describes NumPy, and then imports and describes PyTorch."""
     of_numpy = _loaded()
     numpy = Package("NumPy", np.__version__, tuple(of_numpy))
     try:
@@ -65,7 +65,8 @@ def _loaded() -> list[Library]:
         for one in threadpoolctl.threadpool_info()
         if one["user_api"] in ("blas", "openmp")
     ]
-    # threadpoolctl knows only those with threads. A tuned BLAS may sit behind a stub of this name.
+    # threadpoolctl knows only the libraries that have threads. It comes first, since a tuned BLAS
+    # may sit behind a stub named libblas.
     if not any(library.kind == "blas" for library in found):
         found += [Library("blas", _name_of(path), None, 1, None, path) for path in _plain_blas()]
     return found

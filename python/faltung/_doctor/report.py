@@ -1,4 +1,4 @@
-"""The facts and the findings as text, for people."""
+"""Writes the facts and the findings as text, for people."""
 
 from __future__ import annotations
 

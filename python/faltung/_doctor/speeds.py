@@ -1,4 +1,4 @@
-"""The machine's limits, and each library's speed at one thread and at as many as it is set to."""
+"""Measures the machine's limits, and each library's speed on one thread and on all of its own."""
 
 from __future__ import annotations
 
@@ -27,8 +27,9 @@ WORK = {
 }
 _FLOPS = {PRODUCT: 2 * _SIDE**3, CONVOLUTION: 2 * _BATCH * (_CHANNELS * _SIZE * 3) ** 2}
 
-MIN_WORKSPACE = 256 << 10  # With less, one call could take many seconds.
-_SECONDS = 0.2  # For each figure: many of the scheduler's ticks, by which it counts time.
+MIN_WORKSPACE = 256 << 10  # With a smaller workspace, one call could take many seconds.
+# Each figure takes this long, which is many of the ticks by which the scheduler counts time.
+_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Rate:
-    gflops: float  # Of the fastest call.
-    busy_cores: float  # The process's time over the clock's.
+    gflops: float  # The rate of the fastest call.
+    busy_cores: float  # The process's CPU time over the wall time.
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ def measure_speeds(with_torch: bool) -> list[Speed]:
         )
     speeds = []
     for name, alone, *calls in libraries:
-        # As it is set comes first: a limit that is lifted may not restore everything.
+        # The library's own threads are timed first, since lifting a limit may not restore
+        # everything.
         together = [_rate(call, _FLOPS[work]) for work, call in zip(WORK, calls, strict=True)]
         with alone():
             for work, call, rate in zip(WORK, calls, together, strict=True):
@@ -100,7 +102,7 @@ def _rate(call: Callable[[], object], flops: float) -> Rate:
 
 
 def _im2col_conv(x: Array, w: Array) -> Array:
-    """NumPy has no such convolution, so this is how its users write one."""
+    """Convolves by im2col, as NumPy's users do for lack of such a function."""
     windows = sliding_window_view(x, w.shape[2:], axis=(2, 3))
     return np.tensordot(windows, w, axes=((1, 4, 5), (1, 2, 3)))
 

@@ -53,7 +53,8 @@ def accelerate(module: Module) -> Module:
         if isinstance(layer, KINDS) and not state_of(layer):
             own["_faltung"] = _State(own.get("forward"))
             _bind(layer)
-    if isinstance(module, getattr(torch.jit, "ScriptModule", ())):  # PyTorch is retiring it.
+    # PyTorch is retiring this class.
+    if isinstance(module, getattr(torch.jit, "ScriptModule", ())):
         warnings.warn(
             "a TorchScript module does not call its layers through Python, so it stays with "
             "PyTorch; accelerate the module that it was made from, and call that",
@@ -74,7 +75,7 @@ def restore(module: Module) -> Module:
 
 
 def report(module: Any) -> list[LayerReport]:
-    """For each accelerated layer, how often it ran, and how often and why on PyTorch."""
+    """Returns how often each accelerated layer ran, and how often and why it ran on PyTorch."""
     states = {name: state_of(layer) for name, layer in _named_modules(module)}
     return [replace(one.counts, name=name) for name, one in states.items() if one and one.is_active]
 
@@ -113,7 +114,7 @@ def _detach_proxy(proxy: Any, _: object) -> None:
 
 
 def _is_clone(layer: Any) -> bool:
-    """Whether its `__dict__` was copied by hand from another layer's."""
+    """Whether the layer's `__dict__` was copied by hand from another layer's."""
     reference = vars(layer).get("_faltung_layer")
     return reference is None or reference() is not layer
 
@@ -141,12 +142,12 @@ def _still_bound(layer: Any) -> list[str]:
 
 
 def _own_names(layer: Any) -> list[str]:
-    """The entries that `_bind` made, and that nobody has replaced."""
+    """Returns the names of the attributes that `_bind` made, and that nobody has replaced."""
     return _still_bound(layer) + (["_faltung_layer"] if "_faltung_layer" in vars(layer) else [])
 
 
 def _reduce(proxy: Any, protocol: int) -> tuple[Any, ...]:
-    """Serves `pickle` and `copy`: the new layer gets methods of its own."""
+    """Implements `__reduce_ex__` for `pickle` and `copy`: the new layer gets its own methods."""
     layer = layer_of(proxy)
     kind: Any = type(layer)
     create, arguments, attributes, *rest = kind.__reduce_ex__(layer, protocol)
@@ -159,7 +160,10 @@ def _reduce(proxy: Any, protocol: int) -> tuple[Any, ...]:
 
 
 def _copy_deeply(proxy: Any, memo: dict[int, Any]) -> Any:
-    """A parametrised layer's class copies the whole `__dict__`, and so comes upon the proxy too."""
+    """Implements `__deepcopy__`.
+
+    A parametrised layer's class copies the whole `__dict__`, and so comes upon the proxy too.
+    """
     layer = layer_of(proxy)
     if id(layer) in memo:
         return memo[id(layer)]

@@ -1,4 +1,4 @@
-"""The five operations with their derivatives.
+"""Defines the convolution, its three gradients and the product, each with its derivatives.
 
 A convolution and its gradients with respect to input and weight are the three partial derivatives
 of one trilinear form, so each is differentiated by the other two, to any order. Autograd itself
@@ -20,7 +20,7 @@ from faltung._torch.geometry import Tensor, is_channels_last
 
 Gradients = tuple[Tensor | None, ...]
 
-# The activations that stay fused where a gradient is needed: their result gives their slope.
+# These activations stay fused where a gradient is needed, since their result gives their slope.
 _FROM_RESULT: dict[Activation, Callable[[Tensor, Tensor], Tensor]] = {
     "relu": lambda gradient, result: torch.ops.aten.threshold_backward(gradient, result, 0),
     "sigmoid": torch.ops.aten.sigmoid_backward,
@@ -33,7 +33,11 @@ def stays_fused(activation: Activation) -> bool:
 
 
 class Operation:
-    """Takes the arguments of the kernel of its name, and the cheapest route that is right."""
+    """A differentiable operation.
+
+    It takes the arguments of the function of its name in `kernels`, and runs by the cheapest route
+    that is right.
+    """
 
     def __init__(
         self, name: str, save: Callable[..., None], derive: Callable[[Any, Tensor], Gradients]
@@ -56,7 +60,7 @@ class Operation:
                 gradients = _options.call_under(ctx.options, derive, ctx, gradient)
             return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 
-        # In eager mode this costs a fraction of what the dispatcher does.
+        # In eager mode an autograd Function costs a fraction of what the dispatcher does.
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         title = "Faltung" + name.title().replace("_", "")
         self.function: Any = type(title, (torch.autograd.Function,), methods)
@@ -80,7 +84,10 @@ class Operation:
         return self.kernel(*arguments)
 
     def as_gradient(self, *arguments: Any) -> Tensor:
-        """An algorithm that was forced on the forward pass need not suit its gradients."""
+        """Runs the operation in a backward pass, even if a forced algorithm refuses it.
+
+        An algorithm that was forced on the forward pass need not suit its gradients.
+        """
         try:
             return self(*arguments)
         except ValueError:
@@ -91,7 +98,7 @@ class Operation:
 
 
 def _save_factors(ctx: Any, first: Tensor, second: Tensor, result: Tensor | None = None) -> None:
-    """Each factor is needed only for the gradient of the other."""
+    """Saves each factor only if the gradient of the other is needed."""
     needs = ctx.needs_input_grad
     ctx.save_for_backward(first if needs[1] else None, second if needs[0] else None, result)
     ctx.shapes = first.shape, second.shape
@@ -114,7 +121,10 @@ def _before_activation(ctx: Any, gradient: Tensor, result: Tensor | None) -> Ten
 
 
 def _prefers_channels_last(tensor: Tensor, rank: int) -> bool:
-    """A gradient in its operand's format becomes its `.grad` without a copy."""
+    """Whether the gradient of this operand should be channels-last.
+
+    A gradient in its operand's format becomes its `.grad` without a copy.
+    """
     return not tensor.is_contiguous() and is_channels_last(tensor, rank)
 
 
@@ -178,7 +188,8 @@ def _derive_grad_bias(ctx: Any, bias: Tensor) -> Gradients:
 
 def _save_matmul(ctx: Any, result: Tensor, a: Tensor, b: Tensor, *others: Any) -> None:
     _save_fused(ctx, a, b, result, activation=others[2])
-    ctx.by_columns = bool(b.stride(-2) < b.stride(-1))  # As the weight of a Linear arrives.
+    # The weight of a Linear arrives in this layout.
+    ctx.by_columns = bool(b.stride(-2) < b.stride(-1))
 
 
 def _derive_matmul(ctx: Any, gradient: Tensor) -> Gradients:

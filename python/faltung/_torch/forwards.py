@@ -1,4 +1,4 @@
-"""The forwards of accelerated layers, and what they count.
+"""The `forward` methods of accelerated layers, and the counts that they keep.
 
 Each reads `weight` once, since a parametrisation computes it anew at every reading.
 """
@@ -25,20 +25,21 @@ KINDS = (*_CONVOLUTIONS, *_TRANSPOSED, nn.Linear)
 _CONV_TRANSPOSE = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
 _MODULE_GLOBALS = vars(nn.modules.module)
 
-# The multiply-adds below which a Linear loses more on the way through Python than it can gain.
+# With fewer multiply-adds than this, a Linear loses more time in Python than it can gain.
 _MIN_PRODUCT = 2**18
-_MIN_GPU_PRODUCT = 2**30  # Below it, the GPU is done before the host has made the next call.
+# With fewer than this, the GPU is done before the host has made the next call.
+_MIN_GPU_PRODUCT = 2**30
 
 
 @dataclass
 class LayerReport:
-    """What a layer has done since it was accelerated, outside of `torch.compile`.
+    """The counts of a layer's calls since it was accelerated, outside of `torch.compile`.
 
     Attributes:
         name: The layer's name in `named_modules()`.
         calls: All of its forward calls, wherever they ran.
-        fallbacks: Those that Faltung could not take.
-        reason: That of the latest fallback, or None.
+        fallbacks: The calls that Faltung could not take.
+        reason: The reason for the latest fallback, or None.
         too_small: The calls of a Linear that PyTorch kept because nothing was to be gained.
     """
 
@@ -51,14 +52,15 @@ class LayerReport:
 
 @dataclass
 class _State:
-    """An accelerated layer holds it as `_faltung`."""
+    """The state of an accelerated layer, which holds it as `_faltung`."""
 
-    own_forward: Callable[..., Any] | None = None  # One that the instance had before.
-    is_active: bool = True  # False once restored, if its `forward` could not be taken off.
+    own_forward: Callable[..., Any] | None = None  # The `forward` that the instance had before.
+    # It is False for a restored layer whose `forward` could not be taken off.
+    is_active: bool = True
     counts: LayerReport = field(default_factory=LayerReport)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy counts its own calls."""
+        """Leaves the counts out, so that a copy counts its own calls."""
         return _State, (self.own_forward, self.is_active)
 
 
@@ -81,7 +83,7 @@ def _count(layer: Any, reason: str | None, too_small: bool = False) -> None:
 def _conv_forward(self: Any, input: Tensor) -> Tensor:
     weight, bias = self.weight, self.bias
     padding = self.padding
-    if self.padding_mode != "zeros":  # Then PyTorch reads only this list.
+    if self.padding_mode != "zeros":  # In the other modes PyTorch reads only the list below.
         margins = self._reversed_padding_repeated_twice
         padding = tuple(zip(margins[-2::-2], margins[::-2], strict=True))
     result = _convolve(self, input, weight, bias, padding, 0)
@@ -96,7 +98,7 @@ def _conv_transpose_forward(
     self: Any, input: Tensor, output_size: list[int] | None = None
 ) -> Tensor:
     if self.padding_mode != "zeros":
-        return type(self).forward(self, input, output_size)  # It raises.
+        return type(self).forward(self, input, output_size)  # PyTorch raises its own error.
     rank, stride, padding, dilation = _rank(self), self.stride, self.padding, self.dilation
     extra = self._output_padding(
         input, output_size, stride, padding, self.kernel_size, rank, dilation
@@ -147,7 +149,10 @@ def _linear_forward(self: Any, input: Tensor) -> Tensor:
 
 
 def _is_small(input: Any, out_features: int) -> bool:
-    """Sizes are not read under a tracer, which would hold the graph to them."""
+    """Whether a Linear's product is too small to gain from Faltung.
+
+    Sizes are not read under a tracer, which would specialise the graph on them.
+    """
     if type(input) is not Tensor or input.dtype not in routes.FLOATS or routes.transform():
         return False
     least = _MIN_PRODUCT if input.is_cpu else _MIN_GPU_PRODUCT if input.is_cuda else 0
@@ -155,7 +160,7 @@ def _is_small(input: Any, out_features: int) -> bool:
 
 
 class _FallbackRecorder(Interception):
-    """Over one call of a layer whose forward is its own."""
+    """Records why PyTorch got any call within the custom `forward` of a layer."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -190,7 +195,7 @@ _STOCK_HELPERS = [getattr(kind, "_conv_forward", None) for kind in KINDS]
 
 
 def _choose_forward(layer: Any) -> Any:
-    """At each call: a layer's class, or a method of either, may be replaced at any time."""
+    """Chooses a layer's `forward` at each call, since its class or a method may be replaced."""
     kind, state = type(layer), getattr(layer, "_faltung", None)
     if state is None or not state.is_active:
         return _original_forward
@@ -204,15 +209,16 @@ def _choose_forward(layer: Any) -> Any:
 
 
 def layer_of(proxy: Any) -> Any:
-    """The layer for which a proxy stands, or the proxy itself once the two have parted."""
+    """Returns the layer for which a proxy stands, or the proxy itself once the layer is gone."""
     reference = getattr(proxy, "_faltung_layer", None)
     layer = None if reference is None else reference()
     return proxy if layer is None else layer
 
 
 def _called_layer(proxy: Any) -> Any:
-    """Libraries for meta-learning clone a layer by its `__dict__`, and replace the parameters.
+    """Returns the layer that was called, which may be a clone of the proxy's layer.
 
+    Libraries for meta-learning clone a layer by its `__dict__`, and replace the parameters.
     The clone's `forward` is then bound to the original's proxy. Only the frame of
     `Module.__call__`, which has called it, knows whose parameters are meant.
     """
@@ -232,7 +238,7 @@ def _forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 @functools.cache
 def forward_replacing(original: Any) -> Any:
-    """The `forward` of an accelerated layer whose class has `original`.
+    """Returns the `forward` of an accelerated layer whose class has `original`.
 
     `inspect` and TorchScript see the original, and look up its `F` and `Tensor` here.
     """

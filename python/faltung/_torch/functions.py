@@ -20,14 +20,14 @@ from faltung._torch_interop import cuda
 
 Arrays = tuple[Any, ...]
 
-# Names that the library takes too, as problem lines have them.
+# The library also takes these names of activations, which problem lines use.
 _SPELLINGS: dict[str, Activation] = {"none": None, "leaky_relu": LeakyRelu()}
 
 
 def run_on_tensors(
     operation: str, entry: _calls.Entry, names: tuple[str, ...], arrays: Arrays, settings: Any
 ) -> Tensor:
-    """Through the function `operation` only if PyTorch must know of the call."""
+    """Runs a call on tensors, through the differentiable `operation` if PyTorch must know of it."""
     if arrays[0].is_cuda and not routes.is_observed():
         result = cuda.call(entry, arrays, settings)
         if result is not NotImplemented:
@@ -94,7 +94,7 @@ def _refuse_accumulation(accumulate: bool) -> None:
 
 
 def _split_activation(activation: Activation, operands: Arrays) -> tuple[Activation, Activation]:
-    """Into the fused activation and the one that follows. One of them is None."""
+    """Returns the activation to fuse and the one to apply afterwards. One of them is None."""
     if isinstance(activation, str):
         activation = _SPELLINGS.get(activation, activation)
     if autograd.stays_fused(activation) or not routes.wants_gradient(operands):
@@ -103,7 +103,7 @@ def _split_activation(activation: Activation, operands: Arrays) -> tuple[Activat
 
 
 def _as_tensors(names: tuple[str, ...], arrays: Arrays) -> Arrays:
-    """All but `out`. A bias that is a number stays one."""
+    """Converts all operands but `out` to tensors. A bias that is a number stays one."""
     first = arrays[0]
     operands: list[Any] = []
     for name, value in zip(names[:4], arrays[:4], strict=True):

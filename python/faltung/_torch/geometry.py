@@ -13,7 +13,7 @@ Shape: TypeAlias = Sequence[int]
 
 
 class Geometry(NamedTuple):
-    """The first fields of `ConvSettings`, in any of their spellings."""
+    """The geometry of a convolution: the first fields of `ConvSettings`, in any of their forms."""
 
     stride: Any
     padding: Any
@@ -24,7 +24,7 @@ class Geometry(NamedTuple):
     output_padding: Any
 
     def explicit(self, weight_shape: Shape) -> Geometry:
-        """With one number for each spatial axis, and a (low, high) pair in `padding`."""
+        """Returns a copy with a number for each spatial axis, and (low, high) pairs of padding."""
         kernel = weight_shape[2:]
         stride = _for_each_axis("stride", self.stride, len(kernel), least=1)
         dilation = _for_each_axis("dilation", self.dilation, len(kernel), least=1)
@@ -89,7 +89,7 @@ def _for_each_axis(name: str, value: Any, count: int, least: int) -> tuple[int, 
 
 
 def dense_strides(shape: Shape, rank: int, channels_last: bool) -> tuple[int, ...]:
-    """Of an array that ends in its channels and `rank` spatial axes."""
+    """Returns the strides of a dense array that ends in its channels and `rank` spatial axes."""
     inwards = list(range(len(shape)))
     if channels_last:
         inwards.append(inwards.pop(-rank - 1))
@@ -100,7 +100,7 @@ def dense_strides(shape: Shape, rank: int, channels_last: bool) -> tuple[int, ..
 
 
 def is_channels_last(tensor: Tensor, rank: int) -> bool:
-    """By Faltung's rule: the channels lie closer together than the pixels."""
+    """Whether the channels lie closer together than the pixels, which is Faltung's rule."""
     if tensor.ndim <= rank:
         return False
     shape, strides = tensor.shape, tensor.stride()
@@ -112,7 +112,7 @@ def is_channels_last(tensor: Tensor, rank: int) -> bool:
 
 
 def suggests_channels_last(tensor: Tensor) -> bool:
-    """By PyTorch's rule, which also reads the strides of unit axes. It has a batch axis."""
+    """Whether a batch is channels-last by PyTorch's rule, which also reads strides of unit axes."""
     shape, strides = tensor.shape, tensor.stride()
     least = strides[1] * shape[1]
     if least == 0:

@@ -21,7 +21,7 @@ _ENCLOSING = (*_BACKWARDS, F.multi_head_attention_forward) if _CAN_RESUME else (
 
 
 class Interception(TorchFunctionMode, ContextDecorator):  # type: ignore[misc]
-    """What `enabled` returns."""
+    """The mode that `enabled` returns, which runs PyTorch's calls on Faltung."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -38,7 +38,7 @@ class Interception(TorchFunctionMode, ContextDecorator):  # type: ignore[misc]
         return func(*args, **kwargs)
 
     def _note(self, reason: str | None) -> None:
-        """Hears of each call that has a substitute: why PyTorch gets it, or None."""
+        """Is told of each call that has a substitute, with the reason if PyTorch gets it."""
 
 
 def enabled() -> Interception:

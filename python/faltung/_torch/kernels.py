@@ -1,4 +1,4 @@
-"""The five operations on plain tensors, computed by the library. They record no gradients.
+"""Computes the convolution, its gradients and the product on plain tensors, without autograd.
 
 `operators` and `portable` have functions of the same names and arguments. Where `channels_last` is
 None, the library chooses the result's format.
@@ -16,9 +16,9 @@ from faltung._torch_interop import cuda
 from faltung._torch_interop.exchange import empty, to_array, to_tensor
 from faltung._torch_interop.threads import on_torch_threads
 
-Layout = tuple[tuple[int, ...], tuple[int, ...]]  # A shape and its strides.
+Layout = tuple[tuple[int, ...], tuple[int, ...]]  # A layout is a shape and its strides.
 
-_MAX_LAYOUTS = 1024  # Enough for the layers of a deep network at several image sizes.
+_MAX_LAYOUTS = 1024  # This many layouts are cached: those of a deep network at several image sizes.
 
 
 def conv(

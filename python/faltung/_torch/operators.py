@@ -1,4 +1,4 @@
-"""The operations of `kernels` as `torch.ops.faltung`, for `torch.compile` and other tracers.
+"""Registers the operations of `kernels` as `torch.ops.faltung`, for tracers like Dynamo.
 
 A schema holds only flat lists, numbers and words. Each function here flattens its arguments, and
 the `unflatten` of its operator undoes that. `autograd` registers the derivatives.

@@ -1,4 +1,4 @@
-"""The operations of `kernels` in PyTorch's own terms, which every transform and exporter knows."""
+"""Writes the operations of `kernels` in PyTorch's own operators, which every transform knows."""
 
 from __future__ import annotations
 
@@ -70,7 +70,8 @@ def conv_grad_input(
     result = _backward(0, grad_output, _placeholder((*shape[:2], *sizes), weight), weight, geometry)
     if geometry.padding_mode == "zeros":
         return F.pad(result, [-margin for margin in _margins(geometry)])
-    for axis, pair in enumerate(geometry.padding, 2):  # Each copy adds to the element it came from.
+    # The gradient of each padded element is added to the element that it was copied from.
+    for axis, pair in enumerate(geometry.padding, 2):
         positions = torch.arange(shape[axis], dtype=torch.float64, device=weight.device)
         sources = F.pad(positions[None], pair, geometry.padding_mode)[0].long()
         zeros = result.new_zeros((*shape[: axis + 1], *result.shape[axis + 1 :]))
@@ -108,25 +109,25 @@ def _finish(result: Tensor, bias: Any, residual: Tensor | None, activation: Acti
 
 
 def _margins(geometry: Geometry) -> list[int]:
-    """In the order of `F.pad`."""
+    """Returns the padding as one list, in the order of `F.pad`."""
     return [margin for pair in reversed(geometry.padding) for margin in pair]
 
 
 def _pad_input(input: Tensor, geometry: Geometry) -> Tensor:
-    if geometry.transposed:  # Its padding crops the result.
+    if geometry.transposed:  # A transposed convolution's padding crops its result instead.
         return input
     mode = "constant" if geometry.padding_mode == "zeros" else geometry.padding_mode
     return F.pad(input, _margins(geometry), mode)
 
 
 def _unpadded(geometry: Geometry) -> tuple[Any, ...]:
-    """The last arguments of `torch.convolution`."""
+    """Returns the last arguments of `torch.convolution`, with no padding."""
     stride, _, dilation, groups, _, transposed, output_padding = geometry
     return stride, [0] * len(stride), dilation, transposed, output_padding, groups
 
 
 def _placeholder(shape: Shape, like: Tensor) -> Tensor:
-    """For the operand of which only the shape is read."""
+    """Returns a tensor without memory, for an operand of which only the shape is read."""
     return torch.zeros((), dtype=like.dtype, device=like.device).expand(shape)
 
 

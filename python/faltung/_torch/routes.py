@@ -1,4 +1,4 @@
-"""Tells who is watching a call, and so how it may be computed.
+"""Tells whether PyTorch is tracing or transforming a call, and so how it may be computed.
 
 The kernels read a tensor's memory behind PyTorch's back. That is right only for plain tensors, and
 only while nothing records or transforms the operations.
@@ -21,19 +21,19 @@ FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 def untraced(function: Function) -> Function:
-    """As `torch.compiler.assume_constant_result`, without the seconds of importing Dynamo."""
+    """Does what `torch.compiler.assume_constant_result` does, without the slow import of Dynamo."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
 
 
 @untraced
 def _is_exporting() -> bool:
-    """Where the Dynamo of PyTorch 2.11 traces this call, it takes the answer to be yes."""
+    """Asks outside of the trace, since the Dynamo of PyTorch 2.11 always answers yes inside it."""
     return bool(torch.compiler.is_exporting())
 
 
 def transform() -> str | None:
-    """What is at work that knows only PyTorch's own operators, if anything is."""
+    """Names the active transform that knows only PyTorch's own operators, or returns None."""
     if _C._are_functorch_transforms_active():
         return "a torch.func transform"
     if forward_ad._current_level >= 0:
@@ -74,7 +74,7 @@ def takes_operators(operands: Sequence[Any]) -> bool:
 
 
 def autocast_dtype(tensor: Any) -> Any:
-    """What autocast makes of operands on the device of this one, if it is on."""
+    """Returns autocast's type for this tensor's device, or None if autocast is off there."""
     device = "cuda" if tensor.is_cuda else "cpu"
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 

@@ -1,4 +1,4 @@
-"""PyTorch's convolutions and products, with its arguments, casts and memory formats.
+"""Replaces PyTorch's convolutions and products, with its arguments, casts and memory formats.
 
 Where Faltung does not take a call, the result is the reason, as a string. The caller then repeats
 the call on PyTorch, which computes it or raises its own error.
@@ -62,7 +62,7 @@ def linear(input: Tensor, weight: Tensor, bias: Any = None) -> Tensor:
 
 
 def _prepared(*operands: Any) -> Any:
-    """The operands as autocast makes them, or what stands in the way."""
+    """Returns the operands as autocast makes them, or the reason that Faltung cannot take them."""
     if transform := routes.transform():
         return f"{transform} needs PyTorch's own operators"
     compiling = torch.compiler.is_dynamo_compiling()
@@ -126,7 +126,7 @@ def _gives_channels_last(input: Tensor, weight: Tensor, geometry: Geometry) -> b
         wanted = suggests_channels_last(input) or suggests_channels_last(weight)
     if not wanted or weight.ndim == 4 or torch.compiler.is_dynamo_compiling():
         return wanted
-    # In three dimensions only some of its back ends keep the format.
+    # In three dimensions only some of PyTorch's back ends keep the format.
     stride, padding, dilation, groups, _, transposed, extra = geometry.explicit(weight.shape)
     margins = [high for _, high in padding]
     try:
@@ -210,7 +210,7 @@ def _matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _scaled_product(axes: int, term: Any, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
-    """`beta * term + alpha * a @ b`, of operands with that many axes and no broadcast batch."""
+    """Computes `beta * term + alpha * a @ b`, on operands of that many axes and equal batches."""
     operands = _prepared(a, b, term)
     if isinstance(operands, str):
         return operands

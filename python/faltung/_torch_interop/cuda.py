@@ -1,4 +1,4 @@
-"""PyTorch as a `_gpu.Framework`.
+"""Implements `_gpu.Framework` for PyTorch's CUDA tensors.
 
 A kernel takes a few microseconds, so the functions that run at each call take PyTorch's shortest
 ways, those of the code that Inductor generates.
@@ -35,7 +35,7 @@ def _describe(tensor: Any) -> _native.Description | None:
     try:
         code = _CODES[tensor.dtype]
         return tensor.data_ptr(), code, tensor.shape, tensor.stride(), tensor.get_device()
-    except (KeyError, RuntimeError):  # A sparse or nested one has no address or no shape.
+    except (KeyError, RuntimeError):  # A sparse or nested tensor has no address or no shape.
         return None
 
 
@@ -45,7 +45,7 @@ def _stream(index: int) -> int:
 
 
 def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, index: int) -> Tensor:
-    """Unlike `torch.empty`, it launches no fill under deterministic algorithms."""
+    """Allocates a tensor. Unlike `torch.empty`, it fills nothing under deterministic algorithms."""
     if _C._cuda_getDevice() == index:
         return _guards._empty_strided_cuda(shape, strides, dtype)
     with torch.cuda.device(index):
@@ -70,7 +70,10 @@ def _idle_bytes(index: int) -> int:
 
 
 def _tf32() -> tuple[bool, bool]:
-    """Since PyTorch 2.9 the older flags raise an error once a program has used the newer ones."""
+    """Returns whether PyTorch allows TF32 in convolutions, and in products.
+
+    Since PyTorch 2.9 the older flags raise an error once a program has used the newer ones.
+    """
     if precision := getattr(_C, "_get_fp32_precision_getter", None):
         return precision("cuda", "conv") == "tf32", precision("cuda", "matmul") == "tf32"
     return _C._get_cudnn_allow_tf32(), _C._get_cublas_allow_tf32()
@@ -80,10 +83,11 @@ native = _native.Framework(_describe, _stream, _allocate, _idle_bytes, _tf32)
 
 
 def call(entry: Any, arrays: tuple[Any, ...], settings: Any) -> Any:
-    if torch.compiler.is_dynamo_compiling():  # It would go on to compile the callbacks above.
+    if torch.compiler.is_dynamo_compiling():  # Dynamo would go on to compile the callbacks above.
         return torch.compiler.disable(call)(entry, arrays, settings)
     if _C._get_deterministic_algorithms() or _C._get_cudnn_deterministic():
-        with _options.options(accuracy="strict"):  # It rules out the engines that vary.
+        # This rules out the engines whose results vary between runs.
+        with _options.options(accuracy="strict"):
             return native.call(entry, *arrays, settings)
     return native.call(entry, *arrays, settings)
 

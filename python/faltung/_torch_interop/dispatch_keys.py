@@ -21,5 +21,5 @@ _OTHER_KEYS = ~(
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether its values are in its own memory, on the CPU or a CUDA GPU."""
+    """Whether a tensor's values are in its own memory, on the CPU or a CUDA GPU."""
     return not _C._dispatch_keys(tensor).raw_repr() & _OTHER_KEYS

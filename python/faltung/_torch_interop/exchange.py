@@ -30,17 +30,17 @@ _DTYPES = {_native.BFLOAT16: torch.bfloat16} | {
     )
 }
 
-# Unlike `torch.empty`, it ignores the default device, and fills nothing under determinism.
+# Unlike `torch.empty`, this ignores the default device, and fills nothing under determinism.
 _empty_strided = torch._C._dynamo.guards._empty_strided_cpu
 
 
 def to_array(tensor: Tensor) -> NDArray[Any]:
-    """A view of a dense tensor, for the length of a call: resizing the tensor would strand it."""
+    """Returns a view of a dense tensor. It is valid for one call, as a resize moves the memory."""
     return _native.from_dlpack(to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor))
 
 
 def to_tensor(result: NDArray[Any]) -> Tensor:
-    """A resizable tensor with the elements and strides of a dense array.
+    """Returns a resizable tensor with the elements and strides of a dense array.
 
     Nothing is copied if it is a large result of a call under `on_torch_threads`.
     """
@@ -54,7 +54,7 @@ def to_tensor(result: NDArray[Any]) -> Tensor:
 
 
 def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Tensor:
-    """A dense tensor for a result, with the memory that the library would give it."""
+    """Returns a dense tensor for a result, with the memory that the library would give it."""
     size = math.prod(shape) * dtype.itemsize
     if size < storages.MIN_HELD_BYTES:
         return _empty_strided(shape, strides, dtype)

@@ -1,4 +1,4 @@
-"""PyTorch's own storages for results, of which the large ones are used again.
+"""Allocates PyTorch's own storages for results, and reuses the large ones.
 
 Only a storage from PyTorch's allocator can be resized. But that allocator gives large blocks back
 to the system, and touching fresh pages costs more than a thin convolution does. Nothing tells when
@@ -21,10 +21,11 @@ import torch
 
 from faltung import _native
 
-MIN_HELD_BYTES = 128 << 10  # From about here malloc returns freed memory to the system.
+MIN_HELD_BYTES = 128 << 10  # From about this size, malloc returns freed memory to the system.
 _MIN_HUGE_BYTES = 4 << 20  # A block of this size contains a whole huge page wherever it starts.
-_HELD_SECONDS = 1.0  # In a slower loop the page faults are lost in the rest of the work.
-_REMEMBERED_SIZES = 256  # Enough for the results of a deep network's training step.
+# An idle storage is held this long. In a slower loop, page faults are a small part of the work.
+_HELD_SECONDS = 1.0
+_REMEMBERED_SIZES = 256  # This many sizes are remembered: those of a deep network's training step.
 _MAX_HELD_BYTES: int = _native.POOL_LIMIT
 
 _CPU = torch.device("cpu")
@@ -48,7 +49,7 @@ class _Held:
         self.taken_at = 0.0
 
     def is_idle(self) -> bool:
-        """Whether nothing else refers to it, and its last user has left it as it was made."""
+        """Whether nothing else refers to the storage, and its last user left it as it was made."""
         return bool(
             sys.getrefcount(self.storage) == self.references
             and torch._C._storage_Use_Count(self.storage._cdata) == 1
@@ -63,10 +64,11 @@ class _Pool:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.held: dict[int, list[_Held]] = {}  # By size, with the latest to be taken last.
+        # The storages are listed by size, each list in the order in which they were taken.
+        self.held: dict[int, list[_Held]] = {}
         self.bytes = 0
         self.missed: deque[int] = deque(maxlen=_REMEMBERED_SIZES)
-        self.has_sweeper = False  # Whether a thread is there to let old storages go.
+        self.has_sweeper = False  # Whether a thread is running that drops old storages.
 
     def take(self, size: int) -> Any:
         alike = self.held.get(size, [])
@@ -84,7 +86,7 @@ class _Pool:
         return one.storage
 
     def _admits(self, size: int) -> bool:
-        """A size that comes for the first time may never come again."""
+        """Whether to hold a new storage. A size that comes for the first time may never recur."""
         if size not in self.missed and size not in self.held:
             self.missed.append(size)
             return False
@@ -108,7 +110,7 @@ class _Pool:
                     return
 
     def drop_older(self, taken_before: float) -> None:
-        """An idle storage is then freed, and one in use is freed with its last tensor."""
+        """Drops old storages. An idle one is freed now, and one in use with its last tensor."""
         young = {
             size: [one for one in alike if one.taken_at >= taken_before]
             for size, alike in self.held.items()
@@ -121,7 +123,7 @@ _pool = _Pool()
 
 
 def allocate(size: int) -> tuple[Any, int] | None:
-    """A resizable storage of that many bytes and its address, or None if memory is short."""
+    """Returns a resizable storage of that size and its address, or None if memory is short."""
     pool = _pool
     try:
         # A signal's handler may have interrupted the lock's owner, so a busy pool is passed over.
@@ -141,7 +143,7 @@ def idle_bytes() -> int:
 
 
 def release() -> None:
-    """Lets all storages go. The sweeping thread finds its pool empty, and ends."""
+    """Drops all storages. The sweeping thread then finds its pool empty, and ends."""
     global _pool
     old, _pool = _pool, _Pool()
     old.held = {}

@@ -24,10 +24,13 @@ def on_torch_threads(entry: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _adopt_openmp() -> None:
-    """A process may hold several runtimes. PyTorch's is the one whose count of threads it sets."""
+    """Hands PyTorch's OpenMP runtime to the native module.
+
+    A process may hold several runtimes. PyTorch's is the one whose number of threads it reads.
+    """
     if not torch.backends.openmp.is_available():
         return
-    # The dynamic linker's order: the global symbols, and then the dependencies of the extension.
+    # This is the dynamic linker's order: the global symbols, and then the extension's dependencies.
     for library in (ctypes.CDLL(None), ctypes.CDLL(torch._C.__file__)):
         if hasattr(library, "GOMP_parallel") and _is_read_by_torch(library):
             entries = (library.GOMP_parallel, library.omp_get_thread_num)
@@ -36,7 +39,7 @@ def _adopt_openmp() -> None:
 
 
 def _is_read_by_torch(runtime: ctypes.CDLL) -> bool:
-    """Changes the count, which belongs to this thread, and sees whether PyTorch notices."""
+    """Changes this thread's OpenMP thread count, and returns whether PyTorch notices."""
     threads, before = torch.get_num_threads(), runtime.omp_get_max_threads()
     runtime.omp_set_num_threads(threads + 1)
     try:

@@ -17,12 +17,17 @@ from faltung._bench.problem import Array
 
 NAME = "cuda"
 
-_BATCH_SECONDS = 2e-3  # Between two events. The GPU idles for some microseconds at either end.
-_SAMPLES = 5  # In a turn,
-_TURN_SECONDS = 0.03  # unless they would take longer than this.
-_MAX_CALLS = 500  # In a batch: the driver's queue holds about a thousand kernels.
+# A batch of calls between two events takes this long, since the GPU idles for some microseconds at
+# either end.
+_BATCH_SECONDS = 2e-3
+_SAMPLES = 5  # A turn has at most this many batches.
+_TURN_SECONDS = 0.03  # A turn has fewer batches if they would take longer than this.
+# A batch has at most this many calls, since the driver's queue holds about a thousand kernels.
+_MAX_CALLS = 500
 _COPY_BYTES = 1 << 30
-_COPY_TURNS = 20  # The first ones also raise the clocks of an idle GPU.
+# The bandwidth is the best of this many turns, of which the first also raise the clocks of an idle
+# GPU.
+_COPY_TURNS = 20
 
 
 def start() -> Machine:
@@ -47,7 +52,7 @@ def start() -> Machine:
 
 
 def is_usable() -> bool:
-    """False after a fault such as a bad address, which ruins the GPU for the whole process."""
+    """Returns False after a fault such as a bad address, which ruins the GPU for the process."""
     try:
         torch.cuda.synchronize()
     except RuntimeError:
@@ -56,7 +61,7 @@ def is_usable() -> bool:
 
 
 def upload(array: Array, dtype: str) -> Any:
-    """With the same strides."""
+    """Copies an array to the GPU, with the same strides."""
     strides = [stride // array.itemsize for stride in array.strides]
     if min(strides, default=0) < 0:
         raise Unsupported("no negative strides")
@@ -74,7 +79,10 @@ def in_layout(layout: str, tensor: Any) -> Any:
 
 
 def seconds(call: Callable[[], object], count: int = 1) -> float:
-    """Of a call, by events. The stream starts empty, so the time to queue counts where it shows."""
+    """Times a call with CUDA events.
+
+    The stream starts empty, so the time to queue the work counts wherever the GPU waits for it.
+    """
     first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda.synchronize()
     gc.disable()
@@ -90,7 +98,7 @@ def seconds(call: Callable[[], object], count: int = 1) -> float:
 
 
 def take_turn(call: Callable[[], object]) -> float:
-    """The median time of a call, after one that warms the caches and the allocator."""
+    """Returns the median time of a call, after one that warms the caches and the allocator."""
     estimate = seconds(call)
     if estimate < _BATCH_SECONDS / 4:  # A lone call is mostly latency.
         estimate = seconds(call, 4)

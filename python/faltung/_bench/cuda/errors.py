@@ -1,4 +1,4 @@
-"""How far a result on a GPU may be from the truth, and how far it is."""
+"""Measures the error of a result on a GPU, and says how large it may be."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ TF32_ERROR = 2e-3
 
 
 def tolerance(library: str, dtype: str, accuracy: str) -> float:
-    """Unless the accuracy is "fast", PyTorch's bound admits Winograd, but no TF32."""
+    """Returns the relative L2 error that a library's result may have.
+
+    Unless the accuracy is "fast", PyTorch's bound admits Winograd, but no TF32.
+    """
     if dtype != "float32":  # PyTorch rounds after each of its steps.
         return promised_error(dtype, accuracy) * (1 if library == FALTUNG else 2)
     if accuracy == "fast":
@@ -24,7 +27,10 @@ def tolerance(library: str, dtype: str, accuracy: str) -> float:
 
 
 def against_definition(result: Any, expected: Reference, bound: float) -> str | None:
-    """Only the sample leaves the GPU."""
+    """Returns what is wrong with a sample of the result, or None.
+
+    Only the sample leaves the GPU.
+    """
     if fault := _malformed(result, expected.shape):
         return fault
     index = np.unravel_index(expected.where, expected.shape)
@@ -33,7 +39,10 @@ def against_definition(result: Any, expected: Reference, bound: float) -> str | 
 
 
 def against_pytorch(result: Any, theirs: Any, bound: float) -> str | None:
-    """Over all elements, which finds the one bad tile that a sample misses."""
+    """Returns how the result differs from PyTorch's, or None.
+
+    It compares all elements, and so finds the one bad tile that a sample misses.
+    """
     if fault := _malformed(result, tuple(theirs.shape)):
         return fault
     distance, size = (

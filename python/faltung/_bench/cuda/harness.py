@@ -19,13 +19,14 @@ from faltung._bench.results import Entry
 
 Result = TypeVar("Result")
 EntryAndBuilder = tuple[Entry, Callable[[], Implementation]]
-Validator = Callable[[Entry, Any], str | None]  # What is wrong with a result, if anything.
+# A validator returns what is wrong with a result, or None.
+Validator = Callable[[Entry, Any], str | None]
 
-_ROUND_BUDGET_SECONDS = 0.3  # Slower rounds are fewer, but at least two.
+_ROUND_BUDGET_SECONDS = 0.3  # Rounds that take longer than this are fewer, but at least two.
 
 
 class Harness:
-    """Runs each library's work on a thread of its own: Faltung's on the caller's.
+    """Runs each library's work on a thread of its own, and Faltung's on the caller's.
 
     PyTorch keeps the cuDNN plan of a shape in a thread-local cache, whose key leaves out
     cudnn.benchmark. On one thread, both settings would run the plan of whichever came first.
@@ -37,10 +38,11 @@ class Harness:
 
     def run(self, library: str, work: Callable[[], Result]) -> Result:
         def whole() -> Result:
-            torch.cuda.synchronize()  # It also gives a new thread its CUDA context.
+            torch.cuda.synchronize()  # This also gives a new thread its CUDA context.
             with torch.no_grad():
                 result = work()
-            torch.cuda.synchronize()  # A kernel's fault is laid at its own library's door.
+            # A kernel's fault is then raised for the library that caused it.
+            torch.cuda.synchronize()
             return result
 
         torch.backends.cudnn.benchmark = library == TUNED  # The process has only one such flag.
@@ -48,7 +50,7 @@ class Harness:
         return thread.submit(whole).result() if thread else whole()
 
     def race(self, builders: Iterable[EntryAndBuilder], validate: Validator) -> tuple[Entry, ...]:
-        """The entries, each with a time or with the reason that it has none."""
+        """Returns the entries, each with a time or with the reason that it has none."""
         entries: dict[str, Entry] = {}
         implementations: dict[str, Implementation] = {}
         for entry, build in builders:

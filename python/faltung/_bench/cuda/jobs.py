@@ -1,4 +1,4 @@
-"""What is measured on a GPU, and in which order."""
+"""Lists the jobs that the benchmark runs on a GPU, in their order."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ NO_FLOAT64 = "no float64 on a GPU"
 TIGHT_WORKSPACE = "256MiB"
 
 _POOLS = {"thin-1d": "2", "thin-row": "1x2", "thin-column": "2x1"}
-_LARGE_BYTES = 512 << 20  # Ten times an H100's L2 cache.
+_LARGE_BYTES = 512 << 20  # A large row moves ten times an H100's L2 cache.
 
 
 @dataclass(frozen=True)
 class Race:
-    """One row against PyTorch."""
+    """A job that races one row against PyTorch."""
 
     row: Row
-    lead: Metric | None = None  # The name of its lead, which tells the kind of kernel that runs.
+    lead: Metric | None = None  # The metric of its lead also tells the kind of kernel that runs.
 
     @property
     def name(self) -> str:
@@ -43,7 +43,7 @@ class Race:
 
 @dataclass(frozen=True)
 class Spellings:
-    """A kernel of (5, 1) against its 1-D form."""
+    """A job that times a kernel of (5, 1) against the same convolution in 1-D."""
 
     name: str
     column: Row
@@ -55,7 +55,7 @@ class Spellings:
 
 @dataclass(frozen=True)
 class Network:
-    """FCN32s under `accelerate`, and again with a tight workspace."""
+    """A job that races FCN32s under `accelerate`, and again with a tight workspace."""
 
     name: str = NETWORK
 
@@ -71,7 +71,7 @@ class Network:
 
 @dataclass(frozen=True)
 class NewSizes:
-    """FCN32s with a new size at each call."""
+    """A job that races FCN32s with a new size at each call."""
 
     name: str = f"{NETWORK}-sizes"
 
@@ -86,7 +86,7 @@ Job = Race | Spellings | Network | NewSizes
 
 
 def moved_bytes(line: str) -> int:
-    """Each operand read once, and the result written once."""
+    """Returns the bytes that move if each operand is read once and the result written once."""
     fields = parse(line)
     elements = sum(math.prod(shape) for shape, _ in fields["operands"].values())
     return int(elements * {"float64": 8, "float32": 4}.get(fields["dtype"], 2))
@@ -98,7 +98,10 @@ def refusal(job: Job) -> str | None:
 
 
 def select(words: list[str]) -> list[Job]:
-    """Each word is a job's name, a suite, a row or a problem line. None at all means every job."""
+    """Returns the jobs that the words name or, without words, all of them.
+
+    Each word is a job's name, a suite, a row or a problem line.
+    """
     known = _all_jobs()
     if not words:
         return known
@@ -166,7 +169,7 @@ def _on_gpu(row: Row) -> Row:
 
 
 def _enlarged(row: Row) -> Row:
-    """With a batch that no cache holds."""
+    """Returns the row with a batch that no cache holds."""
     factor = math.ceil(_LARGE_BYTES / moved_bytes(row.line))
     batch = parse(row.line)["operands"]["input"][0][0]
     return replace(row.with_values(batch=factor * batch), name=f"{row.name}-large")

@@ -1,4 +1,4 @@
-"""FCN32s on a GPU, under `accelerate` and as PyTorch runs it."""
+"""Races FCN32s on a GPU, under `accelerate` and as PyTorch runs it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from faltung._bench.results import FALTUNG, Entry
 _TIGHT = f", {jobs.TIGHT_WORKSPACE}"
 _NEW_SIZES = 12
 _SEARCH_SECONDS = 5.0  # With cudnn.benchmark on, each new size may take PyTorch seconds.
-_ERROR_GROWTH = 5  # Of TF32's error, over the layers.
+_ERROR_GROWTH = 5  # TF32's error may grow by this factor over the layers.
 
 
 class Fcn32s:
@@ -93,7 +93,8 @@ class Fcn32s:
         """Each size's first call is timed, so its result can be checked only afterwards."""
         own = self._model(FALTUNG, LAYOUTS[0])
         models = {FALTUNG: own, UNTUNED: self._stock, TUNED: self._stock}
-        for library, model in models.items():  # Loading the libraries is no matter of size.
+        # A first call loads the libraries, which must not count against a size.
+        for library, model in models.items():
             self._harness.run(library, partial(model, self._example))
         times: dict[str, list[float]] = {library: [] for library in models}
         stalls = []
@@ -136,7 +137,7 @@ class Fcn32s:
 
 
 def _sizes_around(height: int, width: int) -> list[tuple[int, int]]:
-    """Within a sixth of these, and with no side used twice."""
+    """Draws image sizes within a sixth of this one, with no side used twice."""
     generator = random.Random(0)
 
     def sides(usual: int) -> list[int]:
@@ -147,7 +148,7 @@ def _sizes_around(height: int, width: int) -> list[tuple[int, int]]:
 
 
 def _route(*models: Any) -> str:
-    """It says so if some of the time was PyTorch's own."""
+    """Returns the text for the algorithm column, which says if any layer ran on PyTorch."""
     layers = (layer for model in models for layer in faltung.torch.report(model))
     left = {layer.name for layer in layers if layer.fallbacks}
     return f"{len(left)} layers fell back" if left else "accelerate"

@@ -1,4 +1,4 @@
-"""A run on a GPU as one table, and as data for JSON."""
+"""Shows a run on a GPU as one table, and as data for JSON."""
 
 from __future__ import annotations
 

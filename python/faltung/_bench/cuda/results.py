@@ -17,16 +17,16 @@ TUNED = "pytorch, benchmark on"
 class Machine:
     version: str
     gpu: str
-    libraries: str  # Those that Faltung has loaded.
+    libraries: str  # The CUDA libraries that Faltung has loaded, with their versions.
     pytorch: str
     accuracy: str
     cache_bytes: int
-    bandwidth_gbps: float  # What a large copy reads and writes.
+    bandwidth_gbps: float  # The rate at which a large copy reads and writes.
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One line of the table."""
+    """The result of a job, or of a part of one, which is one line of the table."""
 
     name: str
     line: str = ""
@@ -34,7 +34,7 @@ class Outcome:
     measured: str = ""
     figures: Figures = field(default_factory=dict)
     fault: str | None = None  # Faltung raised an error, crashed, or gave a wrong result.
-    skipped: str | None = None  # Why it was not run.
+    skipped: str | None = None  # The reason that the job was not run.
 
 
 def fastest(entries: Sequence[Entry], library: str) -> Entry | None:

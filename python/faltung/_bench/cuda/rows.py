@@ -23,7 +23,7 @@ from faltung._bench.workloads import Row
 
 
 class _Operands:
-    """A row's operands on the GPU, which all implementations share."""
+    """Holds a row's operands on the GPU for all implementations, and validates their results."""
 
     def __init__(self, row: Row, accuracy: str) -> None:
         problem = make_problem(row.line)
@@ -35,7 +35,7 @@ class _Operands:
             for value in vars(self._problem).values()
             if isinstance(value, np.ndarray)
         }
-        self._theirs: Any = None  # The first right result of PyTorch's.
+        self._theirs: Any = None  # It becomes PyTorch's first right result.
 
     def _tensor(self, layout: str, array: Array) -> Any:
         known = self._tensors.get(id(array))
@@ -76,7 +76,7 @@ class _Operands:
 
 
 def against_tuned(empty: Outcome, entries: tuple[Entry, ...]) -> Outcome:
-    """Faltung in its better layout, over PyTorch with cudnn.benchmark on in its own."""
+    """Fills in Faltung's lead over PyTorch with cudnn.benchmark on, each in its better layout."""
     if fault := own_fault(entries):
         return replace(empty, entries=entries, fault=fault)
     ratio = speedup(fastest(entries, FALTUNG), fastest(entries, TUNED))

@@ -18,12 +18,12 @@ class Runner:
         self._network = network.Fcn32s(self._harness, self.machine.accuracy)
 
     def do(self, job: jobs.Job) -> tuple[list[Outcome], bool]:
-        """The outcomes, and whether this process can still use the GPU."""
+        """Returns the outcomes, and whether this process can still use the GPU."""
         try:
             outcomes = self._measure(job)
         except Unsupported as reason:
             outcomes = [replace(empty, skipped=str(reason)) for empty in job.empty_outcomes()]
-        except Exception as error:  # It goes into the table, and the other jobs still run.
+        except Exception as error:  # The error goes into the table, and the other jobs still run.
             outcomes = [replace(empty, fault=describe(error)) for empty in job.empty_outcomes()]
         return outcomes, device.is_usable()
 

@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 
 NOT_REACHED = "not reached"
 
-_GRACE_SECONDS = 10.0  # For the job that is under way when the time is up.
-_MIN_TIMEOUT_SECONDS = 45.0  # A job may take this, or a third of the whole time.
+_GRACE_SECONDS = 10.0  # The job that is under way when the time is up gets this much longer.
+# A job may take this long, or a third of the whole time if that is more.
+_MIN_TIMEOUT_SECONDS = 45.0
 _START_SECONDS = 180.0  # From a cold disk, PyTorch and cuDNN take long to load.
 
 
@@ -45,7 +46,7 @@ class _NoAnswer(Exception):
 
 
 class Worker:
-    """It runs under the calling thread's options, and for about `seconds` from now."""
+    """Runs jobs in a child process, under this thread's options, for about `seconds` from now."""
 
     def __init__(self, start: Callable[[], Runner], seconds: float = math.inf) -> None:
         self._start = start
@@ -54,7 +55,7 @@ class Worker:
         self._child: tuple[BaseProcess, Connection] | None = None
 
     def open(self) -> Machine:
-        """A DeviceError says what is missing."""
+        """Starts the child process and opens the GPU. A DeviceError says what is missing."""
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
         ours, theirs = context.Pipe()
         arguments = (_options.snapshot(), _serve, self._start, theirs)
@@ -125,7 +126,7 @@ def _serve(start: Callable[[], Runner], pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     try:
         runner = start()
-    except Exception as error:  # Whatever it is, the user gets it in one line.
+    except Exception as error:  # The user gets any error in one line.
         pipe.send(" ".join(str(error).split()))
         return
     pipe.send(runner.machine)

@@ -1,4 +1,4 @@
-"""The other libraries, one to a module, each driven the way that makes it fastest.
+"""Drives the other libraries, one to a module, each in the way that makes it fastest.
 
 A module has `VERSION` and `variants(problem, threads)`. Importing it imports its library.
 """
@@ -26,7 +26,7 @@ class Peer:
 
 
 def load(names: Iterable[str]) -> tuple[list[Peer], dict[str, str]]:
-    """The peers that can be imported, and the reason for each that cannot."""
+    """Returns the peers that can be imported, and the reason for each that cannot."""
     peers, missing = [], {}
     for name in names:
         try:

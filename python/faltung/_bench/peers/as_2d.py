@@ -1,4 +1,4 @@
-"""A 1-D convolution as a 2-D one of height 1, for peers whose best kernels take only images."""
+"""Runs a 1-D convolution as a 2-D one of height 1, for peers whose best kernels need images."""
 
 from __future__ import annotations
 

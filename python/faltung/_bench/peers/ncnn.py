@@ -1,4 +1,4 @@
-"""ncnn in float32, with input and output in its packed layout, as between two of its layers."""
+"""Runs ncnn in float32, with input and output in its packed layout, as between two layers."""
 
 from __future__ import annotations
 
@@ -16,15 +16,15 @@ from faltung._bench.problem import Array, Convolution, Product
 
 VERSION = ncnn.__version__
 
-_KEEP_PACKED = 1  # The `type` of an extraction.
-_FLOAT32_TAG = bytes(4)  # Precedes the weights in a model file.
+_KEEP_PACKED = 1  # With this `type`, an extraction leaves its result in the packed layout.
+_FLOAT32_TAG = bytes(4)  # This tag precedes the weights in a model file.
 _ACTIVATIONS = {None: "", "relu": "9=1", "relu6": "9=3 -23310=2,0.0,6.0", "sigmoid": "9=4"}
 
 
 def variants(problem: Convolution | Product, threads: int) -> Variants:
     if isinstance(problem, Product):
         return {}
-    # Its 2-D layers have Winograd and im2col kernels that the 1-D ones lack.
+    # ncnn's 2-D layers have Winograd and im2col kernels that the 1-D ones lack.
     build = partial(_implementation, threads=threads)
     ways: Variants = {"": partial(build, problem)}
     if problem.rank == 1:
@@ -44,7 +44,7 @@ def _implementation(conv: Convolution, threads: int) -> Implementation:
 
 
 class _Network:
-    """An identity layer, which gives the input the packing that this CPU likes, and the layer."""
+    """A network of the layer, after an identity that gives the input this CPU's packing."""
 
     def __init__(self, conv: Convolution, threads: int) -> None:
         self._images: list[Any] = []
@@ -102,9 +102,9 @@ def _outputs_first(conv: Convolution) -> Array:
 
 
 def _layer(conv: Convolution) -> str:
-    """The layer's line in ncnn's format, whose keys are numbers."""
+    """Returns the layer's line in ncnn's format, whose keys are numbers."""
     lows, highs = zip(*conv.padding, strict=True)
-    per_axis = {  # The keys for width, height and depth.
+    per_axis = {  # Each triple holds ncnn's keys for width, height and depth.
         (1, 11, 21): conv.kernel,
         (2, 12, 22): conv.dilation,
         (3, 13, 23): conv.stride,

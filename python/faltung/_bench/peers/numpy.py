@@ -1,4 +1,4 @@
-"""NumPy's matrix product, which is that of its BLAS."""
+"""Runs NumPy's matrix product, which is that of its BLAS."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ def variants(problem: Convolution | Product, threads: int) -> Variants:
 
 
 def describe_blas() -> str | None:
-    """Names the kernel too: OPENBLAS_CORETYPE, or an unknown CPU, can select a slow one."""
+    """Names NumPy's BLAS and its kernel.
+
+    OPENBLAS_CORETYPE, or an unknown CPU, can select a slow kernel.
+    """
     found = [one for one in threadpoolctl.threadpool_info() if one["user_api"] == "blas"]
     if not found:
         return None

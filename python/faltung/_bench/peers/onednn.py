@@ -1,4 +1,4 @@
-"""oneDNN with weights packed beforehand, through the operators that PyTorch's compiler uses."""
+"""Runs oneDNN with weights packed beforehand, through the operators of PyTorch's compiler."""
 
 from __future__ import annotations
 

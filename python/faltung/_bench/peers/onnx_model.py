@@ -1,4 +1,4 @@
-"""A convolution as an ONNX model with constant weights, for the runtimes that read one."""
+"""Writes a convolution as an ONNX model with constant weights, for the runtimes that read one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from faltung._bench.implementation import Unsupported
 from faltung._bench.problem import Array, Convolution
 
-_OPSET = 20  # The first with Gelu.
+_OPSET = 20  # This is the first opset with Gelu.
 _IR_VERSION = 9
 _PADDING_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _ACTIVATIONS = {
@@ -28,8 +28,8 @@ class Model:
     serialized: bytes
     inputs: dict[str, Array]
     output_name: str
-    output: Array  # For the runtime to write to, so that it allocates and copies nothing.
-    result: Array  # The same memory, with the channels on the second axis.
+    output: Array  # The runtime writes here, so that it allocates and copies nothing.
+    result: Array  # A view of `output` with the channels on the second axis.
 
 
 def make_model(conv: Convolution, *, channels_last: bool = False) -> Model:
@@ -76,7 +76,7 @@ def _activate(graph: _Graph, y: str, conv: Convolution) -> str:
 
 
 def _aligned(shape: tuple[int, ...]) -> Array:
-    """On a cache line, as the runtime's own allocator would have it."""
+    """Returns an array that starts on a cache line, as the runtime's own allocator's would."""
     size = int(np.prod(shape))
     memory = np.empty(size + 16, np.float32)
     return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(shape)
@@ -88,7 +88,10 @@ def _declare(name: str, array: Array) -> Any:
 
 
 class _Graph:
-    """Channels-last data is transposed at both ends, which a runtime can fold into its layout."""
+    """Builds an ONNX graph.
+
+    Channels-last data is transposed at both ends, which a runtime can fold into its layout.
+    """
 
     def __init__(self, rank: int, channels_last: bool) -> None:
         self._channels_last = channels_last

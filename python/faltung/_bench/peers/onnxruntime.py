@@ -1,4 +1,4 @@
-"""ONNX Runtime with all optimisations, on inputs and an output that are bound beforehand."""
+"""Runs ONNX Runtime with all optimisations, on inputs and an output that are bound beforehand."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def variants(problem: Convolution | Product, threads: int) -> Variants:
         return {}
     build = partial(_session, threads=threads)
     ways: Variants = {"": partial(build, problem)}
-    if problem.rank == 1:  # Its blocked layout is for images alone, and does not always win.
+    if problem.rank == 1:  # The blocked layout is for images alone, and does not always win.
         ways["as-2d"] = partial(build_as_2d, build, problem)
     return ways
 

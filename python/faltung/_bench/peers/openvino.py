@@ -1,4 +1,4 @@
-"""OpenVINO's runtime in float32, tuned for latency, on memory that it shares with NumPy."""
+"""Runs OpenVINO in float32, tuned for latency, on memory that it shares with NumPy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from faltung._bench.problem import Array, Convolution, Product
 
 
 def _import_runtime() -> Any:
-    """The package imports its model converter if it can, and that import sends telemetry."""
+    """Imports OpenVINO without its model converter, whose import sends telemetry."""
     converter = "openvino.tools.ovc"
     modules: dict[str, Any] = sys.modules
     modules.setdefault(converter, None)  # Importing a None raises ImportError.
@@ -50,14 +50,15 @@ def _compile(model: Any, threads: int) -> Any:
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",  # Some CPUs default to 16 bits.
         "INFERENCE_NUM_THREADS": threads,
-        "ENABLE_HYPER_THREADING": True,  # Or it may use fewer threads than the others.
+        "ENABLE_HYPER_THREADING": True,  # Otherwise it may use fewer threads than the others.
     }
     return _core().compile_model(model, "CPU", configuration).create_infer_request()
 
 
 def network(path: Path, arrays: list[Array], threads: int) -> Callable[[], Any]:
     model = _core().read_model(str(path))
-    model.reshape({at: list(array.shape) for at, array in enumerate(arrays)})  # It is faster so.
+    # OpenVINO is faster with fixed shapes.
+    model.reshape({at: list(array.shape) for at, array in enumerate(arrays)})
     request = _compile(model, threads)
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
 
@@ -68,6 +69,6 @@ def _request(conv: Convolution, threads: int, *, channels_last: bool) -> Impleme
     for name, array in model.inputs.items():
         request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
     request.set_output_tensor(openvino.Tensor(model.output, shared_memory=True))
-    # The binding itself: its Python wrapper spends microseconds on sorting out arguments.
+    # This calls the binding itself, since its Python wrapper spends microseconds on its arguments.
     infer = openvino._pyopenvino.InferRequest.infer
     return Implementation(partial(infer, request, {}, True, False), lambda _: model.result)

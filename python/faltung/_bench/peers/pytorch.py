@@ -1,4 +1,4 @@
-"""PyTorch's functions as they are usually called, and on channels-last tensors."""
+"""Runs PyTorch's functions as they are usually called, and on channels-last tensors."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def variants(problem: Convolution | Product, threads: int) -> Variants:
 def implementation(
     problem: Convolution | Product, to_tensor: Callable[[Array], Any]
 ) -> Implementation:
-    """`to_tensor` gives each operand its device, type and layout."""
+    """Returns PyTorch's call. `to_tensor` gives each operand its device, type and layout."""
     if isinstance(problem, Product):
         return _matmul(problem, to_tensor)
     return (_gradient if isinstance(problem, Gradient) else _convolution)(problem, to_tensor)
@@ -54,7 +54,7 @@ def bias_tensor(conv: Convolution, to_tensor: Callable[[Array], Any] = torch.fro
 
 
 def steps_after(conv: Convolution, to_tensor: Callable[[Array], Any]) -> list[Step]:
-    """Residual, activation and pooling, in place where that is possible."""
+    """Returns the steps for the residual, activation and pool, in place where that is possible."""
     steps: list[Step] = []
     if conv.residual is not None:
         steps.append(partial(torch.Tensor.add_, other=to_tensor(conv.residual)))
@@ -89,7 +89,7 @@ def _activation(problem: Problem) -> list[Step]:
 
 
 def _padding(conv: Convolution) -> tuple[list[Step], list[int]]:
-    """The step that pads, if one is needed, and the padding that is left to the convolution."""
+    """Returns the step that pads, if one is needed, and the padding left to the convolution."""
     if conv.evenly_zero_padded:
         return [], [low for low, _ in conv.padding]
     if conv.transposed:
@@ -113,7 +113,7 @@ def _convolution(conv: Convolution, to_tensor: Callable[[Array], Any]) -> Implem
 
 
 def _gradient(conv: Convolution, to_tensor: Callable[[Array], Any]) -> Implementation:
-    """The call that autograd makes, with a mask that asks for one gradient."""
+    """Returns the call that autograd makes, with a mask that asks for one gradient."""
     if isinstance(conv, WeightGradient):
         wanted, operands = 1, (conv.grad_output, conv.input, conv.weight)
     else:

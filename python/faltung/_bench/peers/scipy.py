@@ -1,4 +1,4 @@
-"""SciPy's overlap-add FFT convolution, for one channel."""
+"""Runs SciPy's overlap-add FFT convolution, for one channel."""
 
 from __future__ import annotations
 

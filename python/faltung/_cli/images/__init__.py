@@ -1,4 +1,4 @@
-"""Reading images with all of their bits, bands and pages, or refusing them with the cause."""
+"""Reads images with all of their bits, bands and pages, or refuses them with the cause."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ def read(path: Path) -> Picture:
         is_tiff = file.read(4) in _TIFF_SIGNATURES
     try:
         if is_tiff:
-            # Imported here, so that commands on other files start quickly.
+            # This import waits until here, so that commands on other files start quickly.
             from faltung._cli.images import tiff
 
             return Picture.of_pages(path, tiff.read_pages(path))
         return Picture.of_pages(path, pillow.read_pages(path))
     except MemoryError:
         raise
-    except Exception as error:  # Each decoder has its own kinds for a damaged file.
+    except Exception as error:  # Each decoder raises its own kinds of error for a damaged file.
         raise ValueError(f"{path} is neither a .npy file nor a readable image: {error}") from error

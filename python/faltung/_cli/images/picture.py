@@ -12,7 +12,7 @@ from PIL import Image
 from faltung._cli.files import Array
 
 ALPHA_CHOICES = ("white", "black", "drop")
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow.
+_LUMA = (0.299, 0.587, 0.114)  # These weights are those of ITU-R BT.601, as in Pillow.
 
 
 class Colours(Enum):
@@ -24,13 +24,13 @@ class Colours(Enum):
 
 @dataclass(frozen=True)
 class Page:
-    samples: Array  # Of the shape (bands, height, width).
+    samples: Array  # The samples have the shape (bands, height, width).
     colours: Colours
-    has_alpha: bool  # If so, the last band is the opacity.
-    full_scale: int  # The sample that stands for 1.
+    has_alpha: bool  # Whether the last band is the opacity.
+    full_scale: int  # The value of a sample that stands for 1.
 
     def upright(self, orientation: object) -> Page:
-        """`orientation` is the number that EXIF and TIFF give to the way that the rows lie."""
+        """Returns the page turned upright. `orientation` is its number in EXIF or TIFF."""
         samples = self.samples.swapaxes(1, 2) if orientation in (5, 6, 7, 8) else self.samples
         down = -1 if orientation in (3, 4, 7, 8) else 1
         across = -1 if orientation in (2, 3, 6, 7) else 1
@@ -48,7 +48,7 @@ class Page:
 
 @dataclass(frozen=True)
 class Picture:
-    """Pages that are alike in size, bands and depth."""
+    """An image file's pages, which are alike in size, bands and depth."""
 
     path: Path
     pages: list[Page]
@@ -65,7 +65,7 @@ class Picture:
 
     @property
     def usual_channels(self) -> int:
-        """The channels for a model that takes any number."""
+        """The number of channels to give a model that takes any number."""
         page = self.pages[0]
         return len(page.samples) if page.colours is Colours.OTHER else 3
 
@@ -126,7 +126,7 @@ def _has_bytes(page: Page) -> bool:
 
 
 def _converted(page: Page, mode: str) -> Array:
-    """Models are trained on Pillow's conversions, so 8-bit colours get its very roundings."""
+    """Converts 8-bit colours with Pillow, since models are trained on its very roundings."""
     own = page.colours.value
     image = Image.merge(own, [Image.fromarray(band) for band in page.samples[: len(own)]])
     pixels = np.asarray(image.convert("RGB").convert(mode))

@@ -1,6 +1,6 @@
-"""The usual formats, through Pillow.
+"""Reads the usual image formats, through Pillow.
 
-It drops in silence what its modes cannot hold, so such files are found here first.
+Pillow drops in silence what its modes cannot hold, so such files are found here first.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from PIL import ExifTags, Image, ImageSequence
 from faltung._cli.files import Array
 from faltung._cli.images.picture import Colours, Page
 
-# Formats with one page that Pillow gives whole. An icon's other sizes and a drawing's layers only
-# repeat that page.
+# These formats have one page, which Pillow gives whole. An icon's other sizes and a drawing's
+# layers only repeat that page.
 _STILL = (
     "BMP",
     "CUR",
@@ -65,12 +65,12 @@ def read_pages(path: Path) -> list[Page]:
 
 
 def _codecs() -> Any:
-    """The import waits until a file needs it, so that commands on other files start quickly."""
+    """Imports imagecodecs when a file needs it, so that commands on other files start quickly."""
     return importlib.import_module("imagecodecs")
 
 
 def _loss_in(path: Path, image: Any) -> str | None:
-    """What Pillow would drop or scale wrongly."""
+    """Returns the part of a file that Pillow would drop or scale wrongly, or None."""
     bands, is_deep = len(image.getbands()), image.mode in _DEEP_GREY_MODES
     match image.format:
         case "AVIF" if _codecs().avif_decode(path.read_bytes()).itemsize > 1:
@@ -106,7 +106,7 @@ def _orientation_of(image: Image.Image) -> object:
 
 
 def _decoded(frame: Image.Image) -> Image.Image:
-    """A copy whose palette has been looked up, and whose transparent colour has become alpha."""
+    """Returns a copy with its palette looked up, and its transparent colour turned into alpha."""
     if frame.mode in (*_DEEP_GREY_MODES, "CMYK"):
         return frame.copy()
     alpha = "A" if frame.has_transparency_data else ""

@@ -1,4 +1,4 @@
-"""TIFF files of any depth, bands and pages, through tifffile."""
+"""Reads TIFF files of any depth, bands and pages, through tifffile."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def read_pages(path: Path) -> list[Page]:
 
 @contextmanager
 def _failing_on_damage() -> Iterator[None]:
-    """Where pages or strips are missing, tifffile only logs it, and returns the rest."""
+    """Raises if pages or strips are missing, which tifffile only logs."""
     faults = []
 
     def note(record: logging.LogRecord) -> bool:
@@ -68,7 +68,10 @@ def _failing_on_damage() -> Iterator[None]:
 
 
 def _has_hidden_pages(page: Any) -> bool:
-    """The levels of a pyramid are smaller than their page, whether or not they are marked."""
+    """Whether a page's SubIFDs hold further images of its size.
+
+    The levels of a pyramid are smaller than their page, whether or not they are marked.
+    """
     return any(one.shape == page.shape and not one.is_reduced for one in page.pages or [])
 
 
@@ -80,7 +83,7 @@ def _converted_pages(path: Path, file: Any) -> list[Page]:
 
 
 def _pages_of(stored: Any) -> list[Page]:
-    """A directory of the file gives several pages if it holds a volume."""
+    """Returns the pages of one directory of the file, which are several if it holds a volume."""
     if stored.photometric not in _COLOURS:
         name = getattr(stored.photometric, "name", stored.photometric)
         raise ValueError(f"its colours are stored as {name}, which is not read; save it in RGB")
@@ -104,7 +107,8 @@ def _page_of(samples: Array, stored: Any) -> Page:
         samples = np.concatenate([full_scale - samples[:1].astype(np.uint16), samples[1:]])
     extras = stored.extrasamples
     has_alpha = len(samples) == count + 1 and len(extras) == 1 and extras[0] in _ALPHAS
-    if has_alpha and extras[0] == EXTRASAMPLE.ASSOCALPHA:  # The colours are multiplied by it.
+    # The colours are premultiplied by the alpha.
+    if has_alpha and extras[0] == EXTRASAMPLE.ASSOCALPHA:
         opacity = np.where(samples[-1] == 0, 1, samples[-1] / full_scale)
         samples = np.concatenate([samples[:-1] / opacity, samples[-1:]])
     if len(samples) != count + has_alpha:
@@ -113,7 +117,10 @@ def _page_of(samples: Array, stored: Any) -> Page:
 
 
 def _looked_up(samples: Array, palette: Array, full_scale: int) -> tuple[Array, int]:
-    """Gives the colours and their full scale. Programs widen 8-bit palettes in three ways."""
+    """Looks the samples up in the palette, and returns the colours and their full scale.
+
+    Programs widen 8-bit palettes in three ways: times 1, 256 or 257.
+    """
     if palette.max() > 255 and not ((palette % 256).any() and (palette % 257).any()):
         palette = palette >> 8
     dtype = np.uint8 if palette.max() <= 255 else np.uint16

@@ -56,7 +56,7 @@ for _op, _names in {
 
 @converts("pow ipow")
 def _pow(b: Builder, input: Any, exponent: Any) -> Any:
-    """PyTorch takes a root for these two numbers, which gives another result for -inf."""
+    """Converts a power. PyTorch takes a square root for 0.5 and -0.5, which differs at -inf."""
     if exponent in (0.5, -0.5):
         return b("Sqrt", input) if exponent > 0 else _rsqrt(b, input)
     return _binary("Pow", b, input, exponent)

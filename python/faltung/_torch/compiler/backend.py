@@ -39,7 +39,8 @@ def compile_graph(
         given = zip(placeholders, example_inputs, strict=True)
         weights = {node for node, value in given if is_weight(node, value)}
         for node in list(graph.nodes):
-            if name_of(node) == "_log_api_usage_once":  # It would cut torchvision's networks.
+            # This node would cut torchvision's networks into several partitions.
+            if name_of(node) == "_log_api_usage_once":
                 graph.erase_node(node)
         hoist_sizes(graph)
         partitions = list(find_partitions(graph))

@@ -18,7 +18,7 @@ _FOLDED = ("add", "iadd", "sub", "isub", "mul", "imul", "div", "truediv", "itrue
 
 
 def is_weight(placeholder: Any, given: Any) -> bool:
-    """Whether it is a parameter or a buffer, with a fixed shape and no gaps in its memory."""
+    """Whether an input is a parameter or a buffer, with a fixed shape and no gaps in its memory."""
     is_buffer = isinstance(given, torch.Tensor) and "_buffers_" in placeholder.name
     if not (is_buffer or isinstance(given, torch.nn.Parameter)):
         return False
@@ -33,7 +33,7 @@ def constants_of(nodes: list[Any], weights: set[Any], is_frozen: bool) -> set[An
     The other buffers may be a state that the model itself writes.
     """
     parameters = {one for one in weights if isinstance(example_of(one), torch.nn.Parameter)}
-    fixed = set(weights)  # What depends on the weights alone.
+    fixed = set(weights)  # These nodes depend on the weights alone.
     layers: set[Any] = set()
     wanted = parameters if is_frozen else set()
     for node in nodes:

@@ -69,7 +69,7 @@ def _matmul(b: Builder, input: Tensor, other: Tensor) -> Any:
 
 @converts("conv.default")
 def _own_conv(b: Builder, *flat: Any) -> Any:
-    """What an accelerated layer leaves in a graph; so is the next."""
+    """Converts `torch.ops.faltung.conv`, which an accelerated layer leaves in a graph."""
     input, weight, bias, residual, geometry, activation, _ = unflatten["conv"](*flat)
     require(input.rank == weight.rank and geometry.padding_mode == "zeros")
     require(residual is None and activation is None and _has_every_channel(bias, b.result.shape[1]))
@@ -274,7 +274,10 @@ def _interpolate(
 
 
 def _may_ignore(factor: float, length: Any, mode: str) -> bool:
-    """PyTorch goes by the sizes where an axis keeps its length or, for "nearest", doubles it."""
+    """Whether PyTorch may ignore a scale factor, and go by the sizes instead.
+
+    It does so where an axis keeps its length or, for "nearest", doubles it.
+    """
     multiples = (1, 2) if mode == "nearest" else (1,)
     if isinstance(length, int):
         return any(int(length * factor) == length * multiple for multiple in multiples)

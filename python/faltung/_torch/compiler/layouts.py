@@ -25,12 +25,12 @@ def order_of(example: Any) -> list[int] | None:
 
 
 def has_elements(example: Any) -> bool:
-    """Whether it has some in every call. Dynamo makes another graph for a size of 0."""
+    """Whether a tensor has elements in every call. Dynamo makes another graph for a size of 0."""
     return all(map(_hint, example.shape))
 
 
 def fills_its_storage(example: Any) -> bool:
-    """Whether a new dense tensor can stand for it."""
+    """Whether a tensor is dense and fills its storage, so that a new one can stand for it."""
     stored = _hint(example.untyped_storage().nbytes())
     return order_of(example) is not None and stored == _hint(example.numel()) * example.itemsize
 
@@ -45,5 +45,5 @@ def unpermuted(tensor: Any, order: list[int]) -> Any:
 
 
 def _hint(number: Any) -> int:
-    """Returns its value in the call that was traced, or 0 if that depended on the data."""
+    """Returns a size's value in the call that was traced, or 0 if that depended on the data."""
     return int(number if isinstance(number, int) else number.node.hint or 0)

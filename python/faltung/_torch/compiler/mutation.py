@@ -1,4 +1,4 @@
-"""The engine's tensors never change and never share memory. This finds where that would show."""
+"""Finds the writes in place and the views that the engine's immutable tensors cannot express."""
 
 from __future__ import annotations
 
@@ -21,13 +21,16 @@ def storages_of(node: Any) -> set[Any]:
 
 
 def aliased_operands(node: Any) -> list[Any]:
-    """Returns what it is a view of, or what it writes in place."""
+    """Returns the operands that a node is a view of, or that it writes in place."""
     own = storages_of(node)
     return [one for one in node.all_input_nodes if not own.isdisjoint(storages_of(one))]
 
 
 def find_reshaped(graph: Any) -> set[Any]:
-    """The storages of tensors whose shape changes in place. Dynamo records only their last."""
+    """Returns the storages of tensors that are reshaped in place.
+
+    Dynamo records only the last shape of such a tensor.
+    """
 
     def reshapes(name: str) -> bool:
         packet = (

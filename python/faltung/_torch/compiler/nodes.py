@@ -1,4 +1,4 @@
-"""What the nodes of Dynamo's graph say about themselves."""
+"""Reads the names and example values of the nodes of Dynamo's graph."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from torch.utils._pytree import tree_leaves
 
 
 def name_of(node: Any) -> str:
-    """Returns the name of the function or method that it calls."""
+    """Returns the name of the function or method that a node calls."""
     target = node.target
     return target if isinstance(target, str) else str(getattr(target, "__name__", ""))
 
 
 def example_of(node: Any) -> Any:
-    """Returns its value with fake tensors, which have strides and storages but no elements."""
+    """Returns a node's value in fake tensors, which have strides and storages but no elements."""
     return node.meta.get("example_value")
 
 

@@ -17,7 +17,7 @@ _HEAVY_OPERATORS = ("conv", "linear", "matmul", "mm", "bmm")
 
 
 def find_partitions(graph: Any) -> Iterator[list[Any]]:
-    """Each is a run of neighbouring nodes, so that all side effects keep their order."""
+    """Yields partitions as runs of neighbouring nodes, so that side effects keep their order."""
     reshaped = mutation.find_reshaped(graph)
 
     @cache
@@ -45,7 +45,11 @@ def find_partitions(graph: Any) -> Iterator[list[Any]]:
 def replace_partition(
     module: Any, name: str, nodes: list[Any], weights: set[Any], is_frozen: bool
 ) -> None:
-    """The views that later nodes read stay, to share memory and to have PyTorch's strides."""
+    """Replaces the nodes by a call of one Subgraph.
+
+    The views that later nodes read stay in the graph, to share memory and to have PyTorch's
+    strides.
+    """
     graph, leaving = module.graph, set(nodes)
     for node in reversed(nodes):
         if translation.is_view(node) and not leaving.issuperset(node.users):

@@ -10,7 +10,7 @@ from faltung._torch.compiler.translation import Builder, Tensor, converts, requi
 
 
 def _listed(arguments: tuple[Any, ...]) -> list[Any]:
-    """Sizes and axes may come one by one, or as one list."""
+    """Returns sizes or axes as a list, whether they were passed one by one or as one list."""
     return list(
         arguments[0]
         if len(arguments) == 1 and isinstance(arguments[0], list | tuple)

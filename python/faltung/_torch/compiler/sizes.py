@@ -11,12 +11,13 @@ from torch.fx.node import map_arg
 
 from faltung._torch.compiler.nodes import example_of, name_of, tensors_of
 
-# What Dynamo has guarded of a tensor. Its address and offset are not, nor an operator's result.
+# Dynamo guards the answers to these queries of a tensor. It does not guard an address, an offset or
+# an operator's result.
 _QUERIES = ("size", "numel", "nelement", "dim", "ndimension", "stride", "getattr", "len", "item")
 
 
 def hoist_sizes(graph: Any) -> None:
-    """Each size becomes a function of the inputs' sizes, and each float a guarded constant."""
+    """Makes each size a function of the inputs' sizes, and each float a guarded constant."""
     hoister = _Hoister(graph)
     for node in reversed(hoister.body):
         value = example_of(node)
@@ -41,7 +42,8 @@ class _Hoister:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
         self.body = [node for node in graph.nodes if node.op != "placeholder"]
-        self.sources: dict[Any, tuple[Any, int | None]] = {}  # By symbol: an input, and its axis.
+        # This maps each symbol to the input and the axis that give its value.
+        self.sources: dict[Any, tuple[Any, int | None]] = {}
         self.made: dict[Any, Any] = {}
         self.top = next(node for node in graph.nodes if node.op != "placeholder")
         with graph.inserting_before(self.top):
@@ -59,7 +61,8 @@ class _Hoister:
     def can_replace(self, value: Any) -> bool:
         if isinstance(value, torch.Size):
             return all(map(self.can_replace, value))
-        if isinstance(value, torch.SymFloat):  # One that follows the sizes must not pin them.
+        # A float that depends on the sizes must not become a constant.
+        if isinstance(value, torch.SymFloat):
             return (
                 bool(value.node.has_hint())
                 and not value.node.expr.free_symbols & self.sources.keys()

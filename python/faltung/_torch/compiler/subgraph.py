@@ -1,4 +1,4 @@
-"""A partition of a PyTorch graph that the engine runs."""
+"""Runs one partition of a PyTorch graph on Faltung's engine."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from faltung._torch_interop.threads import on_torch_threads
 
 
 class Subgraph(torch.nn.Module):  # type: ignore[misc]
-    """Takes the weights that it packs and then the other inputs, and returns a list."""
+    """A module that takes the weights to pack and then the other inputs, and returns a list."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Subgraph(torch.nn.Module):  # type: ignore[misc]
         self.orders = [order_of(example_of(node)) or [] for node in outputs]
         self.cache = PackingCache(is_frozen)
         self.unpacked: Model | None = None  # The model that takes every weight as an input.
-        self.is_refused = False  # Whether the engine could not build it.
+        self.is_refused = False  # Whether the engine has failed to build the model.
 
     def forward(self, *arguments: Any) -> Any:
         if self.is_refused or routes.is_observed():
@@ -53,7 +53,9 @@ class Subgraph(torch.nn.Module):  # type: ignore[misc]
         try:
             model, inputs = self._model_for(arguments)
             results = on_torch_threads(model._native.run, list(map(_as_array, inputs)))
-        except ValueError as error:  # Such as a tensor past the limit. PyTorch has the last word.
+        # A tensor may be past the size limit, for instance. PyTorch then computes the call or
+        # raises its own error.
+        except ValueError as error:
             if _options.forces_algorithm():
                 raise
             # A build does not depend on the sizes of a call, so each would fail in the same way.
@@ -67,7 +69,7 @@ class Subgraph(torch.nn.Module):  # type: ignore[misc]
         return torch.fx.Interpreter(self, graph=self.graph).run(*arguments)
 
     def _model_for(self, arguments: Sequence[Any]) -> tuple[Model, Sequence[Any]]:
-        """Also returns the arguments that it takes."""
+        """Returns the model for this call's weights, and the arguments that it takes."""
         weights = arguments[: self.weight_count]
         if weights and (model := self.cache.model_for(weights, self._build)):
             return model, arguments[len(weights) :]

@@ -1,4 +1,4 @@
-"""Carries a node of Dynamo's graph over to a Graph, with the converter of its name."""
+"""Translates a node of Dynamo's graph into nodes of a Graph, with the converter of its name."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from faltung._torch.compiler.layouts import fills_its_storage, has_elements
 from faltung._torch.compiler.mutation import aliased_operands
 from faltung._torch.compiler.nodes import example_of, name_of
 
-# Their functions of one name agree in the order of their arguments, or differ in their number.
+# In these modules, functions of one name agree in the order of their arguments, or differ in their
+# number.
 _MODULES = ("torch", "torch._C._nn", "torch.nn.functional", "torch.functional", "_operator")
 _OWN_OPERATORS = "torch._ops.faltung"
 
@@ -36,7 +37,7 @@ def require(condition: object) -> None:
 
 
 def converts(names: str, views: bool = False) -> Callable[[Converter], Converter]:
-    """A converter takes a Builder, and then the arguments of the function or method.
+    """Registers a converter, which takes a Builder and then the arguments of the call.
 
     `views` says that the result may share its operand's memory without having written it.
     """
@@ -60,7 +61,10 @@ class Tensor:
 
 
 class Builder:
-    """For one node. A size that varies is a Value of one int64."""
+    """Adds the Graph's nodes for one node of Dynamo's.
+
+    A size that varies is a Value of one int64.
+    """
 
     def __init__(self, graph: Graph, node: Any) -> None:
         self.graph, self.name, self.result = graph, node.name, example_of(node)
@@ -90,7 +94,8 @@ class Builder:
 def is_supported_tensor(value: Any) -> bool:
     return (
         isinstance(value, torch.Tensor)
-        and type(value).__name__ == "FakeTensor"  # A subclass has its own meaning.
+        # A tensor subclass gives operators its own meaning.
+        and type(value).__name__ == "FakeTensor"
         and value.device.type == "cpu"
         and value.layout == torch.strided
         and not value.is_nested
@@ -109,7 +114,7 @@ def add_input(graph: Graph, node: Any) -> Any:
 
 
 def translate(graph: Graph, node: Any, known: dict[Any, Any]) -> Any:
-    """Returns a Tensor, or a list of them."""
+    """Adds a node to the graph, and returns its result as a Tensor or a list of them."""
     name = name_of(node)
     converter = _converters.get(name) or _converters.get(name.removesuffix("_"))
     if converter is None:
@@ -122,7 +127,7 @@ def translate(graph: Graph, node: Any, known: dict[Any, Any]) -> Any:
 
 
 def _needs_gradient(tensor: Any) -> bool:
-    """A parameter's view claims to, even where gradients are off."""
+    """Whether a tensor needs a gradient. A parameter's view claims to even under `no_grad`."""
     is_idle_view = tensor._is_view() and tensor.grad_fn is None
     return bool(tensor.requires_grad and not is_idle_view)
 

@@ -18,12 +18,14 @@ from faltung import _native
 from faltung._model import Model
 from faltung._torch_interop.threads import on_torch_threads
 
-# For each weight, the identity of its storage and its offset there. Dynamo guards the rest.
+# A set of weights is identified by each one's storage and offset. Dynamo guards the rest.
 WeightIds: TypeAlias = tuple[tuple[int, int], ...]
 
-_MAX_PACKINGS = 64  # Of one subgraph. Beyond this, the oldest is dropped.
+_MAX_PACKINGS = 64  # A subgraph keeps this many packings. Beyond that, the oldest is dropped.
 _STEADY_CALLS = 32  # Packing takes about as long as it saves in this many calls.
-_MAX_WASTED = 2  # After so many packings in a row that did not pay, weights must hold still first.
+# After this many packings in a row that did not pay, the weights must stop changing before they are
+# packed again.
+_MAX_WASTED = 2
 
 _caches: weakref.WeakSet[PackingCache] = weakref.WeakSet()
 
@@ -40,14 +42,14 @@ def refresh() -> None:
 
 @dataclass
 class _Packing:
-    model: Model | None  # None while it waits for the weights to hold still.
+    model: Model | None  # The model is None while the weights are still changing too often.
     fingerprint: bytes
     weak_references: list[weakref.ref[Any]]
     calls: int = 1
 
 
 class PackingCache:
-    """Modules of one class share a compiled graph, so it has a packing for each set of weights."""
+    """Holds a packed model for each set of weights, since modules of one class share a graph."""
 
     def __init__(self, is_frozen: bool) -> None:
         self.is_frozen = is_frozen
@@ -58,7 +60,7 @@ class PackingCache:
     def model_for(
         self, weights: Sequence[Any], build: Callable[[Sequence[Any]], Model]
     ) -> Model | None:
-        """Returns None if the weights change too often to be worth packing."""
+        """Returns the model that holds these weights, or None if they change too often to pack."""
         storages = list(map(torch.Tensor.untyped_storage, weights))
         weight_ids = tuple(
             zip(map(id, storages), map(torch.Tensor.storage_offset, weights), strict=True)
@@ -97,7 +99,10 @@ class PackingCache:
             self._wasted = self._wasted + 1 if packing.calls <= _STEADY_CALLS else 0
 
     def _drop_outdated(self, weight_ids: WeightIds, fingerprint: bytes) -> None:
-        """Also those of the graphs for other sizes, which may never be called again."""
+        """Drops the stale packings of these weights, also in the graphs for other sizes.
+
+        Those graphs may never be called again.
+        """
         for cache in list(_caches):
             packing = cache.packings.get(weight_ids)
             if packing and cache.is_frozen == self.is_frozen and packing.fingerprint != fingerprint:
