@@ -198,7 +198,7 @@ def _convolution(record: dict[str, str]) -> Row:
 def _product(record: dict[str, str]) -> Row:
     values = {"batch": record["batch"]} if record["batch"] != "1" else {}
     values |= {key: record[key] for key in "mkn"}
-    values |= {key: "transposed" for key in "ab" if record[f"{key}_input_gradient_of"] == "1"}
+    values |= {key: "transposed" for key in "ab" if record[f"{key}_transposed"] == "1"}
     return _row(record, "matmul", values)
 
 
