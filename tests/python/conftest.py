@@ -1,4 +1,8 @@
-"""Keeps the user's tuning results out of the tests, and the tests' out of the user's."""
+"""Keeps the user's tuning results out of the tests, and the tests' out of the user's.
+
+With FALTUNG_FORBID_SKIPS=1, as on a machine that has all that the tests need, a skip is a failure.
+The tests in gpu/ may still skip, since test_gpu_emulated.py runs them and checks their skips.
+"""
 
 import os
 import tempfile
@@ -15,6 +19,15 @@ def pytest_configure(config):
 
 def pytest_unconfigure():
     _FOLDER.cleanup()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    is_forbidden = os.environ.get("FALTUNG_FORBID_SKIPS") == "1" and item.path.parent.name != "gpu"
+    if is_forbidden and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"FALTUNG_FORBID_SKIPS=1: {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture

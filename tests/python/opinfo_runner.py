@@ -4,7 +4,6 @@ Importing the OpInfos freezes the flags of torch.backends, so this runs in a pro
 """
 
 import json
-import sys
 import warnings
 
 import torch
@@ -12,6 +11,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import faltung.torch
+from faltung._torch import kernels
 from faltung._torch.compiler import backend, partitions, subgraph, translation
 
 PRODUCTS = ("linear", "matmul", "__rmatmul__", "mm", "bmm", "addmm", "baddbmm")
@@ -80,10 +80,14 @@ def through_the_back_end():
 
 
 def when_enabled():
+    """Gives the faults, and the number of products that Faltung computed for each operator."""
+    ran, call = [], kernels.on_torch_threads
+    kernels.on_torch_threads = lambda *arguments: ran.append(1) or call(*arguments)
     faults, counts = [], {}
     for op in op_db:
         if op.name.removeprefix("nn.functional.") not in PRODUCTS:
             continue
+        ran.clear()
         for arguments, keywords in calls_of(op):
             for is_autocast in (False, True):
                 with torch.autocast("cpu", enabled=is_autocast):
@@ -94,10 +98,10 @@ def when_enabled():
                 atol = largest * (2e-2 if is_autocast else 1e-5)
                 if fault := differ(found, expected, rtol=0, atol=atol):
                     faults.append(f"{describe(op, arguments, keywords)}: {fault}")
-            counts[short_name(op)] = counts.get(short_name(op), 0) + 1
+        counts[short_name(op)] = counts.get(short_name(op), 0) + len(ran)
     return faults, counts
 
 
 if __name__ == "__main__":
     with torch.no_grad():
-        print(json.dumps({"compile": through_the_back_end, "enabled": when_enabled}[sys.argv[1]]()))
+        print(json.dumps({"enabled": when_enabled(), "compile": through_the_back_end()}))

@@ -1,13 +1,18 @@
 """What the tests share."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import faltung
+
+EMULATED_LIBRARY = Path(__file__).parents[2] / "build" / "cpp" / "libfaltung_cuda_emulated.so"
 
 
 def noise(*shape, dtype=np.float32, seed=0):
@@ -52,3 +57,31 @@ def run_python(code, check=True, **environment):
     )
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def run_on_the_emulated_gpu(*arguments):
+    """Runs pytest with the emulated CUDA library, and returns the reasons of its skips.
+
+    That takes a process of its own, since a library that is loaded adds to the algorithms' names.
+    """
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments],
+        cwd=Path(__file__).parent,
+        env=os.environ | {"FALTUNG_CUDA_LIBRARY": emulated_library(), "FALTUNG_REQUIRE_GPU": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr
+    return re.findall(r"^SKIPPED .*?: (.*)", done.stdout, re.MULTILINE)
+
+
+def emulated_library():
+    """Returns the path of the emulated CUDA library, or fails the test if it is not built."""
+    if not EMULATED_LIBRARY.exists():
+        pytest.fail(
+            f"{EMULATED_LIBRARY} is missing; `make test-python` builds it, and so does "
+            "`cmake --build build/cpp --target faltung_cuda_emulated`",
+            pytrace=False,
+        )
+    return str(EMULATED_LIBRARY)

@@ -356,11 +356,11 @@ def test_exported_and_scripted_models_hold_only_pytorchs_operators():
 
 def test_an_accelerated_model_compiles_into_one_graph_that_runs_on_faltung(ran):
     torch.compiler.reset()
-    ours, stock = with_twin(nn.Sequential(*small(), Causal(4, 32, 3), nn.Linear(25, 256)))
+    ours, stock = with_twin(nn.Sequential(*small(), Causal(4, 32, 3), nn.Linear(25, 256)).double())
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
     with torch._dynamo.config.patch(error_on_recompile=True):
         for _ in range(2):
-            assert_same_step(compiled, stock, torch.randn(2, 3, 6, 6), 1e-2)
+            assert_same_step(compiled, stock, torch.randn(2, 3, 6, 6).double())
     assert [ran.count(name) for name in ("conv", "grad_weight", "matmul")] == [6, 6, 6]
 
 

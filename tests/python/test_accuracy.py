@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import faltung
+import hostile
 from support import assert_close, by_every_algorithm, channels_last, noise
 
 PROMISES = {
@@ -40,15 +41,19 @@ def conv(library, x, w, keywords):
     return getattr(library, f"conv{w.ndim - 2}d")(x, w, **keywords)
 
 
+def in_float64(x, w, keywords):
+    """Computes the convolution without Faltung."""
+    if x.ndim == 3 and w.shape[:2] == (1, 1) and not keywords:  # PyTorch's im2col takes gigabytes.
+        return np.correlate(*(np.float64(a).ravel() for a in (x, w)))[None, None]
+    return conv(F, *(torch.from_numpy(a).double() for a in (x, w)), keywords).numpy()
+
+
 @pytest.mark.parametrize(("algorithm", "image", "kernel", "keywords"), CASES)
 @pytest.mark.parametrize("dtype", PROMISES)
 @pytest.mark.parametrize("mean", [0, 100])
 def test_convolution_keeps_the_promise(algorithm, image, kernel, keywords, dtype, mean):
     x, w = noise(*image, dtype=dtype) + mean, noise(*kernel, dtype=dtype, seed=1)
-    if algorithm == "direct-pixels":  # PyTorch would unfold this one into gigabytes.
-        expected = np.correlate(*(np.float64(a).ravel() for a in (x, w)))[None, None]
-    else:
-        expected = conv(F, *(torch.from_numpy(a).double() for a in (x, w)), keywords)
+    expected = in_float64(x, w, keywords)
     for isa in faltung.info().available_isas:
         for accuracy, promise in PROMISES[dtype].items():
             with faltung.options(algorithm=algorithm, accuracy=accuracy, isa=isa):
@@ -82,12 +87,20 @@ def test_a_weight_gradient_keeps_the_promise(algorithm, image, kernel, keywords,
                 assert_close(faltung.conv_grad_weight(dy, x, kernel, **keywords), w.grad, promise)
 
 
-@pytest.mark.parametrize(("algorithm", "image", "kernel", "keywords"), CASES[::3])
+@pytest.mark.parametrize(("algorithm", "image", "kernel", "keywords"), CASES)
 def test_strict_is_exact_on_small_integers(algorithm, image, kernel, keywords):
+    """A transform is refused, and whatever runs in its place must be exact too."""
     x, w = (np.rint(2 * noise(*shape)) for shape in (image, kernel))
-    expected = conv(faltung, np.float64(x), np.float64(w), keywords).round()
+    assert np.abs(x).max() * np.abs(w[0]).sum() < 2**24  # So no partial sum is rounded.
+    expected = in_float64(x, w, keywords)
     with faltung.options(accuracy="strict"):
         assert np.array_equal(conv(faltung, x, w, keywords), expected)
+    with faltung.options(accuracy="strict", algorithm=algorithm):
+        if algorithm in ("winograd", "fft"):
+            with pytest.raises(ValueError, match=f"'{algorithm}' is not a plain sum"):
+                conv(faltung, x, w, keywords)
+        else:
+            assert np.array_equal(conv(faltung, x, w, keywords), expected)
 
 
 @pytest.mark.parametrize("mean", [0, 100])
@@ -123,19 +136,22 @@ def test_an_algorithm_is_chosen_only_where_the_accuracy_allows(line, algorithm, 
 
 @pytest.mark.parametrize("algorithm", ["winograd", "fft"])
 @pytest.mark.parametrize("poison", [np.nan, -np.inf, 3e38])
-def test_a_repaired_result_is_the_direct_one_on_any_threads(algorithm, poison):
+def test_a_repaired_result_is_right_and_the_same_on_any_threads(algorithm, poison):
     x = channels_last(noise(3, 20, 70, 70))
     x[1, 3, 33, 40] = poison
-    layer = faltung.Conv(noise(24, 20, 5, 5) / 9, activation="relu", pool=faltung.MaxPool(2))
-    with faltung.options(accuracy="strict"):
-        expected = layer(x)
+    w = noise(24, 20, 5, 5) / 9
+    layer = faltung.Conv(w, activation="relu", pool=faltung.MaxPool(2))
+    expected, magnitude = (
+        F.max_pool2d(torch.from_numpy(in_float64(*operands, {})).relu(), 2).numpy()
+        for operands in ((x, w), (np.where(np.isfinite(x), np.abs(x), 0), np.abs(w)))
+    )
     with faltung.options(algorithm=algorithm, threads=1):
         alone = layer(x)
     with faltung.options(algorithm=algorithm, threads=5):
         assert np.array_equal(layer(x), alone, equal_nan=True)
-    assert np.array_equal(np.isfinite(alone), np.isfinite(expected))
-    if not np.isfinite(poison):
-        np.testing.assert_allclose(alone, expected, atol=1e-3)
+    finite = np.isfinite(expected)
+    assert np.array_equal(alone[~finite], expected[~finite], equal_nan=True)
+    assert hostile.worst_error(alone[finite], expected[finite], magnitude[finite]) <= 1e-4
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
@@ -69,7 +69,6 @@ def test_layer_with_every_step(data, rank, ceil_mode):
 @given(mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_side=6))
 def test_matmul_broadcasts(shapes):
     a, b = (noise(*shape, dtype=np.float64, seed=i) for i, shape in enumerate(shapes.input_shapes))
-    assume(a.ndim and b.ndim)
     assert_close(faltung.matmul(a, b), a @ b)
 
 

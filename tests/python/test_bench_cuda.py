@@ -169,17 +169,20 @@ def test_it_ends_with_one_table_of_all_rows(bench):
 def test_it_takes_lines_and_gradients(bench, word):
     status, rows, text = bench(word)
     assert status == 0, text
-    assert all(entry["seconds"] for row in rows.values() for entry in row["entries"]), text
+    times = [entry["seconds"] for row in rows.values() for entry in row["entries"]]
+    assert times
+    assert all(times), text
 
 
 @pytest.mark.parametrize("accuracy", ["standard", "fast"])
 def test_pytorch_gets_tf32_only_if_faltung_does(bench, accuracy):
-    bench("5000x40000", "--accuracy", accuracy)
+    assert bench("5000x40000", "--accuracy", accuracy)[0] == 0
     flags = {torch.backends.cudnn.allow_tf32, *vars(torch.backends.cuda.matmul).values()}
     assert flags == {accuracy == "fast"}
 
 
-def test_each_setting_of_cudnn_benchmark_keeps_to_its_own_thread(bench):
+@pytest.mark.usefixtures("bench")
+def test_each_setting_of_cudnn_benchmark_keeps_to_its_own_thread():
     seen = []
 
     def note(library):

@@ -7,6 +7,8 @@ import textwrap
 
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 
 import faltung
 from support import assert_close, channels_last, noise, run_python
@@ -26,6 +28,10 @@ WIDE_LAYER = """
     faltung.matmul(x[0, :, 0].T, w[:, :, 0, 0])  # Starts the threads.
     faltung.release_memory()
 """
+
+
+def doubles(*arrays):
+    return [torch.from_numpy(array).double() for array in arrays]
 
 
 def run_on_a_wide_layer(code, **environment):
@@ -85,14 +91,18 @@ def test_without_memory_a_lesser_plan_runs_and_one_warning_says_so(call, what):
 @pytest.mark.parametrize("limit", [0, 100, "4KiB", "0.1MB", "1MiB"])
 def test_every_limit_gives_the_right_result(limit):
     x, w, a = noise(2, 24, 15, 15), noise(24, 24, 4, 4), noise(70, 90)
+    maps = F.conv2d(*doubles(x, w))
     calls = [
-        (faltung.conv2d, x, w),
-        (faltung.Conv(w, pool=faltung.MaxPool(2)), channels_last(x)),
-        (faltung.Conv(w, stride=2, transposed=True), x),
-        (faltung.matmul, a.T, a),
+        (maps, faltung.conv2d, x, w),
+        (F.max_pool2d(maps, 2), faltung.Conv(w, pool=faltung.MaxPool(2)), channels_last(x)),
+        (
+            F.conv_transpose2d(*doubles(x, w), stride=2),
+            faltung.Conv(w, stride=2, transposed=True),
+            x,
+        ),
+        (np.float64(a.T) @ a, faltung.matmul, a.T, a),
     ]
-    for fn, *args in calls:
-        expected = fn(*args)
+    for expected, fn, *args in calls:
         with faltung.options(workspace_limit=limit):
             assert faltung.explain(fn, *args).workspace_bytes <= faltung.info().workspace_limit
             assert_close(fn(*args), expected)
@@ -114,8 +124,9 @@ def test_weights_beyond_the_limit_are_taken_in_slices(algorithm, fn, weight, key
     with faltung.options(workspace_limit=80_000, algorithm=algorithm):
         assert "slices" in faltung.explain(fn, *args, **keywords).details
         found = fn(*args, **keywords)
-    with faltung.options(algorithm="reference"):
-        assert_close(found, fn(*args, **keywords))
+    geometry = {name: value for name, value in keywords.items() if name != "residual"}
+    sums = getattr(F, fn.__name__)(*doubles(*args), **geometry).numpy()
+    assert_close(found, sums + keywords.get("residual", 0))
 
 
 def test_a_layer_reports_what_it_holds():

@@ -11,6 +11,7 @@ import faltung
 import faltung.torch
 import targets
 from faltung._bench import networks, peers, plot, race, random_problems, summary, workloads
+from faltung._bench.lines import Line
 from faltung._bench.peers.numpy import describe_blas
 from faltung._bench.problem import parse
 from faltung._bench.results import Entry, Machine, RowResult, Run
@@ -186,6 +187,14 @@ def test_the_shortcuts_of_planning_find_the_cheapest_candidate():
             assert not plan.algorithm.startswith("reference"), line
 
 
+def test_a_line_is_split_and_written_back_with_its_changes():
+    line = Line.of("[rank0] faltung: conv in=3 f16 out=4 size=9x9 kernel=3 | gemm | threads=2")
+    assert (line.kind, line.flags, line.values["size"]) == ("conv", ("f16",), "9x9")
+    changed = str(line.with_values(stride=2, size=(5, 7)))
+    assert changed == "conv f16 in=3 out=4 size=5x7 kernel=3 stride=2"
+    assert parse(changed)["operands"]["out"][0] == (1, 4, 2, 3)
+
+
 def test_a_sweep_is_seeded_and_checked(capsys):
     assert main(["bench", "--sweep", "3", "--seed", "1", "--rounds", "1", "--json"]) == 0
     probes = json.loads(capsys.readouterr().out)["sweep"]
@@ -201,6 +210,7 @@ def test_bench_does_not_time_a_wrong_result(monkeypatch):
 
 
 def test_every_workload_is_a_problem_with_kernels():
+    assert workloads.all_rows()
     for row in workloads.all_rows():
         assert not faltung.explain(row.line).algorithm.startswith("reference"), row.name
 
@@ -208,6 +218,7 @@ def test_every_workload_is_a_problem_with_kernels():
 def test_the_backward_suite_has_both_gradients_of_its_rows():
     forward = workloads.select(["dense", "transform", "grouped"]).rows
     backward = workloads.select(["backward"]).rows
+    assert forward
     for row, by_input, by_weight in zip(forward, backward[::2], backward[1::2], strict=True):
         shapes = [
             [parse(one.line)["operands"][name][0] for name in ("input", "weight", "out")]

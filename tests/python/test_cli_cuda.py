@@ -2,18 +2,15 @@
 
 import sys
 import types
-from pathlib import Path
 
 import pytest
 
-import emulated
 import faltung
 from faltung._cli import main
 from faltung._doctor import findings, gpus
-from support import run_python
+from support import emulated_library, run_on_the_emulated_gpu, run_python
 
 LINE = "conv f32 device=cuda in=1 out=8 size=64 kernel=5"
-EMULATED = Path(__file__).parents[2] / "build" / "cpp" / "libfaltung_cuda_emulated.so"
 
 
 @pytest.mark.parametrize(
@@ -44,8 +41,7 @@ def test_a_line_for_the_gpu_never_runs_on_the_cpu(tmp_path):
     assert ["absent.so cannot be loaded" in line for line in done.stderr.splitlines()] == [True] * 3
 
 
-@pytest.mark.skipif(not emulated.machine(), reason="it needs the emulated CUDA library")
-def test_info_explain_and_tune_use_the_gpu(tmp_path, capsys):
+def test_info_explain_and_tune_use_the_gpu(tmp_path):
     log = tmp_path / "log"
     log.write_text(f"faltung: {LINE} | cuda-thin | host | workspace=0 basis=model | queued\n")
     for words, said in [
@@ -53,8 +49,8 @@ def test_info_explain_and_tune_use_the_gpu(tmp_path, capsys):
         (["explain", LINE], "cuda-thin"),
         (["tune", "--log", str(log), "--seconds", "0.05"], "hold for the Emulated GPU"),
     ]:
-        assert main(words) == 0
-        assert said in capsys.readouterr().out
+        code = f"from faltung._cli import main; raise SystemExit(main({words}))"
+        assert said in run_python(code, FALTUNG_CUDA_LIBRARY=emulated_library()).stdout
 
 
 @pytest.mark.parametrize("seen", [0, 2])
@@ -72,11 +68,10 @@ def test_a_missing_back_end_is_a_finding_only_if_pytorch_sees_a_gpu(seen, monkey
     assert problems == [expected] * bool(seen)
 
 
-@pytest.mark.skipif(not EMULATED.exists(), reason="`make test-cpp` builds the emulated library")
-def test_the_commands_work_on_the_emulated_library():
-    """In a process of their own, since a library that is loaded adds to the algorithms' names."""
-    files = [__file__, str(Path(__file__).with_name("test_bench_cuda.py"))]
-    words = ["-pno:cacheprovider", "-k", "use_the_gpu or one_table or gradients or fcn32s"]
-    code = f"import pytest; raise SystemExit(pytest.main({files + words}))"
-    done = run_python(code, check=False, FALTUNG_CUDA_LIBRARY=str(EMULATED))
-    assert done.returncode == 0, done.stdout
+def test_the_benchmark_works_on_the_emulated_library():
+    names = (
+        "ends_with_one_table_of_all_rows",
+        "takes_lines_and_gradients",
+        "races_fcn32s_under_accelerate",
+    )
+    assert run_on_the_emulated_gpu(*(f"test_bench_cuda.py::test_it_{name}" for name in names)) == []

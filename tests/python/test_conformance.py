@@ -68,8 +68,9 @@ def load(case, folder):
 
 
 def check(case, folder, rounding=0):
-    model = load(case, folder)
-    for inputs, outputs in data_of(case):
+    model, data = load(case, folder), data_of(case)
+    assert data
+    for inputs, outputs in data:
         for isa in faltung.info().available_isas:
             with faltung.options(isa=isa):
                 results = model(*map(as_array, inputs))

@@ -115,7 +115,7 @@ def test_bad_argument(changes, error, message):
 )
 def test_bad_call(call, error, message):
     before = faltung.get_num_threads()
-    with pytest.raises(error, match=re.escape(message) or None):
+    with pytest.raises(error, match=re.escape(message)):
         call()
     assert faltung.get_num_threads() == before
 

@@ -1,10 +1,5 @@
 """Runs the tests of gpu/ on the emulated library, and checks what needs no GPU at all."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -13,24 +8,17 @@ from torch._subclasses import FakeTensorMode
 import faltung
 from faltung._torch.compiler import translation
 from faltung._torch_interop import cuda, dispatch_keys
-from support import noise, run_python
-
-ROOT = Path(__file__).parents[2]
-LIBRARY = ROOT / "build" / "cpp" / "libfaltung_cuda_emulated.so"
+from support import noise, run_on_the_emulated_gpu, run_python
 
 
-@pytest.mark.skipif(not LIBRARY.exists(), reason="`make test-cpp` builds the emulated library")
 def test_the_gpu_tests_pass_on_the_emulated_library():
-    """In a process of their own, since a library that is loaded adds to the algorithms' names."""
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/python/gpu"],
-        cwd=ROOT,
-        env=os.environ | {"FALTUNG_CUDA_LIBRARY": str(LIBRARY), "FALTUNG_REQUIRE_GPU": "1"},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stdout[-8000:] + done.stderr
+    assert run_on_the_emulated_gpu("gpu") == ["it needs a real GPU with 32 GiB free"]
+
+
+def test_the_emulated_suite_fails_without_its_library(monkeypatch, tmp_path):
+    monkeypatch.setattr("support.EMULATED_LIBRARY", tmp_path / "absent.so")
+    with pytest.raises(pytest.fail.Exception, match="`make test-python` builds it"):
+        run_on_the_emulated_gpu("gpu")
 
 
 def test_a_library_that_is_missing_is_named(tmp_path):

@@ -349,8 +349,14 @@ def test_a_function_is_accurate_over_its_whole_range(op, isa, dtype):
         else getattr(torch, op.lower())(wide, *map(float, more))
     )
     info = np.finfo(dtype)
-    ulps = 300 if op == "Pow" else 8  # A power's error grows with its logarithm.
-    np.testing.assert_allclose(found, exact.to(T(x).dtype), ulps * info.eps, 4 * info.tiny)
+    ulps = np.full(len(x), 8.0)
+    if (
+        more
+    ):  # A power is exp(y * log(x)), which magnifies the roundings of the log and the product.
+        ulps += 1.5 * exact.abs().log().abs().nan_to_num(0, 0, 0).numpy()
+    expected = exact.to(T(x).dtype).numpy()
+    is_close = np.isclose(found, expected, ulps * info.eps, 4 * info.tiny, equal_nan=True)
+    assert is_close.all(), x[~is_close]
 
 
 @pytest.mark.parametrize(

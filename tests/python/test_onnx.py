@@ -38,6 +38,7 @@ def check(network, path, *inputs, shapes=None):
             found, exact = model(x.numpy()), network.double()(x.double())
             # A deep random network can magnify every rounding, PyTorch's too.
             theirs = (network.float()(x) - exact).norm() / exact.norm()
+        assert theirs < 1e-3  # Otherwise the bound below would let a wrong result pass.
         assert_close(found, exact, max(1e-4, 10 * float(theirs)))
 
 
@@ -74,15 +75,24 @@ def test_both_exporters_give_a_model_for_any_size(make, how, tmp_path):
     check(network, str(tmp_path / "net.onnx"), x, torch.randn(1, 3, 32, 80))
 
 
-@pytest.mark.parametrize("name", ["resnet18", "convnext_tiny"])
-def test_a_classifier_that_was_exported_for_one_size_can_be_freed(name, tmp_path):
-    x, path = torch.randn(1, 3, 64, 64), tmp_path / "net.onnx"
+def exported_for_one_size(name, path):
+    x = torch.randn(1, 3, 64, 64)
     network = architectures.build(name, x)
     architectures.export(network, x, path, dynamo=True)
-    assert (tmp_path / "net.onnx.data").exists()
+    assert path.with_suffix(".onnx.data").exists()
+    return network, x
+
+
+def test_a_classifier_that_was_exported_for_one_size_can_be_freed(tmp_path):
+    network, x = exported_for_one_size("resnet18", path := tmp_path / "net.onnx")
     check(network, path, x)
-    if name == "resnet18":
-        check(network, path, x, torch.randn(3, 3, 40, 90), shapes={"image": (None, 3, None, None)})
+    check(network, path, x, torch.randn(3, 3, 40, 90), shapes={"image": (None, 3, None, None)})
+
+
+def test_a_classifier_whose_nodes_hold_its_size_matches_at_that_size(tmp_path):
+    """The exporter writes ConvNeXt's last pool with a Gather of the first image's elements."""
+    network, x = exported_for_one_size("convnext_tiny", path := tmp_path / "net.onnx")
+    check(network, path, x)
 
 
 def port(name, shape=(1, 2, 4, 4), code=TensorProto.FLOAT):

@@ -172,9 +172,8 @@ def test_any_order_of_imports_works(order):
 
 
 def test_importing_loads_no_heavy_package():
-    code = (
-        "import faltung, sys; print({'torch', 'PIL', 'rich', 'threadpoolctl'} & set(sys.modules))"
-    )
+    heavy = {"torch", "cupy", "faltung._cupy", "onnx", "PIL", "rich", "threadpoolctl"}
+    code = f"import faltung, sys; print({heavy} & set(sys.modules))"
     assert run_python(code).stdout.strip() == "set()"
 
 

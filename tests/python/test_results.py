@@ -214,10 +214,11 @@ def test_no_algorithm_reads_out():
 
     w, x = noise(8, 8, 4, 4), noise(2, 8, 9, 9)
     for layer in (faltung.Conv(w), faltung.Conv(w, stride=5, transposed=True)):
-        for candidate in layer.explain(x).candidates:
-            if not candidate.refused:
-                with faltung.options(algorithm=candidate.algorithm):
-                    assert np.array_equal(fresh(layer, x), layer(x))
+        algorithms = [one.algorithm for one in layer.explain(x).candidates if not one.refused]
+        assert len(algorithms) > 1
+        for algorithm in algorithms:
+            with faltung.options(algorithm=algorithm):
+                assert np.array_equal(fresh(layer, x), layer(x))
     assert not fresh(faltung.Linear(noise(3, 0)), noise(2, 0)).any()
 
 

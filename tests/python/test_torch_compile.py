@@ -10,6 +10,7 @@ from torch import nn
 
 import faltung.torch
 from faltung._bench import architectures
+from faltung._torch.compiler import weights
 from support import assert_close
 
 
@@ -296,7 +297,7 @@ def test_weights_that_change_at_every_call_are_at_last_passed_in(monkeypatch):
     for _ in range(20):
         model[1].running_mean += 0.01
         check(model, compiled, x)
-    assert len(builds) < 10
+    assert len(builds) == weights._MAX_WASTED + 1  # The last takes the weights as inputs.
 
 
 def test_frozen_weights_are_packed_anew_by_refresh():

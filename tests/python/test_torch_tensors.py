@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import faltung.torch
+from faltung._torch_interop import storages
 from support import assert_close, run_python
 
 
@@ -38,8 +39,10 @@ def test_a_result_that_is_still_held_is_never_handed_out_again():
         torch.Tensor.detach,
     ]
     for hold in holders * 2:
+        faltung.conv2d(x, w)  # The pool takes a size only when it comes again.
         y = faltung.conv2d(x, w)
         address, _held = y.data_ptr(), hold(y)
+        assert address in [one.address for alike in storages._pool.held.values() for one in alike]
         del y
         assert all(faltung.conv2d(x, w).data_ptr() != address for _ in range(3))
 
@@ -62,9 +65,9 @@ def test_an_unaligned_weight_is_read_in_place():
     assert weight.data_ptr() % 4 != 0
     with torch.profiler.profile() as profile, faltung.torch.enabled():
         found = F.linear(x, weight)
-    assert not {"aten::clone", "aten::copy_", "aten::addmm", "aten::mm"} & {
-        event.name for event in profile.events()
-    }
+    names = {event.name for event in profile.events()}
+    assert "aten::t" in names  # So the profiler has seen the call.
+    assert not names & {"aten::clone", "aten::copy_", "aten::addmm", "aten::mm"}
     assert_close(found, F.linear(x, weight.clone()))
 
 
