@@ -21,13 +21,12 @@ def pytest_unconfigure():
     _FOLDER.cleanup()
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
-    report = yield
+    report = (yield).get_result()
     is_forbidden = os.environ.get("FALTUNG_FORBID_SKIPS") == "1" and item.path.parent.name != "gpu"
     if is_forbidden and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"FALTUNG_FORBID_SKIPS=1: {report.longrepr[2]}"
-    return report
 
 
 @pytest.fixture
@@ -47,3 +46,18 @@ def ran(monkeypatch):
 
     monkeypatch.setattr(kernels, "on_torch_threads", spy)
     return names
+
+
+@pytest.fixture
+def one_torch_thread():
+    """Keeps PyTorch's float64 oracles on one thread.
+
+    They are many tiny parallel regions, one for each group of a convolution, and on a busy machine
+    each region waits for a time slice.
+    """
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

@@ -64,10 +64,12 @@ def run_on_the_emulated_gpu(*arguments):
 
     That takes a process of its own, since a library that is loaded adds to the algorithms' names.
     """
+    environment = {"FALTUNG_CUDA_LIBRARY": emulated_library(), "FALTUNG_REQUIRE_GPU": "1"}
+    environment["OMP_NUM_THREADS"] = "1"  # The oracles are tiny, and their threads would only wait.
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments],
         cwd=Path(__file__).parent,
-        env=os.environ | {"FALTUNG_CUDA_LIBRARY": emulated_library(), "FALTUNG_REQUIRE_GPU": "1"},
+        env=os.environ | environment,
         capture_output=True,
         text=True,
         timeout=600,

@@ -58,6 +58,7 @@ def check_to_second_order(function, leaves):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.usefixtures("one_torch_thread")
 def test_a_convolution_is_differentiable_twice(case):
     leaves, keywords = operands_of(case)
     assert_same_derivatives(partial(conv, **keywords), partial(stock_conv, **keywords), leaves)
@@ -76,6 +77,7 @@ def test_the_gradient_functions_are_differentiable_twice(case):
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
+@pytest.mark.usefixtures("one_torch_thread")
 def test_fused_steps_are_differentiable(activation):
     def ours(x, w, bias, residual):
         return faltung.conv2d(x, w, bias, residual=residual, activation=activation)

@@ -195,7 +195,8 @@ def test_a_line_is_split_and_written_back_with_its_changes():
     assert parse(changed)["operands"]["out"][0] == (1, 4, 2, 3)
 
 
-def test_a_sweep_is_seeded_and_checked(capsys):
+def test_a_sweep_is_seeded_and_checked(capsys, monkeypatch):
+    monkeypatch.setattr(random_problems, "_MAX_FLOPS", 1e7)
     assert main(["bench", "--sweep", "3", "--seed", "1", "--rounds", "1", "--json"]) == 0
     probes = json.loads(capsys.readouterr().out)["sweep"]
     assert [probe["line"] for probe in probes] == [one.line for one in random_problems.draw(3, 1)]

@@ -10,6 +10,8 @@ import faltung
 import hostile
 from support import assert_close, by_every_algorithm, channels_last, noise, run_python
 
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
+
 PROMISES = {"float32": 1e-4, "float64": 1e-11}
 
 # The algorithm, the shapes of the input and the weight, and the other arguments.

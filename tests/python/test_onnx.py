@@ -14,6 +14,8 @@ from faltung._bench import architectures
 from faltung._bench.workloads import NETWORKS, TORCHVISION
 from support import assert_close, noise
 
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
+
 LARGE = {
     "alexnet",
     "vgg16",

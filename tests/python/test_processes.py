@@ -1,6 +1,5 @@
 """Threads, forks, signals, the environment and memory."""
 
-import itertools
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -165,10 +164,13 @@ def test_python_runs_during_a_call():
     assert seen_half_done
 
 
-@pytest.mark.parametrize("order", list(itertools.permutations(["numpy", "torch", "faltung"])))
+@pytest.mark.parametrize(
+    "order", ["numpy, torch, faltung", "numpy, faltung, torch", "torch, faltung", "faltung, torch"]
+)
 def test_any_order_of_imports_works(order):
+    """Both libraries import NumPy, so its place matters only if it comes first."""
     call = "print(faltung.matmul(torch.ones(300, 300), numpy.ones(300, 'f')).sum().item())"
-    assert run_python(f"import {', '.join(order)}; {call}").stdout.strip() == "90000.0"
+    assert run_python(f"import {order}, numpy; {call}").stdout.strip() == "90000.0"
 
 
 def test_importing_loads_no_heavy_package():
