@@ -1,4 +1,4 @@
-"""Checks the types of plain arguments, which the native module would refuse without a name."""
+"""Checks the types of plain arguments, since the native module's errors would not name them."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from numbers import Real
 from typing import Any
 
 
-def whole(name: str, value: Any) -> int:
+def integer(name: str, value: Any) -> int:
     try:
         return operator.index(value)
     except TypeError:
-        raise mismatch(name, value, "a whole number") from None
+        raise mismatch(name, value, "an integer") from None
 
 
 def real(name: str, value: Any) -> float:
@@ -21,13 +21,13 @@ def real(name: str, value: Any) -> float:
 
 
 def flag(name: str, value: Any) -> bool:
-    """Unlike `bool`, it does not take "no" for yes."""
+    """Accepts only True or False, since `bool` would take the string "no" for yes."""
     if getattr(value, "ndim", 0) or value not in (True, False):
         raise mismatch(name, value, "True or False")
     return bool(value)
 
 
-def word(name: str, value: Any) -> str:
+def string(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise mismatch(name, value, "a string")
     return value
@@ -37,8 +37,15 @@ def mismatch(name: str, value: Any, wanted: str) -> TypeError:
     return TypeError(f"{name} is {shown(value)}; it must be {wanted}")
 
 
+def gpu_type_error(name: str, dtype: Any, cast: str) -> TypeError:
+    return TypeError(
+        f"{name} is {dtype}; on a GPU it must be float32, float16 or bfloat16: "
+        f"cast it with {name}.{cast}"
+    )
+
+
 def shown(value: Any) -> str:
-    """In a few words: an array or a network would fill the screen."""
+    """Describes a value in a few words, since an array or a network would fill the screen."""
     text = repr(value)
     if len(text) <= 60 and "\n" not in text:
         return text

@@ -1,4 +1,8 @@
-"""The way from a public function to the native module."""
+"""Passes a call's arrays to an entry of the native module, converting them if it must.
+
+An entry takes (input, weight, bias, residual, out, settings), and returns NotImplemented unless it
+can use the arrays as they are. The tuples below name those five arrays for error messages.
+"""
 
 from __future__ import annotations
 
@@ -13,14 +17,17 @@ Entry = Callable[[Any, Any, Any, Any, Any, Any], Any]
 CONV = ("input", "weight", "bias", "residual", "out")
 PRODUCT = ("a", "b", "bias", "residual", "out")
 LAYER = ("input", "", "", "residual", "out")  # A layer has its own weight and bias.
-PARAMETERS = ("weight", "", "bias", "", "")  # Those of a new layer.
+PARAMETERS = ("weight", "", "bias", "", "")  # These are the arrays that a new layer is made of.
 GRAD_INPUT = ("grad_output", "weight", "", "", "out")
 GRAD_WEIGHT = ("grad_output", "input", "", "", "out")
 GRAD_BIAS = ("grad_output", "", "", "", "out")
 
 
 class ConvSettings(NamedTuple):
-    """The order in which the native module reads them. A function adds its rank at the end."""
+    """A convolution's settings, in the order in which the native module reads them.
+
+    A plain function adds its rank at the end.
+    """
 
     stride: PerAxis
     padding: Padding
@@ -33,17 +40,6 @@ class ConvSettings(NamedTuple):
     pool: MaxPool | None
 
 
-def run_differentiable(
-    operation: str, entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any
-) -> Any:
-    """As `run`, but through the function `operation` where PyTorch must know of the call."""
-    if arrays[-1] is None and _arrays.is_tensor(arrays[0]):
-        from faltung._torch.functions import run_on_tensors
-
-        return run_on_tensors(operation, entry, names, arrays, settings)
-    return run(entry, names, arrays, settings)
-
-
 def run(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any) -> Any:
     input, weight, bias, residual, out = arrays
     result = entry(input, weight, bias, residual, out, settings)
@@ -52,11 +48,11 @@ def run(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings:
     framework = _gpu.framework_of(input)
     if framework is None:
         _refuse_gradients(names, arrays)
-        return _arrays.deliver(_on_cpu(entry, names, arrays, settings), input, out)
+        return _arrays.wrap_result(_on_cpu(entry, names, arrays, settings), input, out)
     result = framework.call(entry, arrays, settings)
     if result is NotImplemented:
         _refuse_gradients(names, arrays)
-        result = _gpu.adapted(framework, entry, names, arrays, settings)
+        result = _gpu.convert_and_call(framework, entry, names, arrays, settings)
     if out is None:
         return result
     framework.note_write(out)
@@ -77,23 +73,25 @@ def _why_no_gradient(names: tuple[str, ...], out: Any) -> str:
     return f"which cannot flow since {names[0]} is not a tensor"
 
 
-def adapted(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any) -> Any:
-    """Calls the entry with arrays of any kind."""
+def convert_and_call(
+    entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any
+) -> Any:
+    """Converts arrays of any kind to those that the entry takes, and calls it."""
     if framework := _gpu.framework_of(arrays[0]):
-        return _gpu.adapted(framework, entry, names, arrays, settings)
+        return _gpu.convert_and_call(framework, entry, names, arrays, settings)
     return _on_cpu(entry, names, arrays, settings)
 
 
 def _on_cpu(entry: Entry, names: tuple[str, ...], arrays: tuple[Any, ...], settings: Any) -> Any:
     given = {name: array for name, array in zip(names, arrays, strict=True) if name}
     usable = dict(zip(given, _arrays.usable(given), strict=True))
-    return among(arrays, entry, *map(usable.get, names), settings)
+    return on_callers_threads(arrays, entry, *map(usable.get, names), settings)
 
 
-def among(arrays: Iterable[Any], entry: Callable[..., Any], *arguments: Any) -> Any:
+def on_callers_threads(arrays: Iterable[Any], entry: Callable[..., Any], *arguments: Any) -> Any:
     """Calls the entry on PyTorch's threads if one of the caller's arrays is a tensor."""
     if not any(map(_arrays.is_tensor, arrays)):
         return entry(*arguments)
-    from faltung._torch.threads import on_torch_threads
+    from faltung._torch_interop.threads import on_torch_threads
 
     return on_torch_threads(entry, *arguments)

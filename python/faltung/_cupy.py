@@ -1,4 +1,4 @@
-"""CuPy as a `_gpu.Framework`. It is imported when one of its arrays arrives."""
+"""Implements `_gpu.Framework` for CuPy. It is imported when the first CuPy array arrives."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from faltung import _gpu, _native
+from faltung import _arguments, _native
 
 KIND = "a CuPy array"
 CONVERSION = "cupy.from_dlpack"
@@ -25,7 +25,10 @@ def _code_of(dtype: np.dtype[Any]) -> int | None:
 
 @cache
 def _dtype_of(code: int) -> np.dtype[Any]:
-    """NumPy knows bfloat16 by its name once ml_dtypes is imported, as it is if an array has it."""
+    """Returns the NumPy type of a native type code.
+
+    NumPy knows bfloat16 by its name once ml_dtypes is imported, as it is if an array has that type.
+    """
     return np.dtype(next(name for name in _CODES if _CODES[name] == code))
 
 
@@ -77,7 +80,7 @@ def owns(value: Any) -> bool:
 
 def usable(name: str, array: Any) -> Any:
     if _code_of(array.dtype) is None:
-        raise _gpu.type_error(name, array.dtype, "astype(cupy.float32)")
+        raise _arguments.gpu_type_error(name, array.dtype, "astype(cupy.float32)")
     if _describe(array) is None:
         raise ValueError(
             f"{name} has the strides {array.strides}; "
@@ -91,4 +94,4 @@ def cast(array: Any, dtype: Any) -> Any:
 
 
 def note_write(array: Any) -> None:
-    """CuPy counts no versions."""
+    """Does nothing, since CuPy's arrays have no version counter."""

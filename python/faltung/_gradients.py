@@ -7,7 +7,8 @@ from typing import Any
 
 from faltung import _calls, _native
 from faltung._arguments import flag
-from faltung._functions import Array
+from faltung._arrays import Array
+from faltung._dispatch import run_differentiable
 from faltung._steps import Padding, PerAxis
 
 
@@ -26,12 +27,12 @@ def conv_grad_input(
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:
-    """The gradient with respect to the input, as `torch.nn.grad.conv2d_input` for any rank.
+    """Returns the input's gradient, as `torch.nn.grad.conv2d_input` does, for any rank.
 
     Args:
-        grad_output: The gradient with respect to the convolution's result. This one is of its
-            kind and type, and channels-last if it is.
-        weight: As the convolution took it. Its shape gives the number of dimensions.
+        grad_output: The gradient with respect to the convolution's result. The returned array is
+            of its kind and type, and channels-last if it is.
+        weight: The convolution's weight. Its shape gives the number of dimensions.
         input_shape: ([batch,] in, spatial...).
         transposed: Whether the convolution was one of the `conv_transpose` functions.
         out: Receives the result and is returned.
@@ -41,7 +42,7 @@ def conv_grad_input(
     geometry = (stride, padding, dilation, groups, padding_mode, transposed, output_padding)
     settings = (*geometry, None, None, input_shape, accumulate)
     arrays = (grad_output, weight, None, None, out)
-    result: Array = _calls.run_differentiable(
+    result: Array = run_differentiable(
         "conv_grad_input", _native.grad_input, _calls.GRAD_INPUT, arrays, settings
     )
     return result
@@ -62,7 +63,7 @@ def conv_grad_weight(
     out: Array | None = None,
     accumulate: bool = False,
 ) -> Array:
-    """The gradient with respect to the weight, summed over the batch. A new one is in row order.
+    """Returns the weight's gradient, summed over the batch. A new array is in row order.
 
     `conv_grad_input` describes the arguments.
     """
@@ -70,7 +71,7 @@ def conv_grad_weight(
     geometry = (stride, padding, dilation, groups, padding_mode, transposed, output_padding)
     settings = (*geometry, None, None, weight_shape, accumulate)
     arrays = (grad_output, input, None, None, out)
-    result: Array = _calls.run_differentiable(
+    result: Array = run_differentiable(
         "conv_grad_weight", _native.grad_weight, _calls.GRAD_WEIGHT, arrays, settings
     )
     return result
@@ -79,10 +80,10 @@ def conv_grad_weight(
 def conv_grad_bias(
     grad_output: Array, *, channel_axis: int = 1, out: Array | None = None, accumulate: bool = False
 ) -> Array:
-    """The sum over all axes but `channel_axis`, which is 0 where there is no batch axis."""
+    """Returns the sum over all axes but `channel_axis`, which is 0 without a batch axis."""
     settings = (channel_axis, flag("accumulate", accumulate))
     arrays = (grad_output, None, None, None, out)
-    result: Array = _calls.run_differentiable(
+    result: Array = run_differentiable(
         "conv_grad_bias", _native.grad_bias, _calls.GRAD_BIAS, arrays, settings
     )
     return result

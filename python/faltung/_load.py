@@ -1,4 +1,4 @@
-"""The door to the ONNX importer, which `import faltung` leaves unloaded."""
+"""Loads an ONNX file. The importer is imported only then, and not by `import faltung`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from faltung import _arguments
-from faltung._model import Model, Shape
+from faltung._model import Model
+from faltung._ports import Shape
 
 
 def load(

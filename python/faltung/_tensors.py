@@ -1,7 +1,10 @@
-"""Turns what callers pass to a network into arrays, which may also hold whole numbers."""
+"""Turns what callers pass to a network into arrays, which may also hold integers."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ from faltung._native import BFLOAT16
 
 
 def as_tensor(name: str, value: Any) -> NDArray[Any]:
-    """Copies only what is unaligned or byte-swapped."""
+    """Converts a value to an array, and copies it only if it is unaligned or byte-swapped."""
     if type(value) is not np.ndarray or value.dtype.kind not in "fiub":
         if (device := _arrays.device_of(value)) != "cpu":
             raise ValueError(
@@ -21,13 +24,15 @@ def as_tensor(name: str, value: Any) -> NDArray[Any]:
             )
         value = _arrays.as_array(name, value)
         if value.dtype.kind not in "fiub" and value.dtype is not BFLOAT16:
-            raise TypeError(f"{name} is {value.dtype}; it must hold real or whole numbers, or bool")
+            raise TypeError(
+                f"{name} is {value.dtype}; it must hold floating-point numbers, integers or bool"
+            )
     array: NDArray[Any] = _arrays.native_order(value)
     return _arrays.aligned(array) if array.dtype.kind in "iu" else array
 
 
 def type_name(dtype: Any) -> str:
-    """Of a NumPy or PyTorch type, or of its name."""
+    """Returns the name of a NumPy or PyTorch type, which may itself be given by name."""
     is_torch = str(dtype).startswith("torch.")
     if (text := str(dtype).removeprefix("torch.")) == "bfloat16":
         return text
@@ -35,3 +40,18 @@ def type_name(dtype: Any) -> str:
         return _arrays.type_name(np.dtype(text if is_torch else dtype))
     except TypeError:
         raise _arguments.mismatch("dtype", dtype, "a type, or a name such as 'float32'") from None
+
+
+def as_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts a node's attributes to the types that the native module takes, and drops None."""
+
+    def plain(key: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return value
+        if isinstance(value, Real):
+            return int(value) if isinstance(value, Integral) else float(value)
+        if isinstance(value, Sequence) and all(isinstance(one, Integral) for one in value):
+            return list(map(operator.index, value))
+        return as_tensor(f"the attribute {key}", value)
+
+    return {key: plain(key, value) for key, value in attributes.items() if value is not None}

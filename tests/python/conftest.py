@@ -1,4 +1,8 @@
-"""Keeps the user's tuning results out of the tests, and the tests' out of the user's."""
+"""Keeps the user's tuning results out of the tests, and the tests' out of the user's.
+
+With FALTUNG_FORBID_SKIPS=1, as on a machine that has all that the tests need, a skip is a failure.
+The tests in gpu/ may still skip, since test_gpu_emulated.py runs them and checks their skips.
+"""
 
 import os
 import tempfile
@@ -15,6 +19,14 @@ def pytest_configure(config):
 
 def pytest_unconfigure():
     _FOLDER.cleanup()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    is_forbidden = os.environ.get("FALTUNG_FORBID_SKIPS") == "1" and item.path.parent.name != "gpu"
+    if is_forbidden and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"FALTUNG_FORBID_SKIPS=1: {report.longrepr[2]}"
 
 
 @pytest.fixture
@@ -34,3 +46,18 @@ def ran(monkeypatch):
 
     monkeypatch.setattr(kernels, "on_torch_threads", spy)
     return names
+
+
+@pytest.fixture
+def one_torch_thread():
+    """Keeps PyTorch's float64 oracles on one thread.
+
+    They are many tiny parallel regions, one for each group of a convolution, and on a busy machine
+    each region waits for a time slice.
+    """
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

@@ -83,7 +83,9 @@ def test_a_layer_gives_pytorchs_values_gradients_and_formats(name, dtype, ran):
         assert_same_step(ours, stock, x)
         assert ours(x).stride() == stock(x).stride(), (input_last, weight_last)
         assert counts(ours) == [(2, 0)]
-        assert forwards._choose_forward(ours) is not forwards._watched_forward  # That is slower.
+        assert (
+            forwards._choose_forward(ours) is not forwards._intercepted_forward
+        )  # That is slower.
     assert "grad_weight" in ran or ran.count("matmul") == 16
 
 
@@ -354,11 +356,11 @@ def test_exported_and_scripted_models_hold_only_pytorchs_operators():
 
 def test_an_accelerated_model_compiles_into_one_graph_that_runs_on_faltung(ran):
     torch.compiler.reset()
-    ours, stock = with_twin(nn.Sequential(*small(), Causal(4, 32, 3), nn.Linear(25, 256)))
+    ours, stock = with_twin(nn.Sequential(*small(), Causal(4, 32, 3), nn.Linear(25, 256)).double())
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
     with torch._dynamo.config.patch(error_on_recompile=True):
         for _ in range(2):
-            assert_same_step(compiled, stock, torch.randn(2, 3, 6, 6), 1e-2)
+            assert_same_step(compiled, stock, torch.randn(2, 3, 6, 6).double())
     assert [ran.count(name) for name in ("conv", "grad_weight", "matmul")] == [6, 6, 6]
 
 

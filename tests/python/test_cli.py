@@ -9,7 +9,9 @@ from PIL import Image
 
 import faltung
 import faltung.torch
-from faltung._bench import networks, peers, plot, race, random_problems, targets, workloads
+import targets
+from faltung._bench import networks, peers, plot, race, random_problems, summary, workloads
+from faltung._bench.lines import Line
 from faltung._bench.peers.numpy import describe_blas
 from faltung._bench.problem import parse
 from faltung._bench.results import Entry, Machine, RowResult, Run
@@ -185,7 +187,16 @@ def test_the_shortcuts_of_planning_find_the_cheapest_candidate():
             assert not plan.algorithm.startswith("reference"), line
 
 
-def test_a_sweep_is_seeded_and_checked(capsys):
+def test_a_line_is_split_and_written_back_with_its_changes():
+    line = Line.of("[rank0] faltung: conv in=3 f16 out=4 size=9x9 kernel=3 | gemm | threads=2")
+    assert (line.kind, line.flags, line.values["size"]) == ("conv", ("f16",), "9x9")
+    changed = str(line.with_values(stride=2, size=(5, 7)))
+    assert changed == "conv f16 in=3 out=4 size=5x7 kernel=3 stride=2"
+    assert parse(changed)["operands"]["out"][0] == (1, 4, 2, 3)
+
+
+def test_a_sweep_is_seeded_and_checked(capsys, monkeypatch):
+    monkeypatch.setattr(random_problems, "_MAX_FLOPS", 1e7)
     assert main(["bench", "--sweep", "3", "--seed", "1", "--rounds", "1", "--json"]) == 0
     probes = json.loads(capsys.readouterr().out)["sweep"]
     assert [probe["line"] for probe in probes] == [one.line for one in random_problems.draw(3, 1)]
@@ -200,6 +211,7 @@ def test_bench_does_not_time_a_wrong_result(monkeypatch):
 
 
 def test_every_workload_is_a_problem_with_kernels():
+    assert workloads.all_rows()
     for row in workloads.all_rows():
         assert not faltung.explain(row.line).algorithm.startswith("reference"), row.name
 
@@ -207,6 +219,7 @@ def test_every_workload_is_a_problem_with_kernels():
 def test_the_backward_suite_has_both_gradients_of_its_rows():
     forward = workloads.select(["dense", "transform", "grouped"]).rows
     backward = workloads.select(["backward"]).rows
+    assert forward
     for row, by_input, by_weight in zip(forward, backward[::2], backward[1::2], strict=True):
         shapes = [
             [parse(one.line)["operands"][name][0] for name in ("input", "weight", "out")]
@@ -222,7 +235,7 @@ def test_backward_and_training_run_only_on_request():
     default = workloads.select([])
     assert not any(row.gradient for row in default.rows)
     assert default.training == ()
-    assert workloads.select(["training"]).training == tuple(workloads.TRAINING)
+    assert workloads.select(["training"]).training == workloads.TRAINING
 
 
 @pytest.mark.parametrize(
@@ -258,10 +271,12 @@ def _short_signals(monkeypatch):
 @pytest.mark.usefixtures("_short_signals")
 def test_a_training_step_is_checked_and_raced_in_both_formats(capsys):
     assert main(["bench", "signal-column:step", "--rounds", "1", "--json"]) == 0
-    best, first, last, loss, gradients = json.loads(capsys.readouterr().out)["checks"]
-    assert (best["name"], best["target"]) == ("signal-column:step", "1.2x")
+    results = json.loads(capsys.readouterr().out)
+    best, first, last, _, _ = results["checks"]
+    step, loss, gradients = targets.compare(results)
+    assert (step.name, step.target) == ("signal-column:step", "training_lead >= 1.2")
     assert all("x pytorch's" in check["measured"] for check in (best, first, last))
-    assert (loss["met"], gradients["met"]) == (True, True)
+    assert (loss.verdict, gradients.verdict) == ("met", "met")
 
 
 @pytest.mark.usefixtures("_short_signals")
@@ -295,8 +310,8 @@ def run_with(*ratios):
 
 
 def test_one_big_win_cannot_carry_a_suite():
-    (check,) = targets.compare(run_with(1000, 0.2))
-    assert (check.measured, check.met) == ("mean 1.00x, worst 0.20x", None)
+    (check,) = summary.summarise(run_with(1000, 0.2))
+    assert check.measured == "mean 1.00x, worst 0.20x, on 2 of 6 rows"
 
 
 @pytest.mark.parametrize(("count", "columns"), [(1, 1), (25, 1), (26, 2), (73, 3)])

@@ -1,4 +1,4 @@
-"""Seeded random problems over all parameters, each with a strictly larger sibling."""
+"""Draws seeded random problems over all parameters, each with a strictly larger sibling."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from faltung._bench.lines import Line
 from faltung._bench.problem import parse
 
-_LEAST_FLOPS, _MOST_FLOPS = 1e6, 1e10
-_MOST_ELEMENTS = 2**25  # In one operand: the peers need several times that.
+_MIN_FLOPS, _MAX_FLOPS = 1e6, 1e10
+# An operand has at most this many elements, since the peers need several times its memory.
+_MAX_ELEMENTS = 2**25
 _LONGEST = {1: 100_000, 2: 600, 3: 64}
 _LARGEST_KERNEL = {1: 512, 2: 31, 3: 9}
 
@@ -19,23 +21,23 @@ Words = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Drawn:
+class RandomProblem:
     line: str
     larger: str
 
 
-def draw(count: int, seed: int) -> Iterator[Drawn]:
-    """The work is log-uniform from 1 MFLOP to 10 GFLOP."""
+def draw(count: int, seed: int) -> Iterator[RandomProblem]:
+    """Yields random problems whose work is log-uniform from 1 MFLOP to 10 GFLOP."""
     generator = random.Random(seed)
     for _ in range(count):
-        wanted = _log_uniform(generator, _LEAST_FLOPS, _MOST_FLOPS)
+        wanted = _log_uniform(generator, _MIN_FLOPS, _MAX_FLOPS)
         kind = generator.choices(["conv", "conv_transpose", "matmul"], [65, 15, 20])[0]
         kind += generator.choices([" f32", " f64"], [85, 15])[0]
         words: Words = {}
         while not 0.8 < _flops(_line(kind, words)) / wanted < 1.25:
             product = kind.startswith("matmul")
             words = _product(generator) if product else _convolution(generator, "transpose" in kind)
-        yield Drawn(_line(kind, words), _line(kind, _enlarged(words, generator)))
+        yield RandomProblem(_line(kind, words), _line(kind, _enlarged(words, generator)))
 
 
 def _log_uniform(generator: random.Random, low: float, high: float) -> int:
@@ -92,7 +94,7 @@ def _convolution(generator: random.Random, transposed: bool) -> Words:
 
 
 def _enlarged(words: Words, generator: random.Random) -> Words:
-    """Rounds one size up to where a kernel is likely to be at ease."""
+    """Rounds one size up to a value that is likely to fill a micro-kernel's tiles."""
     key = generator.choice([key for key in ("m", "k", "n", "in", "out", "size") if key in words])
     if key == "size":
         return words | {key: [*words[key][:-1], (words[key][-1] // 16 + 1) * 16]}
@@ -101,24 +103,19 @@ def _enlarged(words: Words, generator: random.Random) -> Words:
 
 
 def _line(kind: str, words: Words) -> str:
-    def spell(value: Any) -> str:
-        if not isinstance(value, list):
-            return str(value)
-        return "x".join(map(str, value))
-
     usual = {"stride": {1}, "padding": {0}, "dilation": {1}}
     shown = {k: v for k, v in words.items() if k not in usual or set(v) != usual[k]}
-    return " ".join([kind, *(f"{key}={spell(value)}" for key, value in shown.items())])
+    return str(Line.of(kind).with_values(**shown))
 
 
 def _flops(line: str) -> float:
-    """0 for a problem that is not valid, or too large to hold."""
+    """Returns a problem's operations, or 0 if it is not valid or is too large to hold."""
     try:
         fields = parse(line)
     except ValueError:
         return 0
     shapes = {name: shape for name, (shape, _) in fields["operands"].items()}
-    if max(map(math.prod, shapes.values())) > _MOST_ELEMENTS:
+    if max(map(math.prod, shapes.values())) > _MAX_ELEMENTS:
         return 0
     if fields["op"] == "matmul":
         return float(2 * math.prod(shapes["out"]) * shapes["a"][-1])

@@ -5,36 +5,36 @@ from __future__ import annotations
 import csv
 import difflib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
 
-from faltung._bench.lines import is_line, rejoined, without_log
+from faltung._bench.lines import Line, is_line, rejoined, without_log
 from faltung._bench.problem import parse
 
 BACKWARD = "backward"
 CHECKS = "checks"
 PLANNER = "planner"
-CUSTOM = "custom"  # The suite of rows that were given as lines.
-_ON_REQUEST = "giant"  # It takes minutes.
-_DIFFERENTIATED = ("dense", "transform", "grouped")  # The suites that `backward` is made of.
+CUSTOM = "custom"  # Rows that were given as lines belong to this suite.
+_ON_REQUEST = "giant"  # This suite takes minutes, so it runs only if it is named.
+# The suite `backward` has the gradients of these suites' rows.
+_DIFFERENTIATED = ("dense", "transform", "grouped")
 _GRADIENTS = {"input": ("input",), "weight": ("weight",), BACKWARD: ("input", "weight")}
 
-# Each network's target, over the fastest peer.
-NETWORKS = {
-    "fcn32s": 2.6,
-    "resnet18": 1.6,
-    "resnet50": 1.3,
-    "unet": 2.0,
-    "mobilenet_v2": 1.2,
-    "efficientnet_b0": 1.2,
-    "convnext_tiny": 1.2,
-    "signal": 3.0,
-    "signal-column": 3.0,
-}
+NETWORKS = (
+    "fcn32s",
+    "resnet18",
+    "resnet50",
+    "unet",
+    "mobilenet_v2",
+    "efficientnet_b0",
+    "convnext_tiny",
+    "signal",
+    "signal-column",
+)
 
-# One of each other family of torchvision's convolutional classifiers and segmenters.
-ZOO = (
+# These are one model of each other family of torchvision's convolutional networks.
+TORCHVISION = (
     "alexnet",
     "densenet121",
     "efficientnet_v2_s",
@@ -54,20 +54,23 @@ ZOO = (
     "fcn_resnet50",
     "lraspp_mobilenet_v3_large",
 )
-_NETWORKS_BY_WORD = {"networks": (*NETWORKS,), "torchvision": ZOO} | {
-    name: (name,) for name in (*NETWORKS, *ZOO)
-}
+_NETWORKS_BY_WORD: dict[str, tuple[str, ...]] = {
+    "networks": NETWORKS,
+    "torchvision": TORCHVISION,
+} | {name: (name,) for name in (*NETWORKS, *TORCHVISION)}
 
-# The target of an accelerated model's training step or eager inference, over stock PyTorch.
-TRAINING = {
-    "resnet18:step": 1.6,
-    "mobilenet_v2:step": 1.2,
-    "signal:step": 1.05,
-    "signal-column:step": 1.2,
-    "resnet18:eager": 1.3,
-    "fcn32s:eager": 2.2,
+# Each is an accelerated model's training step or eager inference, against stock PyTorch's.
+TRAINING = (
+    "resnet18:step",
+    "mobilenet_v2:step",
+    "signal:step",
+    "signal-column:step",
+    "resnet18:eager",
+    "fcn32s:eager",
+)
+_TRAINING_BY_WORD: dict[str, tuple[str, ...]] = {"training": TRAINING} | {
+    name: (name,) for name in TRAINING
 }
-_TRAINING_BY_WORD = {"training": (*TRAINING,)} | {name: (name,) for name in TRAINING}
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,15 @@ class Row:
     suite: str
     name: str
     line: str
-    gradient: str | None = None  # "input" or "weight"
+    gradient: str | None = None  # It is "input" or "weight" if the row is a gradient.
+
+    @property
+    def is_product(self) -> bool:
+        return Line.of(self.line).kind == "matmul"
+
+    def with_values(self, **values: object) -> Row:
+        """Returns the row with these words changed in its line, or added to it."""
+        return replace(self, line=str(Line.of(self.line).with_values(**values)))
 
 
 @dataclass(frozen=True)
@@ -105,7 +116,10 @@ def named(name: str) -> Row:
 
 
 def select(words: Iterable[str]) -> Selection:
-    """Each word is a suite, a row or a problem line. None at all means every quick suite."""
+    """Returns what the words name or, without words, every quick suite.
+
+    Each word is a suite, a row or a problem line.
+    """
     words = rejoined(list(words))
     if not words:
         return Selection([row for row in all_rows() if row.suite != _ON_REQUEST], checks=True)
@@ -127,18 +141,21 @@ def select(words: Iterable[str]) -> Selection:
 
 
 def as_raced(row: Row) -> list[str]:
-    """The lines of the calls that Faltung makes in a row's race."""
-    layer = f"{row.line} weights=prepared"
-    if row.line.startswith("matmul"):
+    """Returns the lines of the calls that Faltung makes in a row's race."""
+    if row.is_product:
         return [row.line]
+    last = "channels-last"
     if row.gradient:
-        last = "input=channels-last weight=channels-last output=channels-last"
-        return [row.line, f"{row.line} {last}"]
-    return [row.line, layer, f"{layer} input=channels-last output=channels-last"]
+        return [row.line, row.with_values(input=last, weight=last, output=last).line]
+    layer = row.with_values(weights="prepared")
+    return [row.line, layer.line, layer.with_values(input=last, output=last).line]
 
 
 def matching(word: str) -> list[Row]:
-    """A suite or a row; or, with `:input`, `:weight` or `:backward` after it, its gradients."""
+    """Returns the rows of a suite or a row's name.
+
+    With `:input`, `:weight` or `:backward` after the name, it returns their gradients.
+    """
     known = all_rows() + backward_rows()
     if rows := [row for row in known if word in (row.suite, row.name)]:
         return rows
@@ -165,52 +182,48 @@ def _records(file: str) -> Iterator[dict[str, str]]:
     return csv.DictReader(text.splitlines())
 
 
-def _row(record: dict[str, str], words: list[str]) -> Row:
-    return Row(record["suite"], record["name"], " ".join(words))
+def _row(record: dict[str, str], kind: str, values: dict[str, str]) -> Row:
+    return Row(record["suite"], record["name"], str(Line(kind, (record["dtype"],), values)))
 
 
 def _convolution(record: dict[str, str]) -> Row:
-    words = ["conv_transpose" if record["transposed"] == "1" else "conv", record["dtype"]]
-    words += [f"batch={record['batch']}", f"in={record['in_channels']}"]
-    words += [
-        f"out={record['out_channels']}",
-        f"size={record['size']}",
-        f"kernel={record['kernel']}",
-    ]
+    values = {"batch": record["batch"], "in": record["in_channels"], "out": record["out_channels"]}
+    values |= {key: record[key] for key in ("size", "kernel")}
     defaults = {"stride": "1", "padding": "0", "dilation": "1", "groups": "1"}
-    words += [f"{key}={record[key]}" for key in defaults if record[key] != defaults[key]]
-    return _row(record, [*words, "bias=vector"])
+    values |= {key: record[key] for key in defaults if record[key] != defaults[key]}
+    kind = "conv_transpose" if record["transposed"] == "1" else "conv"
+    return _row(record, kind, values | {"bias": "vector"})
+
+
+def _product(record: dict[str, str]) -> Row:
+    values = {"batch": record["batch"]} if record["batch"] != "1" else {}
+    values |= {key: record[key] for key in "mkn"}
+    values |= {key: "transposed" for key in "ab" if record[f"{key}_transposed"] == "1"}
+    return _row(record, "matmul", values)
 
 
 def _gradient(row: Row, which: str) -> Row:
-    kind, _, rest = row.line.removesuffix(" bias=vector").partition(" ")
-    if kind != "conv":
-        raise ValueError(f"'{row.name}' is a {kind} row; only conv rows have gradients to race")
-    line = f"conv_grad_weight {rest}" if which == "weight" else _transposed(f"conv {rest}")
+    conv = Line.of(row.line)
+    if conv.kind != "conv":
+        raise ValueError(
+            f"'{row.name}' is a {conv.kind} row; only conv rows have gradients to race"
+        )
+    conv = replace(conv, values={key: value for key, value in conv.values.items() if key != "bias"})
+    line = replace(conv, kind="conv_grad_weight") if which == "weight" else _input_gradient_of(conv)
     suite = BACKWARD if row.suite in _DIFFERENTIATED else CUSTOM
-    return Row(suite, f"{row.name}:{which}", line, which)
+    return Row(suite, f"{row.name}:{which}", str(line), which)
 
 
-def _transposed(line: str) -> str:
-    """The line that leads from a convolution's output back to the shape of its input."""
-    fields = parse(line)
+def _input_gradient_of(conv: Line) -> Line:
+    """Returns the line that leads from a convolution's output back to the shape of its input."""
+    fields = parse(str(conv))
     before, weight, after = (fields["operands"][name][0] for name in ("input", "weight", "out"))
     axes = (before[2:], weight[2:], fields["stride"], fields["padding"], fields["dilation"])
     unreached = [
         (size + sum(padding) - dilation * (kernel - 1) - 1) % stride
         for size, kernel, stride, padding, dilation in zip(*axes, strict=True)
     ]
-    _, dtype, *words = line.split()
-    values = dict(word.split("=") for word in words)
-    values |= {"in": values["out"], "out": values["in"], "size": "x".join(map(str, after[2:]))}
+    values = {"in": after[1], "out": before[1], "size": after[2:]}
     if any(unreached):
-        values["output_padding"] = "x".join(map(str, unreached))
-    return " ".join(["conv_transpose", dtype, *map("=".join, values.items())])
-
-
-def _product(record: dict[str, str]) -> Row:
-    words = ["matmul", record["dtype"]]
-    words += [f"batch={record['batch']}"] if record["batch"] != "1" else []
-    words += [f"{key}={record[key]}" for key in "mkn"]
-    words += [f"{key}=transposed" for key in "ab" if record[f"{key}_transposed"] == "1"]
-    return _row(record, words)
+        values["output_padding"] = unreached
+    return replace(conv, kind="conv_transpose").with_values(**values)

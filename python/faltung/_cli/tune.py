@@ -11,7 +11,8 @@ import faltung
 from faltung._bench import lines, workloads
 from faltung._cli import files, flags, model_files, model_inputs, progress
 
-Job = tuple[str, tuple[tuple[str, Any], ...]]  # A canonical line, and the options for it.
+# A job is a canonical line, and the options to tune it under.
+Job = tuple[str, tuple[tuple[str, Any], ...]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _logged(path: Path) -> list[str]:
     data = sys.stdin.buffer.read() if path == files.STANDARD_STREAM else path.read_bytes()
-    text = data.decode("utf-8-sig", "replace")  # The program's own output is in between.
-    found = [line for line in text.splitlines() if lines.is_whole_line(lines.without_log(line))]
+    # The log also holds the program's own output, in any encoding.
+    text = data.decode("utf-8-sig", "replace")
+    found = [line for line in text.splitlines() if lines.holds_problem(line)]
     if not found:
         raise ValueError(
             f"{path} names no problem, or is not UTF-8 text; "
@@ -59,14 +61,17 @@ def _lines(args: argparse.Namespace) -> list[str]:
 
 
 def _jobs(args: argparse.Namespace) -> list[Job]:
-    """A result holds only for its options, so a logged call is tuned under its own."""
+    """Returns the problems to tune, each with its options.
+
+    A result holds only for its options, so a logged call is tuned under its own.
+    """
     given = flags.call_options(args)
     spelled = dict.fromkeys(
         (lines.without_log(line), tuple((lines.logged_options(line) | given).items()))
         for line in _lines(args)
     )
     jobs = []
-    for line, options in spelled:  # A wrong one is found here, before any time is spent.
+    for line, options in spelled:  # A wrong line is found here, before any time is spent.
         with faltung.options(**dict(options)):
             jobs.append((faltung.explain(line).problem, options))
     return list(dict.fromkeys(jobs))
@@ -84,7 +89,7 @@ def _outcome(tuning: faltung.Tuning) -> str:
     return f"{tuning.algorithm}, {gain:.2f}x as fast as {tuning.untuned} ({times})"
 
 
-def _validity(line: str) -> str:
+def _conditions_note(line: str) -> str:
     info = faltung.info()
     if lines.device_of(line) == "cuda":
         gpu = faltung.gpus()[0]
@@ -107,7 +112,7 @@ def run(args: argparse.Namespace) -> int:
         for line, options in progress.track([("tuning", job) for job in _jobs(args)]):
             with faltung.options(**dict(options)):
                 results.append(faltung.tune(line, again=args.again))
-                notes.append(_validity(line))
+                notes.append(_conditions_note(line))
             print(f"{line}\n    {_outcome(results[-1])}", flush=True)
     file = faltung.info().tuning_file
     if any(result.timings and not result.saved for result in results):

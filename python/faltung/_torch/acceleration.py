@@ -23,7 +23,14 @@ import torch
 from torch import nn
 
 from faltung import _arguments
-from faltung._torch.forwards import KINDS, LayerReport, _State, disguised_as, layer_of, state_of
+from faltung._torch.forwards import (
+    KINDS,
+    LayerReport,
+    _State,
+    forward_replacing,
+    layer_of,
+    state_of,
+)
 
 Module = TypeVar("Module")
 
@@ -46,7 +53,8 @@ def accelerate(module: Module) -> Module:
         if isinstance(layer, KINDS) and not state_of(layer):
             own["_faltung"] = _State(own.get("forward"))
             _bind(layer)
-    if isinstance(module, getattr(torch.jit, "ScriptModule", ())):  # PyTorch is retiring it.
+    # PyTorch is retiring this class.
+    if isinstance(module, getattr(torch.jit, "ScriptModule", ())):
         warnings.warn(
             "a TorchScript module does not call its layers through Python, so it stays with "
             "PyTorch; accelerate the module that it was made from, and call that",
@@ -67,7 +75,7 @@ def restore(module: Module) -> Module:
 
 
 def report(module: Any) -> list[LayerReport]:
-    """For each accelerated layer, how often it ran, and how often and why on PyTorch."""
+    """Returns how often each accelerated layer ran, and how often and why it ran on PyTorch."""
     states = {name: state_of(layer) for name, layer in _named_modules(module)}
     return [replace(one.counts, name=name) for name, one in states.items() if one and one.is_active]
 
@@ -80,7 +88,7 @@ def _named_modules(module: Any) -> Any:
 
 def _methods(layer: Any) -> dict[str, Any]:
     return {
-        "forward": disguised_as(type(layer).forward),
+        "forward": forward_replacing(type(layer).forward),
         "__reduce_ex__": _reduce,
         "__deepcopy__": _copy_deeply,
         "_replicate_for_data_parallel": _replicate,
@@ -90,12 +98,12 @@ def _methods(layer: Any) -> dict[str, Any]:
 def _bind(layer: Any) -> None:
     own, proxy = vars(layer), object.__new__(type(layer))
     object.__setattr__(proxy, "__dict__", own)
-    own["_faltung_layer"] = weakref.ref(layer, partial(_outlive, proxy))
+    own["_faltung_layer"] = weakref.ref(layer, partial(_detach_proxy, proxy))
     for name, function in _methods(layer).items():
         own[name] = MethodType(function, proxy)
 
 
-def _outlive(proxy: Any, _: object) -> None:
+def _detach_proxy(proxy: Any, _: object) -> None:
     """Breaks the cycle between a proxy and the `__dict__` of its layer, which has just died.
 
     The proxy dies too unless someone still holds one of its methods, which then goes on working.
@@ -106,7 +114,7 @@ def _outlive(proxy: Any, _: object) -> None:
 
 
 def _is_clone(layer: Any) -> bool:
-    """Whether its `__dict__` was copied by hand from another layer's."""
+    """Whether the layer's `__dict__` was copied by hand from another layer's."""
     reference = vars(layer).get("_faltung_layer")
     return reference is None or reference() is not layer
 
@@ -134,12 +142,12 @@ def _still_bound(layer: Any) -> list[str]:
 
 
 def _own_names(layer: Any) -> list[str]:
-    """The entries that `_bind` made, and that nobody has replaced."""
+    """Returns the names of the attributes that `_bind` made, and that nobody has replaced."""
     return _still_bound(layer) + (["_faltung_layer"] if "_faltung_layer" in vars(layer) else [])
 
 
 def _reduce(proxy: Any, protocol: int) -> tuple[Any, ...]:
-    """Serves `pickle` and `copy`: the new layer gets methods of its own."""
+    """Implements `__reduce_ex__` for `pickle` and `copy`: the new layer gets its own methods."""
     layer = layer_of(proxy)
     kind: Any = type(layer)
     create, arguments, attributes, *rest = kind.__reduce_ex__(layer, protocol)
@@ -152,7 +160,10 @@ def _reduce(proxy: Any, protocol: int) -> tuple[Any, ...]:
 
 
 def _copy_deeply(proxy: Any, memo: dict[int, Any]) -> Any:
-    """A parametrised layer's class copies the whole `__dict__`, and so comes upon the proxy too."""
+    """Implements `__deepcopy__`.
+
+    A parametrised layer's class copies the whole `__dict__`, and so comes upon the proxy too.
+    """
     layer = layer_of(proxy)
     if id(layer) in memo:
         return memo[id(layer)]

@@ -1,88 +1,84 @@
-"""What is measured on a GPU, against which target, and in which order."""
+"""Lists the jobs that the benchmark runs on a GPU, in their order."""
 
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from faltung._bench import lines, workloads
 from faltung._bench.cuda.results import Outcome
+from faltung._bench.metrics import Metric
 from faltung._bench.problem import parse
 from faltung._bench.workloads import CHECKS, CUSTOM, Row
 
 NETWORK = "fcn32s"
 NO_FLOAT64 = "no float64 on a GPU"
 
-# Over PyTorch with cudnn.benchmark on.
-THIN_LEAD = 2.0
-OWN_KERNEL_LEAD = 1.5
-PARITY = 0.97
-NETWORK_LEAD = 1.1
-
-BANDWIDTH_SHARE = 0.7  # For a thin row whose data exceeds the cache.
-SPELLINGS_APART = 0.1
 TIGHT_WORKSPACE = "256MiB"
-TIGHT_LOSS = 0.15
-STALL = 3.0  # A call at a new size that takes this many times as long as its repetition.
 
 _POOLS = {"thin-1d": "2", "thin-row": "1x2", "thin-column": "2x1"}
-_LARGE_BYTES = 512 << 20  # Ten times an H100's L2 cache.
+_LARGE_BYTES = 512 << 20  # A large row moves ten times an H100's L2 cache.
 
 
 @dataclass(frozen=True)
 class Race:
-    """One row against PyTorch."""
+    """A job that races one row against PyTorch."""
 
     row: Row
-    lead: float | None = None
-    streams: bool = False  # Whether it is also held to the bandwidth.
+    lead: Metric | None = None  # The metric of its lead also tells the kind of kernel that runs.
 
     @property
     def name(self) -> str:
         return self.row.name
 
-    def blanks(self) -> list[Outcome]:
-        """Its lines of the table, with nothing measured yet."""
-        return [Outcome(self.name, f"{self.lead:g}x" if self.lead else "", self.row.line)]
+    @property
+    def is_memory_bound(self) -> bool:
+        return self.lead is Metric.GPU_THIN_LEAD
+
+    def empty_outcomes(self) -> list[Outcome]:
+        """Returns the job's lines of the table, with nothing measured yet."""
+        return [Outcome(self.name, self.row.line, figures={self.lead: None} if self.lead else {})]
 
 
 @dataclass(frozen=True)
 class Spellings:
-    """A kernel of (5, 1) against its 1-D form."""
+    """A job that times a kernel of (5, 1) against the same convolution in 1-D."""
 
     name: str
     column: Row
     flat: Row
 
-    def blanks(self) -> list[Outcome]:
-        return [Outcome(self.name, f"within {SPELLINGS_APART:.0%}", self.column.line)]
+    def empty_outcomes(self) -> list[Outcome]:
+        return [Outcome(self.name, self.column.line, figures={Metric.SPELLING_SPREAD: None})]
 
 
 @dataclass(frozen=True)
 class Network:
-    """FCN32s under `accelerate`, and again with a tight workspace."""
+    """A job that races FCN32s under `accelerate`, and again with a tight workspace."""
 
     name: str = NETWORK
 
-    def blanks(self) -> list[Outcome]:
+    def empty_outcomes(self) -> list[Outcome]:
         return [
-            Outcome(self.name, f"{NETWORK_LEAD:g}x"),
-            Outcome(f"{self.name}, {TIGHT_WORKSPACE}", f"within {TIGHT_LOSS:.0%}"),
+            Outcome(self.name, figures={Metric.GPU_NETWORK_LEAD: None}),
+            Outcome(
+                f"{self.name}, {TIGHT_WORKSPACE}",
+                figures={Metric.GPU_TIGHT_WORKSPACE_OVERHEAD: None},
+            ),
         ]
 
 
 @dataclass(frozen=True)
 class NewSizes:
-    """FCN32s with a new size at each call."""
+    """A job that races FCN32s with a new size at each call."""
 
     name: str = f"{NETWORK}-sizes"
 
-    def blanks(self) -> list[Outcome]:
+    def empty_outcomes(self) -> list[Outcome]:
         return [
-            Outcome(f"{self.name}, median", ""),
-            Outcome(f"{self.name}, worst", f"under {STALL:g}x"),
+            Outcome(f"{self.name}, median"),
+            Outcome(f"{self.name}, worst", figures={Metric.GPU_FIRST_CALL_RELATIVE_TIME: None}),
         ]
 
 
@@ -90,7 +86,7 @@ Job = Race | Spellings | Network | NewSizes
 
 
 def moved_bytes(line: str) -> int:
-    """Each operand read once, and the result written once."""
+    """Returns the bytes that move if each operand is read once and the result written once."""
     fields = parse(line)
     elements = sum(math.prod(shape) for shape, _ in fields["operands"].values())
     return int(elements * {"float64": 8, "float32": 4}.get(fields["dtype"], 2))
@@ -102,7 +98,10 @@ def refusal(job: Job) -> str | None:
 
 
 def select(words: list[str]) -> list[Job]:
-    """Each word is a job's name, a suite, a row or a problem line. None at all means every job."""
+    """Returns the jobs that the words name or, without words, all of them.
+
+    Each word is a job's name, a suite, a row or a problem line.
+    """
     known = _all_jobs()
     if not words:
         return known
@@ -127,37 +126,35 @@ def select(words: list[str]) -> list[Job]:
 
 
 def _all_jobs() -> list[Job]:
-    """The boldest targets first, and last the rows on which cuDNN's search may take long."""
+    """Faltung's own kernels come first, and the rows on which cuDNN may search long come last."""
     races = {row.name: _race(_on_gpu(row)) for row in workloads.all_rows()}
-    thin = [race for race in races.values() if race.streams]
+    thin = [race for race in races.values() if race.is_memory_bound]
     large = {race.name: replace(race, row=_enlarged(race.row)) for race in thin}
     spellings = [
         Spellings(f"spellings{suffix}", rows["thin-column"].row, rows["thin-1d"].row)
         for suffix, rows in (("", races), ("-large", large))
     ]
     giant = races.pop("5000x40000")
-    own = [race for race in races.values() if race.lead == OWN_KERNEL_LEAD]
-    rest = [race for race in races.values() if race.lead == PARITY]
+    own = [race for race in races.values() if race.lead is Metric.GPU_OWN_KERNEL_LEAD]
+    rest = [race for race in races.values() if race.lead is Metric.GPU_VENDOR_KERNEL_LEAD]
     rest.sort(key=lambda race: race.row.suite == "cliffs")
     return [*thin, *large.values(), *spellings, *own, giant, Network(), NewSizes(), *rest]
 
 
 def _race(row: Row) -> Race:
-    def extended(words: str) -> Row:
-        return replace(row, line=f"{row.line} {words}")
-
     if row.name == "wide-1d":
-        scalar = row.line.replace("bias=vector", "bias=scalar")
-        return Race(replace(row, line=scalar), THIN_LEAD, streams=True)
+        return Race(row.with_values(bias="scalar"), Metric.GPU_THIN_LEAD)
     if row.name in _POOLS:
-        return Race(extended(f"activation=relu pool={_POOLS[row.name]}"), THIN_LEAD, streams=True)
+        return Race(row.with_values(activation="relu", pool=_POOLS[row.name]), Metric.GPU_THIN_LEAD)
     if row.name == "5000x40000":
-        return Race(row, PARITY)
-    if row.line.startswith("matmul"):
-        return Race(extended("bias=vector activation=relu"), PARITY)
+        return Race(row, Metric.GPU_VENDOR_KERNEL_LEAD)
+    if row.is_product:
+        return Race(
+            row.with_values(bias="vector", activation="relu"), Metric.GPU_VENDOR_KERNEL_LEAD
+        )
     if row.name == "fcn-upscore" or _is_depthwise(parse(row.line)):
-        return Race(row, OWN_KERNEL_LEAD)
-    return Race(extended("activation=relu"), PARITY)
+        return Race(row, Metric.GPU_OWN_KERNEL_LEAD)
+    return Race(row.with_values(activation="relu"), Metric.GPU_VENDOR_KERNEL_LEAD)
 
 
 def _is_depthwise(fields: dict[str, Any]) -> bool:
@@ -167,11 +164,12 @@ def _is_depthwise(fields: dict[str, Any]) -> bool:
 def _on_gpu(row: Row) -> Row:
     if lines.device_of(row.line) or parse(row.line)["dtype"] == "float64":
         return row
-    return replace(row, line=re.sub(r" (?=\w+=)", " device=cuda ", row.line, count=1))
+    line = lines.Line.of(row.line)
+    return replace(row, line=str(replace(line, values={"device": "cuda"} | line.values)))
 
 
 def _enlarged(row: Row) -> Row:
-    """With a batch that no cache holds."""
+    """Returns the row with a batch that no cache holds."""
     factor = math.ceil(_LARGE_BYTES / moved_bytes(row.line))
-    line = re.sub(r"batch=(\d+)", lambda batch: f"batch={factor * int(batch[1])}", row.line)
-    return replace(row, name=f"{row.name}-large", line=line)
+    batch = parse(row.line)["operands"]["input"][0][0]
+    return replace(row.with_values(batch=factor * batch), name=f"{row.name}-large")

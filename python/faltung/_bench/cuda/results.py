@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from faltung._bench.metrics import Figures
 from faltung._bench.results import FALTUNG, Entry
 
 # PyTorch counts as two libraries, by its flag cudnn.benchmark.
@@ -16,25 +17,24 @@ TUNED = "pytorch, benchmark on"
 class Machine:
     version: str
     gpu: str
-    libraries: str  # Those that Faltung has loaded.
+    libraries: str  # The CUDA libraries that Faltung has loaded, with their versions.
     pytorch: str
     accuracy: str
     cache_bytes: int
-    bandwidth_gbps: float  # What a large copy reads and writes.
+    bandwidth_gbps: float  # The rate at which a large copy reads and writes.
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One line of the table."""
+    """The result of a job, or of a part of one, which is one line of the table."""
 
     name: str
-    target: str
     line: str = ""
     entries: tuple[Entry, ...] = ()
     measured: str = ""
-    met: bool | None = None  # None if there is nothing to judge.
+    figures: Figures = field(default_factory=dict)
     fault: str | None = None  # Faltung raised an error, crashed, or gave a wrong result.
-    skipped: str | None = None  # Why it was not run.
+    skipped: str | None = None  # The reason that the job was not run.
 
 
 def fastest(entries: Sequence[Entry], library: str) -> Entry | None:

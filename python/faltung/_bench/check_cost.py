@@ -1,4 +1,7 @@
-"""What the check of a transform costs. Noise never trips it, so these rows are photographs."""
+"""Measures what the accuracy check of Winograd and the FFT costs.
+
+Noise never trips the check, so these rows are photographs.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +13,16 @@ import numpy as np
 
 import faltung
 from faltung._bench import race, timing
-from faltung._bench.contender import Contender
+from faltung._bench.implementation import Implementation
+from faltung._bench.metrics import Metric
 from faltung._bench.problem import Array
-from faltung._bench.results import Check
-
-_TARGETS = {"winograd": 0.05, "fft": 0.15}
+from faltung._bench.results import Measurement
 
 
 def time_against(accuracy: str, call: Callable[[], Any], rounds: int) -> float:
-    """The time of a call under "standard", over its time under another accuracy."""
+    """Returns the time of a call under "standard", over its time under another accuracy."""
     both = {
-        name: Contender(call, scope=partial(faltung.options, accuracy=name))
+        name: Implementation(call, scope=partial(faltung.options, accuracy=name))
         for name in ("standard", accuracy)
     }
     timings = timing.time_in_turn(both, 3 * rounds, partial(race.measure_peak, "float32"))
@@ -33,7 +35,7 @@ def _filters(outputs: int, inputs: int, side: int) -> Array:
 
 
 def _rectified_maps(photograph: Array, channels: int, stride: int) -> Array:
-    """Channels-last, as the photograph is."""
+    """Returns the photograph's feature maps after a random layer and a ReLU, channels-last."""
     image = (photograph[None].transpose(0, 3, 1, 2) / 255).astype(np.float32)
     maps: Array = faltung.conv2d(
         image, _filters(channels, 3, 7), None, stride, 3, activation="relu"
@@ -50,7 +52,7 @@ def _rows() -> Iterator[tuple[str, faltung.Conv, Array]]:
     photographs = {
         "camera": data.camera(),
         "camera in a black frame": np.pad(data.camera(), 64),
-        "astronaut": data.astronaut().mean(2),  # Much of it is black or nearly so.
+        "astronaut": data.astronaut().mean(2),  # Much of this one is black or nearly so.
     }
     for kind, taps in filters.items():
         layer = faltung.Conv(taps[None, None].astype(np.float32), padding=15)
@@ -62,19 +64,19 @@ def _rows() -> Iterator[tuple[str, faltung.Conv, Array]]:
         yield f"astronaut, {channels} rectified maps", layer, maps
 
 
-def ordinary_data(rounds: int) -> list[Check]:
+def ordinary_data(rounds: int) -> list[Measurement]:
     checks = []
     for name, layer, image in _rows():
         algorithm = layer.explain(image).algorithm
         more = time_against("fast", partial(layer, image), rounds) - 1
-        target = _TARGETS.get(algorithm, 0.05)
+        metric = Metric.FFT_CHECK_OVERHEAD if algorithm == "fft" else Metric.WINOGRAD_CHECK_OVERHEAD
         measured = f"{more:+.0%} of time, by {algorithm}"
-        checks.append(Check(f"checking {name}", measured, f"{target:.0%}", more <= target))
+        checks.append(Measurement(f"checking {name}", measured, {metric: more}))
     return checks
 
 
-def worst_data(rounds: int) -> list[Check]:
-    """Every tile holds a fill value, and most windows do not."""
+def worst_data(rounds: int) -> list[Measurement]:
+    """Measures images in which every tile holds a huge fill value, and most windows do not."""
     checks = []
     for channels, size, side, spacing in ((64, 56, 3, 5), (256, 14, 3, 5), (1, 512, 15, 30)):
         image = np.random.default_rng(0).random((1, size, size, channels), np.float32)
@@ -82,5 +84,9 @@ def worst_data(rounds: int) -> list[Check]:
         layer = faltung.Conv(_filters(channels, channels, side), padding="same")
         ratio = time_against("strict", partial(layer, image.transpose(0, 3, 1, 2)), rounds)
         name = f"fill values, {channels} of {size}x{size} by {side}x{side}"
-        checks.append(Check(name, f"{ratio:.2f}x the time of strict", "1.5x", ratio <= 1.5))
+        checks.append(
+            Measurement(
+                name, f"{ratio:.2f}x the time of strict", {Metric.FILL_VALUES_RELATIVE_TIME: ratio}
+            )
+        )
     return checks

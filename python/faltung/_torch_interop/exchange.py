@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from faltung import _native
-from faltung._torch import storages
-from faltung._torch.geometry import Shape, Tensor
+from faltung._torch_interop import storages
 
 # A smaller result is formed by the library and then copied, which is quicker than asking Python
 # for its memory.
-_LEAST_UNCOPIED_BYTES = 16 << 10
+_MIN_UNCOPIED_BYTES = 16 << 10
 
 _DTYPES = {_native.BFLOAT16: torch.bfloat16} | {
     np.dtype(name): getattr(torch, name)
@@ -30,17 +30,17 @@ _DTYPES = {_native.BFLOAT16: torch.bfloat16} | {
     )
 }
 
-# Unlike `torch.empty`, it ignores the default device, and fills nothing under determinism.
+# Unlike `torch.empty`, this ignores the default device, and fills nothing under determinism.
 _empty_strided = torch._C._dynamo.guards._empty_strided_cpu
 
 
 def to_array(tensor: Tensor) -> NDArray[Any]:
-    """A view of a dense tensor, for the length of a call: resizing the tensor would strand it."""
+    """Returns a view of a dense tensor. It is valid for one call, as a resize moves the memory."""
     return _native.from_dlpack(to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor))
 
 
 def to_tensor(result: NDArray[Any]) -> Tensor:
-    """A resizable tensor with the elements and strides of a dense array.
+    """Returns a resizable tensor with the elements and strides of a dense array.
 
     Nothing is copied if it is a large result of a call under `on_torch_threads`.
     """
@@ -54,17 +54,19 @@ def to_tensor(result: NDArray[Any]) -> Tensor:
 
 
 def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Tensor:
-    """A dense tensor for a result, with the memory that the library would give it."""
+    """Returns a dense tensor for a result, with the memory that the library would give it."""
     size = math.prod(shape) * dtype.itemsize
-    if size < storages.LEAST_HELD_BYTES:
+    if size < storages.MIN_HELD_BYTES:
         return _empty_strided(shape, strides, dtype)
     if (made := storages.allocate(size)) is None:
         raise MemoryError(f"there is no memory for a tensor of the shape {shape}")
     return _tensor_on(made[0], shape, strides, dtype)
 
 
-def _tensor_on(storage: Any, shape: Shape, strides: Shape, dtype: Any) -> Tensor:
+def _tensor_on(
+    storage: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any
+) -> Tensor:
     return _empty_strided((0,), (1,), dtype).set_(storage, 0, shape, strides)
 
 
-_native.adopt_allocator(storages.allocate, _LEAST_UNCOPIED_BYTES)
+_native.adopt_allocator(storages.allocate, _MIN_UNCOPIED_BYTES)

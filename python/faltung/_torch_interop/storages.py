@@ -1,4 +1,4 @@
-"""PyTorch's own storages for results, of which the large ones are used again.
+"""Allocates PyTorch's own storages for results, and reuses the large ones.
 
 Only a storage from PyTorch's allocator can be resized. But that allocator gives large blocks back
 to the system, and touching fresh pages costs more than a thin convolution does. Nothing tells when
@@ -21,18 +21,19 @@ import torch
 
 from faltung import _native
 
-LEAST_HELD_BYTES = 128 << 10  # From about here malloc returns freed memory to the system.
-_LEAST_HUGE_BYTES = 4 << 20  # A block of this size contains a whole huge page wherever it starts.
-_HELD_SECONDS = 1.0  # In a slower loop the page faults are lost in the rest of the work.
-_REMEMBERED_SIZES = 256  # Enough for the results of a deep network's training step.
-_MOST_HELD_BYTES: int = _native.POOL_LIMIT
+MIN_HELD_BYTES = 128 << 10  # From about this size, malloc returns freed memory to the system.
+_MIN_HUGE_BYTES = 4 << 20  # A block of this size contains a whole huge page wherever it starts.
+# An idle storage is held this long. In a slower loop, page faults are a small part of the work.
+_HELD_SECONDS = 1.0
+_REMEMBERED_SIZES = 256  # This many sizes are remembered: those of a deep network's training step.
+_MAX_HELD_BYTES: int = _native.POOL_LIMIT
 
 _CPU = torch.device("cpu")
 
 
 def _new_storage(size: int) -> Any:
     storage = torch.UntypedStorage(size, device=_CPU)
-    if size >= _LEAST_HUGE_BYTES:
+    if size >= _MIN_HUGE_BYTES:
         _native.advise_huge_pages(storage.data_ptr(), size)
     return storage
 
@@ -48,7 +49,7 @@ class _Held:
         self.taken_at = 0.0
 
     def is_idle(self) -> bool:
-        """Whether nothing else refers to it, and its last user has left it as it was made."""
+        """Whether nothing else refers to the storage, and its last user left it as it was made."""
         return bool(
             sys.getrefcount(self.storage) == self.references
             and torch._C._storage_Use_Count(self.storage._cdata) == 1
@@ -63,10 +64,11 @@ class _Pool:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.held: dict[int, list[_Held]] = {}  # By size, with the latest to be taken last.
+        # The storages are listed by size, each list in the order in which they were taken.
+        self.held: dict[int, list[_Held]] = {}
         self.bytes = 0
         self.missed: deque[int] = deque(maxlen=_REMEMBERED_SIZES)
-        self.is_swept = False  # Whether a thread is there to let old storages go.
+        self.has_sweeper = False  # Whether a thread is running that drops old storages.
 
     def take(self, size: int) -> Any:
         alike = self.held.get(size, [])
@@ -84,31 +86,31 @@ class _Pool:
         return one.storage
 
     def _admits(self, size: int) -> bool:
-        """A size that comes for the first time may never come again."""
+        """Whether to hold a new storage. A size that comes for the first time may never recur."""
         if size not in self.missed and size not in self.held:
             self.missed.append(size)
             return False
-        if self.bytes + size > _MOST_HELD_BYTES:
+        if self.bytes + size > _MAX_HELD_BYTES:
             return False
-        if not self.is_swept:
+        if not self.has_sweeper:
             try:
                 threading.Thread(target=self._sweep, name="faltung-storages", daemon=True).start()
             except RuntimeError:  # The system has no more threads, or Python is shutting down.
                 return False
-            self.is_swept = True
+            self.has_sweeper = True
         return True
 
     def _sweep(self) -> None:
         while True:
             time.sleep(_HELD_SECONDS)
             with self.lock:
-                self.let_go(time.monotonic() - _HELD_SECONDS)
+                self.drop_older(time.monotonic() - _HELD_SECONDS)
                 if not self.held:
-                    self.is_swept = False
+                    self.has_sweeper = False
                     return
 
-    def let_go(self, taken_before: float) -> None:
-        """An idle storage is then freed, and one in use is freed with its last tensor."""
+    def drop_older(self, taken_before: float) -> None:
+        """Drops old storages. An idle one is freed now, and one in use with its last tensor."""
         young = {
             size: [one for one in alike if one.taken_at >= taken_before]
             for size, alike in self.held.items()
@@ -121,11 +123,11 @@ _pool = _Pool()
 
 
 def allocate(size: int) -> tuple[Any, int] | None:
-    """A resizable storage of that many bytes and its address, or None if memory is short."""
+    """Returns a resizable storage of that size and its address, or None if memory is short."""
     pool = _pool
     try:
         # A signal's handler may have interrupted the lock's owner, so a busy pool is passed over.
-        if size >= LEAST_HELD_BYTES and not pool.lock.locked():
+        if size >= MIN_HELD_BYTES and not pool.lock.locked():
             with pool.lock:
                 storage = pool.take(size)
         else:
@@ -141,7 +143,7 @@ def idle_bytes() -> int:
 
 
 def release() -> None:
-    """Lets all storages go. The sweeping thread finds its pool empty, and ends."""
+    """Drops all storages. The sweeping thread then finds its pool empty, and ends."""
     global _pool
     old, _pool = _pool, _Pool()
     old.held = {}

@@ -1,4 +1,4 @@
-"""Whether a model gives probabilities or logits.
+"""Finds out whether a model gives probabilities or logits.
 
 The values of one result cannot tell: logits may all lie in [0, 1], and resized probabilities may
 pass 1. So the answer comes from the operators, by carrying an interval through the network.
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import faltung
 
 
-class Meaning(Enum):
+class ScoreKind(Enum):
     PROBABILITIES = "probabilities"
     LOGITS = "logits"
     UNKNOWN = "unknown"
@@ -54,7 +54,7 @@ _KEEP_THE_RANGE = _each(
 )
 
 
-def of_first_output(model: faltung.Model) -> Meaning:
+def of_first_output(model: faltung.Model) -> ScoreKind:
     state = model.__getstate__()
     ranges: dict[int, _Range | None] = {
         number: _Range(float(array.min()), float(array.max()))
@@ -66,15 +66,15 @@ def of_first_output(model: faltung.Model) -> Meaning:
         ranges |= dict.fromkeys(results, _range_of(op, given, operands))
     found = ranges.get(state["outputs"][0][0])
     if found is None:
-        return Meaning.UNKNOWN
+        return ScoreKind.UNKNOWN
     if found.is_within_unit:
-        return Meaning.PROBABILITIES if found.high > 0.5 else Meaning.UNKNOWN
+        return ScoreKind.PROBABILITIES if found.high > 0.5 else ScoreKind.UNKNOWN
     is_centred = found.low < 0 and math.isclose(-found.low, found.high)
-    return Meaning.LOGITS if is_centred else Meaning.UNKNOWN
+    return ScoreKind.LOGITS if is_centred else ScoreKind.UNKNOWN
 
 
 def _range_of(op: str, operands: list[_Range | None], numbers: list[Any]) -> _Range | None:
-    """None stands for values of which nothing is known, as those of an input."""
+    """Returns the range of a node's results. None stands for an unknown range, as of an input."""
     first = operands[0]
     if op in _OWN_RANGES:
         return _OWN_RANGES[op]
