@@ -76,7 +76,8 @@ class Model {
   std::vector<Port> inputs() const;
   std::vector<std::string> outputs() const;
 
-  /// Its constants, their packed forms, and the arenas that it keeps for later runs.
+  /// Returns the size of its constants, of their packed forms, and of the memory that it keeps for
+  /// later runs.
   std::size_t held_bytes() const;
 
  private:

@@ -3,13 +3,15 @@
 #include <bit>
 #include <chrono>
 #include <cstdio>
-#include <unordered_set>
+#include <functional>
 #include <utility>
 
 #include "api/settings.hpp"
+#include "core/lru_cache.hpp"
 #include "core/text.hpp"
 #include "planner/tuning_key.hpp"
 #include "planner/ranking.hpp"
+#include "planner/tunings.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/host_threads.hpp"
 #include "runtime/lock.hpp"
@@ -49,7 +51,7 @@ bool try_on_gpu(const Plan& plan, const Operands& operands, const Gpu& gpu, Shor
 
 /// False, with nothing written, if memory is short; `shortage` then says for what.
 bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
-                const Request& request, Shortage& shortage) {
+                const Request& request, Shortage& shortage, BlockPool* pool = nullptr) {
   if (const Gpu* gpu = request.resources.gpu)
     return try_on_gpu(*decision.plan, operands, *gpu, shortage);
   const Plan::Summary& summary = decision.summary();
@@ -59,7 +61,7 @@ bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
   try {
     if (layer != nullptr) packed = layer->packed_for(*decision.plan);
     if (lent.data() == nullptr)
-      workspace.emplace(summary.workspace_bytes, request.resources.workspace_limit);
+      workspace.emplace(summary.workspace_bytes, request.resources.workspace_limit, pool);
   } catch (const std::bad_alloc&) {
     if (summary.packing.bytes > 0 && !packed) {
       shortage.packed_bytes = summary.packing.bytes;
@@ -86,13 +88,15 @@ bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
 bool is_first_warning(std::string_view kind, const std::string& line) {
   // Other sizes of one layer do not warn again.
   const std::string family = concat(kind, TuningKey::of(line).value_or(TuningKey{line, {}}).family);
+  const std::size_t hash = std::hash<std::string>()(family);
   constexpr std::size_t most_remembered = 4096;
-  static std::unordered_set<std::size_t>* seen =
-      nullptr;  // Never destroyed: calls may outlast main().
+  static LruCache<bool>* seen = nullptr;  // It is never destroyed, since calls may outlast main().
+  LruCache<bool>::Dropped dropped;
   const auto lock = lock_shared_state();
-  if (seen == nullptr) seen = new std::unordered_set<std::size_t>;
-  if (seen->size() == most_remembered) seen->clear();
-  return seen->insert(std::hash<std::string>()(family)).second;
+  if (seen == nullptr) seen = new LruCache<bool>(most_remembered);
+  if (seen->find(hash, std::identity()) != nullptr) return false;
+  seen->insert(hash, true, dropped);
+  return true;
 }
 
 template <class Problem>
@@ -168,12 +172,23 @@ std::optional<Request> within_reach(Request request, std::size_t workspace_bytes
 }
 
 template <class Problem>
+const Decision& CallSite::decide(const Problem& problem, const Request& request) {
+  const std::uint64_t edition = request.tunings != nullptr ? request.tunings->edition() : 0;
+  if (!decision_.plan || decision_.provisional || edition != edition_ || request != request_) {
+    decision_ = faltung::decide(problem, request);
+    request_ = request;
+    edition_ = edition;
+  }
+  return decision_;
+}
+
+template <class Problem>
 void execute(const Problem& problem, const Operands& operands, Prepared* layer,
-             const Location& location) {
+             const Location& location, CallSite* site) {
   const SelectedGpu selected(location);
   const Settings settings = current_settings();
   const Request request = settings.request_on(location, problem, operands);
-  Decision decision = decide(problem, request);
+  Decision decision = site != nullptr ? site->decide(problem, request) : decide(problem, request);
   if (const auto modest = within_reach(request, decision.summary().workspace_bytes)) {
     const Decision best = std::exchange(decision, decide(problem, *modest));
     if (location.is_gpu()) {
@@ -184,7 +199,8 @@ void execute(const Problem& problem, const Operands& operands, Prepared* layer,
   }
   const Clock::time_point start = settings.verbose ? Clock::now() : Clock::time_point();
   try {
-    if (Shortage shortage; !try_to_run(decision, operands, layer, request, shortage)) {
+    BlockPool* const pool = site != nullptr ? site->pool : nullptr;
+    if (Shortage shortage; !try_to_run(decision, operands, layer, request, shortage, pool)) {
       decision = run_within(shortage, decision, problem, operands, layer, request);
     }
   } catch (const LaunchRefused& error) {
@@ -213,8 +229,8 @@ void log_empty(const Problem& problem) {
   if (current_settings().verbose) log(to_string(problem), "none | the result is empty");
 }
 
-template void execute(const ConvProblem&, const Operands&, Prepared*, const Location&);
-template void execute(const MatmulProblem&, const Operands&, Prepared*, const Location&);
+template void execute(const ConvProblem&, const Operands&, Prepared*, const Location&, CallSite*);
+template void execute(const MatmulProblem&, const Operands&, Prepared*, const Location&, CallSite*);
 template void log_empty(const ConvProblem&);
 template void log_empty(const MatmulProblem&);
 

@@ -16,7 +16,6 @@ namespace {
 std::atomic<std::size_t> total_bytes = 0;
 
 constexpr std::size_t spare_forms = 3;
-constexpr std::size_t most_forms = 16;
 
 std::size_t bytes_of(const View& view) {
   return static_cast<std::size_t>(count_elements("the weight", view.shape) * size_of(view.dtype));
@@ -54,17 +53,21 @@ Prepared::Prepared(const View& weight, std::shared_ptr<const void> owner)
     : weight_(weight), owner_(std::move(owner)) {}
 
 void Prepared::add_reader() {
-  const auto lock = lock_shared_state();
+  const auto lock = lock_object(this);
   readers_ = std::min(readers_ + 1, most_forms - spare_forms);
 }
 
-bool Prepared::has_room_for(const Packing& packing) const {
+bool Prepared::has_too_many_forms() const {
   constexpr std::size_t small_bytes = 16 << 20;
-  std::size_t bytes = packing.bytes;
-  for (const Form& form : forms_) bytes += form.packing.bytes;
-  return forms_.size() < readers_ ||
-         (forms_.size() < readers_ + spare_forms &&
-          bytes <= std::max(small_bytes, spare_forms * bytes_of(weight_)));
+  const std::size_t count = forms_.items().size();
+  return count > readers_ && (count > readers_ + spare_forms ||
+                              packed_bytes() > std::max(small_bytes, spare_forms * bytes_of(weight_)));
+}
+
+std::size_t Prepared::packed_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& form : forms_.items()) bytes += form.entry.packing.bytes;
+  return bytes;
 }
 
 Prepared::~Prepared() { total_bytes -= held_bytes(); }
@@ -73,35 +76,26 @@ std::shared_ptr<const void> Prepared::packed_for(const Plan& plan) {
   const Packing& packing = plan.summary().packing;
   if (packing.bytes == 0) return nullptr;
   const auto find = [&]() -> std::shared_ptr<const void> {
-    const auto form = std::ranges::find(forms_, packing, &Form::packing);
-    if (form == forms_.end()) return nullptr;
-    std::rotate(form, form + 1, forms_.end());
-    return forms_.back().data;
+    const Form* form = forms_.find(0, [&](const Form& one) { return one.packing == packing; });
+    return form != nullptr ? form->data : nullptr;
   };
-  if (const auto lock = lock_shared_state(); auto known = find()) return known;
+  if (const auto lock = lock_object(this); auto known = find()) return known;
 
   const std::shared_ptr<void> data = allocate_once(packing.bytes, "packed weights");
   plan.pack(weight_.data, data.get());
-  std::vector<Form> dropped;  // Freed after the lock is let go.
-  dropped.reserve(most_forms);
-  const auto lock = lock_shared_state();
+  LruCache<Form>::Dropped dropped;
+  const auto lock = lock_object(this);
   if (auto meanwhile = find()) return meanwhile;
-  forms_.reserve(most_forms);
-  while (!has_room_for(packing)) {
-    total_bytes -= forms_.front().packing.bytes;
-    dropped.push_back(std::move(forms_.front()));
-    forms_.erase(forms_.begin());
-  }
-  forms_.push_back({packing, data});
+  forms_.insert(0, {packing, data}, dropped);
   total_bytes += packing.bytes;
+  while (has_too_many_forms()) forms_.drop_oldest(dropped);
+  for (const auto& form : dropped) total_bytes -= form.entry.packing.bytes;
   return data;
 }
 
 std::size_t Prepared::held_bytes() const {
-  const auto lock = lock_shared_state();
-  std::size_t bytes = copied_bytes_;
-  for (const Form& form : forms_) bytes += form.packing.bytes;
-  return bytes;
+  const auto lock = lock_object(this);
+  return copied_bytes_ + packed_bytes();
 }
 
 std::size_t Prepared::all_held_bytes() { return total_bytes; }

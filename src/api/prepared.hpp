@@ -2,8 +2,8 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
+#include "core/lru_cache.hpp"
 #include "core/plan.hpp"
 #include "faltung/fused.hpp"
 
@@ -34,6 +34,8 @@ class Prepared {
   static std::size_t all_held_bytes();
 
  private:
+  static constexpr std::size_t most_forms = 16;
+
   struct Form {
     Packing packing;
     std::shared_ptr<const void> data;
@@ -41,14 +43,15 @@ class Prepared {
 
   /// Layouts and image sizes can ask for different forms. Each reader may keep one. A few more stay
   /// if all are small, or take no more than three times the weight.
-  bool has_room_for(const Packing& packing) const;
+  bool has_too_many_forms() const;
+  std::size_t packed_bytes() const;
 
   View weight_;
   std::shared_ptr<const void> owner_;
   Array bias_;
   Array scale_;
   std::size_t copied_bytes_ = 0;
-  std::vector<Form> forms_;  ///< The one used last is last.
+  LruCache<Form> forms_{most_forms + 1};
   std::size_t readers_ = 1;
 };
 

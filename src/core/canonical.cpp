@@ -1,10 +1,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/merge_axes.hpp"
 #include "core/problem.hpp"
 
 namespace faltung {
 namespace {
+
+/// Merges `outer` into `inner` if it continues that, and returns whether it did.
+bool absorb(BatchAxis& inner, const BatchAxis& outer) {
+  if (!continues<&BatchAxis::a, &BatchAxis::b, &BatchAxis::bias, &BatchAxis::residual, &BatchAxis::c>(inner, outer)) return false;
+  inner.size *= outer.size;
+  return true;
+}
 
 /// Everything that a convolution has for one spatial axis.
 struct Axis {
@@ -36,14 +44,17 @@ struct Axis {
     if (pool.output == 1) output = 0;
   }
 
+  /// Along a pointwise axis, the same work repeats as it does along a batch.
+  BatchAxis as_batch() const {
+    return {.size = window.input, .a = input, .residual = residual, .c = output};
+  }
+
   /// Takes in the next axis outwards, if the two can be walked as one.
   bool absorb(const Axis& outer) {
-    const Index size = window.input;
-    if (!is_pointwise() || !outer.is_pointwise() || outer.input != input * size ||
-        outer.residual != residual * size || outer.output != output * size) {
+    BatchAxis pixels = as_batch();
+    if (!is_pointwise() || !outer.is_pointwise() || !faltung::absorb(pixels, outer.as_batch()))
       return false;
-    }
-    window = pool = {.input = size * outer.window.input, .output = size * outer.window.input};
+    window = pool = {.input = pixels.size, .output = pixels.size};
     return true;
   }
 };
@@ -56,18 +67,6 @@ void drop_unit_strides(ConvProblem& p) {
   if (p.groups == 1 || p.in_channels == 0) p.weight_group = 0;
   if ((forward ? p.out_channels : p.in_channels) == 1) p.weight.outer = 0;
   if ((forward ? p.in_channels : p.out_channels) == 1) p.weight.channel = 0;
-}
-
-bool absorb(BatchAxis& inner, const BatchAxis& outer) {
-  const BatchAxis continued = {outer.size,
-                               inner.a * inner.size,
-                               inner.b * inner.size,
-                               inner.bias * inner.size,
-                               inner.residual * inner.size,
-                               inner.c * inner.size};
-  if (outer != continued) return false;
-  inner.size *= outer.size;
-  return true;
 }
 
 /// Products that share b are one taller product, if their rows are evenly spaced.

@@ -5,8 +5,7 @@
 
 #include "api/views.hpp"
 #include "core/text.hpp"
-#include "graph/steps/steps.hpp"
-#include "runtime/host_memory.hpp"
+#include "graph/steps/emit.hpp"
 
 namespace faltung {
 namespace {
@@ -77,13 +76,6 @@ std::size_t count_bytes(DType type, const Dims& shape) {
          " GiB");
   }
   return bytes;
-}
-
-Tensor allocate_tensor(DType type, const Dims& shape) {
-  Tensor tensor(nullptr, type, shape);
-  tensor.owner = allocate_result(count_bytes(type, shape), "a tensor");
-  tensor.data = tensor.owner.get();
-  return tensor;
 }
 
 Tensor converted(const Tensor& tensor, DType type) {

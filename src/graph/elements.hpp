@@ -20,9 +20,6 @@ std::optional<DType> element_type_of(Index onnx_code);
 /// So no size is above 2^34, and none overflows when it is multiplied by a bounded() number.
 std::size_t count_bytes(DType type, const Dims& shape);
 
-/// Dense and uninitialised.
-Tensor allocate_tensor(DType type, const Dims& shape);
-
 /// Dense, and of this type.
 Tensor converted(const Tensor& tensor, DType type);
 

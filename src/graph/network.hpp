@@ -20,6 +20,7 @@ inline constexpr std::size_t most_tensors = std::size_t{1} << 20;
 /// Where a convolution or product has these among its operands.
 inline constexpr int bias_operand = 2;
 inline constexpr int residual_operand = 3;
+inline constexpr int scale_operand = 4;  ///< Only a Conv may have one, with a bias of its shape.
 
 /// What a node does besides its own operator.
 struct Fused {
@@ -105,6 +106,9 @@ class Uses {
     return value != absent && value < std::ssize(counts_) && counts_[value] == 1 ? producers_[value]
                                                                                  : nullptr;
   }
+
+  /// Returns the node that writes it, or null for an input or a constant.
+  const Node* producer(int value) const { return producers_[value]; }
 
   bool is_used(int value) const { return counts_[value] > 0; }
 

@@ -1,77 +1,103 @@
+// Prints a program.
 #include "graph/program.hpp"
 
-#include "api/settings.hpp"
-#include "runtime/host_threads.hpp"
-#include "runtime/memory.hpp"
+#include "core/names.hpp"
 
 namespace faltung::graph {
+namespace {
 
-Frame::Frame(std::span<const Buffer> all) : buffers(all) {
-  const Resources resources = current_settings().request.resources;
-  kernels = resources.kernels;
-  threads = resources.threads;
-  context.executor = &current_executor();
-  context.flush_subnormals = resources.accuracy == Accuracy::fast;
+// These are in the order of their enumerations.
+constexpr auto map_names = std::to_array<std::string_view>(
+    {"identity", "abs", "negate", "sign", "floor", "ceil", "round", "sqrt", "exp", "log", "erf",
+     "softplus", "softsign", "mish", "tanh_gelu", "add", "subtract", "multiply", "divide", "power",
+     "least", "greatest", "prelu", "equal", "less", "less_equal", "multiply_add", "select", "clip",
+     "elu", "hard_sigmoid", "modulo", "remainder"});
+constexpr auto fold_names = std::to_array<std::string_view>(
+    {"sum", "absolute_sum", "square_sum", "product", "least", "greatest"});
+constexpr auto scaling_names =
+    std::to_array<std::string_view>({"standard", "root_mean_square", "softmax", "log_softmax"});
+static_assert(map_names.size() == static_cast<std::size_t>(Map::remainder) + 1);
+
+template <class Enum, std::size_t Count>
+std::string_view name_in(const std::array<std::string_view, Count>& names, Enum value) {
+  return names.at(static_cast<std::size_t>(value));
 }
 
-void* Frame::address(Place place) const {
-  if (place.buffer < 0) return nullptr;
-  const Buffer& buffer = buffers[place.buffer];
-  const void* base = buffer.data;
+std::string describe(const CopyStep& step) {
+  return concat("copy ", name_of(step.from),
+                step.to != step.from ? concat(" to ", name_of(step.to)) : "", " over ",
+                step.nest.sizes());
+}
+
+std::string describe(const GatherStep& step) {
+  return concat("gather ", step.indices, " of ", step.axis_size, ' ', name_of(step.type), " over ",
+                step.nest.sizes());
+}
+
+std::string describe(const MapStep& step) {
+  const Activation::Kind activation = step.activation.kind;
+  return concat("map ", name_in(map_names, step.function), ' ', name_of(step.type),
+                activation != Activation::none ? concat(' ', name_of(activation)) : "", " over ",
+                step.nest.sizes());
+}
+
+std::string describe(const ReduceStep& step) {
+  return concat("reduce ", name_in(fold_names, step.fold), " of ", step.count, ' ',
+                name_of(step.type), step.scale != 1 ? concat(" times ", step.scale) : "", " over ",
+                step.nest.sizes());
+}
+
+std::string describe(const ArgExtremeStep& step) {
+  return concat("find ", step.takes_last ? "last " : "", name_in(fold_names, step.fold), " of ",
+                step.count, ' ', name_of(step.type), " over ", step.nest.sizes());
+}
+
+std::string describe(const NormalizeStep& step) {
+  return concat("normalize ", name_in(scaling_names, step.kind), " of ", step.width, ' ',
+                name_of(step.type), " over ", step.nest.sizes());
+}
+
+std::string describe(const ResampleStep& step) {
+  return concat("resample ", name_of(step.type), " by ", counted(step.table->offsets.size(), "tap"),
+                " over ", step.nest.sizes());
+}
+
+template <class Problem>
+std::string describe(const PlannedStep<Problem>& step) {
+  return faltung::to_string(step.problem);
+}
+
+std::string describe(const Program& program, Place place) {
+  const Buffer& buffer = program.buffers[place.buffer];
+  const std::string offset = place.offset != 0 ? concat('+', place.offset) : "";
   switch (buffer.kind) {
-    case Buffer::Kind::constant: break;
-    case Buffer::Kind::arena: base = arena + buffer.position; break;
-    case Buffer::Kind::input: base = inputs[buffer.position].data; break;
-    case Buffer::Kind::output: base = outputs[buffer.position].data; break;
+    case Buffer::Kind::constant: return "constant";
+    case Buffer::Kind::input: return concat("in", buffer.position, offset);
+    case Buffer::Kind::output: return concat("out", buffer.position, offset);
+    case Buffer::Kind::arena: break;
   }
-  // An empty tensor may have no address.
-  return base == nullptr ? nullptr
-                         : static_cast<std::byte*>(const_cast<void*>(base)) + place.offset;
+  return concat("arena+", static_cast<Index>(buffer.position) + place.offset);
 }
 
-Slot Emitter::add(const Buffer& buffer, DType type, const Dims& shape, const Dims& strides) {
-  program.buffers.push_back(buffer);
-  return {{static_cast<int>(program.buffers.size()) - 1}, type, shape, strides};
-}
+}  // namespace
 
-Slot Emitter::constant(const Tensor& tensor) {
-  return add({.kind = Buffer::Kind::constant, .data = tensor.data, .owner = tensor.owner},
-             tensor.type, tensor.shape, tensor.strides);
-}
-
-Slot Emitter::temporary(DType type, const Dims& shape, const Order& order) {
-  const std::size_t bytes = count_bytes(type, shape);
-  temporary_bytes += bytes;
-  if (mode_ != Mode::eager) return add({.bytes = bytes}, type, shape, strides_in(order, shape));
-  // The pool would hoard the many large drafts of a network's weights.
-  const std::shared_ptr<void> memory = allocate_once(bytes, "a tensor");
-  return add({.kind = Buffer::Kind::constant, .data = memory.get(), .owner = memory}, type, shape,
-             strides_in(order, shape));
-}
-
-void Emitter::emit(std::initializer_list<Place> touched, Action action) {
-  if (mode_ == Mode::eager) {
-    Frame frame(program.buffers);
-    frame.context.flush_subnormals = false;  // A constant must not depend on the options.
-    action(frame);
+std::string to_string(const Program& program) {
+  std::string text;
+  std::size_t next = 0;
+  for (const StepGroup& group : program.groups) {
+    text += concat(group.operators, " '", group.name, "' ", group.shape, '\n');
+    for (; next < group.end; ++next) {
+      const Step& step = program.steps[next];
+      std::vector<std::string> inputs;
+      for (const Place input : step.inputs) {
+        if (input.buffer >= 0) inputs.push_back(describe(program, input));
+      }
+      text += concat("  ", describe(program, step.output), " = ",
+                     std::visit([](const auto& kind) { return describe(kind); }, step.operation),
+                     " (", join(inputs, ", "), ")\n");
+    }
   }
-  if (mode_ != Mode::deferred) return;
-  for (const Place place : touched) {
-    if (place.buffer < 0) continue;
-    Buffer& buffer = program.buffers[place.buffer];
-    buffer.last = static_cast<int>(program.actions.size());
-    if (buffer.first < 0) buffer.first = buffer.last;
-  }
-  program.actions.push_back(std::move(action));
-}
-
-Tensor Emitter::tensor(const Slot& slot) const {
-  const Buffer& buffer = program.buffers[slot.place.buffer];
-  const auto* base = static_cast<const std::byte*>(buffer.data);
-  Tensor tensor(base == nullptr ? base : base + slot.place.offset, slot.type, slot.shape);
-  tensor.strides = slot.strides;
-  tensor.owner = buffer.owner;
-  return tensor;
+  return text;
 }
 
 }  // namespace faltung::graph

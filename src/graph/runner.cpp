@@ -1,14 +1,10 @@
 #include "graph/runner.hpp"
 
-#include <chrono>
 #include <cstring>
 
-#include "api/settings.hpp"
 #include "graph/constants.hpp"
-#include "graph/operators/planned.hpp"
+#include "graph/operators/operator.hpp"
 #include "runtime/lock.hpp"
-#include "runtime/memory.hpp"
-#include "runtime/out_of_memory.hpp"
 
 namespace faltung::graph {
 namespace {
@@ -17,30 +13,6 @@ bool matches(const Tensor& known, const Tensor& given) {
   if (known.shape != given.shape || known.strides != given.strides) return false;
   return known.data == nullptr || spanned_bytes(known) == 0 ||
          std::memcmp(known.data, given.data, spanned_bytes(known)) == 0;
-}
-
-void name_algorithm(std::monostate /*none*/, StepProfile& /*step*/) {}
-
-template <class Problem>
-void name_algorithm(const Problem& problem, StepProfile& step) {
-  step.problem = to_string(problem);
-  step.algorithm = decide(problem, current_settings().request).algorithm;
-}
-
-void run_steps(const Program& program, Frame& frame, Profile* profile) {
-  using Clock = std::chrono::steady_clock;
-  Cancellation cancellation(current_settings().request.interrupt_check);
-  frame.context.cancellation = &cancellation;
-  const Clock::time_point start = Clock::now();
-  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
-  for (std::size_t step = 0, action = 0; step < program.steps.size(); ++step) {
-    if (profile != nullptr) profile->steps[step].start = elapsed();
-    for (; action < program.steps[step].end; ++action) {
-      program.actions[action](frame);
-      if (cancellation.poll()) throw Interrupted();
-    }
-    if (profile != nullptr) profile->steps[step].seconds = elapsed() - profile->steps[step].start;
-  }
 }
 
 }  // namespace
@@ -111,7 +83,7 @@ void Runner::check(const std::vector<Tensor>& inputs) const {
   }
 }
 
-std::shared_ptr<const Runner::Specialization> Runner::specialize(
+std::shared_ptr<Runner::Specialization> Runner::specialize(
     const std::vector<Tensor>& inputs) const {
   const auto made = std::make_shared<Specialization>();
   Network network = network_;
@@ -131,69 +103,53 @@ std::shared_ptr<const Runner::Specialization> Runner::specialize(
   drop_identities(network, true);
   fuse_steps(network);
   const std::vector<Home> homes = place_concatenations(network);
-  made->program = lay_out(network, inputs, homes);
-  plan_arena(made->program);
+  Program program = lay_out(network, inputs, homes);
+  plan_arena(program);
+  made->program = std::make_shared<Program>(std::move(program));
   made->folded_bytes = count_apart(holdings_of(network), holdings_of(network_));
   return made;
 }
 
-std::shared_ptr<const Runner::Specialization> Runner::program_for(
+std::shared_ptr<Runner::Specialization> Runner::specialization_for(
     const std::vector<Tensor>& inputs) {
-  {
-    const auto lock = lock_shared_state();
-    for (auto known = programs_.end(); known != programs_.begin();) {
-      if (!std::ranges::equal((*--known)->inputs, inputs, matches)) continue;
-      std::rotate(known, known + 1, programs_.end());
-      return programs_.back();
-    }
-  }
-  const std::shared_ptr<const Specialization> made = specialize(inputs);
-  std::shared_ptr<const Specialization> dropped;  // Freed after the lock is let go.
-  const auto lock = lock_shared_state();
-  if (programs_.size() == most_programs) {
-    dropped = std::move(programs_.front());
-    programs_.erase(programs_.begin());
-  }
-  return programs_.emplace_back(made);
+  check(inputs);
+  const auto suits = [&](const std::shared_ptr<Specialization>& known) {
+    return std::ranges::equal(known->inputs, inputs, matches);
+  };
+  if (const auto lock = lock_object(this); const auto* known = specializations_.find(0, suits))
+    return *known;
+  std::shared_ptr<Specialization> made = specialize(inputs);
+  Specializations::Dropped dropped;
+  const auto lock = lock_object(this);
+  specializations_.insert(0, made, dropped);
+  return made;
+}
+
+std::shared_ptr<const Program> Runner::program_for(const std::vector<Tensor>& inputs) {
+  return specialization_for(inputs)->program;
 }
 
 std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs, Profile* profile) {
-  check(inputs);
-  const std::shared_ptr<const Specialization> specialization = program_for(inputs);
-  const Program& program = specialization->program;
-  std::vector<Tensor> outputs;
-  outputs.reserve(program.outputs.size());
-  for (const Slot& slot : program.outputs)
-    outputs.push_back(allocate_tensor(slot.type, slot.shape));
-  if (profile != nullptr) {
-    profile->arena_bytes = program.arena_bytes;
-    for (const Step& step : program.steps) {
-      StepProfile& entry = profile->steps.emplace_back(step.description);
-      std::visit([&](const auto& problem) { name_algorithm(problem, entry); }, step.problem);
-    }
-  }
-
-  const std::size_t bytes = program.arena_bytes;
-  const std::shared_ptr<void> arena =
-      bytes <= usable_memory() ? arenas_.allocate(bytes, 2 * bytes) : nullptr;
-  if (!arena) throw OutOfMemory("a network's tensors", bytes);
-  Frame frame(program.buffers);
-  frame.arena = static_cast<std::byte*>(arena.get());
-  frame.inputs = inputs;
-  frame.outputs = outputs;
-  run_steps(program, frame, profile);
+  const std::shared_ptr<Specialization> specialization = specialization_for(inputs);
+  std::list<RunState>& idle = specialization->idle;
+  std::list<RunState> own;
+  if (const auto lock = lock_object(this); !idle.empty()) own.splice(own.end(), idle, idle.begin());
+  if (own.empty()) own.emplace_back(specialization->program, pool_);
+  std::vector<Tensor> outputs = own.front().run(inputs, profile);
+  const auto lock = lock_object(this);
+  idle.splice(idle.begin(), own);
   return outputs;
 }
 
 std::size_t Runner::held_bytes() const {
-  std::size_t bytes = count_apart(holdings_of(network_)) + arenas_.usage().bytes;
+  std::size_t bytes = count_apart(holdings_of(network_)) + pool_->usage().bytes;
   std::set<const Prepared*> counted_layers;
   for (const Node& node : network_.nodes) {
     if (node.layer && counted_layers.insert(node.layer.get()).second)
       bytes += node.layer->held_bytes();
   }
-  const auto lock = lock_shared_state();
-  for (const auto& specialization : programs_) bytes += specialization->folded_bytes;
+  const auto lock = lock_object(this);
+  for (const auto& known : specializations_.items()) bytes += known.entry->folded_bytes;
   return bytes;
 }
 

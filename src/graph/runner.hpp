@@ -1,8 +1,11 @@
-// What a Model is: a compiled network, its programs for the latest shapes, and arenas to run them.
+// What a Model is: a compiled network, and its programs for the latest shapes with their states.
 #pragma once
 
+#include <list>
+
+#include "core/lru_cache.hpp"
 #include "graph/passes/passes.hpp"
-#include "runtime/block_pool.hpp"
+#include "graph/run_state.hpp"
 
 namespace faltung::graph {
 
@@ -10,6 +13,9 @@ namespace faltung::graph {
 class Runner {
  public:
   explicit Runner(Network network);
+  ~Runner() { pool_->close(); }
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
 
   /// Runs the network of `model`, with the weights and packed forms of any donor that has equal
   /// ones.
@@ -27,30 +33,37 @@ class Runner {
   /// `profile` may be null.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, Profile* profile);
 
+  /// Returns the program that such inputs run.
+  std::shared_ptr<const Program> program_for(const std::vector<Tensor>& inputs);
+
   std::size_t held_bytes() const;
 
  private:
-  /// At some hundred kilobytes each. Making one takes about a millisecond for a hundred nodes.
+  /// The programs for so many shapes are kept. Each takes some hundred kilobytes.
   static constexpr std::size_t most_programs = 16;
 
+  /// The network, specialized for one shape of its inputs.
   struct Specialization {
-    std::vector<Tensor> inputs;  ///< With their elements only where those decide a shape.
-    Program program;
-    std::size_t folded_bytes = 0;  ///< The size of the constants that depend on the shapes.
+    std::vector<Tensor> inputs;  ///< They have their elements only where those decide a shape.
+    std::shared_ptr<const Program> program;
+    std::size_t folded_bytes = 0;  ///< The constants that depend on the shapes take so much.
+
+    /// A run takes a state from here, and puts it back. This is under the runner's lock.
+    std::list<RunState> idle;
   };
 
   void find_deciding_inputs();
   void check(const std::vector<Tensor>& inputs) const;
-  std::shared_ptr<const Specialization> specialize(const std::vector<Tensor>& inputs) const;
-  std::shared_ptr<const Specialization> program_for(const std::vector<Tensor>& inputs);
+  std::shared_ptr<Specialization> specialize(const std::vector<Tensor>& inputs) const;
+  std::shared_ptr<Specialization> specialization_for(const std::vector<Tensor>& inputs);
 
   Network network_;
-  std::vector<bool> decides_;  ///< For each input, whether a shape depends on its elements.
+  std::vector<bool> decides_;  ///< It tells for each input whether a shape depends on its elements.
 
-  // Under lock_shared_state(). The one used last is last.
-  std::vector<std::shared_ptr<const Specialization>> programs_;
+  using Specializations = LruCache<std::shared_ptr<Specialization>>;
+  Specializations specializations_{most_programs};  ///< This is under lock_object(this).
 
-  BlockPool arenas_;
+  std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>();
 };
 
 }  // namespace faltung::graph

@@ -1,6 +1,7 @@
 // Strided copies: all packing, gathering, transposing and pooling is one of these.
 #pragma once
 
+#include "core/merge_axes.hpp"
 #include "kernels/stored.hpp"
 
 namespace faltung::FALTUNG_ISA {
@@ -180,7 +181,7 @@ class Loops {
         axes_[at] = {axis->size, -axis->from, -axis->to};
       }
     }
-    merge();
+    rank_ = merge_axes<&CopyAxis::from, &CopyAxis::to>(axes_, rank_);
     while (rank_ < 2) axes_[rank_++] = {1, 0, 0};
   }
 
@@ -191,19 +192,6 @@ class Loops {
   }
 
  private:
-  void merge() {
-    int kept = 0;
-    for (int at = 1; at < rank_; ++at) {
-      CopyAxis& inner = axes_[kept];
-      if (axes_[at].from == inner.from * inner.size && axes_[at].to == inner.to * inner.size) {
-        inner.size *= axes_[at].size;
-      } else {
-        axes_[++kept] = axes_[at];
-      }
-    }
-    if (rank_ > 0) rank_ = kept + 1;
-  }
-
   void swap(int first, int second) {
     const CopyAxis held = axes_[first];
     axes_[first] = axes_[second];

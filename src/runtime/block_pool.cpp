@@ -68,9 +68,15 @@ BlockPool::BlockPool(std::size_t limit) : usage_{.bytes = 0, .limit = limit} {
 }
 
 BlockPool::~BlockPool() {
-  Lock lock = lock_shared_state();
-  while (!kept_.empty()) release_oldest(lock);
+  close();
+  const Lock lock = lock_shared_state();
   std::erase(all_pools(), this);
+}
+
+void BlockPool::close() {
+  Lock lock = lock_object(this);
+  usage_.limit = 0;
+  while (!kept_.empty()) release_oldest(lock);
 }
 
 std::shared_ptr<void> BlockPool::allocate(std::size_t bytes, std::size_t most) {
@@ -79,25 +85,25 @@ std::shared_ptr<void> BlockPool::allocate(std::size_t bytes, std::size_t most) {
   const std::optional<Block> kept = take(bytes, std::min(most, widest_fit * bytes));
   const Block block = kept ? *kept : obtain(size_class(bytes) <= most ? size_class(bytes) : bytes);
   if (block.data == nullptr) return nullptr;
-  return {block.data, [this, block](void* /*data*/) { keep(block); }};
+  return {block.data, [pool = shared_from_this(), block](void* /*data*/) { pool->keep(block); }};
 }
 
 PoolUsage BlockPool::usage() const {
-  const Lock lock = lock_shared_state();
+  const Lock lock = lock_object(this);
   return usage_;
 }
 
-void BlockPool::drain_all() {
-  Lock lock = lock_shared_state();
-  release_swept(0, lock);
-}
+void BlockPool::drain_all() { release_swept(0); }
 
 bool BlockPool::sweep_all() {
-  Lock lock = lock_shared_state();
-  for (BlockPool* pool : all_pools()) {
-    for (Block& block : pool->kept_) ++block.sweeps;
+  {
+    const Lock lock_of_list = lock_shared_state();
+    for (BlockPool* pool : all_pools()) {
+      const Lock lock = lock_object(pool);
+      for (Block& block : pool->kept_) ++block.sweeps;
+    }
   }
-  release_swept(last_sweep, lock);
+  release_swept(last_sweep);
   return all_kept_bytes > 0;
 }
 
@@ -106,7 +112,7 @@ std::optional<BlockPool::Block> BlockPool::take(std::size_t least, std::size_t m
   const auto is_own = [&, self = std::this_thread::get_id()](const Block& block) {
     return block.freed_by == self && fits(block);
   };
-  const Lock lock = lock_shared_state();
+  const Lock lock = lock_object(this);
   auto newest = std::find_if(kept_.rbegin(), kept_.rend(), is_own);
   if (newest == kept_.rend()) newest = std::find_if(kept_.rbegin(), kept_.rend(), fits);
   if (newest == kept_.rend()) return std::nullopt;
@@ -122,7 +128,7 @@ BlockPool::Block BlockPool::obtain(std::size_t bytes) {
     block = Block::obtain(bytes);
   }
   if (block.data == nullptr) return block;
-  Lock lock = lock_shared_state();
+  Lock lock = lock_object(this);
   lent_bytes_ += bytes;
   peak_bytes_ = std::max(peak_bytes_, lent_bytes_);
   while (usage_.bytes + lent_bytes_ > 2 * peak_bytes_ + slack_bytes) release_oldest(lock);
@@ -130,21 +136,21 @@ BlockPool::Block BlockPool::obtain(std::size_t bytes) {
 }
 
 void BlockPool::keep(Block block) {
-  const bool fits = block.bytes <= usage_.limit;
-  const bool is_much = fits && all_kept_bytes + block.bytes > unswept_bytes;
-  if (!fits) block.release();
+  const bool is_much = all_kept_bytes + block.bytes > unswept_bytes;
   if (is_much && !may_start_sweeper()) os::free_lazily(block.data, block.bytes);
-  {
-    Lock lock = lock_shared_state();
-    lent_bytes_ -= block.bytes;
-    if (!fits) return;
-    while (kept_.size() == max_blocks || usage_.bytes + block.bytes > usage_.limit) {
-      release_oldest(lock);
-    }
-    kept_.push_back({block.data, block.bytes, std::this_thread::get_id()});
-    usage_.bytes += block.bytes;
-    all_kept_bytes += block.bytes;
+  Lock lock = lock_object(this);
+  lent_bytes_ -= block.bytes;
+  const auto fits = [&] { return block.bytes <= usage_.limit; };
+  while (fits() && (kept_.size() == max_blocks || usage_.bytes + block.bytes > usage_.limit))
+    release_oldest(lock);
+  if (!fits()) {
+    lock.unlock();
+    return block.release();
   }
+  kept_.push_back({block.data, block.bytes, std::this_thread::get_id()});
+  usage_.bytes += block.bytes;
+  all_kept_bytes += block.bytes;
+  lock.unlock();
   if (is_much) start_sweeper();
 }
 
@@ -163,18 +169,19 @@ void BlockPool::release_oldest(Lock& lock) {
   lock.lock();
 }
 
-void BlockPool::release_swept(int least_sweeps, Lock& lock) {
-  const auto is_due = [&](const BlockPool* pool) {
-    return !pool->kept_.empty() && pool->kept_.front().sweeps >= least_sweeps;
+void BlockPool::release_swept(int least_sweeps) {
+  // Pools may come and go while no lock is held, so each search starts anew.
+  const auto take_due = [&]() -> std::optional<Block> {
+    const Lock lock_of_list = lock_shared_state();
+    for (BlockPool* pool : all_pools()) {
+      const Lock lock = lock_object(pool);
+      if (pool->kept_.empty() || pool->kept_.front().sweeps < least_sweeps) continue;
+      if (pool->kept_.size() == 1) pool->peak_bytes_ = pool->lent_bytes_;
+      return pool->remove(pool->kept_.begin());
+    }
+    return std::nullopt;
   };
-  // Pools may come and go while the lock is not held, so each search starts anew.
-  for (;;) {
-    const auto due = std::ranges::find_if(all_pools(), is_due);
-    if (due == all_pools().end()) return;
-    BlockPool& pool = **due;
-    if (pool.kept_.size() == 1) pool.peak_bytes_ = pool.lent_bytes_;
-    pool.release_oldest(lock);
-  }
+  while (const std::optional<Block> due = take_due()) due->release();
 }
 
 void BlockPool::drain_after_fork() {

@@ -4,18 +4,18 @@
 #include <cstddef>
 #include <limits>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
+#include "runtime/lock.hpp"
 #include "runtime/memory.hpp"
 
 namespace faltung {
 
 /// Keeps freed blocks for as long as a steady loop takes to want them again. Any thread may call
-/// it. It must outlive its blocks.
-class BlockPool {
+/// it. A shared_ptr must own it, since its blocks keep it alive.
+class BlockPool : public std::enable_shared_from_this<BlockPool> {
  public:
   /// Enough for the live results of a deep network, and few enough to search one by one.
   static constexpr std::size_t max_blocks = 128;
@@ -33,6 +33,9 @@ class BlockPool {
   /// case of at most `most` bytes. Aligned to 64 bytes, and from 1 MiB to a huge page. Null if the
   /// system has none.
   std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most);
+
+  /// Returns the kept blocks to the system, and keeps none from now on.
+  void close();
 
   PoolUsage usage() const;
 
@@ -54,17 +57,16 @@ class BlockPool {
     void release() const;
   };
 
-  using Lock = std::unique_lock<std::mutex>;
-
   std::optional<Block> take(std::size_t least, std::size_t most);
   Block obtain(std::size_t bytes);
   void keep(Block block);
 
-  // The caller of these holds the lock. Those that are given it let go of it while they unmap,
-  // which can take milliseconds.
+  // The caller of these two holds the pool's lock. The second lets go of it while it unmaps, which
+  // can take milliseconds.
   Block remove(std::vector<Block>::iterator block);
   void release_oldest(Lock& lock);
-  static void release_swept(int least_sweeps, Lock& lock);
+
+  static void release_swept(int least_sweeps);
 
   /// A child would have to copy the pages before it could use them, and may never make a call.
   static void drain_after_fork();

@@ -2,21 +2,57 @@
 
 #include <pthread.h>
 
+#include <array>
+
 namespace faltung {
 namespace {
 
-std::mutex& shared_state() {
-  static std::mutex& mutex = *new std::mutex;  // Other threads may outlive the destructors.
-  return mutex;
+struct alignas(64) PaddedMutex {
+  std::mutex mutex;
+};
+
+constexpr int object_bits = 5;
+
+struct Mutexes {
+  std::mutex shared_state;
+  std::uint64_t shared_locks = 0;
+  std::array<PaddedMutex, 1 << object_bits> objects;
+};
+
+Mutexes& mutexes() {
+  static Mutexes& all = *new Mutexes;  // Other threads may outlive the destructors.
+  return all;
 }
 
-void lock() { shared_state().lock(); }
-void unlock() { shared_state().unlock(); }
+void lock_all() {
+  mutexes().shared_state.lock();
+  for (PaddedMutex& each : mutexes().objects) each.mutex.lock();
+}
 
-[[maybe_unused]] const int held_across_fork = pthread_atfork(lock, unlock, unlock);
+void unlock_all() {
+  for (PaddedMutex& each : mutexes().objects) each.mutex.unlock();
+  mutexes().shared_state.unlock();
+}
+
+[[maybe_unused]] const int held_across_fork = pthread_atfork(lock_all, unlock_all, unlock_all);
 
 }  // namespace
 
-std::unique_lock<std::mutex> lock_shared_state() { return std::unique_lock(shared_state()); }
+Lock lock_shared_state() {
+  Lock lock(mutexes().shared_state);
+  ++mutexes().shared_locks;
+  return lock;
+}
+
+Lock lock_object(const void* object) {
+  // Multiplying by 2^64 over the golden ratio spreads nearby addresses over the top bits.
+  const std::uint64_t hash = reinterpret_cast<std::uintptr_t>(object) * 0x9e3779b97f4a7c15;
+  return Lock(mutexes().objects[hash >> (64 - object_bits)].mutex);
+}
+
+std::uint64_t count_shared_locks() {
+  const Lock lock(mutexes().shared_state);
+  return mutexes().shared_locks;
+}
 
 }  // namespace faltung

@@ -30,7 +30,8 @@ struct Heap {
   }
 
   std::size_t memory = measure();
-  BlockPool pool{std::min(max_pool_bytes, memory / pool_fraction)};
+  std::shared_ptr<BlockPool> pool =
+      std::make_shared<BlockPool>(std::min(max_pool_bytes, memory / pool_fraction));
 };
 
 Heap& heap() {
@@ -100,12 +101,12 @@ KeptScratch* kept_scratch() {
 
 std::size_t usable_memory() { return heap().memory; }
 
-std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose, std::size_t most) {
+std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose, std::size_t most, BlockPool* pool) {
   std::shared_ptr<void> block;
   if (bytes < pooled_from_bytes) {
     block = allocate_small(bytes);
   } else if (bytes <= heap().memory) {
-    block = heap().pool.allocate(bytes, most);
+    block = (pool != nullptr ? *pool : *heap().pool).allocate(bytes, most);
   }
   if (!block) throw OutOfMemory(purpose, bytes);
   return block;
@@ -127,12 +128,12 @@ std::size_t mapped_size(const std::shared_ptr<const void>& block) {
   return unmap != nullptr ? unmap->bytes : 0;
 }
 
-Workspace::Workspace(std::size_t bytes, std::size_t limit) : size_(bytes) {
+Workspace::Workspace(std::size_t bytes, std::size_t limit, BlockPool* pool) : size_(bytes) {
   if (bytes == 0) return;
   if (bytes >= pooled_from_bytes) {
     // A huge page is physically contiguous, so what fits the L2 cache has no conflicts in it.
     const bool huge = limit >= os::huge_page_bytes;
-    block_ = allocate(huge ? std::max(bytes, os::huge_page_bytes) : bytes, "the workspace", limit);
+    block_ = allocate(huge ? std::max(bytes, os::huge_page_bytes) : bytes, "the workspace", limit, pool);
     return;
   }
   if (KeptScratch* kept = kept_scratch()) {
@@ -153,7 +154,7 @@ Workspace::~Workspace() {
   }
 }
 
-PoolUsage pool_usage() { return heap().pool.usage(); }
+PoolUsage pool_usage() { return heap().pool->usage(); }
 
 void drain_pools() {
   if (KeptScratch* kept = kept_scratch()) {

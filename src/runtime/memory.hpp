@@ -11,14 +11,17 @@
 
 namespace faltung {
 
+class BlockPool;
+
 /// The machine's, or less if a control group limits it.
 std::size_t usable_memory();
 
 /// Uninitialised, aligned to 64 bytes, and never null. To make blocks alike it may take more than
 /// `bytes`, but not more than `most`. Throws a std::bad_alloc that names the purpose, at once if
-/// the request is larger than the memory.
+/// the request is larger than the memory. A large block comes from `pool` or, if that is null, from
+/// the one that the process shares.
 std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose,
-                               std::size_t most = std::numeric_limits<std::size_t>::max());
+                               std::size_t most = std::numeric_limits<std::size_t>::max(), BlockPool* pool = nullptr);
 
 /// The same, for weights and whatever else no loop makes anew. It takes no more than `bytes`, and
 /// is not kept once it is freed.
@@ -31,8 +34,8 @@ std::size_t mapped_size(const std::shared_ptr<const void>& block);
 /// so that a short call does not allocate; a call from within a call gets another.
 class Workspace {
  public:
-  /// Allocates at most `limit`.
-  Workspace(std::size_t bytes, std::size_t limit);
+  /// Allocates at most `limit`. `pool` is as in allocate().
+  Workspace(std::size_t bytes, std::size_t limit, BlockPool* pool = nullptr);
   ~Workspace();
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;

@@ -37,8 +37,8 @@ target_link_libraries(faltung_result_tests PRIVATE GTest::gtest)
 set(result_tests $<TARGET_OBJECTS:faltung_result_tests>)
 
 faltung_add_tests(faltung_tests faltung ${result_tests} budget_test.cpp interface_test.cpp
-                  isa_test.cpp limits_test.cpp misuse_test.cpp planner_test.cpp runtime_test.cpp
-                  tuning_test.cpp)
+                  isa_test.cpp limits_test.cpp misuse_test.cpp planner_test.cpp program_test.cpp
+                  runtime_test.cpp tuning_test.cpp)
 faltung_add_tests(faltung_c_tests faltung::c c_test.cpp)
 
 # Emulators and sanitizers would take minutes over these.

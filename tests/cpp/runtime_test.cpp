@@ -42,24 +42,24 @@ TEST(Threads, SleepingWorkersWakeUp) {
 
 TEST(Memory, ThePoolReusesBlocksWithinItsLimit) {
   constexpr std::size_t block = 4 << 20;
-  BlockPool pool(3 * block);
-  const void* first = pool.allocate(block, block).get();
-  EXPECT_EQ(pool.allocate(block, block).get(), first);
+  const auto pool = std::make_shared<BlockPool>(3 * block);
+  const void* first = pool->allocate(block, block).get();
+  EXPECT_EQ(pool->allocate(block, block).get(), first);
   std::vector<std::shared_ptr<void>> held(10);
-  for (auto& one : held) one = pool.allocate(block, block);
+  for (auto& one : held) one = pool->allocate(block, block);
   held.clear();
-  EXPECT_GE(pool.usage().bytes, block);
-  EXPECT_LE(pool.usage().bytes, 3 * block);
+  EXPECT_GE(pool->usage().bytes, block);
+  EXPECT_LE(pool->usage().bytes, 3 * block);
   BlockPool::drain_all();
-  EXPECT_EQ(pool.usage().bytes, 0U);
+  EXPECT_EQ(pool->usage().bytes, 0U);
 }
 
 TEST(Memory, ABlockIsNoLargerThanItsLimit) {
   constexpr std::size_t wanted = 1'100'032;
   for (const std::size_t most : {wanted, 2 * wanted}) {
-    BlockPool pool(1 << 30);
-    pool.allocate(wanted, most);
-    EXPECT_EQ(pool.usage().bytes, most == wanted ? wanted : 2U << 20);
+    const auto pool = std::make_shared<BlockPool>(1 << 30);
+    pool->allocate(wanted, most);
+    EXPECT_EQ(pool->usage().bytes, most == wanted ? wanted : 2U << 20);
   }
 }
 

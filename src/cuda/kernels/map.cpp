@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "core/merge_axes.hpp"
 #include "cuda/kernels/grid.hpp"
 #include "cuda/kernels/strip.hpp"
 
@@ -67,21 +68,7 @@ struct Layout {
       for (; slot > 0 && axes[slot - 1].output > axis.output; --slot) axes[slot] = axes[slot - 1];
       axes[slot] = axis;
     }
-    int last = 0;
-    for (int at = 1; at < rank; ++at) {
-      if (continues(axes[last], axes[at])) {
-        axes[last].size *= axes[at].size;
-      } else {
-        axes[++last] = axes[at];
-      }
-    }
-    rank = last + 1;
-  }
-
-  static bool continues(const MapAxis& inner, const MapAxis& outer) {
-    return outer.input == inner.input * inner.size && outer.bias == inner.bias * inner.size &&
-           outer.residual == inner.residual * inner.size &&
-           outer.output == inner.output * inner.size;
+    rank = std::max(1, merge_axes<&MapAxis::input, &MapAxis::bias, &MapAxis::residual, &MapAxis::output>(axes.data(), rank));
   }
 
   /// The axis along which the input moves least, but does move; or else the first.

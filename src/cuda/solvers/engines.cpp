@@ -1,10 +1,10 @@
 #include "cuda/solvers/engines.hpp"
 
 #include <algorithm>
-#include <deque>
 #include <mutex>
 #include <optional>
 
+#include "core/lru_cache.hpp"
 #include "core/text.hpp"
 
 namespace faltung::cuda {
@@ -43,7 +43,7 @@ class Listing {
 /// cache.
 template <class Spec>
 std::shared_ptr<Listing> listing_for(const Spec& spec, const Gpu& gpu) {
-  constexpr std::size_t most_kept = 32;
+  static constexpr std::size_t most_kept = 32;
   struct Entry {
     Spec spec;
     int gpu;
@@ -51,19 +51,19 @@ std::shared_ptr<Listing> listing_for(const Spec& spec, const Gpu& gpu) {
   };
   struct Kept {
     std::mutex mutex;
-    std::deque<Entry> entries;
+    LruCache<Entry> entries{most_kept};
   };
   static Kept& kept = *new Kept;  // Never destroyed: the driver may go first.
   {
     const std::scoped_lock lock(kept.mutex);
-    for (const Entry& entry : kept.entries) {
-      if (entry.gpu == gpu.index && entry.spec == spec) return entry.listing;
-    }
+    const Entry* known = kept.entries.find(
+        0, [&](const Entry& entry) { return entry.gpu == gpu.index && entry.spec == spec; });
+    if (known != nullptr) return known->listing;
   }
   auto listing = std::make_shared<Listing>(vendor_engines(spec, gpu));
+  typename LruCache<Entry>::Dropped dropped;
   const std::scoped_lock lock(kept.mutex);
-  if (kept.entries.size() == most_kept) kept.entries.pop_back();
-  kept.entries.push_front({spec, gpu.index, listing});
+  kept.entries.insert(0, {spec, gpu.index, listing}, dropped);
   return listing;
 }
 

@@ -18,7 +18,9 @@ class Convolution {
   explicit Convolution(Call& call)
       : call_(call), input_(call.reals(0, 3)), weight_(call[1]), sliding_(call.node, kernel()) {
     call.check_same_type(0, call.operands());
-    bias_ = bias_of(call);
+    bias_ = per_channel_operand(call, bias_operand);
+    scale_ = per_channel_operand(call, scale_operand);
+    if (call.has(scale_operand)) params_.scale = scale_.view();
     if (call.has(bias_operand)) params_.bias = bias_.view();
     if (call.has(residual_operand)) arrays_.residual = call[residual_operand].view();
     params_.stride = PerAxis(sliding_.stride);
@@ -102,8 +104,8 @@ class Convolution {
   }
 
   void emit(const Slot& to) {
-    emit_planned(call_, to, input_, weight_, bias_.place,
-                 arrays_.residual ? call_[residual_operand].place : Place{},
+    const Place residual = arrays_.residual ? call_[residual_operand].place : Place{};
+    emit_planned(call_, to, {input_.place, weight_.place, bias_.place, residual, scale_.place},
                  [&](bool prepared) { return describe(prepared).problem(to.strides); });
   }
 
@@ -112,6 +114,7 @@ class Convolution {
   Slot weight_;
   Sliding sliding_;
   Slot bias_;
+  Slot scale_;
   ConvParams params_;
   ConvArrays arrays_;
 };

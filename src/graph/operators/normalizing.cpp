@@ -19,17 +19,33 @@ Slot deviation(Call& call, const Slot& variance) {
   return mapped(call.emitter, Map::sqrt, {mapped(call.emitter, Map::add, {variance, epsilon})});
 }
 
+/// Turns a batch norm's four vectors, which are the operands from `first` on, into a gain and a
+/// shift. Those two have one shape, to which the vectors are split.
+void emit_coefficients(Call& call, int first, const Slot& gain, const Slot& shift) {
+  Emitter& emitter = call.emitter;
+  const auto operand = [&](int number) {
+    const Slot& given = call[first + number];
+    return arranged(emitter, given, gain.type, plain_order(given.rank())).split(gain.shape);
+  };
+  map(emitter, gain, Map::divide, {operand(0), deviation(call, operand(3))});
+  map(emitter, shift, Map::subtract,
+      {operand(1), mapped(emitter, Map::multiply, {operand(2), gain})});
+}
+
 void batch_norm(Call& call) {
   Emitter& emitter = call.emitter;
   const Slot& x = call.reals(0, 2);
-  const auto operand = [&](int number) {
-    return by_channel(arranged(emitter, call[number], x.type, plain_order(call[number].rank())), x);
-  };
-  const Slot gain = mapped(emitter, Map::divide, {operand(1), deviation(call, operand(4))});
-  const Slot shift = mapped(emitter, Map::subtract,
-                            {operand(2), mapped(emitter, Map::multiply, {operand(3), gain})});
+  const Slot gain = by_channel(emitter.temporary(x.type, {x.shape[1]}), x);
+  const Slot shift = emitter.temporary_like(gain);
+  emit_coefficients(call, 1, gain, shift);
   map(emitter, call.result_like(x), Map::multiply_add, {x, gain, shift},
       call.node.fused.activation);
+}
+
+void batch_norm_coefficients(Call& call) {
+  const Slot& like = call[0];
+  const Slot gain = call.result(like.type, like.shape, {0}, 0);
+  emit_coefficients(call, 0, gain, call.result(like.type, like.shape, {0}, 1));
 }
 
 /// The pixels are folded first, channel by channel, which suits either layout.
@@ -117,6 +133,9 @@ void softmax(Call& call) {
 }
 
 }  // namespace
+
+constexpr Operator batch_norm_coefficients_operator = {
+    "BatchNormCoefficients", batch_norm_coefficients, 4, 4, "epsilon", 0, 2};
 
 Operators normalizing_operators() {
   static constexpr auto operators = std::to_array<Operator>({

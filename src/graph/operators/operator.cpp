@@ -99,23 +99,6 @@ double largest_finite(DType type) {
   });
 }
 
-std::vector<const Operator*> all_operators() {
-  std::vector<const Operator*> all;
-  for (const Operators kind :
-       {convolution_operators(), product_operators(), elementwise_operators(),
-        normalizing_operators(), reducing_operators(), pooling_operators(), resizing_operators(),
-        view_operators(), moving_operators()}) {
-    for (const Operator& op : kind) all.push_back(&op);
-  }
-  return all;
-}
-
-const Operator* find_operator(std::string_view name) {
-  const std::vector<const Operator*> all = all_operators();
-  const auto found = std::ranges::find(all, name, &Operator::name);
-  return found != all.end() ? *found : nullptr;
-}
-
 namespace {
 
 std::string spelled(const Attribute& attribute) {

@@ -1,10 +1,10 @@
-// An operator: one function that checks a node's operands, names its results and emits its actions.
+// An operator: one function that checks a node's operands, names its results and emits its steps.
 #pragma once
 
 #include "core/function_ref.hpp"
 #include "core/text.hpp"
 #include "graph/network.hpp"
-#include "graph/steps/steps.hpp"
+#include "graph/steps/emit.hpp"
 
 namespace faltung::graph {
 
@@ -89,20 +89,15 @@ struct Operator {
 
 using Operators = std::span<const Operator>;
 
-Operators convolution_operators();
-Operators product_operators();
-Operators elementwise_operators();
-Operators normalizing_operators();
-Operators reducing_operators();
-Operators pooling_operators();
-Operators resizing_operators();
-Operators view_operators();
-Operators moving_operators();
-
-std::vector<const Operator*> all_operators();
+/// Returns the operators of all files that table.cpp lists.
+std::span<const Operator* const> all_operators();
 
 /// Null if there is none.
 const Operator* find_operator(std::string_view name);
+
+/// No graph can name this operator. It gives the gain and the shift of a batch norm whose work a
+/// convolution's output stage has taken over.
+extern const Operator batch_norm_coefficients_operator;
 
 /// What the node does, if that is one of the activations that convolutions and products fuse.
 std::optional<Activation> activation_of(const Network& network, const Node& node);

@@ -1,4 +1,4 @@
-// The action of a convolution or product, which the planner carries out as for any other call.
+// Emits the step of a convolution or a product.
 #pragma once
 
 #include "api/execute.hpp"
@@ -10,36 +10,28 @@ namespace faltung::graph {
 /// A larger packed form would dwarf the network. Each run transforms such weights anew.
 inline constexpr std::size_t most_packed_bytes = std::size_t{256} << 20;
 
-/// As plans read it: contiguous. No place if there is none.
-inline Slot bias_of(Call& call) {
-  if (!call.has(bias_operand)) return {};
-  const Slot& bias = call[bias_operand];
-  return arranged(call.emitter, bias, bias.type, plain_order(bias.rank()));
+/// Returns the bias or the scale as plans read it, which is contiguous. It has no place if the node
+/// lacks it.
+inline Slot per_channel_operand(Call& call, int operand) {
+  if (!call.has(operand)) return {};
+  const Slot& values = call[operand];
+  return arranged(call.emitter, values, values.type, plain_order(values.rank()));
 }
 
-/// `describe(prepared)` gives the canonical problem.
+/// `inputs` are those of a PlannedStep, and `describe(prepared)` gives the canonical problem.
 template <class Describe>
-void emit_planned(Call& call, const Slot& to, const Slot& input, const Slot& weight, Place bias,
-                  Place residual, const Describe& describe) {
+void emit_planned(Call& call, const Slot& to, const std::array<Place, 5>& inputs,
+                  const Describe& describe) {
   if (call.emitter.skips(to)) return;
   std::shared_ptr<Prepared> layer = call.node.layer;
   // Only the transforms enlarge weights, and the FFT has few.
-  if (layer && count_bytes(weight.type, weight.shape) > most_packed_bytes / 16) {
+  if (layer && count_bytes(call[1].type, call[1].shape) > most_packed_bytes / 16) {
     const Request request = {.resources = current_settings().request.resources};
     if (decide(describe(true), request).summary().packing.bytes > most_packed_bytes) layer.reset();
   }
   const auto problem = describe(layer != nullptr);
-  call.emitter.problem = problem;
-  const std::array places = {input.place, weight.place, to.place};
-  call.emitter.emit({input.place, weight.place, bias, residual, to.place}, [=](const Frame& frame) {
-    execute(problem,
-            {.input = frame.at(places[0]),
-             .weight = frame.at(places[1]),
-             .bias = frame.at(bias),
-             .residual = frame.at(residual),
-             .output = frame.at(places[2])},
-            layer.get());
-  });
+  using Problem = std::remove_const_t<decltype(problem)>;
+  call.emitter.emit({to.place, inputs, PlannedStep<Problem>{problem, std::move(layer)}});
 }
 
 }  // namespace faltung::graph

@@ -17,7 +17,8 @@ Slot multiply(Call& call, const Slot& a, const Slot& b, const Slot& bias, const 
     return MatmulDescription(a.view(), b.view(), params, arrays, prepared);
   };
   const Slot to = place(describe(false).shape);
-  emit_planned(call, to, a, b, bias.place, arrays.residual ? call[residual_operand].place : Place{},
+  const Place residual = arrays.residual ? call[residual_operand].place : Place{};
+  emit_planned(call, to, {a.place, b.place, bias.place, residual},
                [&](bool prepared) { return describe(prepared).problem(to.strides); });
   return to;
 }
@@ -56,7 +57,7 @@ void gemm(Call& call) {
 Operators product_operators() {
   static constexpr auto operators = std::to_array<Operator>({
       {"MatMul", [](Call& call) { multiply(call, call.reals(1), {}); }, 2, 2},
-      {"Linear", [](Call& call) { multiply(call, matrix(call, 1, true), bias_of(call)); }, 2, 3},
+      {"Linear", [](Call& call) { multiply(call, matrix(call, 1, true), per_channel_operand(call, bias_operand)); }, 2, 3},
       {"Gemm", gemm, 2, 3, "alpha beta transA transB"},
   });
   return operators;

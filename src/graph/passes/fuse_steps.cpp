@@ -1,5 +1,5 @@
-// A step that follows a convolution runs while the sums are in cache, in the order residual,
-// activation, pooling. Padding before it ends in the patches. Some other steps take an activation.
+// A step that follows a convolution runs while the sums are in cache, in the order batch norm,
+// residual, activation, pooling. Padding before it ends in the patches. Some other steps take an activation.
 #include "graph/operators/windows.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -21,6 +21,7 @@ class Fuser {
     if (node.is("Add")) return fuse_sum(node);
     Node* before = uses_.sole_producer(node.operand(0));
     if (before == nullptr) return;
+    if (node.is("BatchNormalization")) return fuse_norm(*before, node);
     if (node.is("MaxPool")) return fuse_pool(*before, node);
     if (const auto activation = activation_of(network_, node))
       fuse_activation(*before, node, *activation);
@@ -56,6 +57,37 @@ class Fuser {
     conv.label = "Pad+" + conv.label;
   }
 
+  /// The norm's gain and shift become the convolution's scale and bias. If that had a bias of its
+  /// own, the two would round differently, so such a norm stays apart.
+  void fuse_norm(Node& conv, Node& norm) {
+    const auto is_absent = [](int value) { return value == absent; };
+    if (!conv.is("Conv") || conv.fused.activation.kind != Activation::none || conv.fused.pool ||
+        !std::all_of(conv.operands.begin() + bias_operand, conv.operands.end(), is_absent)) {
+      return;
+    }
+    // The coefficients are computed in the convolution's old place, so their operands must be ready.
+    const Datum vector = {network_.values[norm.results[0]].type, {shape_of(norm.results[0])[1]}};
+    Node coefficients = norm;
+    coefficients.op = &batch_norm_coefficients_operator;
+    coefficients.label = coefficients.op->name;
+    coefficients.operands.erase(coefficients.operands.begin());
+    for (const int value : coefficients.operands) {
+      const Node* producer = uses_.producer(value);
+      const Datum& given = network_.values[value];
+      if (given.type != vector.type || given.shape != vector.shape ||
+          (producer != nullptr && producer > &conv)) {
+        return;
+      }
+    }
+    coefficients.results = {network_.add_value(), network_.add_value()};
+    for (const int value : coefficients.results) network_.values[value] = vector;
+    conv.operands.resize(scale_operand + 1, absent);
+    conv.operands[scale_operand] = coefficients.results[0];
+    conv.operands[bias_operand] = coefficients.results[1];
+    uses_.absorb(conv, norm);
+    conv = std::move(coefficients);
+  }
+
   void fuse_sum(Node& sum) {
     for (const int side : {1, 0}) {
       Node* before = uses_.sole_producer(sum.operands[side]);
@@ -63,8 +95,9 @@ class Fuser {
       if (before == nullptr || shape_of(sum.operands[side]) != shape_of(sum.results[0])) continue;
       if (before->fused.activation.kind != Activation::none || before->fused.pool) continue;
       if (is_product(*before) && before->operand(residual_operand) == absent) {
-        before->operands.resize(residual_operand, absent);
-        before->operands.push_back(other);
+        if (before->operands.size() <= residual_operand)
+          before->operands.resize(residual_operand + 1, absent);
+        before->operands[residual_operand] = other;
       } else if (before->is("Mul")) {
         before->become("MulAdd", {before->operands[0], before->operands[1], other});
       } else {

@@ -3,26 +3,13 @@
 // by the first convolution and by the last step, as they write.
 #include "graph/operators/operator.hpp"
 #include "graph/passes/passes.hpp"
-#include "solvers/blocks.hpp"
 
 namespace faltung::graph {
 namespace {
 
-double flops_of(std::monostate /*none*/) { return 0; }
-
-double flops_of(const MatmulProblem& p) {
-  return 2 * real(p.batch_size()) * real(p.m) * real(p.k) * real(p.n);
-}
-
-double flops_of(const ConvProblem& p) {
-  double flops = 2 * real(p.batch * p.groups * p.out_channels) * real(p.in_channels * p.taps());
-  for (const Window& w : p.axes) flops *= real(p.pass == Pass::forward ? w.output : w.input);
-  return flops;
-}
-
-class Layouter {
+class Lowering {
  public:
-  Layouter(const Network& network, std::span<const Tensor> inputs, std::span<const Home> homes)
+  Lowering(const Network& network, std::span<const Tensor> inputs, std::span<const Home> homes)
       : network_(network), homes_(homes), slots_(network.values.size()), rooms_(slots_.size()) {
     for (std::size_t at = 0; at < inputs.size(); ++at) {
       slots_[network.inputs[at].value] = emitter_.add({Buffer::Kind::input, at}, inputs[at].type,
@@ -45,12 +32,12 @@ class Layouter {
     };
     for (const Node& node : network_.nodes) {
       Call(network_, node, emitter_, slots_, place).run();
-      end_step(node.name, node.label, node.results[0]);
+      end_group(node.name, node.label, node.results[0]);
     }
     for (std::size_t at = 0; at < network_.outputs.size(); ++at) {
       const Network::Output& output = network_.outputs[at];
       copy(emitter_, emitter_.program.outputs[at], slots_[output.value]);
-      end_step(output.name, "Copy", output.value);
+      end_group(output.name, "Copy", output.value);
     }
     return std::move(emitter_.program);
   }
@@ -73,16 +60,11 @@ class Layouter {
     return rooms_[value];
   }
 
-  void end_step(const std::string& name, const std::string& label, int result) {
+  /// A node that has emitted no step gets no group.
+  void end_group(const std::string& name, const std::string& label, int result) {
     Program& program = emitter_.program;
-    if (program.actions.size() == (program.steps.empty() ? 0 : program.steps.back().end)) return;
-    StepProfile description;
-    description.name = name;
-    description.operators = label;
-    description.shape = network_.values[result].shape;
-    description.flops = std::visit([](const auto& p) { return flops_of(p); }, emitter_.problem);
-    program.steps.push_back(
-        {program.actions.size(), description, std::exchange(emitter_.problem, {})});
+    if (program.steps.size() == (program.groups.empty() ? 0 : program.groups.back().end)) return;
+    program.groups.push_back({program.steps.size(), name, label, network_.values[result].shape});
   }
 
   const Network& network_;
@@ -96,7 +78,7 @@ class Layouter {
 
 Program lay_out(const Network& network, std::span<const Tensor> inputs,
                 std::span<const Home> homes) {
-  return Layouter(network, inputs, homes).run();
+  return Lowering(network, inputs, homes).run();
 }
 
 }  // namespace faltung::graph

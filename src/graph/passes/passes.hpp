@@ -2,8 +2,8 @@
 // compiled. The others know all shapes, and run for each new shape of the inputs.
 #pragma once
 
+#include "graph/emitter.hpp"
 #include "graph/network.hpp"
-#include "graph/program.hpp"
 
 namespace faltung::graph {
 
@@ -51,7 +51,7 @@ struct Home {
 };
 std::vector<Home> place_concatenations(Network& network);
 
-/// Gives each tensor its strides, and turns the nodes into actions.
+/// Gives each tensor its strides, and turns the nodes into steps.
 Program lay_out(const Network& network, std::span<const Tensor> inputs,
                 std::span<const Home> homes);
 

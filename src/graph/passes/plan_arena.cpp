@@ -6,11 +6,11 @@ namespace faltung::graph {
 namespace {
 
 /// Parts of the arena. Those that touch are joined.
-class Stretches {
+class Intervals {
  public:
   void add(std::size_t start, std::size_t end) {
-    const auto first = std::ranges::lower_bound(all_, start, {}, &Stretch::end);
-    const auto last = std::ranges::upper_bound(all_, end, {}, &Stretch::start);
+    const auto first = std::ranges::lower_bound(all_, start, {}, &Interval::end);
+    const auto last = std::ranges::upper_bound(all_, end, {}, &Interval::start);
     if (first != last) {
       start = std::min(start, first->start);
       end = std::max(end, (last - 1)->end);
@@ -20,54 +20,62 @@ class Stretches {
 
   /// `start` if so many bytes are free there, and otherwise the end of what is in the way.
   std::size_t skip(std::size_t start, std::size_t bytes) const {
-    const auto next = std::ranges::upper_bound(all_, start, {}, &Stretch::end);
+    const auto next = std::ranges::upper_bound(all_, start, {}, &Interval::end);
     return next != all_.end() && next->start < start + bytes ? next->end : start;
   }
 
   std::size_t end() const { return all_.empty() ? 0 : all_.back().end; }
 
  private:
-  struct Stretch {
+  struct Interval {
     std::size_t start;
     std::size_t end;
   };
 
-  std::vector<Stretch> all_;
+  std::vector<Interval> all_;
 };
 
-/// What is taken when, in a binary tree whose leaves are the actions. Two lifetimes meet if one
-/// holds the other's first action, so a buffer looks at a few nodes rather than at all buffers.
+/// The first and the last step that touch a buffer of the arena.
+struct Lifetime {
+  Buffer* buffer = nullptr;
+  std::size_t first = 0;
+  std::size_t last = 0;
+};
+
+/// Records what is taken when, in a binary tree whose leaves are the steps. Two lifetimes meet if one
+/// holds the other's first step, so a buffer looks at a few nodes rather than at all buffers.
 class Schedule {
  public:
-  explicit Schedule(std::size_t actions) : leaves_(actions), nodes_(2 * actions) {}
+  explicit Schedule(std::size_t steps) : leaves_(steps), nodes_(2 * steps) {}
 
-  void place(Buffer& buffer) {
+  void place(const Lifetime& life) {
+    Buffer& buffer = *life.buffer;
     others_.clear();
-    for_ancestors(buffer, [&](const Period& period) { others_.push_back(&period.throughout); });
-    for_lifetime(buffer, [&](const Period& period) { others_.push_back(&period.beginning); });
+    for_ancestors(life, [&](const Period& period) { others_.push_back(&period.throughout); });
+    for_lifetime(life, [&](const Period& period) { others_.push_back(&period.beginning); });
     buffer.position = lowest_free(buffer.bytes);
     const std::size_t end = buffer.position + buffer.bytes;
-    for_ancestors(buffer, [&](Period& period) { period.beginning.add(buffer.position, end); });
-    for_lifetime(buffer, [&](Period& period) { period.throughout.add(buffer.position, end); });
+    for_ancestors(life, [&](Period& period) { period.beginning.add(buffer.position, end); });
+    for_lifetime(life, [&](Period& period) { period.throughout.add(buffer.position, end); });
   }
 
  private:
   struct Period {
-    Stretches throughout;  ///< Of the buffers that live through it, but not through its parent.
-    Stretches beginning;   ///< Of those whose first action is within it.
+    Intervals throughout;  ///< Of the buffers that live through it, but not through its parent.
+    Intervals beginning;   ///< Of those whose first step is within it.
   };
 
-  /// The periods that hold its first action.
+  /// The periods that hold its first step.
   template <class Visit>
-  void for_ancestors(const Buffer& buffer, const Visit& visit) {
-    for (std::size_t at = leaves_ + buffer.first; at > 0; at /= 2) visit(nodes_[at]);
+  void for_ancestors(const Lifetime& life, const Visit& visit) {
+    for (std::size_t at = leaves_ + life.first; at > 0; at /= 2) visit(nodes_[at]);
   }
 
   /// The fewest periods that make up its lifetime.
   template <class Visit>
-  void for_lifetime(const Buffer& buffer, const Visit& visit) {
-    std::size_t low = leaves_ + buffer.first;
-    for (std::size_t high = leaves_ + buffer.last + 1; low < high; low /= 2, high /= 2) {
+  void for_lifetime(const Lifetime& life, const Visit& visit) {
+    std::size_t low = leaves_ + life.first;
+    for (std::size_t high = leaves_ + life.last + 1; low < high; low /= 2, high /= 2) {
       if (low % 2 == 1) visit(nodes_[low++]);
       if (high % 2 == 1) visit(nodes_[--high]);
     }
@@ -79,35 +87,45 @@ class Schedule {
     std::size_t position = 0;
     for (int round = 0; round < most_rounds; ++round) {
       const std::size_t before = position;
-      for (const Stretches* taken : others_) position = taken->skip(position, bytes);
+      for (const Intervals* taken : others_) position = taken->skip(position, bytes);
       if (position == before) return position;
     }
-    for (const Stretches* taken : others_) position = std::max(position, taken->end());
+    for (const Intervals* taken : others_) position = std::max(position, taken->end());
     return position;
   }
 
   std::size_t leaves_;
   std::vector<Period> nodes_;
-  std::vector<const Stretches*> others_;
+  std::vector<const Intervals*> others_;
 };
 
 }  // namespace
 
 void plan_arena(Program& program) {
   constexpr std::size_t line_bytes = 64;
-  std::vector<Buffer*> waiting;
-  for (Buffer& buffer : program.buffers) {
-    if (buffer.kind != Buffer::Kind::arena || buffer.first < 0) continue;
-    buffer.bytes = (buffer.bytes + line_bytes - 1) / line_bytes * line_bytes;
-    waiting.push_back(&buffer);
+  std::vector<Lifetime> lives(program.buffers.size());
+  for (std::size_t step = 0; step < program.steps.size(); ++step) {
+    const auto touch = [&](Place place) {
+      if (place.buffer < 0 || program.buffers[place.buffer].kind != Buffer::Kind::arena) return;
+      Lifetime& life = lives[place.buffer];
+      if (life.buffer == nullptr) life = {&program.buffers[place.buffer], step};
+      life.last = step;
+    };
+    touch(program.steps[step].output);
+    std::ranges::for_each(program.steps[step].inputs, touch);
   }
-  std::stable_sort(waiting.begin(), waiting.end(),
-                   [](const Buffer* a, const Buffer* b) { return a->bytes > b->bytes; });
+  std::erase_if(lives, [](const Lifetime& life) { return life.buffer == nullptr; });
+  for (const Lifetime& life : lives)
+    life.buffer->bytes = (life.buffer->bytes + line_bytes - 1) / line_bytes * line_bytes;
+  std::stable_sort(lives.begin(), lives.end(), [](const Lifetime& a, const Lifetime& b) {
+    return a.buffer->bytes > b.buffer->bytes;
+  });
 
-  Schedule schedule(program.actions.size());
-  for (Buffer* buffer : waiting) {
-    schedule.place(*buffer);
-    program.arena_bytes = std::max(program.arena_bytes, buffer->position + buffer->bytes);
+  Schedule schedule(program.steps.size());
+  program.arena_bytes = 0;
+  for (const Lifetime& life : lives) {
+    schedule.place(life);
+    program.arena_bytes = std::max(program.arena_bytes, life.buffer->position + life.buffer->bytes);
   }
 }
 

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "core/text.hpp"
-#include "graph/steps/nest.hpp"
-#include "graph/steps/steps.hpp"
+#include "graph/steps/emit.hpp"
+#include "graph/steps/run_step.hpp"
 #include "kernels/select.hpp"
 
 namespace faltung::graph {
@@ -54,9 +54,8 @@ Copy copier(const KernelSet& set, DType to, DType from) {
   });
 }
 
-/// Its first two operands are the target and the source.
-template <class Axis>
-std::array<CopyAxis, max_rank> copy_axes(std::span<const Axis> box) {
+/// The nest's first two operands must be the target and the source.
+std::array<CopyAxis, max_rank> copy_axes(std::span<const Nest::Axis> box) {
   std::array<CopyAxis, max_rank> axes;
   for (std::size_t at = 0; at < box.size(); ++at)
     axes[at] = {box[at].size, box[at].strides[1], box[at].strides[0]};
@@ -73,21 +72,18 @@ void copy(Emitter& emitter, const Slot& to, const Slot& from) {
       !is_wide(from.type)) {
     return copy(emitter, to, arranged(emitter, from, DType::float32, from.order()));
   }
-  Nest<2> nest(to.shape, {to.strides, source.strides});
-  const auto& axes = nest.axes();
-  // A transposition needs a run of the source in each box too.
-  const auto run = std::ranges::find(axes, 1, [](const auto& axis) { return axis.strides[1]; });
-  nest.cut(1, run == axes.end() ? 0 : run - axes.begin());
-  emitter.emit({to.place, from.place},
-               [nest, target = to.place, origin = from.place, to_type = to.type,
-                from_type = from.type](const Frame& frame) {
-                 const Copy move = copier(*frame.kernels, to_type, from_type);
-                 nest.for_each_box(frame, [&](const auto& offsets, auto box) {
-                   move(frame.at<std::byte>(origin) + offsets[1] * size_of(from_type),
-                        frame.at<std::byte>(target) + offsets[0] * size_of(to_type),
-                        copy_axes(box).data(), static_cast<int>(box.size()));
-                 });
-               });
+  Nest nest(to.shape, {&to.strides, &source.strides});
+  nest.cut(1, nest.contiguous_axis(1));  // A transposition needs a run of the source in each box.
+  emitter.emit({to.place, {from.place}, CopyStep{std::move(nest), to.type, from.type}});
+}
+
+void run(const CopyStep& step, const StepCall& call) {
+  const Copy move = copier(call.kernels, step.to, step.from);
+  call.for_each_box(step.nest, [&](const auto& offsets, auto box) {
+    move(static_cast<const std::byte*>(call.inputs[0]) + offsets[1] * size_of(step.from),
+         static_cast<std::byte*>(call.output) + offsets[0] * size_of(step.to),
+         copy_axes(box).data(), static_cast<int>(box.size()));
+  });
 }
 
 void copy_reshaped(Emitter& emitter, const Slot& to, const Slot& from) {
@@ -113,32 +109,36 @@ void gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const 
     source.push_back(indexed ? 0 : from.strides[at < axis ? at : at - list.rank() + 1]);
     position.push_back(indexed ? list.strides[at - axis] : 0);
   }
-  Nest<3> nest(to.shape, {to.strides, source, position});
+  Nest nest(to.shape, {&to.strides, &source, &position});
   nest.cut();
-  emitter.emit({to.place, from.place, list.place}, [=](const Frame& frame) {
-    const Index* chosen = frame.at<Index>(list.place);
-    const Index size = from.shape[axis];
-    for (const Index index : std::span(chosen, list.count())) {
-      if (index < -size || index >= size)
-        fail("Gather's index ", index, " is outside an axis of size ", size);
+  emitter.emit(
+      {to.place,
+       {from.place, list.place},
+       GatherStep{std::move(nest), to.type, list.count(), from.shape[axis], from.strides[axis]}});
+}
+
+void run(const GatherStep& step, const StepCall& call) {
+  const auto* chosen = static_cast<const Index*>(call.inputs[1]);
+  const Index size = step.axis_size;
+  for (const Index index : std::span(chosen, step.indices)) {
+    if (index < -size || index >= size)
+      fail("Gather's index ", index, " is outside an axis of size ", size);
+  }
+  const Copy move = copier(call.kernels, step.type, step.type);
+  const Index bytes = size_of(step.type);
+  // One copy takes all that shares an index.
+  const auto walk = [&](const auto& self, Nest::Offsets at, auto box) -> void {
+    if (std::ranges::all_of(box, [](const auto& a) { return a.strides[2] == 0; })) {
+      const Index index = chosen[at[2]] + (chosen[at[2]] < 0 ? size : 0);
+      return move(
+          static_cast<const std::byte*>(call.inputs[0]) + (at[1] + index * step.axis_stride) * bytes,
+          static_cast<std::byte*>(call.output) + at[0] * bytes, copy_axes(box).data(),
+          std::max(1, static_cast<int>(box.size())));
     }
-    const Copy move = copier(*frame.kernels, to.type, from.type);
-    const Index bytes = size_of(to.type);
-    // Calls the copy for whatever shares an index.
-    const auto walk = [&](const auto& self, Nest<3>::Offsets at, auto box) -> void {
-      if (std::ranges::all_of(box, [](const auto& a) { return a.strides[2] == 0; })) {
-        const Index index = chosen[at[2]] + (chosen[at[2]] < 0 ? size : 0);
-        return move(frame.at<std::byte>(from.place) + (at[1] + index * from.strides[axis]) * bytes,
-                    frame.at<std::byte>(to.place) + at[0] * bytes, copy_axes(box).data(),
-                    std::max(1, static_cast<int>(box.size())));
-      }
-      for (Index step = 0; step < box.back().size; ++step) {
-        self(self, at, box.first(box.size() - 1));
-        for (int operand = 0; operand < 3; ++operand) at[operand] += box.back().strides[operand];
-      }
-    };
-    nest.for_each_box(frame, [&](const auto& offsets, auto box) { walk(walk, offsets, box); });
-  });
+    for (Index done = 0; done < box.back().size; ++done, Nest::advance(at, box.back(), 1))
+      self(self, at, box.first(box.size() - 1));
+  };
+  call.for_each_box(step.nest, [&](const auto& offsets, auto box) { walk(walk, offsets, box); });
 }
 
 }  // namespace faltung::graph

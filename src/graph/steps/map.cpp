@@ -3,22 +3,22 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "graph/steps/nest.hpp"
-#include "graph/steps/steps.hpp"
+#include "graph/steps/emit.hpp"
+#include "graph/steps/run_step.hpp"
 
 namespace faltung::graph {
 namespace {
 
 using Bits = std::uint64_t;  ///< Its overflow is defined.
 
-bool takes_whole_numbers(Map function) {
+bool takes_integers(Map function) {
   const bool real = (function >= Map::sqrt && function <= Map::tanh_gelu) || function == Map::elu ||
                     function == Map::hard_sigmoid;
   return !real;
 }
 
 template <class T>
-Bits whole_power(T base, T exponent) {
+Bits integer_power(T base, T exponent) {
   if (std::cmp_less(exponent, 0) && base != 1 && !std::cmp_equal(base, -1)) return 0;
   Bits result = 1;
   auto factor = static_cast<Bits>(base);
@@ -44,7 +44,7 @@ T apply(Map function, T a, T b, T c) {
     case Map::subtract: return static_cast<T>(x - y);
     case Map::multiply: return static_cast<T>(x * y);
     case Map::divide: return traps ? static_cast<T>(x * y) : a / b;
-    case Map::power: return static_cast<T>(whole_power(a, b));
+    case Map::power: return static_cast<T>(integer_power(a, b));
     case Map::least: return std::min(a, b);
     case Map::greatest: return std::max(a, b);
     case Map::prelu: return static_cast<T>(negative ? x * y : x);
@@ -95,30 +95,19 @@ void map_one_by_one(const Mapping<T>& m) {
   }
 }
 
-template <class T, bool Vectors>
-void emit(Emitter& emitter, const Slot& to, Map function, const std::array<Slot, 3>& from,
-          Activation activation) {
-  Nest<4> nest(to.shape, {to.strides, from[0].strides, from[1].strides, from[2].strides});
-  const bool heavy = !takes_whole_numbers(function) || activation.kind > Activation::leaky_relu;
-  nest.cut(heavy ? 4 : 1);
-  const std::array places = {to.place, from[0].place, from[1].place, from[2].place};
-  emitter.emit({places[0], places[1], places[2], places[3]}, [=](const Frame& frame) {
-    nest.for_each_plane(frame, [&](const auto& offsets, const auto& rows, const auto& columns) {
-      const auto operand = [&](int at) -> typename Mapping<T>::Operand {
-        return {frame.at<T>(places[at]) + offsets[at], rows.strides[at], columns.strides[at]};
-      };
-      const Mapping<T> mapping = {function,
-                                  activation,
-                                  {operand(1), operand(2), operand(3)},
-                                  {frame.at<T>(places[0]) + offsets[0], rows.strides[0]},
-                                  rows.size,
-                                  columns.size};
-      if constexpr (Vectors) {
-        frame.operators<T>().map(mapping);
-      } else {
-        map_one_by_one(mapping);
-      }
-    });
+template <class T>
+void map_planes(const MapStep& step, const StepCall& call, void (*kernel)(const Mapping<T>&)) {
+  call.for_each_plane(step.nest, [&](const auto& offsets, const auto& rows, const auto& columns) {
+    const auto operand = [&](int at) -> typename Mapping<T>::Operand {
+      return {static_cast<const T*>(call.inputs[at - 1]) + offsets[at], rows.strides[at],
+              columns.strides[at]};
+    };
+    kernel({step.function,
+            step.activation,
+            {operand(1), operand(2), operand(3)},
+            {static_cast<T*>(call.output) + offsets[0], rows.strides[0]},
+            rows.size,
+            columns.size});
   });
 }
 
@@ -136,7 +125,7 @@ DType computing_type(const std::vector<Slot>& operands) {
 void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>& operands,
          Activation activation) {
   DType type = computing_type(operands);
-  if (!is_float(type) && (!takes_whole_numbers(function) || activation.kind != Activation::none))
+  if (!is_float(type) && (!takes_integers(function) || activation.kind != Activation::none))
     fail<TypeError>("it takes floating-point numbers, not ", name_of(operands[0].type));
   constexpr Index few = 16;  // They may be sizes, which a last bit would change.
   const bool exact = function >= Map::modulo ||
@@ -158,13 +147,22 @@ void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>
 
   const bool direct = to.type == type && (inner < 0 || to.strides[inner] == 1);
   const Slot result = direct ? to : emitter.temporary(type, to.shape, to.order());
-  const auto chosen = type == DType::int64     ? emit<std::int64_t, false>
-                      : type == DType::uint64  ? emit<std::uint64_t, false>
-                      : exact                        ? emit<double, false>
-                      : type == DType::float64 ? emit<double, true>
-                                                     : emit<float, true>;
-  chosen(emitter, result, function, from, activation);
+  Nest nest(to.shape, {&result.strides, &from[0].strides, &from[1].strides, &from[2].strides});
+  const bool heavy = !takes_integers(function) || activation.kind > Activation::leaky_relu;
+  nest.cut(heavy ? 4 : 1);
+  emitter.emit({result.place,
+                {from[0].place, from[1].place, from[2].place},
+                MapStep{std::move(nest), type, function, activation, is_float(type) && !exact}});
   copy(emitter, to, result);
+}
+
+void run(const MapStep& step, const StepCall& call) {
+  if (step.in_vectors)
+    return with_real(step.type, [&]<class T>(T) { map_planes(step, call, call.operators<T>().map); });
+  with_type(step.type, [&]<class T>(T) {
+    if constexpr (sizeof(T) == 8) return map_planes<T>(step, call, map_one_by_one<T>);
+    throw std::logic_error("an exact function is computed in 64 bits");
+  });
 }
 
 Slot mapped(Emitter& emitter, Map function, const std::vector<Slot>& operands) {

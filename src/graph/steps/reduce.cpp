@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "core/text.hpp"
-#include "graph/steps/nest.hpp"
-#include "graph/steps/steps.hpp"
+#include "graph/steps/emit.hpp"
+#include "graph/steps/run_step.hpp"
 
 namespace faltung::graph {
 namespace {
@@ -14,27 +14,21 @@ namespace {
 /// Axes are folded together up to this many elements.
 constexpr Index longest_merged = 256;
 
-/// Folds `count` elements `step` apart, for each element of `to`.
-void fold_run(Emitter& emitter, const Slot& to, Fold fold, const Slot& from, Index count,
-              Index step, double scale) {
-  Nest<2> nest(to.shape, {from.strides, to.strides});
-  nest.cut(count);
-  with_real(to.type, [&]<class T>(T) {
-    emitter.emit({to.place, from.place}, [=, target = to.place,
-                                          source = from.place](const Frame& frame) {
-      nest.for_each_plane(frame, [&](const auto& offsets, const auto& rows, const auto& columns) {
-        for (Index row = 0; row < rows.size; ++row) {
-          frame.operators<T>().reduce({fold,
-                                       frame.at<T>(source) + offsets[0] + row * rows.strides[0],
-                                       frame.at<T>(target) + offsets[1] + row * rows.strides[1],
-                                       {columns.size, columns.strides[0], columns.strides[1]},
-                                       count,
-                                       step,
-                                       static_cast<T>(scale)});
-        }
-      });
-    });
-  });
+/// Returns the position of the least or greatest of these values. A NaN beats all numbers.
+template <class T>
+Index position_of_extreme(const ArgExtremeStep& step, const T* values) {
+  const T sign = step.fold == Fold::least ? -1 : 1;
+  const bool last = step.takes_last;
+  Index found = 0;
+  T best = sign * values[0];
+  for (Index at = 1; at < step.count; ++at) {
+    const T value = sign * values[at * step.stride];
+    const bool wins =
+        std::isnan(best) ? last && std::isnan(value) : !(last ? value < best : value <= best);
+    found = wins ? at : found;
+    best = wins ? value : best;
+  }
+  return found;
 }
 
 double neutral_of(Fold fold) {
@@ -72,41 +66,53 @@ void reduce(Emitter& emitter, const Slot& to, Fold fold, const Slot& from, doubl
   const bool last = left == to.shape;
   const bool direct = last && to.is({to.place, from.type, left, strides_in(order, left)});
   const Slot partial = direct ? to : emitter.temporary(from.type, left, order);
-  fold_run(emitter, partial, fold, source, count, step, last ? scale : 1);
+  Nest nest(left, {&source.strides, &partial.strides});
+  nest.cut(count);
+  emitter.emit({partial.place,
+                {source.place},
+                ReduceStep{std::move(nest), from.type, fold, count, step, last ? scale : 1}});
   if (last) return copy(emitter, to, partial);
   reduce(emitter, to, fold < Fold::product ? Fold::sum : fold, partial, scale);
+}
+
+void run(const ReduceStep& step, const StepCall& call) {
+  with_real(step.type, [&]<class T>(T) {
+    call.for_each_plane(step.nest, [&](const auto& offsets, const auto& rows, const auto& columns) {
+      for (Index row = 0; row < rows.size; ++row) {
+        call.operators<T>().reduce(
+            {step.fold,
+             static_cast<const T*>(call.inputs[0]) + offsets[0] + row * rows.strides[0],
+             static_cast<T*>(call.output) + offsets[1] + row * rows.strides[1],
+             {columns.size, columns.strides[0], columns.strides[1]},
+             step.count,
+             step.stride,
+             static_cast<T>(step.scale)});
+      }
+    });
+  });
 }
 
 void find_extreme(Emitter& emitter, const Slot& to, Fold fold, const Slot& from, int axis,
                   bool last) {
   if (from.shape[axis] == 0) fail("the axis is empty");
   if (emitter.skips(to)) return;
-  Nest<2> nest(to.shape, {from.strides, to.strides});
+  Nest nest(to.shape, {&from.strides, &to.strides});
   nest.cut(4 * from.shape[axis]);
-  with_real(from.type, [&]<class T>(T) {
-    const auto search = [sign = fold == Fold::least ? T{-1} : T{1}, last, count = from.shape[axis],
-                         step = from.strides[axis]](const T* values) {
-      Index found = 0;
-      T best = sign * values[0];
-      for (Index at = 1; at < count; ++at) {
-        const T value = sign * values[at * step];
-        const bool wins =
-            std::isnan(best) ? last && std::isnan(value) : !(last ? value < best : value <= best);
-        found = wins ? at : found;
-        best = wins ? value : best;
+  emitter.emit(
+      {to.place,
+       {from.place},
+       ArgExtremeStep{std::move(nest), from.type, fold, from.shape[axis], from.strides[axis], last}});
+}
+
+void run(const ArgExtremeStep& step, const StepCall& call) {
+  with_real(step.type, [&]<class T>(T) {
+    call.for_each_plane(step.nest, [&](const auto& offsets, const auto& rows, const auto& columns) {
+      for (Index row = 0; row < rows.size; ++row) {
+        const T* values = static_cast<const T*>(call.inputs[0]) + offsets[0] + row * rows.strides[0];
+        Index* found = static_cast<Index*>(call.output) + offsets[1] + row * rows.strides[1];
+        for (Index at = 0; at < columns.size; ++at)
+          found[at * columns.strides[1]] = position_of_extreme(step, values + at * columns.strides[0]);
       }
-      return found;
-    };
-    emitter.emit({to.place, from.place}, [=, target = to.place,
-                                          source = from.place](const Frame& frame) {
-      nest.for_each_plane(frame, [&](const auto& offsets, const auto& rows, const auto& columns) {
-        for (Index row = 0; row < rows.size; ++row) {
-          const T* values = frame.at<T>(source) + offsets[0] + row * rows.strides[0];
-          Index* found = frame.at<Index>(target) + offsets[1] + row * rows.strides[1];
-          for (Index at = 0; at < columns.size; ++at)
-            found[at * columns.strides[1]] = search(values + at * columns.strides[0]);
-        }
-      });
     });
   });
 }
@@ -134,29 +140,31 @@ void scale_rows(Emitter& emitter, const Slot& to, const Slot& from, const RowSta
                ? Place{}
                : arranged(emitter, slot, from.type, plain_order(slot.rank())).place;
   };
-  const std::array places = {result.place, source.place, row_of(how.gain), row_of(how.shift)};
-  Nest<2> nest(outer, {result.strides, source.strides});
+  Nest nest(outer, {&result.strides, &source.strides});
   nest.cut(4 * width);
-  with_real(to.type, [&]<class T>(T) {
-    emitter.emit({places[0], places[1], places[2], places[3]},
-                 [=, kind = how.kind, epsilon = static_cast<T>(how.epsilon)](const Frame& frame) {
-                   nest.for_each_plane(
-                       frame, [&](const auto& offsets, const auto& planes, const auto& rows) {
-                         for (Index plane = 0; plane < planes.size; ++plane) {
-                           frame.operators<T>().scale_rows(
-                               {kind,
-                                frame.at<T>(places[1]) + offsets[1] + plane * planes.strides[1],
-                                frame.at<T>(places[0]) + offsets[0] + plane * planes.strides[0],
-                                {rows.size, rows.strides[1], rows.strides[0]},
-                                width,
-                                epsilon,
-                                frame.at<T>(places[2]),
-                                frame.at<T>(places[3])});
-                         }
-                       });
-                 });
-  });
+  emitter.emit({result.place,
+                {source.place, row_of(how.gain), row_of(how.shift)},
+                NormalizeStep{std::move(nest), to.type, how.kind, width, how.epsilon}});
   copy(emitter, to, result);
+}
+
+void run(const NormalizeStep& step, const StepCall& call) {
+  with_real(step.type, [&]<class T>(T) {
+    const auto input = [&](int number) { return static_cast<const T*>(call.inputs[number]); };
+    call.for_each_plane(step.nest, [&](const auto& offsets, const auto& planes, const auto& rows) {
+      for (Index plane = 0; plane < planes.size; ++plane) {
+        call.operators<T>().scale_rows(
+            {step.kind,
+             input(0) + offsets[1] + plane * planes.strides[1],
+             static_cast<T*>(call.output) + offsets[0] + plane * planes.strides[0],
+             {rows.size, rows.strides[1], rows.strides[0]},
+             step.width,
+             static_cast<T>(step.epsilon),
+             input(1),
+             input(2)});
+      }
+    });
+  });
 }
 
 }  // namespace faltung::graph

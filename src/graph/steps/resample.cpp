@@ -2,8 +2,8 @@
 // vectors run along some other axis.
 #include <cstdlib>
 
-#include "graph/steps/nest.hpp"
-#include "graph/steps/steps.hpp"
+#include "graph/steps/emit.hpp"
+#include "graph/steps/run_step.hpp"
 
 namespace faltung::graph {
 namespace {
@@ -29,14 +29,6 @@ int vector_axis(const Slot& to, const Slot& from, int resampled) {
   return longest;
 }
 
-template <class T>
-struct Table {
-  std::vector<Index> starts;
-  std::vector<Index> offsets;
-  std::vector<T> weights;
-  T outside;
-};
-
 /// The first position of `to` has the table's `entry`. With a `step` all have it, each that much
 /// further along the source; without, each has the next.
 struct Part {
@@ -53,31 +45,28 @@ std::vector<Part> parts_of(const Slot& to, const Taps& taps) {
           {to.sliced(taps.axis, first + count, taps.size() - first - count), first + 1}};
 }
 
-template <class T>
-void weigh_taps(Emitter& emitter, const Part& part, const Slot& from, int axis, bool vectors,
-           const std::shared_ptr<const Table<T>>& table) {
+void resample_part(Emitter& emitter, const Part& part, const Slot& from, int axis, bool vectors,
+                   const std::shared_ptr<const TapTable>& table) {
   if (emitter.skips(part.to)) return;
   Dims across = from.strides;
   across[axis] *= part.step;
   Dims position(Integers(from.rank(), 0));
   position[axis] = part.step == 0 ? 1 : 0;
-  Nest<3> nest(part.to.shape, {part.to.strides, across, position});
+  Nest nest(part.to.shape, {&part.to.strides, &across, &position});
   nest.cut(std::max<Index>(1, std::ssize(table->offsets) / (std::ssize(table->starts) - 1)));
-  emitter.emit({part.to.place, from.place}, [=, target = part.to.place, origin = from.place,
-                                             entry = part.entry](const Frame& frame) {
-    nest.for_each_plane(frame, [&](const auto& offsets, const auto& outer, const auto& inner) {
-      const auto& rows = vectors ? outer : inner;
-      frame.operators<T>().weigh_taps({frame.at<T>(origin) + offsets[1],
-                                  frame.at<T>(target) + offsets[0],
-                                  {rows.size, rows.strides[1], rows.strides[0]},
-                                  vectors ? inner.size : 1,
-                                  table->starts.data() + entry + offsets[2],
-                                  rows.strides[2],
-                                  table->offsets.data(),
-                                  table->weights.empty() ? nullptr : table->weights.data(),
-                                  table->outside});
-    });
-  });
+  emitter.emit({part.to.place,
+                {from.place},
+                ResampleStep{std::move(nest), from.type, table, part.entry, vectors}});
+}
+
+/// `Table` is a TapTable, which may be const.
+template <class T, class Table>
+auto& weights_of(Table& table) {
+  if constexpr (std::same_as<T, float>) {
+    return table.single_weights;
+  } else {
+    return table.double_weights;
+  }
 }
 
 void resample_axis(Emitter& emitter, const Slot& to, const Slot& from, Taps taps) {
@@ -91,14 +80,12 @@ void resample_axis(Emitter& emitter, const Slot& to, const Slot& from, Taps taps
 
   for (Index& offset : taps.sources) offset *= source.strides[taps.axis];
   const std::vector<Part> parts = parts_of(result, taps);
+  const auto table = std::make_shared<TapTable>(
+      TapTable{std::move(taps.starts), std::move(taps.sources), {}, {}, taps.outside});
   with_real(to.type, [&]<class T>(T) {
-    const auto table =
-        std::make_shared<const Table<T>>(Table<T>{std::move(taps.starts),
-                                                  std::move(taps.sources),
-                                                  {taps.weights.begin(), taps.weights.end()},
-                                                  static_cast<T>(taps.outside)});
-    for (const Part& part : parts) weigh_taps(emitter, part, source, taps.axis, along >= 0, table);
+    weights_of<T>(*table).assign(taps.weights.begin(), taps.weights.end());
   });
+  for (const Part& part : parts) resample_part(emitter, part, source, taps.axis, along >= 0, table);
   copy(emitter, to, result);
 }
 
@@ -122,6 +109,25 @@ void resample(Emitter& emitter, const Slot& to, const Slot& from, std::vector<Ta
     source = result;
   }
   copy(emitter, to, source);
+}
+
+void run(const ResampleStep& step, const StepCall& call) {
+  const TapTable& table = *step.table;
+  with_real(step.type, [&]<class T>(T) {
+    const std::vector<T>& weights = weights_of<T>(table);
+    call.for_each_plane(step.nest, [&](const auto& offsets, const auto& outer, const auto& inner) {
+      const auto& rows = step.in_vectors ? outer : inner;
+      call.operators<T>().weigh_taps({static_cast<const T*>(call.inputs[0]) + offsets[1],
+                                      static_cast<T*>(call.output) + offsets[0],
+                                      {rows.size, rows.strides[1], rows.strides[0]},
+                                      step.in_vectors ? inner.size : 1,
+                                      table.starts.data() + step.first_entry + offsets[2],
+                                      rows.strides[2],
+                                      table.offsets.data(),
+                                      weights.empty() ? nullptr : weights.data(),
+                                      static_cast<T>(table.outside)});
+    });
+  });
 }
 
 }  // namespace faltung::graph

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <utility>
 
+#include "core/merge_axes.hpp"
 #include "kernels/check_set.hpp"
 #include "solvers/image.hpp"
 #include "solvers/machine.hpp"
@@ -74,22 +75,17 @@ bool holds_integers(const Kernels<T>& kernels, Source values, std::array<Span, 6
     if (axis.stride < 0) values = values + (axis.size - 1) * axis.stride;
     axis = axis.stride == 0 || axis.size == 1 ? Span{1, 0} : Span{axis.size, std::abs(axis.stride)};
   }
-  std::ranges::sort(axes, {}, &Span::stride);
-  Span run = {1, 1};
+  // The axes of size 1 go last, and the first that remains is read in runs.
+  std::ranges::sort(axes, {}, [](const Span& axis) { return std::pair(axis.size == 1, axis.stride); });
+  const Span& run = axes[0];
+  const std::span outer(axes.begin() + 1, merge_axes<&Span::stride>(axes.data(), axes.size()) - 1);
   Index runs = 1;
-  for (Span& axis : axes) {
-    if (run.size == 1) {
-      std::swap(run, axis);
-    } else if (axis.stride == run.size * run.stride) {
-      run.size *= std::exchange(axis.size, 1);
-    }
-    runs *= axis.size;
-  }
+  for (const Span& axis : outer) runs *= axis.size;
   for (Index number = 0; number < runs; ++number) {
     Index digits = number;
     Index offset = 0;
-    for (const Span& axis : axes) offset += Blocks(axis.size, 1).take(digits).first * axis.stride;
-    if (!kernels.checks->are_integers((values + offset).data, run.size, run.stride)) return false;
+    for (const Span& axis : outer) offset += Blocks(axis.size, 1).take(digits).first * axis.stride;
+    if (!kernels.checks->are_integers((values + offset).data, run.size, std::max<Index>(run.stride, 1))) return false;
   }
   return true;
 }

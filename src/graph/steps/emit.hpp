@@ -1,8 +1,8 @@
-// The few kinds of action from which the operators are made. Each takes its result first, and
+// The functions by which operators emit steps. Each takes its result first, and
 // operands of any strides: where a kernel needs others, it goes through a temporary.
 #pragma once
 
-#include "graph/program.hpp"
+#include "graph/emitter.hpp"
 
 namespace faltung::graph {
 

@@ -1,0 +1,42 @@
+#include "graph/emitter.hpp"
+
+#include "graph/run_state.hpp"
+#include "runtime/memory.hpp"
+
+namespace faltung::graph {
+
+Slot Emitter::add(const Buffer& buffer, DType type, const Dims& shape, const Dims& strides) {
+  program.buffers.push_back(buffer);
+  return {{static_cast<int>(program.buffers.size()) - 1}, type, shape, strides};
+}
+
+Slot Emitter::constant(const Tensor& tensor) {
+  return add({.kind = Buffer::Kind::constant, .data = tensor.data, .owner = tensor.owner},
+             tensor.type, tensor.shape, tensor.strides);
+}
+
+Slot Emitter::temporary(DType type, const Dims& shape, const Order& order) {
+  const std::size_t bytes = count_bytes(type, shape);
+  temporary_bytes += bytes;
+  if (mode_ != Mode::eager) return add({.bytes = bytes}, type, shape, strides_in(order, shape));
+  // The pool would hoard the many large drafts of a network's weights.
+  const std::shared_ptr<void> memory = allocate_once(bytes, "a tensor");
+  return add({.kind = Buffer::Kind::constant, .data = memory.get(), .owner = memory}, type, shape,
+             strides_in(order, shape));
+}
+
+void Emitter::emit(Step&& step) {
+  if (mode_ == Mode::eager) run_on_constants(step, program.buffers);
+  if (mode_ == Mode::deferred) program.steps.push_back(std::move(step));
+}
+
+Tensor Emitter::tensor(const Slot& slot) const {
+  const Buffer& buffer = program.buffers[slot.place.buffer];
+  const auto* base = static_cast<const std::byte*>(buffer.data);
+  Tensor tensor(base == nullptr ? base : base + slot.place.offset, slot.type, slot.shape);
+  tensor.strides = slot.strides;
+  tensor.owner = buffer.owner;
+  return tensor;
+}
+
+}  // namespace faltung::graph

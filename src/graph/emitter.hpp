@@ -1,0 +1,43 @@
+// An emitter takes the steps of operators. The same code of an operator thus finds its result's
+// shape, computes it from constants, or becomes a part of a program.
+#pragma once
+
+#include "graph/program.hpp"
+
+namespace faltung::graph {
+
+class Emitter {
+ public:
+  enum class Mode : std::uint8_t {
+    dry,       ///< The steps are dropped.
+    eager,     ///< They run at once.
+    deferred,  ///< They are added to the program.
+  };
+
+  explicit Emitter(Mode mode) : mode_(mode) {}
+
+  /// Returns whether there is no need for a step that writes `result`.
+  bool skips(const Slot& result) const { return mode_ == Mode::dry || result.count() == 0; }
+
+  Slot add(const Buffer& buffer, DType type, const Dims& shape, const Dims& strides);
+  Slot constant(const Tensor& tensor);
+  Slot scalar(double value, DType type) { return constant(Tensor::scalar(value, type)); }
+  Slot temporary(DType type, const Dims& shape, const Order& order);
+  Slot temporary(DType type, const Dims& shape) {
+    return temporary(type, shape, plain_order(shape.size()));
+  }
+  Slot temporary_like(const Slot& slot) { return temporary(slot.type, slot.shape, slot.order()); }
+
+  void emit(Step&& step);
+
+  /// Returns the elements of a constant, or of an eager emitter's temporary.
+  Tensor tensor(const Slot& slot) const;
+
+  Program program;
+  std::size_t temporary_bytes = 0;
+
+ private:
+  Mode mode_;
+};
+
+}  // namespace faltung::graph

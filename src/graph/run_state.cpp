@@ -1,0 +1,133 @@
+#include "graph/run_state.hpp"
+
+#include <chrono>
+
+#include "api/settings.hpp"
+#include "graph/steps/run_step.hpp"
+#include "runtime/host_memory.hpp"
+#include "runtime/out_of_memory.hpp"
+
+namespace faltung::graph {
+namespace {
+
+bool is_planned(const Step& step) {
+  return std::holds_alternative<ConvStep>(step.operation) ||
+         std::holds_alternative<MatmulStep>(step.operation);
+}
+
+/// Finds the addresses of the places in one run.
+struct Addresses {
+  std::span<const Buffer> buffers;
+  std::byte* arena = nullptr;
+  std::span<const Tensor> inputs{};
+  std::span<const Tensor> outputs{};
+
+  /// Returns null for no place, and for an empty tensor that has no address.
+  void* operator()(Place place) const {
+    if (place.buffer < 0) return nullptr;
+    const Buffer& buffer = buffers[place.buffer];
+    const void* base = buffer.data;
+    switch (buffer.kind) {
+      case Buffer::Kind::constant: break;
+      case Buffer::Kind::arena: base = arena + buffer.position; break;
+      case Buffer::Kind::input: base = inputs[buffer.position].data; break;
+      case Buffer::Kind::output: base = outputs[buffer.position].data; break;
+    }
+    return base == nullptr ? nullptr
+                           : static_cast<std::byte*>(const_cast<void*>(base)) + place.offset;
+  }
+};
+
+void run_at(const Addresses& address_of, const Step& step, const Resources& resources,
+            const Context& context, CallSite* site) {
+  StepCall call = {address_of(step.output), {}, *resources.kernels, resources.threads, context, site};
+  std::ranges::transform(step.inputs, call.inputs.begin(), std::cref(address_of));
+  run_step(step.operation, call);
+}
+
+double flops_of(const MatmulProblem& p) {
+  return 2 * real(p.batch_size()) * real(p.m) * real(p.k) * real(p.n);
+}
+
+double flops_of(const ConvProblem& p) {
+  double flops = 2 * real(p.batch * p.groups * p.out_channels) * real(p.in_channels * p.taps());
+  for (const Window& w : p.axes) flops *= real(p.pass == Pass::forward ? w.output : w.input);
+  return flops;
+}
+
+/// Returns a profile without its times.
+Profile outline_of(const Program& program, const Request& request) {
+  Profile profile = {.steps = {}, .arena_bytes = program.arena_bytes};
+  std::size_t next = 0;
+  for (const StepGroup& group : program.groups) {
+    StepProfile& entry = profile.steps.emplace_back();
+    entry.name = group.name;
+    entry.operators = group.operators;
+    entry.shape = group.shape;
+    const auto add_problem = [&](const auto& step) {
+      if constexpr (requires { step.problem; }) {
+        entry.problem = faltung::to_string(step.problem);
+        entry.algorithm = decide(step.problem, request).algorithm;
+        entry.flops = flops_of(step.problem);
+      }
+    };
+    for (; next < group.end; ++next) std::visit(add_problem, program.steps[next].operation);
+  }
+  return profile;
+}
+
+}  // namespace
+
+RunState::RunState(std::shared_ptr<const Program> program, std::shared_ptr<BlockPool> pool)
+    : program_(std::move(program)),
+      pool_(std::move(pool)),
+      sites_(std::ranges::count_if(program_->steps, is_planned), CallSite(pool_.get())) {}
+
+std::vector<Tensor> RunState::run(std::span<const Tensor> inputs, Profile* profile) {
+  const Program& program = *program_;
+  const Request request = current_settings().request;
+  std::vector<Tensor> outputs;
+  outputs.reserve(program.outputs.size());
+  for (const Slot& slot : program.outputs) {
+    Tensor& output = outputs.emplace_back(nullptr, slot.type, slot.shape);
+    output.owner = allocate_result(count_bytes(slot.type, slot.shape), "a tensor", pool_.get());
+    output.data = output.owner.get();
+  }
+  if (profile != nullptr) *profile = outline_of(program, request);
+
+  const std::size_t bytes = program.arena_bytes;
+  const std::shared_ptr<void> arena =
+      bytes <= usable_memory() ? pool_->allocate(bytes, 2 * bytes) : nullptr;
+  if (!arena) throw OutOfMemory("a network's tensors", bytes);
+  const Addresses addresses = {program.buffers, static_cast<std::byte*>(arena.get()), inputs,
+                               outputs};
+  Cancellation cancellation(request.interrupt_check);
+  const Context context = {.workspace = {},
+                           .executor = &current_executor(),
+                           .cancellation = &cancellation,
+                           .flush_subnormals = request.resources.accuracy == Accuracy::fast};
+
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
+  CallSite* site = sites_.data();
+  for (std::size_t group = 0, next = 0; group < program.groups.size(); ++group) {
+    StepProfile* const entry = profile != nullptr ? &profile->steps[group] : nullptr;
+    if (entry != nullptr) entry->start = elapsed();
+    for (; next < program.groups[group].end; ++next) {
+      const Step& step = program.steps[next];
+      run_at(addresses, step, request.resources, context, is_planned(step) ? site++ : nullptr);
+      if (cancellation.poll()) throw Interrupted();
+    }
+    if (entry != nullptr) entry->seconds = elapsed() - entry->start;
+  }
+  return outputs;
+}
+
+// Subnormal numbers are kept, since a constant must not depend on the options.
+void run_on_constants(const Step& step, std::span<const Buffer> buffers) {
+  run_at({buffers}, step, current_settings().request.resources,
+         {.workspace = {}, .executor = &current_executor()}, nullptr);
+}
+
+}  // namespace faltung::graph

@@ -1,0 +1,81 @@
+// The table that turns steps into calls of the kernels: one overload of run() for each operation.
+#pragma once
+
+#include <stdexcept>
+
+#include "api/execute.hpp"
+#include "graph/steps/step.hpp"
+#include "runtime/parallel.hpp"
+
+namespace faltung::graph {
+
+/// What one step works with: the addresses of its places, and the run's kernels and threads.
+struct StepCall {
+  void* output;
+  std::array<const void*, 5> inputs;
+  const KernelSet& kernels;
+  int threads;
+  const Context& context;
+  CallSite* site;  ///< A planned step remembers its plan here. It may be null.
+
+  template <class T>
+  const OperatorKernels<T>& operators() const {
+    if constexpr (std::same_as<T, float>) {
+      return kernels.operators->f32;
+    } else {
+      return kernels.operators->f64;
+    }
+  }
+
+  /// Calls body(offsets, axes) for each box of the nest, on the threads.
+  template <class Body>
+  void for_each_box(const Nest& nest, const Body& body) const {
+    const auto team = static_cast<int>(std::clamp<Index>(nest.boxes() / 2, 1, threads));
+    parallel_for(context, {nest.boxes(), team},
+                 [&](Index box, const Worker&) { nest.visit_box(box, body); });
+  }
+
+  /// Calls body(offsets, rows, columns) for each plane of the nest, on the threads.
+  template <class Body>
+  void for_each_plane(const Nest& nest, const Body& body) const {
+    for_each_box(nest, [&](const Nest::Offsets& offsets, std::span<const Nest::Axis> box) {
+      Nest::visit_planes(offsets, box, body);
+    });
+  }
+};
+
+void run(const CopyStep& step, const StepCall& call);
+void run(const GatherStep& step, const StepCall& call);
+void run(const MapStep& step, const StepCall& call);
+void run(const ReduceStep& step, const StepCall& call);
+void run(const ArgExtremeStep& step, const StepCall& call);
+void run(const NormalizeStep& step, const StepCall& call);
+void run(const ResampleStep& step, const StepCall& call);
+
+template <class Problem>
+void run(const PlannedStep<Problem>& step, const StepCall& call) {
+  const auto& [input, weight, bias, residual, scale] = call.inputs;
+  execute(step.problem,
+          {.input = input,
+           .weight = weight,
+           .bias = bias,
+           .residual = residual,
+           .output = call.output,
+           .scale = scale},
+          step.layer.get(), {}, call.site);
+}
+
+inline void run_step(const Operation& operation, const StepCall& call) {
+  std::visit([&](const auto& step) { run(step, call); }, operation);
+}
+
+/// Calls visit(T{}), where T is float or double. The operators refuse other types for such steps.
+template <class Visit>
+void with_real(DType type, const Visit& visit) {
+  with_float_type(type, [&]<class T>(T real) {
+    if constexpr (std::is_floating_point_v<T>) return visit(real);
+    throw std::logic_error("a step of 16 bits has reached a kernel of 32 or 64");
+  });
+}
+
+}  // namespace faltung::graph
