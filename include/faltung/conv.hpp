@@ -49,8 +49,8 @@ Array conv(const View& input, const View& weight, const ConvParams& params = {},
 Explanation explain_conv(const View& input, const View& weight, const ConvParams& params = {},
                          const ConvArrays& arrays = {});
 
-/// A convolution with its own copy of the weight, bias and scale, packed once for the kernels. It takes
-/// any batch and spatial size, from any number of threads at once. Copies share their state.
+/// A convolution with its own copy of the weight, bias and scale, packed once for the kernels. It
+/// takes any batch and spatial size, from any number of threads at once. Copies share their state.
 /// A layer that was moved from throws ValueError until another is assigned to it.
 class Conv {
  public:

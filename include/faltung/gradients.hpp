@@ -6,8 +6,8 @@
 //   Array db = conv_grad_bias(dy);
 //
 // `params` describes the forward convolution, which may be transposed. Its bias is not used, and it
-// may have no scale, activation or pool. Each function returns the gradient, or an empty Array if that
-// went to `target.out`.
+// may have no scale, activation or pool. Each function returns the gradient, or an empty Array if
+// that went to `target.out`.
 #pragma once
 
 #include <optional>

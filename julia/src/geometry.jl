@@ -37,7 +37,7 @@ function per_axis(name, given, ::Val{S}, least) where {S}
     length(values) in (1, S) ||
         throw(ArgumentError("$name is $given, which does not fit $S spatial dimensions"))
     all(value -> is_whole(value, least), values) ||
-        throw(ArgumentError("$name is $(repr(given)); it must be one whole number or a tuple of " *
+        throw(ArgumentError("$name is $(repr(given)); it must be one integer or a tuple of " *
                             "them, each at least $least"))
     return ntuple(i -> Int(values[min(i, length(values))]), Val(S))
 end

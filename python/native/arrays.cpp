@@ -142,8 +142,8 @@ Tensor tensor_of(nb::handle array) {
 
 nb::object to_python(const Array& array) {
   if (array.view().location.is_gpu()) return framework_array_of(array);
-  return to_numpy(owner_of(array.memory()), array.view().data,
-                  array.dtype(), array.shape(), array.strides());
+  return to_numpy(owner_of(array.memory()), array.view().data, array.dtype(), array.shape(),
+                  array.strides());
 }
 
 nb::object to_numpy(const Tensor& tensor) {

@@ -26,7 +26,7 @@ bool is_sequence(nb::handle value) {
 struct Argument {
   std::string_view name;
   nb::handle whole;
-  std::string_view wanted = "a whole number, or one for each spatial axis";
+  std::string_view wanted = "an integer, or one for each spatial axis";
 
   Index to_index(nb::handle part) const {
     const Py_ssize_t value = PyNumber_AsSsize_t(part.ptr(), PyExc_OverflowError);
@@ -59,7 +59,7 @@ void read(const Argument& argument, PerAxis& into) {
 void read_padding(nb::handle value, Padding& into) {
   const Argument argument = {
       "padding", value,
-      "'same', 'valid', a whole number, or a number or a (low, high) pair for each spatial axis"};
+      "'same', 'valid', an integer, or a number or a (low, high) pair for each spatial axis"};
   if (nb::isinstance<nb::str>(value)) {
     const auto word = nb::cast<std::string_view>(value);
     if (word != "same" && word != "valid") argument.refuse<ValueError>();
@@ -116,7 +116,7 @@ bool is_usable_bias(nb::handle bias) {
 }
 
 Dims to_shape(std::string_view name, nb::handle value) {
-  const Argument argument = {name, value, "a sequence of whole numbers"};
+  const Argument argument = {name, value, "a sequence of integers"};
   if (!is_sequence(value)) argument.refuse<TypeError>();
   PerAxis sizes = 0;
   read(argument, sizes);
@@ -140,7 +140,7 @@ ConvParams to_conv_params(nb::handle bias, const nb::tuple& settings) {
   read({"stride", stride}, params.stride);
   read_padding(padding, params.padding);
   read({"dilation", dilation}, params.dilation);
-  params.groups = Argument{"groups", groups, "a whole number"}.to_index(groups);
+  params.groups = Argument{"groups", groups, "an integer"}.to_index(groups);
   if (!nb::isinstance<nb::str>(mode)) {
     Argument{"padding_mode", mode, "a name such as 'zeros'"}.refuse<TypeError>();
   }

@@ -65,8 +65,7 @@ Array Array::copy_of(const View& source, Layout layout) {
 Array Array::cast(const View& source, DType dtype, Layout layout) {
   check_view("source", source, "source", source);
   check_dtype("the copy", dtype);
-  if (dtype != source.dtype && dtype != sum_type(source.dtype) &&
-      source.dtype != sum_type(dtype)) {
+  if (dtype != source.dtype && dtype != sum_type(source.dtype) && source.dtype != sum_type(dtype)) {
     fail<TypeError>("there is no cast from ", name_of(source.dtype), " to ", name_of(dtype),
                     "; one of the two must be float32, and the other have 16 bits");
   }

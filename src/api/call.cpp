@@ -22,7 +22,9 @@ class PerChannel {
       const Index stride = view->shape.empty() || view->shape[0] == 1 ? 0 : view->strides[0];
       data_ = view->data;
       if (input.dtype == wanted && (kind == BiasKind::scalar || stride == 1)) return;
-      keep({data_, input.dtype, {kind == BiasKind::vector ? channels : 1}, {stride}, input.location}, wanted);
+      keep(
+          {data_, input.dtype, {kind == BiasKind::vector ? channels : 1}, {stride}, input.location},
+          wanted);
       return;
     }
     // A scale without a bias gets one of zero.
@@ -55,14 +57,15 @@ Operands operands_of(const Arguments& arguments, void* output) {
           .weight = arguments.weight.data,
           .residual = arguments.residual ? arguments.residual->data : nullptr,
           .output = output,
- .blend = arguments.blend};
+          .blend = arguments.blend};
 }
 
 /// Whether the result can be formed in `out`. If not, it is formed apart and then copied.
 bool writes_directly(const Arguments& arguments) {
   return arguments.out &&
          is_apart(*arguments.out,
-                  {&arguments.input, &arguments.weight, std::get_if<View>(&arguments.bias), std::get_if<View>(&arguments.scale),
+                  {&arguments.input, &arguments.weight, std::get_if<View>(&arguments.bias),
+                   std::get_if<View>(&arguments.scale),
                    arguments.residual ? &*arguments.residual : nullptr});
 }
 
@@ -95,7 +98,8 @@ Array run_call(const Description& description, const Arguments& arguments) {
   const auto problem = problem_of(description, arguments, direct);
   const View& input = arguments.input;
   Array result =
-      direct ? Array() : Array(problem.types.output, description.shape, description.strides, input.location);
+      direct ? Array()
+             : Array(problem.types.output, description.shape, description.strides, input.location);
   const MutableView& target = direct ? *arguments.out : result.view();
   if (count_elements("the result", description.shape) > 0) {
     const Epilogue& epilogue = problem.epilogue;

@@ -20,7 +20,8 @@ struct Arguments {
 };
 
 // A Description is a ConvDescription or a MatmulDescription. It has the result's `shape`, the
-// `strides` of a new result, the number of outputs(), and the canonical problem(strides) for a result with any strides.
+// `strides` of a new result, the number of outputs(), and the canonical problem(strides) for a
+// result with any strides.
 
 /// Returns the result, or an empty Array if it went to `out`.
 template <class Description>

@@ -9,13 +9,15 @@ namespace faltung {
 Array conv(const View& input, const View& weight, const ConvParams& params,
            const ConvArrays& arrays) {
   return run_call(ConvDescription(input, weight, params, arrays, false),
-                  {input, weight, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
+                  {input, weight, params.bias, params.scale, arrays.residual, arrays.out,
+                   arrays.blend, nullptr});
 }
 
 Explanation explain_conv(const View& input, const View& weight, const ConvParams& params,
                          const ConvArrays& arrays) {
   return explain_call(ConvDescription(input, weight, params, arrays, false),
-                      {input, weight, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
+                      {input, weight, params.bias, params.scale, arrays.residual, arrays.out,
+                       arrays.blend, nullptr});
 }
 
 struct Conv::State {
@@ -27,7 +29,8 @@ struct Conv::State {
       : params(with), prepared(given, params.bias, params.scale), weight(prepared.weight()) {}
 
   Arguments arguments(const View& input, const ConvArrays& arrays) {
-    return {input, weight, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, &prepared};
+    return {input,           weight,     params.bias,  params.scale,
+            arrays.residual, arrays.out, arrays.blend, &prepared};
   }
 };
 

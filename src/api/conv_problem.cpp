@@ -189,7 +189,8 @@ void check_layer(const View& weight, const ConvParams& params) {
   check_enumerator(params.activation.kind, activation_names, "activation");
   check_transposed(params, rank);
   if (params.pool) check_pool(*params.pool, rank);
-  check_bias_and_scale(params.bias, params.scale, "weight", weight, count_outputs(weight, params), "output channel");
+  check_bias_and_scale(params.bias, params.scale, "weight", weight, count_outputs(weight, params),
+                       "output channel");
 }
 
 ConvDescription::ConvDescription(const View& input, const View& weight, const ConvParams& params,
@@ -209,7 +210,8 @@ ConvDescription::ConvDescription(const View& input, const View& weight, const Co
   p_.types = Types::all(input.dtype);
   p_.padding_mode = params.padding_mode;
   p_.prepared = prepared;
-  p_.epilogue = check_bias_and_scale(params.bias, params.scale, "input", input, outputs, "output channel");
+  p_.epilogue =
+      check_bias_and_scale(params.bias, params.scale, "input", input, outputs, "output channel");
   p_.epilogue.residual = arrays.residual.has_value();
   p_.epilogue.activation = params.activation;
   p_.epilogue.blends = check_blend(arrays.blend, arrays.out);

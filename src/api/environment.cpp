@@ -66,7 +66,7 @@ void read_environment(Settings& settings) {
     return outermost > 0 ? Options{.threads = std::min(*outermost, max_threads)} : Options{};
   });
   read("FALTUNG_NUM_THREADS", [](std::string_view value) {
-    if (!parse_count(value)) fail("threads is '", value, "'; it must be a whole number");
+    if (!parse_count(value)) fail("threads is '", value, "'; it must be an integer");
     return Options{.threads = parse_count(value)};
   });
   read("FALTUNG_ACCURACY", [](auto value) { return Options{.accuracy = parse_accuracy(value)}; });

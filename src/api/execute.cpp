@@ -9,8 +9,8 @@
 #include "api/settings.hpp"
 #include "core/lru_cache.hpp"
 #include "core/text.hpp"
-#include "planner/tuning_key.hpp"
 #include "planner/ranking.hpp"
+#include "planner/tuning_key.hpp"
 #include "planner/tunings.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/host_threads.hpp"
@@ -231,6 +231,8 @@ void log_empty(const Problem& problem) {
 
 template void execute(const ConvProblem&, const Operands&, Prepared*, const Location&, CallSite*);
 template void execute(const MatmulProblem&, const Operands&, Prepared*, const Location&, CallSite*);
+template const Decision& CallSite::decide(const ConvProblem&, const Request&);
+template const Decision& CallSite::decide(const MatmulProblem&, const Request&);
 template void log_empty(const ConvProblem&);
 template void log_empty(const MatmulProblem&);
 

@@ -24,7 +24,10 @@ ConvDescription describe_forward(const View& grad_output, const View& input, con
                                  ConvParams params) {
   const bool scales = !std::holds_alternative<std::monostate>(params.scale);
   if (scales || params.activation.kind != Activation::none || params.pool) {
-    fail("the parameters have ", scales ? "a scale" : params.pool ? "a pool" : "an activation",
+    fail("the parameters have ",
+         scales        ? "a scale"
+         : params.pool ? "a pool"
+                       : "an activation",
          "; grad_output must be the gradient of the convolution's own result, before such steps");
   }
   check_view("grad_output", grad_output, "grad_output", grad_output);
@@ -129,7 +132,12 @@ class GradientCall {
       log_empty(problem_);
       clear_elements(result);
     } else {
-      execute(problem_, {.input = first_.data, .weight = second_.data, .output = result.data, .blend = target_.blend}, nullptr, result.location);
+      execute(problem_,
+              {.input = first_.data,
+               .weight = second_.data,
+               .output = result.data,
+               .blend = target_.blend},
+              nullptr, result.location);
     }
     if (folds() && !has_no_elements()) result = margins_.fold(result);
     if (folds()) result.shape = margins_.inner;
@@ -150,8 +158,9 @@ class GradientCall {
     if (has_no_terms() && !has_no_elements()) explanation.details = "the batch is empty";
     if (folds()) explanation.details += "; the padding's gradient is then added to the input's";
     if (target_.out && !direct_) {
-      explanation.details += target_.accumulate || blends() ? "; the result is formed apart and added to out"
-                                                : "; the result is formed apart and copied";
+      explanation.details += target_.accumulate || blends()
+                                 ? "; the result is formed apart and added to out"
+                                 : "; the result is formed apart and copied";
     }
     return explanation;
   }

@@ -66,7 +66,8 @@ Info info() {
 
 double measure_peak(DType dtype, double seconds) {
   const Resources resources = current_settings().request.resources;
-  const auto multiply_adds = with_entry(resources.kernels->kernels, dtype, [](const auto& kernels) { return kernels.multiply_adds; });
+  const auto multiply_adds = with_entry(resources.kernels->kernels, dtype,
+                                        [](const auto& kernels) { return kernels.multiply_adds; });
   constexpr Index rounds_between_clock_readings = 20'000;
   return billions_a_second(resources.threads, seconds,
                            [&] { return multiply_adds(rounds_between_clock_readings); });

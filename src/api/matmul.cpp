@@ -9,14 +9,16 @@
 namespace faltung {
 
 Array matmul(const View& a, const View& b, const MatmulParams& params, const MatmulArrays& arrays) {
-  return run_call(MatmulDescription(a, b, params, arrays, false),
-                  {a, b, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
+  return run_call(
+      MatmulDescription(a, b, params, arrays, false),
+      {a, b, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
 }
 
 Explanation explain_matmul(const View& a, const View& b, const MatmulParams& params,
                            const MatmulArrays& arrays) {
-  return explain_call(MatmulDescription(a, b, params, arrays, false),
-                      {a, b, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
+  return explain_call(
+      MatmulDescription(a, b, params, arrays, false),
+      {a, b, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, nullptr});
 }
 
 struct Linear::State {
@@ -25,10 +27,13 @@ struct Linear::State {
   View b;  ///< The weight, transposed.
 
   State(const View& weight, const MatmulParams& with)
-      : params(with), prepared(weight, params.bias, params.scale), b(factor_of(prepared.weight())) {}
+      : params(with),
+        prepared(weight, params.bias, params.scale),
+        b(factor_of(prepared.weight())) {}
 
   Arguments arguments(const View& input, const MatmulArrays& arrays) {
-    return {input, b, params.bias, params.scale, arrays.residual, arrays.out, arrays.blend, &prepared};
+    return {input,           b,          params.bias,  params.scale,
+            arrays.residual, arrays.out, arrays.blend, &prepared};
   }
 };
 

@@ -51,7 +51,8 @@ MatmulDescription::MatmulDescription(const View& a, const View& b, const MatmulP
          prepared ? concat("weight ", Dims{p_.n, terms}) : concat("b ", b.shape),
          " its last size must be ", terms);
   }
-  p_.epilogue = check_bias_and_scale(params.bias, params.scale, left, a, p_.n, "column of the result");
+  p_.epilogue =
+      check_bias_and_scale(params.bias, params.scale, left, a, p_.n, "column of the result");
   p_.epilogue.residual = arrays.residual.has_value();
   p_.epilogue.activation = params.activation;
   p_.epilogue.blends = check_blend(arrays.blend, arrays.out);

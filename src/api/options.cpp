@@ -163,7 +163,8 @@ Request Settings::request_on(const Location& location, const Problem& problem,
                                       : std::bit_floor(gpu.memory_bytes / gpu_memory_per_workspace),
       .accuracy = request.resources.accuracy,
       .gpu = &gpu,
-      .alignment = addresses % vector == 0 ? vector : static_cast<int>(size_of(problem.types.input)),
+      .alignment =
+          addresses % vector == 0 ? vector : static_cast<int>(size_of(problem.types.input)),
       .tf32 = tf32 && problem.types.input == DType::float32};
   return on_gpu;
 }

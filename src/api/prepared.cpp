@@ -60,8 +60,9 @@ void Prepared::add_reader() {
 bool Prepared::has_too_many_forms() const {
   constexpr std::size_t small_bytes = 16 << 20;
   const std::size_t count = forms_.items().size();
-  return count > readers_ && (count > readers_ + spare_forms ||
-                              packed_bytes() > std::max(small_bytes, spare_forms * bytes_of(weight_)));
+  return count > readers_ &&
+         (count > readers_ + spare_forms ||
+          packed_bytes() > std::max(small_bytes, spare_forms * bytes_of(weight_)));
 }
 
 std::size_t Prepared::packed_bytes() const {

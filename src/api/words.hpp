@@ -33,8 +33,7 @@ class Words {
       Index number = 0;
       const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), number);
       if (error != std::errc{} || end != part.data() + part.size()) {
-        fail("the word '", key, '=', value, "' must hold whole numbers, joined by '", separator,
-             "'");
+        fail("the word '", key, '=', value, "' must hold integers, joined by '", separator, "'");
       }
       numbers.push_back(number);
     }

@@ -9,7 +9,9 @@ namespace {
 
 /// Merges `outer` into `inner` if it continues that, and returns whether it did.
 bool absorb(BatchAxis& inner, const BatchAxis& outer) {
-  if (!continues<&BatchAxis::a, &BatchAxis::b, &BatchAxis::bias, &BatchAxis::residual, &BatchAxis::c>(inner, outer)) return false;
+  if (!continues<&BatchAxis::a, &BatchAxis::b, &BatchAxis::bias, &BatchAxis::residual,
+                 &BatchAxis::c>(inner, outer))
+    return false;
   inner.size *= outer.size;
   return true;
 }

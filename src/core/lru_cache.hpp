@@ -1,4 +1,5 @@
-// A cache of bounded size, which drops the entry that was used longest ago. It has no lock of its own.
+// A cache of bounded size, which drops the entry that was used longest ago. It has no lock of its
+// own.
 #pragma once
 
 #include <cstddef>

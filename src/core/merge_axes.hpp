@@ -1,8 +1,8 @@
 // Merging the axes of strided arrays, so that fewer and longer loops walk the same elements.
 //
-// An axis is any struct with a `size`. `Strides` are the pointers to its members that hold a stride,
-// or an array of strides. The kernels call these functions too, so they are always inlined; see
-// kernels/simd.hpp.
+// An axis is any struct with a `size`. `Strides` are the pointers to its members that hold a
+// stride, or an array of strides. The kernels call these functions too, so they are always inlined;
+// see kernels/simd.hpp.
 #pragma once
 
 #include "faltung/array.hpp"

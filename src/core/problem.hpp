@@ -19,8 +19,8 @@ namespace faltung {
 /// input gradient of the convolution with the same weight.
 enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
 
-/// A bias is contiguous by the time that a plan sees it. On the CPU it has the type of the sums, and
-/// on a GPU that of the output.
+/// A bias is contiguous by the time that a plan sees it. On the CPU it has the type of the sums,
+/// and on a GPU that of the output.
 enum class BiasKind : std::uint8_t { none, scalar, vector };
 
 /// Which steps of the output stage a problem has; see faltung/fused.hpp. A convolution holds its
@@ -80,8 +80,8 @@ using Windows = std::array<Window, spatial_axes>;
 /// A flipped kernel is a weight with negative strides.
 ///
 /// The exception is Pass::weight_gradient, whose fields all describe the forward convolution. It
-/// has no output stage but the blend. Its Operands are that convolution's input, then the gradient of its output,
-/// and last the weight's gradient, which is written.
+/// has no output stage but the blend. Its Operands are that convolution's input, then the gradient
+/// of its output, and last the weight's gradient, which is written.
 struct ConvProblem {
   Device device = Device::cpu;
   Pass pass = Pass::forward;
@@ -94,17 +94,17 @@ struct ConvProblem {
   Index groups = 1;
   Index in_channels = 1;   ///< Of one group. May be 0.
   Index out_channels = 1;  ///< Of one group.
-  Windows axes{};            ///< With fewer than three, the first ones are absent.
+  Windows axes{};          ///< With fewer than three, the first ones are absent.
 
   /// Max-pooling of the result: pool[i].input is axes[i].output. Without pooling, and on an axis
   /// that it leaves alone, the kernel and stride are 1. Its padding never wins.
   Windows pool{};
 
   ImageStrides input{};
-  ImageStrides weight{};     ///< Within a group.
-  Index weight_group = 0;  ///< From one group's weights to the next's.
-  ImageStrides residual{};   ///< Over the result before pooling.
-  ImageStrides output{};     ///< Over the result after it.
+  ImageStrides weight{};    ///< Within a group.
+  Index weight_group = 0;   ///< From one group's weights to the next's.
+  ImageStrides residual{};  ///< Over the result before pooling.
+  ImageStrides output{};    ///< Over the result after it.
 
   bool pooled() const {
     for (const Window& window : pool) {

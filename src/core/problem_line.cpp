@@ -87,7 +87,8 @@ struct FarEnd {
 class ConvLine {
  public:
   explicit ConvLine(const ConvProblem& problem)
-      : p_(problem), line_(pass_words.at(static_cast<std::size_t>(p_.pass)), p_.types.input, p_.device) {
+      : p_(problem),
+        line_(pass_words.at(static_cast<std::size_t>(p_.pass)), p_.types.input, p_.device) {
     const auto is_absent = [&](int at) {
       return p_.axes[at] == Window{} && p_.pool[at] == Window{};
     };

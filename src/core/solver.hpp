@@ -102,8 +102,18 @@ struct BidRequest {
   double to_beat = any_cost;
 };
 
-struct Refusal {
-  std::string reason;  ///< Follows the algorithm's name in a sentence: "needs a 1x1 kernel".
+/// Its reason follows the algorithm's name in a sentence: "needs a 1x1 kernel". Most solvers refuse
+/// most problems, and nobody reads why, so a literal is not copied.
+class Refusal {
+ public:
+  explicit Refusal(const char* literal) : literal_(literal) {}
+  explicit Refusal(std::string text) : text_(std::move(text)) {}
+
+  std::string reason() const { return literal_ + text_; }
+
+ private:
+  const char* literal_ = "";
+  std::string text_;
 };
 
 using Offer = std::variant<Bid, Refusal>;

@@ -118,9 +118,8 @@ constexpr decltype(auto) with_float_type(DType dtype, const Visit& visit) {
 
 /// Returns the type in which products of such elements are summed.
 constexpr DType sum_type(DType stored) {
-  return with_float_type(stored, []<class T>(T) {
-    return std::same_as<T, double> ? DType::float64 : DType::float32;
-  });
+  return with_float_type(
+      stored, []<class T>(T) { return std::same_as<T, double> ? DType::float64 : DType::float32; });
 }
 
 /// The types of a problem's operands, which are named as in Operands.

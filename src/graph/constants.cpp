@@ -1,6 +1,7 @@
 #include "graph/constants.hpp"
 
 #include <cstring>
+#include <map>
 
 #include "runtime/memory.hpp"
 
@@ -34,20 +35,23 @@ bool ByContents::operator()(const Tensor& a, const Tensor& b) const {
          std::memcmp(memory.data(), memory_of(b).data(), memory.size()) < 0;
 }
 
-Holdings holdings_of(const Network& network) {
-  Holdings holdings;
-  for (const Datum& datum : network.values) {
-    if (!datum.constant) continue;
-    const Tensor& tensor = *datum.constant;
-    std::size_t& bytes = holdings[tensor.owner.get()];
-    bytes = std::max({bytes, spanned_bytes(tensor), mapped_size(tensor.owner)});
-  }
-  return holdings;
-}
+std::size_t count_constants(const Network& network) { return count_folded(network, {}); }
 
-std::size_t count_apart(const Holdings& holdings, const Holdings& others) {
+std::size_t count_folded(const Network& network, const Network& original) {
+  std::map<const void*, std::size_t> blocks;  // Their owners name them.
+  for (std::size_t value = 0; value < network.values.size(); ++value) {
+    const Tensor* tensor = network.values[value].constant.get();
+    if (tensor == nullptr || (value < original.values.size() && original.values[value].constant))
+      continue;
+    std::size_t& bytes = blocks[tensor->owner.get()];
+    bytes = std::max({bytes, spanned_bytes(*tensor), mapped_size(tensor->owner)});
+  }
+  if (blocks.empty()) return 0;
+  for (const Datum& datum : original.values) {
+    if (datum.constant) blocks.erase(datum.constant->owner.get());
+  }
   std::size_t total = 0;
-  for (const auto& [owner, bytes] : holdings) total += others.contains(owner) ? 0 : bytes;
+  for (const auto& [owner, bytes] : blocks) total += bytes;
   return total;
 }
 

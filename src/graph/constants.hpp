@@ -1,8 +1,6 @@
 // The memory behind a network's constants. Many are views, and several may lie in one block.
 #pragma once
 
-#include <map>
-
 #include "graph/network.hpp"
 
 namespace faltung::graph {
@@ -13,12 +11,10 @@ struct ByContents {
   bool operator()(const Tensor& a, const Tensor& b) const;
 };
 
-/// The size of each block that holds a constant, by its owner.
-using Holdings = std::map<const void*, std::size_t>;
+/// Returns the size of the blocks that hold the network's constants.
+std::size_t count_constants(const Network& network);
 
-Holdings holdings_of(const Network& network);
-
-/// The size of the blocks that are not among `others`.
-std::size_t count_apart(const Holdings& holdings, const Holdings& others = {});
+/// Returns the size of those that the `original` of a specialized network does not have.
+std::size_t count_folded(const Network& network, const Network& original);
 
 }  // namespace faltung::graph

@@ -26,10 +26,7 @@ DType parse_element_type(std::string_view name) {
 }
 
 Tensor::Tensor(const View& view)
-    : data(view.data),
-      type(view.dtype),
-      shape(view.shape),
-      strides(view.strides) {
+    : data(view.data), type(view.dtype), shape(view.shape), strides(view.strides) {
   if (view.location.is_gpu())
     fail("an array is on ", to_string(view.location), "; networks run only on the cpu");
 }
@@ -52,12 +49,8 @@ View Tensor::view() const {
   return {data, type, shape, strides};
 }
 
-std::vector<double> Tensor::reals() const {
-  return elements_of<double>(*this, DType::float64);
-}
-std::vector<Index> Tensor::integers() const {
-  return elements_of<Index>(*this, DType::int64);
-}
+std::vector<double> Tensor::reals() const { return elements_of<double>(*this, DType::float64); }
+std::vector<Index> Tensor::integers() const { return elements_of<Index>(*this, DType::int64); }
 
 namespace graph {
 

@@ -6,11 +6,13 @@
 namespace faltung::graph {
 
 Slot Emitter::add(const Buffer& buffer, DType type, const Dims& shape, const Dims& strides) {
+  if (mode_ == Mode::dry) return {{dry_buffers_++}, type, shape, strides};
   program.buffers.push_back(buffer);
   return {{static_cast<int>(program.buffers.size()) - 1}, type, shape, strides};
 }
 
 Slot Emitter::constant(const Tensor& tensor) {
+  if (mode_ == Mode::dry) return add({}, tensor.type, tensor.shape, tensor.strides);
   return add({.kind = Buffer::Kind::constant, .data = tensor.data, .owner = tensor.owner},
              tensor.type, tensor.shape, tensor.strides);
 }

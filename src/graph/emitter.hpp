@@ -38,6 +38,7 @@ class Emitter {
 
  private:
   Mode mode_;
+  int dry_buffers_ = 0;  ///< A dry emitter only counts its buffers.
 };
 
 }  // namespace faltung::graph

@@ -16,10 +16,11 @@ std::string attributes_of(std::string_view name) {
 
 /// If memory runs out, the name stays free.
 template <class End>
-void append(std::vector<End>& ends, std::set<std::string>& names, End end, std::string_view role) {
+void append(std::vector<End>& ends, std::set<std::string, std::less<>>& names, End end,
+            std::string_view role) {
   if (names.contains(end.name)) fail("there is already an ", role, " called '", end.name, "'");
   if (ends.size() == ends.capacity()) ends.reserve(2 * ends.size() + 1);
-  names.insert(end.name);
+  names.emplace(end.name);
   ends.push_back(std::move(end));
 }
 
@@ -34,6 +35,7 @@ void check_room(const graph::Network& network, std::size_t more) {
 Graph::Graph() : network_(std::make_unique<graph::Network>()) {
   static std::atomic<std::uint64_t> graphs = 0;
   network_->serial = ++graphs;
+  network_->names = std::make_shared<std::deque<std::string>>();
 }
 Graph::~Graph() = default;
 Graph::Graph(Graph&&) noexcept = default;
@@ -73,7 +75,8 @@ std::vector<Value> Graph::add_many(std::string_view op, int results,
   check_room(network(), results);
   graph::Node node;
   node.op = graph::find_operator(op);
-  node.name = name.empty() ? concat(op, '_', network().nodes.size()) : name;
+  std::string own_name = name.empty() ? concat(op, '_', network().nodes.size()) : name;
+  node.name = own_name;
   node.label = op;
   if (std::ssize(operands) < node.op->least_operands ||
       std::ssize(operands) > node.op->most_operands) {
@@ -92,6 +95,7 @@ std::vector<Value> Graph::add_many(std::string_view op, int results,
       *tensor = graph::converted(*tensor, tensor->type);
   }
   node.attributes = std::make_shared<Attributes>(std::move(attributes));
+  node.name = network().names->emplace_back(std::move(own_name));
   std::vector<Value> values(results, {.owner = network().serial});
   for (Value& value : values) node.results.push_back(value.number = network().add_value());
   network().nodes.push_back(std::move(node));
@@ -100,7 +104,8 @@ std::vector<Value> Graph::add_many(std::string_view op, int results,
 
 void Graph::output(const std::string& name, Value value) {
   check(value, concat("the output '", name, "'"));
-  append(network().outputs, network().output_names, {name, value.number}, "output");
+  append(network().outputs, network().output_names,
+         {network().names->emplace_back(name), value.number}, "output");
 }
 
 void Graph::check(Value value, std::string_view role) const {
@@ -142,7 +147,7 @@ std::vector<Port> Model::inputs() const {
 
 std::vector<std::string> Model::outputs() const {
   std::vector<std::string> names;
-  for (const auto& output : runner().network().outputs) names.push_back(output.name);
+  for (const auto& output : runner().network().outputs) names.emplace_back(output.name);
   return names;
 }
 

@@ -27,7 +27,7 @@ void Node::become(std::string_view operator_name, std::vector<int> new_operands)
 }
 
 Index Node::integer(std::string_view key, Index otherwise) const {
-  const auto* value = find<Index>(*attributes, key, "a whole number");
+  const auto* value = find<Index>(*attributes, key, "an integer");
   return value != nullptr ? *value : otherwise;
 }
 
@@ -45,7 +45,7 @@ std::string_view Node::word(std::string_view key, std::string_view otherwise) co
 }
 
 std::optional<Integers> Node::integers(std::string_view key) const {
-  const auto* value = find<Integers>(*attributes, key, "a list of whole numbers");
+  const auto* value = find<Integers>(*attributes, key, "a list of integers");
   return value != nullptr ? std::optional(*value) : std::nullopt;
 }
 

@@ -1,6 +1,7 @@
 // A network as the passes see it: nodes in an order in which they can run, and numbered tensors.
 #pragma once
 
+#include <deque>
 #include <set>
 #include <utility>
 
@@ -11,6 +12,7 @@
 namespace faltung::graph {
 
 struct Operator;
+struct Sliding;
 
 inline constexpr int absent = -1;
 
@@ -24,20 +26,22 @@ inline constexpr int scale_operand = 4;  ///< Only a Conv may have one, with a b
 
 /// What a node does besides its own operator.
 struct Fused {
-  std::optional<Padding> padding{};  ///< In addition to its own.
+  std::shared_ptr<const Padding> padding{};  ///< This is added to the node's own padding.
   PaddingMode padding_mode = PaddingMode::zeros;
   Activation activation{};
-  std::optional<MaxPool> pool{};
+  std::shared_ptr<const MaxPool> pool{};
 };
 
+/// Each new shape of the inputs copies all nodes, so a node is small, and shares what it can.
 struct Node {
   const Operator* op = nullptr;  ///< Null once it is removed.
-  std::string name;
-  std::string label;  ///< The operators that it stands for.
+  std::string_view name;         ///< It lies in Network::names.
+  std::string label;             ///< The operators that it stands for.
   std::vector<int> operands;
   std::vector<int> results;
   std::shared_ptr<const Attributes> attributes;
-  std::shared_ptr<Prepared> layer{};  ///< The packed forms of a constant weight.
+  std::shared_ptr<Prepared> layer{};        ///< The packed forms of a constant weight.
+  std::shared_ptr<const Sliding> window{};  ///< A layer's attributes are read once, into this.
   Fused fused{};
 
   bool is(std::string_view operator_name) const;
@@ -68,17 +72,19 @@ struct Network {
     int value = absent;
   };
   struct Output {
-    std::string name;
+    std::string_view name;  ///< It lies in `names`.
     int value = absent;
   };
 
   std::uint64_t serial = 0;  ///< Of the Graph that built it.
+  std::shared_ptr<std::deque<std::string>>
+      names;  ///< Copies of the network share the nodes' names.
   std::vector<Datum> values;
   std::vector<Node> nodes;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
-  std::set<std::string> input_names;
-  std::set<std::string> output_names;
+  std::set<std::string, std::less<>> input_names;
+  std::set<std::string, std::less<>> output_names;
 
   int add_value();
   int add_constant(const Tensor& tensor);

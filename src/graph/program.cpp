@@ -8,10 +8,11 @@ namespace {
 
 // These are in the order of their enumerations.
 constexpr auto map_names = std::to_array<std::string_view>(
-    {"identity", "abs", "negate", "sign", "floor", "ceil", "round", "sqrt", "exp", "log", "erf",
-     "softplus", "softsign", "mish", "tanh_gelu", "add", "subtract", "multiply", "divide", "power",
-     "least", "greatest", "prelu", "equal", "less", "less_equal", "multiply_add", "select", "clip",
-     "elu", "hard_sigmoid", "modulo", "remainder"});
+    {"identity",  "abs",   "negate",       "sign",     "floor",      "ceil",         "round",
+     "sqrt",      "exp",   "log",          "erf",      "softplus",   "softsign",     "mish",
+     "tanh_gelu", "add",   "subtract",     "multiply", "divide",     "power",        "least",
+     "greatest",  "prelu", "equal",        "less",     "less_equal", "multiply_add", "select",
+     "clip",      "elu",   "hard_sigmoid", "modulo",   "remainder"});
 constexpr auto fold_names = std::to_array<std::string_view>(
     {"sum", "absolute_sum", "square_sum", "product", "least", "greatest"});
 constexpr auto scaling_names =

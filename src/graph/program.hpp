@@ -24,7 +24,7 @@ struct Buffer {
 /// The steps that came from one node of the network. A profile has an entry for each such group.
 struct StepGroup {
   std::size_t end = 0;  ///< The steps start where the group before ends.
-  std::string name;
+  std::string_view name;
   std::string operators;
   Dims shape;
 };
@@ -35,6 +35,7 @@ struct Program {
   std::vector<StepGroup> groups;
   std::vector<Slot> outputs;
   std::size_t arena_bytes = 0;
+  std::shared_ptr<const void> names;  ///< This keeps the names of the groups alive.
 };
 
 /// Returns a listing with a line for each step, such as

@@ -40,7 +40,8 @@ struct Addresses {
 
 void run_at(const Addresses& address_of, const Step& step, const Resources& resources,
             const Context& context, CallSite* site) {
-  StepCall call = {address_of(step.output), {}, *resources.kernels, resources.threads, context, site};
+  StepCall call = {address_of(step.output), {},      *resources.kernels,
+                   resources.threads,       context, site};
   std::ranges::transform(step.inputs, call.inputs.begin(), std::cref(address_of));
   run_step(step.operation, call);
 }
@@ -83,6 +84,37 @@ RunState::RunState(std::shared_ptr<const Program> program, std::shared_ptr<Block
       pool_(std::move(pool)),
       sites_(std::ranges::count_if(program_->steps, is_planned), CallSite(pool_.get())) {}
 
+// If each step were planned in its turn, the kernels would evict the planner from the caches every
+// time, and all threads but one would wait. So the first run plans all of its steps at once.
+void RunState::plan_ahead(const Request& request, const Context& context) {
+  std::vector<const Step*> planned;
+  for (const Step& step : program_->steps) {
+    if (is_planned(step)) planned.push_back(&step);
+  }
+  const auto plan = [&](Index number) {
+    try {
+      const Operation& operation = planned[number]->operation;
+      if (const auto* conv = std::get_if<ConvStep>(&operation)) {
+        sites_[number].decide(conv->problem, request);
+      } else {
+        sites_[number].decide(std::get<MatmulStep>(operation).problem, request);
+      }
+    } catch (const std::exception&) {
+      // The step asks again in its turn, and reports the error then.
+    }
+  };
+  // Measuring needs the threads to itself. Reading the tuning file may warn, so the caller is
+  // first.
+  if (request.tune || planned.empty()) return;
+  plan(0);
+  constexpr Index least_steps_each = 4;
+  const Index rest = std::ssize(planned) - 1;
+  const auto team =
+      static_cast<int>(std::clamp<Index>(rest / least_steps_each, 1, request.resources.threads));
+  parallel_for({.workspace = {}, .executor = context.executor}, {rest, team},
+               [&](Index task, const Worker&) { plan(task + 1); });
+}
+
 std::vector<Tensor> RunState::run(std::span<const Tensor> inputs, Profile* profile) {
   const Program& program = *program_;
   const Request request = current_settings().request;
@@ -106,6 +138,8 @@ std::vector<Tensor> RunState::run(std::span<const Tensor> inputs, Profile* profi
                            .executor = &current_executor(),
                            .cancellation = &cancellation,
                            .flush_subnormals = request.resources.accuracy == Accuracy::fast};
+
+  if (!std::exchange(has_run_, true)) plan_ahead(request, context);
 
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();

@@ -20,9 +20,12 @@ class RunState {
   std::vector<Tensor> run(std::span<const Tensor> inputs, Profile* profile);
 
  private:
+  void plan_ahead(const Request& request, const Context& context);
+
   std::shared_ptr<const Program> program_;
   std::shared_ptr<BlockPool> pool_;
   std::vector<CallSite> sites_;  ///< Each convolution and product has one, with its plan.
+  bool has_run_ = false;
 };
 
 /// Runs a step all of whose buffers are constants.

@@ -106,7 +106,7 @@ std::shared_ptr<Runner::Specialization> Runner::specialize(
   Program program = lay_out(network, inputs, homes);
   plan_arena(program);
   made->program = std::make_shared<Program>(std::move(program));
-  made->folded_bytes = count_apart(holdings_of(network), holdings_of(network_));
+  made->folded_bytes = count_folded(network, network_);
   return made;
 }
 
@@ -142,7 +142,7 @@ std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs, Profile* prof
 }
 
 std::size_t Runner::held_bytes() const {
-  std::size_t bytes = count_apart(holdings_of(network_)) + pool_->usage().bytes;
+  std::size_t bytes = count_constants(network_) + pool_->usage().bytes;
   std::set<const Prepared*> counted_layers;
   for (const Node& node : network_.nodes) {
     if (node.layer && counted_layers.insert(node.layer.get()).second)

@@ -95,8 +95,7 @@ Slot Slot::permuted(const Dims& axes) const {
 
 Slot Slot::broadcast(const Dims& to) const {
   if (to == shape) return *this;
-  return {place, type, to,
-          broadcast_strides("an operand", view(), to)};
+  return {place, type, to, broadcast_strides("an operand", view(), to)};
 }
 
 std::optional<Slot> Slot::reshaped(const Dims& to) const {

@@ -111,7 +111,8 @@ struct Planes {
 
   /// inner.from is Step, and inner.to is 1.
   template <int Step>
-  [[gnu::flatten]] static void by_row(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put) {
+  [[gnu::flatten]] static void by_row(const From* from, To* to, CopyAxis outer, CopyAxis inner,
+                                      Put put) {
     const Index span = (inner.size - 1) * Step + 1;
     for (Index o = 0; o < outer.size; ++o, from += outer.from, to += outer.to) {
       for_each_vector<T>(inner.size, [&](Index at, auto part) {
@@ -128,19 +129,21 @@ struct Planes {
   }
 
   /// Interleaves two rows: inner.size and outer.to are 2, and outer.from and inner.to are 1.
-  [[gnu::flatten]] static void by_pair(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put) {
+  [[gnu::flatten]] static void by_pair(const From* from, To* to, CopyAxis outer, CopyAxis inner,
+                                       Put put) {
     for_each_vector<T>(outer.size, [&](Index at, auto read) {
       const Vector<T> a = load(from + at, read);
       const Vector<T> b = load(from + inner.from + at, read);
       for_each_vector<T>(2 * min(lanes<T>, outer.size - at), [&](Index half, auto written) {
-        put(to + 2 * at + half,
-                 half == 0 ? shuffle<in_turn<0>>(a, b) : shuffle<in_turn<1>>(a, b), written);
+        put(to + 2 * at + half, half == 0 ? shuffle<in_turn<0>>(a, b) : shuffle<in_turn<1>>(a, b),
+            written);
       });
     });
   }
 
   /// outer.from and inner.to are 1.
-  [[gnu::flatten]] static void by_square(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put) {
+  [[gnu::flatten]] static void by_square(const From* from, To* to, CopyAxis outer, CopyAxis inner,
+                                         Put put) {
     for_each_vector<T>(inner.size, [&](Index i, auto written) {
       for_each_vector<T>(outer.size, [&](Index o, auto read) {
         constexpr bool all_read = std::is_same_v<decltype(written), AllLanes<T>>;

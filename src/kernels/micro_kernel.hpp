@@ -107,7 +107,7 @@ struct BlockSizes {
 struct MicroKernelShape {
   const char* name = nullptr;  ///< It is null in the record for a type that the kernel lacks.
   Index mr = 0;                ///< A whole tile has so many rows,
-  Index nr = 0;                ///< and so many columns, which are a whole number of vectors.
+  Index nr = 0;                ///< and so many columns, which are a multiple of the lanes.
   Index max_mr = 0;            ///< A tile with fewer columns may have up to so many rows.
 
   /// The cost model assumes that the kernel does so many multiply-adds of vectors in a cycle, and

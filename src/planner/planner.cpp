@@ -51,7 +51,7 @@ Decision force(const Answer& forced, const Problem& problem, const Resources& re
   for (const Answer& answer : rank(problem, resources)) {
     if (answer.bid() != nullptr) able.push_back(answer.algorithm);
   }
-  fail("algorithm '", forced.algorithm, "' ", std::get<Refusal>(forced.offer).reason, "; ",
+  fail("algorithm '", forced.algorithm, "' ", std::get<Refusal>(forced.offer).reason(), "; ",
        join(able, ", "), " can run ", to_string(problem));
 }
 
@@ -125,7 +125,7 @@ Explanation explain_decision(const Problem& problem, Request request) {
       candidate.cost = bid->cost;
       candidate.workspace_bytes = bid->build()->summary().workspace_bytes;
     } else {
-      candidate.refused = std::get<Refusal>(answer.offer).reason;
+      candidate.refused = std::get<Refusal>(answer.offer).reason();
     }
   }
   return explanation;

@@ -50,7 +50,8 @@ constinit const Immortal immortal;
 template <class Problem>
 Answer answer_of(const Solver<Problem>& solver, const Problem& problem, const Resources& resources,
                  double to_beat) {
-  Answer answer = {solver.name, offer_adapted(solver, problem, {resources, immortal.parts, to_beat})};
+  Answer answer = {solver.name,
+                   offer_adapted(solver, problem, {resources, immortal.parts, to_beat})};
   if (Bid* bid = std::get_if<Bid>(&answer.offer)) {
     bid->algorithm = solver.name;
     if (bid->workspace_bytes > resources.workspace_limit) {

@@ -74,27 +74,31 @@ double SampleOperands::Shape::bytes() const {
 }
 
 SampleOperands::Shape SampleOperands::shape_of(const ConvProblem& p) {
-  const auto image = [&](DType dtype, const ImageStrides& s, Index outer, Index channels, const Windows& windows,
-                         Index Window::*size) {
+  const auto image = [&](DType dtype, const ImageStrides& s, Index outer, Index channels,
+                         const Windows& windows, Index Window::*size) {
     return span_of(dtype, {{outer, s.outer},
-                             {channels, s.channel},
-                             {windows[0].*size, s.spatial[0]},
-                             {windows[1].*size, s.spatial[1]},
-                             {windows[2].*size, s.spatial[2]}});
+                           {channels, s.channel},
+                           {windows[0].*size, s.spatial[0]},
+                           {windows[1].*size, s.spatial[1]},
+                           {windows[2].*size, s.spatial[2]}});
   };
   const bool of_weights = p.pass == Pass::weight_gradient;
   const bool forward = p.pass != Pass::input_gradient;
   const Index outs = p.groups * p.out_channels;
-  const Span filters = image(of_weights ? p.types.output : p.types.weight, p.weight, forward ? p.out_channels : p.in_channels,
+  const Span filters = image(of_weights ? p.types.output : p.types.weight, p.weight,
+                             forward ? p.out_channels : p.in_channels,
                              forward ? p.in_channels : p.out_channels, p.axes, &Window::kernel);
   Shape shape = {
-      .input = image(p.types.input, p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input),
-      .weight = extended(filters, of_weights ? p.types.output : p.types.weight, {{p.groups, p.weight_group}}),
-      .bias =
-          p.epilogue.bias == BiasKind::none ? Span{} : span_of(p.types.sums, {{outs, 1}}),
-      .residual =
-          p.epilogue.residual ? image(p.types.residual, p.residual, p.batch, outs, p.axes, &Window::output) : Span{},
-      .output = image(of_weights ? p.types.weight : p.types.output, p.output, p.batch, outs, p.pool, &Window::output)};
+      .input =
+          image(p.types.input, p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input),
+      .weight = extended(filters, of_weights ? p.types.output : p.types.weight,
+                         {{p.groups, p.weight_group}}),
+      .bias = p.epilogue.bias == BiasKind::none ? Span{} : span_of(p.types.sums, {{outs, 1}}),
+      .residual = p.epilogue.residual
+                      ? image(p.types.residual, p.residual, p.batch, outs, p.axes, &Window::output)
+                      : Span{},
+      .output = image(of_weights ? p.types.weight : p.types.output, p.output, p.batch, outs, p.pool,
+                      &Window::output)};
   if (of_weights) std::swap(shape.weight, shape.output);
   return shape;
 }

@@ -9,8 +9,8 @@
 
 #include "core/solver.hpp"
 #include "faltung/tuning.hpp"
-#include "planner/tuning_key.hpp"
 #include "planner/tuning_file.hpp"
+#include "planner/tuning_key.hpp"
 
 namespace faltung {
 

@@ -16,7 +16,8 @@ inline std::atomic<HostAllocator> host_allocator = nullptr;
 
 /// As allocate(), for an array that may be handed to the caller. The host's allocator may wait for
 /// a lock of its own, so none of the library's may be held here or where the memory is freed.
-inline std::shared_ptr<void> allocate_result(std::size_t bytes, std::string_view purpose, BlockPool* pool = nullptr) {
+inline std::shared_ptr<void> allocate_result(std::size_t bytes, std::string_view purpose,
+                                             BlockPool* pool = nullptr) {
   if (const HostAllocator ask = host_allocator;
       ask != nullptr && host_threads() > 0 && bytes <= usable_memory()) {
     if (std::shared_ptr<void> memory = ask(bytes)) return memory;

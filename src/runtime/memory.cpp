@@ -101,7 +101,8 @@ KeptScratch* kept_scratch() {
 
 std::size_t usable_memory() { return heap().memory; }
 
-std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose, std::size_t most, BlockPool* pool) {
+std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose, std::size_t most,
+                               BlockPool* pool) {
   std::shared_ptr<void> block;
   if (bytes < pooled_from_bytes) {
     block = allocate_small(bytes);
@@ -133,7 +134,8 @@ Workspace::Workspace(std::size_t bytes, std::size_t limit, BlockPool* pool) : si
   if (bytes >= pooled_from_bytes) {
     // A huge page is physically contiguous, so what fits the L2 cache has no conflicts in it.
     const bool huge = limit >= os::huge_page_bytes;
-    block_ = allocate(huge ? std::max(bytes, os::huge_page_bytes) : bytes, "the workspace", limit, pool);
+    block_ =
+        allocate(huge ? std::max(bytes, os::huge_page_bytes) : bytes, "the workspace", limit, pool);
     return;
   }
   if (KeptScratch* kept = kept_scratch()) {

@@ -21,7 +21,8 @@ std::size_t usable_memory();
 /// the request is larger than the memory. A large block comes from `pool` or, if that is null, from
 /// the one that the process shares.
 std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose,
-                               std::size_t most = std::numeric_limits<std::size_t>::max(), BlockPool* pool = nullptr);
+                               std::size_t most = std::numeric_limits<std::size_t>::max(),
+                               BlockPool* pool = nullptr);
 
 /// The same, for weights and whatever else no loop makes anew. It takes no more than `bytes`, and
 /// is not kept once it is freed.

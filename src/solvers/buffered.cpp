@@ -1,5 +1,5 @@
-// The adapter for a solver that lacks a step of the output stage. A transform, for one, may write an
-// output twice, and so cannot blend with what was there. The solver forms the plain sums of some
+// The adapter for a solver that lacks a step of the output stage. A transform, for one, may write
+// an output twice, and so cannot blend with what was there. The solver forms the plain sums of some
 // images in the workspace, and two passes then take those through the whole stage.
 #include "core/text.hpp"
 #include "solvers/adapters.hpp"

@@ -46,7 +46,7 @@ struct DepthwiseBlocking {
   double cycles() const { return cycles_each * rows.share() * columns.share() * channels.share(); }
 };
 
-/// The rows under a window stay in the second cache until the next row of outputs needs them.
+/// The rows under a window stay in L2 until the next row of outputs needs them.
 DepthwiseLimits limits_for(const ConvProblem& p, const Machine& machine) {
   const Index rows_held = p.axes[0].kernel * p.axes[1].kernel;
   const Index channels = std::min(p.groups, std::max(machine.lanes, machine.l2 / 8 / p.taps()));
@@ -131,7 +131,8 @@ class DepthwisePlan final : public Plan {
     const auto start_of = [&](const ImageStrides& s) {
       return row * s.outer + z * s.spatial[0] + y * s.spatial[1] + channels.first;
     };
-    const Source input = Source(operands.input, p_.types.input) + row * p_.input.outer + channels.first;
+    const Source input =
+        Source(operands.input, p_.types.input) + row * p_.input.outer + channels.first;
     const Source residual = Source(operands.residual, p_.types.residual) + start_of(p_.residual);
     const Target output = Target(operands.output, p_.types.output) + start_of(p_.output);
     const Index bias_step = bias_step_of(p_);

@@ -62,7 +62,7 @@ struct RowWalk {
                     Index channels) const {
     const Rates& rates = machine.rates;
     const Window& w = p.axes[2];
-    // Pixels that lie a multiple of 1 KiB apart share a few sets of the first cache.
+    // Pixels that lie a multiple of 1 KiB apart share a few sets of L1.
     const bool crowded =
         runs(p) > 1 && spacing * p.input.spatial[2] * machine.element_bytes % 1024 == 0;
     const Index pitches = ceil_div(w.output, pitch());

@@ -78,7 +78,9 @@ struct Machine {
   Index vectors(Index elements) const { return (elements + lanes - 1) >> lane_bits_; }
 
   /// No product of so many multiply-adds of vectors costs less.
-  double peak_cycles(double multiply_adds) const { return multiply_adds * passes / shape_->multiply_adds_per_cycle; }
+  double peak_cycles(double multiply_adds) const {
+    return multiply_adds * passes / shape_->multiply_adds_per_cycle;
+  }
 
   double multiply_cycles(Index rows, Index columns, Index depth) const;
   double copy_cycles(Move move, Index runs, Index run_length) const;
@@ -87,7 +89,7 @@ struct Machine {
   double read_cycles(const Runs& runs) const { return traffic(runs, read_); }
   double write_cycles(const Runs& runs) const;
 
-  /// For scratch that comes from beyond the second cache, or goes there.
+  /// For scratch that comes from beyond L2, or goes there.
   double spill_cycles(Index elements) const {
     return real(elements) * real(element_bytes) * rates.far_byte;
   }

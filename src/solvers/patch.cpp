@@ -90,7 +90,7 @@ Patch::Patch(const ConvProblem& p, const BoxSizes& box, Index channels, Style st
     size_ *= axes_[axis].runs;
   }
   if (layout_ == Layout::channels_first) {
-    // Planes that lie a power of two apart would compete for the same sets of the first cache.
+    // Planes that lie a power of two apart would compete for the same sets of L1.
     if (size_ % (16 * alignment) == 0) size_ += alignment;
     strides_.channel = size_;
     size_ *= channels;
@@ -126,7 +126,7 @@ std::vector<Offset> Patch::origins() const {
 }
 
 double Patch::gather_cycles(const Machine& machine) const {
-  // What is read twice, or is padding, comes from no further than the first cache.
+  // What is read twice, or is padding, comes from no further than L1.
   PerPixelAxis<Index> read;
   double copies = 1;
   double padded = 0;
@@ -188,7 +188,8 @@ class Patch::Gather {
   }
 
   void descend(int axis, Source from, T* to) {
-    if (axis == pixel_axes) return copies_for(kernels_, from.dtype).read(from.data, to, copy_.data(), pixel_axes + 1);
+    if (axis == pixel_axes)
+      return copies_for(kernels_, from.dtype).read(from.data, to, copy_.data(), pixel_axes + 1);
     const Window& w = patch_.windows_[axis];
     const PatchAxis& form = patch_.axes_[axis];
     const Index end = patch_.ends_[axis];

@@ -31,10 +31,10 @@ struct Rates {
   double split_run = 6.63;   ///< A written run whose neighbours another thread may write;
   double ragged_run = 6.01;  ///< more, if they share a cache line.
 
-  // A byte of weights or scratch that does not stay in the second cache.
+  // A byte of weights or scratch that does not stay in L2.
   double far_byte = 0.0384;
   double memory_byte = 0.405;
-  double shared_cache = 0.668;  ///< How often others take most of the last cache.
+  double shared_cache = 0.668;  ///< How often others take most of L3.
   double overlap = 0.422;       ///< The share of the shorter of work and waiting that shows.
 
   // Dividing work.
@@ -70,7 +70,7 @@ struct Rates {
   double winograd_input_pass = 160;
   double winograd_output_pass = 137;
   double winograd_tile = 29.1;
-  double winograd_spill = 5.04;    ///< A factor on the time of points that leave the second cache.
+  double winograd_spill = 5.04;    ///< A factor on the time of points that leave L2.
   double winograd_handed = 0.821;  ///< A factor on handed_byte, for weights that a call transforms.
   double winograd_tap = 2.31;      ///< To gather one weight,
   double winograd_weight = 1.26;   ///< a factor on the time to transform them,
@@ -81,7 +81,7 @@ struct Rates {
   double fft_level = 1.99;
   double fft_vector = 6.99;
   double fft_folded_vector = 5.73;
-  double fft_near = 0.347;  ///< A factor more for a tile that leaves the first cache,
+  double fft_near = 0.347;  ///< A factor more for a tile that leaves L1,
   double fft_far = 1.2;     ///< and for each doubling past the second.
   double fft_product = 10.5;
   double fft_transform = 1080;  ///< Whatever its size.
@@ -114,9 +114,9 @@ struct Rates {
   double gradient_partial = 0.3;      ///< A byte of a slab's sums, written and added.
   double gradient_many_cores = 0.02;  ///< The weight of the time on 16 cores, against that on 2.
   double gradient_way_back = 2;       ///< A factor on the multiply-adds from points to taps.
-  double gradient_spilt_tiles = 3;    ///< Factors on the time of what leaves the second cache.
+  double gradient_spilt_tiles = 3;    ///< Factors on the time of what leaves L2.
   double gradient_spilt_products = 1;
-  double gradient_crowded = 1;  ///< More, for scratch that takes much of the last cache.
+  double gradient_crowded = 1;  ///< More, for scratch that takes much of L3.
 
   // gemm. Most are factors on the time to read or write.
   double gemm_multiply = 1.04;

@@ -204,7 +204,8 @@ class ReferenceGradient final : public ElementPlan<T> {
         const Extent pixel = unravel(number, p_.axes, &Window::output);
         const auto source = source_of(p_.axes, pixel, tap, Pass::forward, p_.padding_mode);
         for (Index image = 0; source && image < p_.batch; ++image) {
-          sum += this->term(operands, offset(p_.input, image, group * p_.in_channels + in, *source), offset(p_.output, image, out, pixel));
+          sum += this->term(operands, offset(p_.input, image, group * p_.in_channels + in, *source),
+                            offset(p_.output, image, out, pixel));
         }
       }
       this->store(operands,
@@ -227,8 +228,8 @@ class ReferenceProduct final : public ElementPlan<T> {
       BatchAxis at;  // It adds up the offsets of the element's operands.
       const auto take_digit = [&](const BatchAxis& axis) {
         const Index steps = Blocks(axis.size, 1).take(element).first;
-        for (const auto operand : {&BatchAxis::a, &BatchAxis::b, &BatchAxis::bias,
-                                   &BatchAxis::residual, &BatchAxis::c})
+        for (const auto operand :
+             {&BatchAxis::a, &BatchAxis::b, &BatchAxis::bias, &BatchAxis::residual, &BatchAxis::c})
           at.*operand += steps * axis.*operand;
       };
       take_digit({p_.n, 0, p_.b.column, p_.bias.column, p_.residual.column, p_.c.column});
@@ -251,7 +252,8 @@ Offer offer_reference(const ConvProblem& p, const BidRequest& request) {
   const Sums sums = {
       p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
       real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel))};
-  return Bid{sums.cycles() + cycles_per_call, 0, builder<ReferenceConv>(p, sums, request.resources)};
+  return Bid{sums.cycles() + cycles_per_call, 0,
+             builder<ReferenceConv>(p, sums, request.resources)};
 }
 
 Offer offer_gradient_reference(const ConvProblem& p, const BidRequest& request) {

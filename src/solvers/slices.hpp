@@ -6,8 +6,8 @@
 
 namespace faltung {
 
-/// Returns the cheapest of `offer`'s bids for the whole problem and for slices of it. The last slice
-/// overlaps the one before, so the problem must not blend.
+/// Returns the cheapest of `offer`'s bids for the whole problem and for slices of it. The last
+/// slice overlaps the one before, so the problem must not blend.
 Offer offer_in_slices(const ConvProblem& problem, const BidRequest& request,
                       Offer (*offer)(const ConvProblem&, const BidRequest&));
 

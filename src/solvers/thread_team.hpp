@@ -47,8 +47,8 @@ class ThreadTeam {
 /// like `alone`, which is that of `limits`; it has tasks(), task_cycles() and scratch().
 template <class Blocking, class Limits, class Build>
 Blocking balance_tasks(const Blocking& alone, Limits limits,
-                   std::initializer_list<Index Limits::*> knobs, const ThreadTeam& team,
-                   const Machine& machine, const Build& build) {
+                       std::initializer_list<Index Limits::*> knobs, const ThreadTeam& team,
+                       const Machine& machine, const Build& build) {
   const auto duration = [&](const Blocking& blocking) {
     return team.duration(blocking.tasks(), blocking.task_cycles(),
                          machine.bytes(blocking.scratch()));

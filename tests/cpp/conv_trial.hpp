@@ -100,9 +100,9 @@ inline void try_geometry(Geometry g, Random& random, Tally& tally, Location loca
   const auto run = [&] {
     prepared ? layer(x.view(), arrays) : conv(x.view(), w.view(), params, arrays);
   };
-  force_everything(
-      {explain, run, out, pooled(values), g.terms(), pooled(sizes), pooled(magnitudes), arrays.blend}, random,
-      tally);
+  force_everything({explain, run, out, pooled(values), g.terms(), pooled(sizes), pooled(magnitudes),
+                    arrays.blend},
+                   random, tally);
 }
 
 }  // namespace faltung::test

@@ -52,7 +52,8 @@ inline void try_gradient(const Geometry& g, Of which, Random& random, Tally& tal
                     expected,
                     longest,
                     {},
-                    magnitudes, target.blend},
+                    magnitudes,
+                    target.blend},
                    random, tally);
 }
 

@@ -24,10 +24,9 @@ Graph residual_block(bool keeps_steps_apart = false) {
   const auto vector = [&](unsigned seed, double offset) {
     return graph.constant(filled({32}, seed, offset));
   };
-  const Value sums =
-      graph.add("Conv", {x, graph.constant(filled({32, 32, 1, 1}, 1))}, {}, "layer");
-  const Value normal =
-      graph.add("BatchNormalization", {sums, vector(2, 5), vector(3, 0), vector(4, 0), vector(5, 2)});
+  const Value sums = graph.add("Conv", {x, graph.constant(filled({32, 32, 1, 1}, 1))}, {}, "layer");
+  const Value normal = graph.add("BatchNormalization",
+                                 {sums, vector(2, 5), vector(3, 0), vector(4, 0), vector(5, 2)});
   graph.output("y", graph.add("Relu", {graph.add("Add", {normal, x})}));
   if (keeps_steps_apart) graph.output("sums", sums);
   return graph;

@@ -1,5 +1,6 @@
 // row_kernel: the simplest micro-kernel that keeps the contract. It forms one vector of sums at a
-// time. Its sizes are unlike those of fma_tile, so a solver that assumes any of those fails with it.
+// time. Its sizes are unlike those of fma_tile, so a solver that assumes any of those fails with
+// it.
 #include "kernels/packing.hpp"
 #include "kernels/post_ops.hpp"
 
@@ -37,7 +38,8 @@ void multiply_rows(const Product<T>& p) {
         if (p.accumulate) sums += part.load(to);
         sums = scale_and_shift(ops, sums, row, column, part);
         if (const T* residual = p.residual.data)
-          sums += part.load(residual + repeat * p.repeat.residual + row * p.residual.stride + column);
+          sums +=
+              part.load(residual + repeat * p.repeat.residual + row * p.residual.stride + column);
         part.store(to, sums);
       });
     }
@@ -62,9 +64,7 @@ constexpr MicroKernel<T> row_record = {.shape = {.name = "rows",
 
 }  // namespace
 
-extern constexpr MicroKernelFamily row_kernel = {.f32 = row_record<float>,
-                                                 .f64 = row_record<double>,
-                                                 .f16 = row_record<Float16>,
-                                                 .bf16 = {}};
+extern constexpr MicroKernelFamily row_kernel = {
+    .f32 = row_record<float>, .f64 = row_record<double>, .f16 = row_record<Float16>, .bf16 = {}};
 
 }  // namespace faltung::FALTUNG_ISA

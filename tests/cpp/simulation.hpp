@@ -127,20 +127,19 @@ struct CountingKernels {
   static constexpr Copies each_copy = {copy, copy, copy, copy, copy, copy, copy, nullptr};
   static constexpr PerType<Copies> copies = {each_copy, each_copy, each_copy, each_copy};
 
-  static constexpr Kernels<T> table = {
-      .lanes = Lanes,
-      .add_dots = add_dots,
-      .depthwise = depthwise,
-      .depthwise_gradient = depthwise,
-      .apply_post_ops = apply_post_ops,
-      .end_streaming = [] {},
-      .copies = &copies,
-      .copy = copy,
-      .add = copy,
-      .transforms = {to_points, between, between, finish, fourier, fourier, multiply_complex,
-                     combine},
-      .checks = &checks,
-      .multiply_adds = nullptr};
+  static constexpr Kernels<T> table = {.lanes = Lanes,
+                                       .add_dots = add_dots,
+                                       .depthwise = depthwise,
+                                       .depthwise_gradient = depthwise,
+                                       .apply_post_ops = apply_post_ops,
+                                       .end_streaming = [] {},
+                                       .copies = &copies,
+                                       .copy = copy,
+                                       .add = copy,
+                                       .transforms = {to_points, between, between, finish, fourier,
+                                                      fourier, multiply_complex, combine},
+                                       .checks = &checks,
+                                       .multiply_adds = nullptr};
 
   /// It has the tile that the real micro-kernel has with so many registers, and its block sizes.
   static constexpr MicroKernel<T> micro_kernel(Index registers) {
@@ -208,7 +207,8 @@ class Simulation {
       return std::unique_ptr<std::byte[]>(new std::byte[bytes]);
     };
     const Plan::Summary& summary = plan.summary();
-    const auto arrays = untouched(static_cast<std::size_t>(SampleOperands::shape_of(problem).bytes()));
+    const auto arrays =
+        untouched(static_cast<std::size_t>(SampleOperands::shape_of(problem).bytes()));
     const auto packed = untouched(summary.packing.bytes);
     const auto workspace = untouched(summary.workspace_bytes);
     elapsed = worked = 0;

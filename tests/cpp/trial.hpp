@@ -164,7 +164,8 @@ struct Trial {
 using Tally = std::map<std::string, int>;
 
 /// Expects that every solver of the table has run, except for those that other tests reach.
-inline void expect_all_ran(const Tally& tally, std::initializer_list<std::string_view> others = {}) {
+inline void expect_all_ran(const Tally& tally,
+                           std::initializer_list<std::string_view> others = {}) {
   ASSERT_FALSE(tally.empty());
   for (const auto& [name, count] : tally) {
     if (std::ranges::find(others, name) == others.end()) {
@@ -183,7 +184,8 @@ inline std::vector<double> errors_of(const Trial& trial, const Explanation& plan
   const double promise = dtype == DType::float64 ? 1e-11 : 1e-4;
 
   // A vendor's engine may store the plain sums, and leave the output stage to a second kernel.
-  const bool rounds_twice = !trial.sums.empty() && plan.details.find("a second kernel finishes") != std::string::npos;
+  const bool rounds_twice =
+      !trial.sums.empty() && plan.details.find("a second kernel finishes") != std::string::npos;
   for (std::size_t at = 0; at < errors.size(); ++at) {
     const double earlier = rounds_twice ? rounding * trial.sums[at] * steepest_activation : 0;
     const double hostile =
@@ -221,8 +223,9 @@ inline testing::AssertionResult has_promised_errors(const Trial& trial,
                                                                       : 1e-5;
   const double usual_sum = root_of_terms(trial) / 3;  // A term's root mean square is 1/3.
   const double bound = promise * usual_sum * steepest_activation;
-  const double mean = std::sqrt(std::inner_product(errors.begin(), errors.end(), errors.begin(), 0.) /
-                                static_cast<double>(errors.size()));
+  const double mean =
+      std::sqrt(std::inner_product(errors.begin(), errors.end(), errors.begin(), 0.) /
+                static_cast<double>(errors.size()));
 
   // A few wrong elements must not hide among many right ones.
   constexpr double most_deviations = 10;

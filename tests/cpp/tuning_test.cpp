@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "faltung/faltung.hpp"
-#include "planner/tuning_key.hpp"
 #include "planner/race.hpp"
+#include "planner/tuning_key.hpp"
 
 namespace faltung {
 namespace {

@@ -25,7 +25,8 @@ TEST(GpuGradient, EverySolverMatchesTheDefinition) {
   for_each_seed(trials(200), [&](Random& random, unsigned seed) {
     const Geometry g = random_geometry(random, kind_of_seed(seed), most_work);
     if (g.input[1] > 0)
-      try_gradient(g, seed % 3 == 0 ? Of::input : Of::weight, random, seed % 3 == 0 ? of_inputs : tally, first_gpu);
+      try_gradient(g, seed % 3 == 0 ? Of::input : Of::weight, random,
+                   seed % 3 == 0 ? of_inputs : tally, first_gpu);
   });
   expect_all_ran(tally, {"cudnn-6"});
   EXPECT_GT(of_inputs["cudnn"], 0);

@@ -47,7 +47,7 @@ class CArray : public faltung_array {
     }
   }
 
-  /// With whole numbers from -2 to 2, the gaps too.
+  /// With integers from -2 to 2, the gaps too.
   void fill() {
     std::int64_t first = 0;
     std::int64_t count = 1;

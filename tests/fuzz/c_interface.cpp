@@ -224,7 +224,7 @@ class Trial {
     options_.algorithm = line.starts_with("matmul") ? "reference-product" : "reference";
     require(succeeds(function(&out, &call_)), "the reference takes it", line);
     const std::vector<double> expected = out.values();
-    // The exact results are whole numbers before their activation, so a wrong term shows.
+    // The exact results are integers before their activation, so a wrong term shows.
     const double rounding = out.dtype >= FALTUNG_FLOAT16 ? 0x1p-6 : 1e-5;
     for (std::size_t at = 0; at < found.size(); ++at) {
       if (std::abs(found[at] - expected[at]) <= 0.05 + rounding * std::abs(expected[at])) continue;

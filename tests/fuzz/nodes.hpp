@@ -27,7 +27,7 @@ Tensor tensor_of(const std::vector<T>& values, const Dims& shape, DType type) {
   return graph::converted(Tensor(values.data(), given, shape), type);
 }
 
-/// Of whole numbers from -2 to 2, whose sums and products are exact.
+/// Of integers from -2 to 2, whose sums and products are exact.
 inline Tensor make_tensor(Choices& choices, DType type, const Dims& shape) {
   if (!is_small(shape)) return repeated(type, shape);
   std::vector<double> values(count_elements("a tensor", shape));

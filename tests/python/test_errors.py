@@ -44,7 +44,7 @@ LONG = np.broadcast_to(np.float32(0), 2**33)  # Its square does not fit in 64 bi
         ({"input": None}, TypeError, "input is None"),
         ({"input": X.shape}, TypeError, "input is (1, 4, 8, 8); it must be an array"),
         ({"residual": 1.0}, TypeError, "residual is 1.0; it must be an array"),
-        ({"stride": X}, TypeError, "stride is a numpy.ndarray; it must be a whole number"),
+        ({"stride": X}, TypeError, "stride is a numpy.ndarray; it must be an integer"),
         ({"input": np.float64(X)}, TypeError, "input is float64 but weight is float32; cast"),
         ({"input": np.uint8(X > 0)}, TypeError, "input is uint8, weight is float32"),
         ({"input": np.complex64(X)}, TypeError, "input.astype(np.float32)"),

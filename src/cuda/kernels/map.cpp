@@ -68,7 +68,9 @@ struct Layout {
       for (; slot > 0 && axes[slot - 1].output > axis.output; --slot) axes[slot] = axes[slot - 1];
       axes[slot] = axis;
     }
-    rank = std::max(1, merge_axes<&MapAxis::input, &MapAxis::bias, &MapAxis::residual, &MapAxis::output>(axes.data(), rank));
+    rank = std::max(
+        1, merge_axes<&MapAxis::input, &MapAxis::bias, &MapAxis::residual, &MapAxis::output>(
+               axes.data(), rank));
   }
 
   /// The axis along which the input moves least, but does move; or else the first.

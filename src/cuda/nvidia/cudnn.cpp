@@ -112,10 +112,10 @@ bool read_notes(const Descriptor& source, Engine& engine) {
     engine.tensor_cores |= note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
     engine.imprecise |= is_one_of({CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
                                    CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION});
-    engine.transforms |= is_one_of(
-        {CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD,
-         CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
-         CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13});
+    engine.transforms |=
+        is_one_of({CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD,
+                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
+                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13});
     engine.varies |= note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
     engine.keeps_nan |= note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
   }

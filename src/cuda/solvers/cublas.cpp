@@ -108,8 +108,8 @@ struct GemmStaging {
     }
     gemm.dtype = p.types.input;
     gemm.tf32 = resources.tf32;
-    gemm.alignment =
-        is_whole(&Gemm::Matrix::step) ? resources.alignment : static_cast<int>(size_of(p.types.input));
+    gemm.alignment = is_whole(&Gemm::Matrix::step) ? resources.alignment
+                                                   : static_cast<int>(size_of(p.types.input));
     gemm.workspace_limit =
         std::min(resources.without(stages.bytes()).workspace_limit, most_useful_workspace);
     gemm.batch = p.batch_size();
@@ -136,8 +136,8 @@ struct GemmStaging {
       return std::min(1.0, static_cast<double>(size) / side_of_a_tile);
     };
     double share = p.types.input != DType::float32 ? gemm_half_share
-                   : gemm.tf32               ? gemm_tf32_share
-                                             : gemm_single_share;
+                   : gemm.tf32                     ? gemm_tf32_share
+                                                   : gemm_single_share;
     const bool aligned =
         gemm.alignment == Resources::vector_bytes && is_whole(&Gemm::Matrix::leading);
     if (share > 1 && !aligned) share *= unaligned_share;
@@ -163,7 +163,7 @@ struct GemmStaging {
     return Matrices{p.m, p.n, p.residual, &BatchAxis::residual}.in_place(p, false);
   }
 
-  /// Whether this distance is a whole number of vectors in all matrices.
+  /// Whether this distance is a multiple of the lanes in all matrices.
   bool is_whole(Index Gemm::Matrix::*distance) const {
     const Index all = gemm.input.*distance | gemm.weight.*distance | gemm.output.*distance |
                       (gemm.epilogue.residual ? gemm.residual.*distance : 0);

@@ -59,8 +59,8 @@ bool is_symmetric(const Window& w) {
 /// The forward convolution behind a problem. It has no padding if cuDNN cannot do that: the wider
 /// image is then padded beforehand or, if it is the result, cropped afterwards.
 DenseConv dense_conv(const ConvProblem& p, bool channels_last, int alignment) {
-  DenseConv conv = {p.pass,  p.types.input,  channels_last, alignment,      {},
-                    p.batch, p.groups, p.in_channels, p.out_channels, p.axes};
+  DenseConv conv = {p.pass,  p.types.input, channels_last, alignment,      {},
+                    p.batch, p.groups,      p.in_channels, p.out_channels, p.axes};
   const bool transposed = p.pass == Pass::input_gradient;
   if (transposed) {
     std::swap(conv.in_channels, conv.out_channels);
@@ -187,10 +187,10 @@ class CudnnPlan final : public Plan {
     Index cropped = 0;
     for (int at = 0; s_.resized && !pads() && at < spatial_axes; ++at)
       cropped += p.axes[at].pad * strides.spatial[at];
-    launch_finish(
-        p,
-        {static_cast<std::byte*>(sums) + cropped * size_of(p.types.input), strides, engine_.transforms},
-        given, stream);
+    launch_finish(p,
+                  {static_cast<std::byte*>(sums) + cropped * size_of(p.types.input), strides,
+                   engine_.transforms},
+                  given, stream);
   }
 
   Staging s_;
@@ -203,8 +203,8 @@ double engine_cost(const ConvProblem& p, const Resources& resources) {
     return std::min(1.0, static_cast<double>(channels) / channels_of_a_tile);
   };
   double share = p.types.input != DType::float32 ? half_share
-                 : resources.tf32          ? tf32_share
-                                           : single_share;
+                 : resources.tf32                ? tf32_share
+                                                 : single_share;
   share = std::max(share * filled(p.in_channels) * filled(p.out_channels), least_share);
   if (p.pass == Pass::input_gradient &&
       std::ranges::max(extent_of(p.axes, &Window::stride)) > widest_fast_stride)

@@ -55,7 +55,8 @@ struct Piece {
   }
 
   bool is_aligned() const {
-    return (input | residual | output) * size_of(problem.types.input) % Resources::vector_bytes == 0;
+    return (input | residual | output) * size_of(problem.types.input) % Resources::vector_bytes ==
+           0;
   }
 
  private:
@@ -184,7 +185,8 @@ Offer offer_split(const ConvProblem& p, const BidRequest& request) {
   const std::size_t limit = request.resources.workspace_limit;
   const Bid whole = fastest(p, request, false, request.to_beat);
   const Work work(p);
-  const double elements = std::max(work.input, work.sums) / static_cast<double>(size_of(p.types.input));
+  const double elements =
+      std::max(work.input, work.sums) / static_cast<double>(size_of(p.types.input));
   if (whole.build && whole.workspace_bytes <= limit)
     return Refusal{"is not needed, since the fastest engine fits"};
   if (!whole.build && elements < most_elements_of_an_engine) return Refusal{"finds no engine"};

@@ -20,7 +20,7 @@ struct Load {
   /// blocks.
   double instructions = 0;
   double lone_turns = 2;    ///< What one of them takes if no other warp fills the gaps.
-  double wavefronts = 0;    ///< Turns of the shared memory and the first cache.
+  double wavefronts = 0;    ///< Turns of the shared memory and L1.
   double waits = 1;         ///< For global memory, one after another.
   double bytes = 0;         ///< That the whole launch must move,
   double wasted_bytes = 0;  ///< and that it moves besides, in partial sectors.

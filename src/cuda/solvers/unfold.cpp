@@ -47,7 +47,8 @@ struct Unfolding {
       std::ranges::transform(p.axes, reach.begin(),
                              [](const Window& w) { return w.reach(w.output); });
       source = dense_image(p.groups * p.in_channels, reach, channels_last);
-      padded = stages.add(static_cast<std::size_t>(p.batch * source.outer * size_of(p.types.input)));
+      padded =
+          stages.add(static_cast<std::size_t>(p.batch * source.outer * size_of(p.types.input)));
     }
 
     part.in_channels = p.in_channels * p.taps();
@@ -115,7 +116,8 @@ Offer offer_unfold(const ConvProblem& p, const BidRequest& request) {
                      (unfolding.padded ? launch_cost : 0);
   if (held > resources.workspace_limit) return Bid{own, held};
   const Resources rest = resources.without(held);
-  const Offer offer = offer_as_product(unfolding.part, {rest, request.parts, request.to_beat - own});
+  const Offer offer =
+      offer_as_product(unfolding.part, {rest, request.parts, request.to_beat - own});
   const Bid& product = std::get<Bid>(offer);
   if (!product.build) return Bid{};
   return Bid{own + product.cost, held + product.workspace_bytes,

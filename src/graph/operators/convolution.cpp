@@ -16,7 +16,7 @@ Order layout_for(const Dims& shape) {
 class Convolution {
  public:
   explicit Convolution(Call& call)
-      : call_(call), input_(call.reals(0, 3)), weight_(call[1]), sliding_(call.node, kernel()) {
+      : call_(call), input_(call.reals(0, 3)), weight_(call[1]), sliding_(window()) {
     call.check_same_type(0, call.operands());
     bias_ = per_channel_operand(call, bias_operand);
     scale_ = per_channel_operand(call, scale_operand);
@@ -25,9 +25,9 @@ class Convolution {
     if (call.has(residual_operand)) arrays_.residual = call[residual_operand].view();
     params_.stride = PerAxis(sliding_.stride);
     params_.dilation = PerAxis(sliding_.dilation);
-    params_.groups = call.node.integer("group", 1);
+    params_.groups = sliding_.groups;
     params_.activation = call.node.fused.activation;
-    params_.pool = call.node.fused.pool;
+    if (call.node.fused.pool) params_.pool = *call.node.fused.pool;
   }
 
   void forward() {
@@ -38,8 +38,8 @@ class Convolution {
       sliding_.high[axis] += fused.padding->high[axis];
     }
     params_.padding_mode = fused.padding_mode;
-    const Dims shape = result_shape();
-    emit(call_.result(input_.type, shape, layout_for(shape)));
+    const ConvDescription description = describe();
+    emit(description, call_.result(input_.type, description.shape, layout_for(description.shape)));
   }
 
   /// ONNX allows a result that reaches past what any input touches. It holds just the bias there.
@@ -67,7 +67,8 @@ class Convolution {
     }
     params_.transposed = true;
     params_.output_padding = PerAxis(within);
-    const Dims reached = result_shape();
+    const ConvDescription description = describe();
+    const Dims& reached = description.shape;
     Dims shape = reached;
     for (int axis = 0; axis < rank(); ++axis) shape[axis + 2] += after[axis];
     Slot result = call_.result(input_.type, shape, layout_for(shape));
@@ -80,33 +81,30 @@ class Convolution {
           params_.activation);
       result.shape = reached;
     }
-    emit(result);
+    emit(description, result);
   }
 
  private:
   int rank() const { return input_.rank() - 2; }
 
-  Dims kernel() const {
+  Sliding window() const {
     if (weight_.rank() != input_.rank()) fail("the input and the weight need as many axes");
-    const Integers sizes(weight_.shape.begin() + 2, weight_.shape.end());
-    if (call_.node.integers("kernel_shape").value_or(sizes) != sizes)
-      fail("kernel_shape is not the weight's");
-    return Dims(sizes);
+    return call_.node.window ? *call_.node.window : window_of(call_.node, weight_.shape);
   }
 
-  ConvDescription describe(bool prepared) const {
-    return {input_.view(), weight_.view(), params_, arrays_, prepared};
-  }
-
-  Dims result_shape() {
+  ConvDescription describe() {
     params_.padding = Padding::sides(PerAxis(sliding_.low), PerAxis(sliding_.high));
-    return describe(false).shape;
+    return {input_.view(), weight_.view(), params_, arrays_, false};
   }
 
-  void emit(const Slot& to) {
+  void emit(const ConvDescription& description, const Slot& to) {
     const Place residual = arrays_.residual ? call_[residual_operand].place : Place{};
     emit_planned(call_, to, {input_.place, weight_.place, bias_.place, residual, scale_.place},
-                 [&](bool prepared) { return describe(prepared).problem(to.strides); });
+                 [&](bool prepared) {
+                   ConvProblem problem = description.problem(to.strides);
+                   problem.prepared = prepared;
+                   return problem;
+                 });
   }
 
   Call& call_;
@@ -120,6 +118,13 @@ class Convolution {
 };
 
 }  // namespace
+
+Sliding window_of(const Node& layer, const Dims& weight_shape) {
+  const Integers sizes(weight_shape.begin() + 2, weight_shape.end());
+  if (layer.integers("kernel_shape").value_or(sizes) != sizes)
+    fail("kernel_shape is not the weight's");
+  return {layer, Dims(sizes)};
+}
 
 Operators convolution_operators() {
   static constexpr auto operators = std::to_array<Operator>({

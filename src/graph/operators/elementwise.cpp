@@ -57,14 +57,12 @@ void mean_of_operands(Call& call) {
 template <Map Function, bool Exchanged = false>
 void test(Call& call) {
   call.check_same_type(0, 2);
-  finish(call, Function, {call[Exchanged ? 1 : 0], call[Exchanged ? 0 : 1]}, DType::boolean,
-         {});
+  finish(call, Function, {call[Exchanged ? 1 : 0], call[Exchanged ? 0 : 1]}, DType::boolean, {});
 }
 
 template <Map Function>
 void logical(Call& call) {
-  if (call[0].type != DType::boolean)
-    fail<TypeError>("it takes bool, not ", name_of(call[0].type));
+  if (call[0].type != DType::boolean) fail<TypeError>("it takes bool, not ", name_of(call[0].type));
   test<Function>(call);
 }
 

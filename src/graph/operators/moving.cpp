@@ -90,7 +90,7 @@ void pad(Call& call) {
 void gather_along(Call& call) {
   const Slot& x = call[0];
   const int axis = to_axis(call.node.integer("axis", 0), x.rank());
-  if (is_float(call[1].type)) fail<TypeError>("its indices must be whole numbers");
+  if (is_float(call[1].type)) fail<TypeError>("its indices must be integers");
   Dims shape(std::span(x.shape.begin(), axis));
   for (const Index size : call[1].shape) shape.push_back(size);
   for (int at = axis + 1; at < x.rank(); ++at) shape.push_back(x.shape[at]);

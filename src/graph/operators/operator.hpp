@@ -65,7 +65,7 @@ std::vector<int> to_axes(const Integers& axes, int rank);
 /// Throws ValueError if it is below `least`, or so large that sums and products could overflow.
 Index bounded(Index value, std::string_view what, Index least);
 
-/// Of a floating-point type. It is beyond all whole numbers, so it converts to the largest of
+/// Of a floating-point type. It is beyond all integers, so it converts to the largest of
 /// those.
 double largest_finite(DType type);
 

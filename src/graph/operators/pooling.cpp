@@ -46,7 +46,7 @@ Taps taps_of(const Node& node, const Sliding& s, int axis, Index size, Index win
   return taps;
 }
 
-/// Whole numbers pass through float64.
+/// Integers pass through float64.
 void resample_any(Call& call, const Slot& to, std::vector<Taps> axes) {
   Emitter& emitter = call.emitter;
   const Slot& x = call[0];

@@ -57,7 +57,11 @@ void gemm(Call& call) {
 Operators product_operators() {
   static constexpr auto operators = std::to_array<Operator>({
       {"MatMul", [](Call& call) { multiply(call, call.reals(1), {}); }, 2, 2},
-      {"Linear", [](Call& call) { multiply(call, matrix(call, 1, true), per_channel_operand(call, bias_operand)); }, 2, 3},
+      {"Linear",
+       [](Call& call) {
+         multiply(call, matrix(call, 1, true), per_channel_operand(call, bias_operand));
+       },
+       2, 3},
       {"Gemm", gemm, 2, 3, "alpha beta transA transB"},
   });
   return operators;

@@ -1,4 +1,4 @@
-// Reductions and global pools. Whole numbers are folded exactly, in 64 bits that wrap around. Their
+// Reductions and global pools. Integers are folded exactly, in 64 bits that wrap around. Their
 // means, roots and logarithms are formed in float64.
 #include "graph/operators/operator.hpp"
 #include "solvers/blocks.hpp"
@@ -23,7 +23,7 @@ Slot fold_by_halves(Emitter& emitter, Map combine, Slot values, int axis) {
   return values;
 }
 
-/// Folds whole numbers along the axes on which `shape` has the size 1. There must be some numbers.
+/// Folds integers along the axes on which `shape` has the size 1. There must be some numbers.
 Slot fold_exactly(Emitter& emitter, Fold how, const Slot& from, const Dims& shape) {
   const DType wide = from.type == DType::uint64 ? from.type : DType::int64;
   Slot values = arranged(emitter, from, wide, from.order());

@@ -15,8 +15,7 @@ void dropout(Call& call) {
   if (call.has(2) && call.known_number(2) != 0 && (!call.has(1) || call.known_number(1) != 0))
     fail("it is in training mode; export the model after calling eval()");
   call.alias(call[0]);
-  if (call.wants(1))
-    call.alias(call.emitter.scalar(1, DType::boolean).broadcast(call[0].shape), 1);
+  if (call.wants(1)) call.alias(call.emitter.scalar(1, DType::boolean).broadcast(call[0].shape), 1);
 }
 
 /// If it has to copy, channels that are innermost stay so where they can.
@@ -171,7 +170,7 @@ void size(Call& call) {
   call.alias(call.emitter.constant(Tensor::of({call[0].count()})).split({}));
 }
 
-/// The number of steps from the start to the limit. Whole numbers are counted exactly.
+/// The number of steps from the start to the limit. Integers are counted exactly.
 double count_steps(const Call& call) {
   const double step = call.known_number(2);
   const double distance = call.known_number(1) - call.known_number(0);

@@ -21,12 +21,14 @@ struct Sliding {
   Dims low;
   Dims high;
   std::string_view auto_pad;
+  Index groups;
 
   Sliding(const Node& node, const Dims& sizes)
       : kernel(sizes),
         stride(per_axis(node, "strides", sizes.size(), 1)),
         dilation(per_axis(node, "dilations", sizes.size(), 1)),
-        auto_pad(node.word("auto_pad", "NOTSET")) {
+        auto_pad(node.word("auto_pad", "NOTSET")),
+        groups(node.integer("group", 1)) {
     const Dims pads = per_axis(node, "pads", 2 * sizes.size(), 0);
     for (int axis = 0; axis < sizes.size(); ++axis) {
       bounded(sizes[axis], "the kernel's size", 1);
@@ -54,5 +56,9 @@ struct Sliding {
     return *this;
   }
 };
+
+/// Reads the attributes of a Conv or a ConvTranspose. Throws ValueError unless they suit its
+/// weight.
+Sliding window_of(const Node& layer, const Dims& weight_shape);
 
 }  // namespace faltung::graph

@@ -1,6 +1,6 @@
 // The faults that show before the first call. Where sizes are free, channels and types are followed
 // from the inputs for as long as the operators keep them.
-#include "graph/operators/operator.hpp"
+#include "graph/operators/windows.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace faltung::graph {
@@ -18,7 +18,7 @@ bool keeps_channels(const Network& network, const Node& node) {
 }
 
 /// Returns the channels of its result.
-Index check_convolution(const Node& node, const Tensor& weight, const Known& input) {
+Index check_convolution(Node& node, const Tensor& weight, const Known& input) {
   const Index groups = bounded(node.integer("group", 1), "group", 1);
   if (weight.shape.size() < 3) fail("its weight has the shape ", weight.shape, ", with no kernel");
   const Index grouped = bounded(weight.shape[1], "the number of channels", 0) * groups;
@@ -29,10 +29,11 @@ Index check_convolution(const Node& node, const Tensor& weight, const Known& inp
   if (input.type.value_or(weight.type) != weight.type)
     fail("its input is ", name_of(input.type.value_or(weight.type)), " but its weight ",
          name_of(weight.type));
+  node.window = std::make_shared<Sliding>(window_of(node, weight.shape));
   return node.is("Conv") ? weight.shape[0] : grouped;
 }
 
-Known check(const Network& network, const Node& node, const Known& input) {
+Known check(const Network& network, Node& node, const Known& input) {
   if (node.is("Dropout") && network.scalar(node.operand(2)).value_or(0) != 0 &&
       (node.operand(1) == absent || network.scalar(node.operand(1)).value_or(0) != 0)) {
     fail("it is in training mode; export the model after calling eval()");
@@ -48,13 +49,13 @@ Known check(const Network& network, const Node& node, const Known& input) {
 
 }  // namespace
 
-void check_early(const Network& network) {
+void check_early(Network& network) {
   std::vector<Known> known(network.values.size());
   for (const Network::Input& input : network.inputs) {
     const Dims shape = input.shape.value_or(Dims{});
     known[input.value] = {shape.size() > 1 ? shape[1] : any_size, input.type};
   }
-  for (const Node& node : network.nodes) {
+  for (Node& node : network.nodes) {
     try {
       known[node.results[0]] = check(network, node, known[node.operands[0]]);
     } catch (const ValueError& error) {

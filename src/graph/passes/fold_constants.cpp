@@ -17,10 +17,7 @@ constexpr std::size_t least_shared_bytes = std::size_t{4} << 10;
 
 class Evaluator {
  public:
-  explicit Evaluator(Network& network) : network_(network), slots_(network.values.size()) {
-    for (const Datum& datum : network.values)
-      room_ += datum.constant ? 4 * spanned_bytes(*datum.constant) : 0;
-  }
+  explicit Evaluator(Network& network) : network_(network), slots_(network.values.size()) {}
 
   bool is_constant(const Node& node, bool shapes) const {
     for (int at = 0; at < static_cast<int>(node.operands.size()); ++at) {
@@ -49,12 +46,27 @@ class Evaluator {
 
   void fold(Node& node) {
     const std::size_t bytes = infer(node);
-    if (bytes > room_) return;
+    if (!has_room_for(bytes)) return;
     compute(node);
-    if (bytes < least_shared_bytes || !share_results(node)) room_ -= bytes;
+    computed_.insert(node.results.begin(), node.results.end());
+    if (bytes < least_shared_bytes || !share_results(node)) written_ += bytes;
   }
 
  private:
+  /// Most networks never use up the fixed allowance, so their weights are not even counted.
+  bool has_room_for(std::size_t bytes) {
+    if (written_ + bytes <= most_growth_bytes) return true;
+    if (!weight_bytes_) {
+      weight_bytes_ = 0;
+      for (std::size_t value = 0; value < slots_.size(); ++value) {
+        const Tensor* weight = network_.constant(static_cast<int>(value));
+        if (weight != nullptr && !computed_.contains(value))
+          *weight_bytes_ += spanned_bytes(*weight);
+      }
+    }
+    return written_ + bytes <= most_growth_bytes + 4 * *weight_bytes_;
+  }
+
   /// Replaces results by equal ones that were computed before. Returns whether all were.
   bool share_results(const Node& node) {
     bool all_known = true;
@@ -82,7 +94,9 @@ class Evaluator {
 
   Network& network_;
   std::vector<Slot> slots_;
-  std::size_t room_ = most_growth_bytes;
+  std::size_t written_ = 0;
+  std::set<std::size_t> computed_;
+  std::optional<std::size_t> weight_bytes_;
   std::set<Tensor, ByContents> results_;
 };
 

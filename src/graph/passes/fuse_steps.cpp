@@ -1,5 +1,6 @@
 // A step that follows a convolution runs while the sums are in cache, in the order batch norm,
-// residual, activation, pooling. Padding before it ends in the patches. Some other steps take an activation.
+// residual, activation, pooling. Padding before it ends in the patches. Some other steps take an
+// activation.
 #include "graph/operators/windows.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -48,7 +49,7 @@ class Fuser {
     const auto spatial = [](const Dims& all) {
       return PerAxis(Dims(std::span(all.begin() + 2, all.end())));
     };
-    conv.fused.padding = Padding::sides(spatial(low), spatial(high));
+    conv.fused.padding = std::make_shared<Padding>(Padding::sides(spatial(low), spatial(high)));
     conv.fused.padding_mode = mode == "constant"  ? PaddingMode::zeros
                               : mode == "reflect" ? PaddingMode::reflect
                               : mode == "edge"    ? PaddingMode::replicate
@@ -65,7 +66,8 @@ class Fuser {
         !std::all_of(conv.operands.begin() + bias_operand, conv.operands.end(), is_absent)) {
       return;
     }
-    // The coefficients are computed in the convolution's old place, so their operands must be ready.
+    // The coefficients are computed in the convolution's old place, so their operands must be
+    // ready.
     const Datum vector = {network_.values[norm.results[0]].type, {shape_of(norm.results[0])[1]}};
     Node coefficients = norm;
     coefficients.op = &batch_norm_coefficients_operator;
@@ -126,8 +128,10 @@ class Fuser {
     if (!before.is("Conv") || before.fused.pool || before.integer("group", 1) > 1) return;
     const Dims& weight = shape_of(before.operands[1]);
     if (std::all_of(weight.begin() + 2, weight.end(), [](Index size) { return size == 1; })) return;
-    before.fused.pool = fusable_pool(pool, weight.size() - 2);
-    if (before.fused.pool) uses_.absorb(before, pool);
+    const std::optional<MaxPool> fused = fusable_pool(pool, weight.size() - 2);
+    if (!fused) return;
+    before.fused.pool = std::make_shared<MaxPool>(*fused);
+    uses_.absorb(before, pool);
   }
 
   Network& network_;

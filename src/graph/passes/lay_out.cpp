@@ -11,6 +11,11 @@ class Lowering {
  public:
   Lowering(const Network& network, std::span<const Tensor> inputs, std::span<const Home> homes)
       : network_(network), homes_(homes), slots_(network.values.size()), rooms_(slots_.size()) {
+    Program& program = emitter_.program;
+    program.buffers.reserve(slots_.size());
+    program.steps.reserve(network.nodes.size() + network.outputs.size());
+    program.groups.reserve(program.steps.capacity());
+    program.names = network.names;
     for (std::size_t at = 0; at < inputs.size(); ++at) {
       slots_[network.inputs[at].value] = emitter_.add({Buffer::Kind::input, at}, inputs[at].type,
                                                       inputs[at].shape, inputs[at].strides);
@@ -21,7 +26,7 @@ class Lowering {
     }
     for (std::size_t at = 0; at < network.outputs.size(); ++at) {
       const Datum& datum = network.values[network.outputs[at].value];
-      rooms_[network.outputs[at].value] = emitter_.program.outputs.emplace_back(emitter_.add(
+      rooms_[network.outputs[at].value] = program.outputs.emplace_back(emitter_.add(
           {Buffer::Kind::output, at}, datum.type, datum.shape, dense_strides(datum.shape)));
     }
   }
@@ -61,7 +66,7 @@ class Lowering {
   }
 
   /// A node that has emitted no step gets no group.
-  void end_group(const std::string& name, const std::string& label, int result) {
+  void end_group(std::string_view name, const std::string& label, int result) {
     Program& program = emitter_.program;
     if (program.steps.size() == (program.groups.empty() ? 0 : program.groups.back().end)) return;
     program.groups.push_back({program.steps.size(), name, label, network_.values[result].shape});

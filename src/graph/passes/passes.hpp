@@ -30,8 +30,9 @@ void fold_batch_norms(Network& network);
 /// networks share it and its packed forms.
 void prepare_weights(Network& network, std::span<const Network* const> donors = {});
 
-/// Throws ValueError for the faults that show whatever the sizes are.
-void check_early(const Network& network);
+/// Throws ValueError for the faults that show whatever the sizes are, and gives each convolution
+/// with a constant weight its window.
+void check_early(Network& network);
 
 /// If all sizes of the inputs are fixed, throws ValueError for the faults that show with those.
 /// No shape may depend on the elements of an input.

@@ -42,8 +42,8 @@ struct Lifetime {
   std::size_t last = 0;
 };
 
-/// Records what is taken when, in a binary tree whose leaves are the steps. Two lifetimes meet if one
-/// holds the other's first step, so a buffer looks at a few nodes rather than at all buffers.
+/// Records what is taken when, in a binary tree whose leaves are the steps. Two lifetimes meet if
+/// one holds the other's first step, so a buffer looks at a few nodes rather than at all buffers.
 class Schedule {
  public:
   explicit Schedule(std::size_t steps) : leaves_(steps), nodes_(2 * steps) {}

@@ -10,7 +10,7 @@
 namespace faltung::graph {
 namespace {
 
-/// Whole numbers wrap around, and other numbers saturate.
+/// Integers wrap around, and other numbers saturate.
 template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
@@ -130,10 +130,10 @@ void run(const GatherStep& step, const StepCall& call) {
   const auto walk = [&](const auto& self, Nest::Offsets at, auto box) -> void {
     if (std::ranges::all_of(box, [](const auto& a) { return a.strides[2] == 0; })) {
       const Index index = chosen[at[2]] + (chosen[at[2]] < 0 ? size : 0);
-      return move(
-          static_cast<const std::byte*>(call.inputs[0]) + (at[1] + index * step.axis_stride) * bytes,
-          static_cast<std::byte*>(call.output) + at[0] * bytes, copy_axes(box).data(),
-          std::max(1, static_cast<int>(box.size())));
+      return move(static_cast<const std::byte*>(call.inputs[0]) +
+                      (at[1] + index * step.axis_stride) * bytes,
+                  static_cast<std::byte*>(call.output) + at[0] * bytes, copy_axes(box).data(),
+                  std::max(1, static_cast<int>(box.size())));
     }
     for (Index done = 0; done < box.back().size; ++done, Nest::advance(at, box.back(), 1))
       self(self, at, box.first(box.size() - 1));

@@ -19,7 +19,7 @@ Slot arranged(Emitter& emitter, const Slot& slot, DType type, const Order& order
 /// range makes the run throw ValueError.
 void gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const Slot& indices);
 
-/// The operands broadcast. Whole numbers are computed in 64 bits.
+/// The operands broadcast. Integers are computed in 64 bits.
 void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>& operands,
          Activation activation = {});
 

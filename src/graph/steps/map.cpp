@@ -1,4 +1,4 @@
-// Functions of elements. Floating-point numbers go to the kernels. Whole numbers, which are mostly
+// Functions of elements. Floating-point numbers go to the kernels. Integers, which are mostly
 // sizes, are computed here one by one.
 #include <cmath>
 
@@ -75,7 +75,7 @@ T apply(Map function, T a, T b, T c) {
   return a;
 }
 
-/// For what must be exact: remainders, and the powers of whole numbers.
+/// For what must be exact: remainders, and the powers of integers.
 double apply(Map function, double a, double b, double /*c*/) {
   if (function == Map::power) return std::pow(a, b);
   const double rest = std::fmod(a, b);
@@ -113,11 +113,9 @@ void map_planes(const MapStep& step, const StepCall& call, void (*kernel)(const 
 
 DType computing_type(const std::vector<Slot>& operands) {
   const auto any = [&](auto test) { return std::ranges::any_of(operands, test, &Slot::type); };
-  if (any([](DType type) { return type == DType::float64; }))
-    return DType::float64;
+  if (any([](DType type) { return type == DType::float64; })) return DType::float64;
   if (any(is_float)) return DType::float32;
-  return any([](DType type) { return type == DType::uint64; }) ? DType::uint64
-                                                                           : DType::int64;
+  return any([](DType type) { return type == DType::uint64; }) ? DType::uint64 : DType::int64;
 }
 
 }  // namespace
@@ -158,7 +156,8 @@ void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>
 
 void run(const MapStep& step, const StepCall& call) {
   if (step.in_vectors)
-    return with_real(step.type, [&]<class T>(T) { map_planes(step, call, call.operators<T>().map); });
+    return with_real(step.type,
+                     [&]<class T>(T) { map_planes(step, call, call.operators<T>().map); });
   with_type(step.type, [&]<class T>(T) {
     if constexpr (sizeof(T) == 8) return map_planes<T>(step, call, map_one_by_one<T>);
     throw std::logic_error("an exact function is computed in 64 bits");

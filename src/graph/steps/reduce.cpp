@@ -98,20 +98,22 @@ void find_extreme(Emitter& emitter, const Slot& to, Fold fold, const Slot& from,
   if (emitter.skips(to)) return;
   Nest nest(to.shape, {&from.strides, &to.strides});
   nest.cut(4 * from.shape[axis]);
-  emitter.emit(
-      {to.place,
-       {from.place},
-       ArgExtremeStep{std::move(nest), from.type, fold, from.shape[axis], from.strides[axis], last}});
+  emitter.emit({to.place,
+                {from.place},
+                ArgExtremeStep{std::move(nest), from.type, fold, from.shape[axis],
+                               from.strides[axis], last}});
 }
 
 void run(const ArgExtremeStep& step, const StepCall& call) {
   with_real(step.type, [&]<class T>(T) {
     call.for_each_plane(step.nest, [&](const auto& offsets, const auto& rows, const auto& columns) {
       for (Index row = 0; row < rows.size; ++row) {
-        const T* values = static_cast<const T*>(call.inputs[0]) + offsets[0] + row * rows.strides[0];
+        const T* values =
+            static_cast<const T*>(call.inputs[0]) + offsets[0] + row * rows.strides[0];
         Index* found = static_cast<Index*>(call.output) + offsets[1] + row * rows.strides[1];
         for (Index at = 0; at < columns.size; ++at)
-          found[at * columns.strides[1]] = position_of_extreme(step, values + at * columns.strides[0]);
+          found[at * columns.strides[1]] =
+              position_of_extreme(step, values + at * columns.strides[0]);
       }
     });
   });

@@ -73,7 +73,8 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
 /// A thin layer has so few terms that the bookkeeping of fill() would take as long as the sums.
 /// This has only what such a layer needs, and forms the same bits.
 template <class T, Walk How, int Height, int Width>
-[[gnu::flatten]] void fill_shallow(const Product<T>& p, const Region& region, Prefetcher& /*none*/) {
+[[gnu::flatten]] void fill_shallow(const Product<T>& p, const Region& region,
+                                   Prefetcher& /*none*/) {
   const Offset* const table = has_left_tables(How) ? p.a.depths : p.b.depths;
   const Index depth = p.depth;
   const Index a_step = p.a.depth;
@@ -124,7 +125,8 @@ template <class T, Walk How, int Height, int Width>
 template <class T>
 bool is_shallow(const Product<T>& p) {
   constexpr Index most_terms = 32;
-  return !p.a.by_column && p.depth > 0 && p.depth <= most_terms && !p.accumulate && p.residual.data == nullptr && p.post_ops.scale == nullptr &&
+  return !p.a.by_column && p.depth > 0 && p.depth <= most_terms && !p.accumulate &&
+         p.residual.data == nullptr && p.post_ops.scale == nullptr &&
          fits_in_registers(p.post_ops.activation);
 }
 
@@ -149,7 +151,8 @@ Fill<T> fill_for(const Product<T>& p, int height, int width) {
   return fill_for<T, Walk::strides, Ragged>(height, width, shapes);
 }
 
-/// A narrow panel has a shallow form only for its tallest tile, which covers most of a long product.
+/// A narrow panel has a shallow form only for its tallest tile, which covers most of a long
+/// product.
 template <class T, int Width = panel_vectors, int Height = tallest(Width)>
 Fill<T> shallow_fill_for(const Product<T>& p, int height, int width) {
   if constexpr (Width > 1 && Height == tallest(Width)) {
@@ -180,7 +183,7 @@ class Cover {
     const auto* first = reinterpret_cast<const char*>(p.prefetch.data);
     constexpr Index bytes = sizeof(T);
     Prefetcher prefetcher = {first, first + p.prefetch.width * bytes, p.prefetch.width * bytes,
-                           p.prefetch.stride * bytes, p.prefetch.rows - 1};
+                             p.prefetch.stride * bytes, p.prefetch.rows - 1};
     for (int part = 0; part < parts_; ++part) fills_[part](p, regions_[part], prefetcher);
   }
 
@@ -193,7 +196,7 @@ class Cover {
       if (first == end) return;
       const auto height = static_cast<int>(rows_each);
       fills_[parts_] = last_lanes != lanes<T> ? fill_for<T, true>(p, height, width)
-                       : is_shallow(p)          ? shallow_fill_for(p, height, width)
+                       : is_shallow(p)        ? shallow_fill_for(p, height, width)
                                               : fill_for<T, false>(p, height, width);
       regions_[parts_++] = {first, end, first_panel, end_panel, last_lanes};
     };

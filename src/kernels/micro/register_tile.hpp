@@ -15,7 +15,8 @@ constexpr bool has_left_tables(Walk how) {
 
 FALTUNG_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// Prefetches Product::prefetch a little at a time. A burst would fill the queue of misses, and stall the tile's loads.
+/// Prefetches Product::prefetch a little at a time. A burst would fill the queue of misses, and
+/// stall the tile's loads.
 struct Prefetcher {
   const char* next;
   const char* end;
@@ -36,7 +37,8 @@ struct Prefetcher {
   }
 };
 
-/// A tile has `Height` rows of `Width` vectors. If it is `Ragged`, the last vector of each row is partial.
+/// A tile has `Height` rows of `Width` vectors. If it is `Ragged`, the last vector of each row is
+/// partial.
 template <class T, int Height, int Width, bool Ragged>
 class Tile {
  public:
@@ -145,7 +147,8 @@ class Tile {
   template <class Element, class Visit>
   FALTUNG_INLINE void each(Rows<Element> matrix, const Visit& visit) {
     FALTUNG_UNROLL for (int r = 0; r < Height; ++r, matrix.data += matrix.stride) {
-      // The address is hidden, or else GCC works out every vector's before the sums, and spills them all.
+      // The address is hidden, or else GCC works out every vector's before the sums, and spills
+      // them all.
       asm volatile("" : "+r"(matrix.data));
       FALTUNG_UNROLL for (int v = 0; v < Width; ++v) visit(matrix.data, v, sums_[r][v]);
     }

@@ -32,18 +32,19 @@ class DirectPlan final : public Plan {
     const ThreadTeam team(machine.resources, alone.cycles());
     // What is repaired must not depend on the threads.
     if (!repairs) {
-      tiling_ = balance_tasks(alone, alone.limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
-                          team, machine, [&](const Limits& most) {
-                            return Tiling(p_, alone.lanes, machine, most).estimate(p_, machine);
-                          });
+      tiling_ =
+          balance_tasks(alone, alone.limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
+                        team, machine, [&](const Limits& most) {
+                          return Tiling(p_, alone.lanes, machine, most).estimate(p_, machine);
+                        });
     }
     division_ = team.divide(tiling_.tasks(), machine.bytes(tiling_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = division_.threads * division_.scratch_bytes;
     if (tiling_.filters == Filters::prepared) {
       const FilterLayout& layout = tiling_.filter_layout;
-      summary_.packing = {concat("direct ", micro_.shape.name, ' ', static_cast<int>(tiling_.lanes), ' ', layout.width, ' ',
-                                 layout.out, ' ', layout.term),
+      summary_.packing = {concat("direct ", micro_.shape.name, ' ', static_cast<int>(tiling_.lanes),
+                                 ' ', layout.width, ' ', layout.out, ' ', layout.term),
                           machine.bytes(tiling_.packed_size)};
     }
     windows_ = tiling_.patch.window_strides();
@@ -141,15 +142,16 @@ class DirectPlan final : public Plan {
     bool is_last;
   };
 
-  void form_sums(const Operands& operands, const Task& task, const Box& box, const PostOps<T>& post_ops, T* sums,
-                 const Worker& worker) const {
+  void form_sums(const Operands& operands, const Task& task, const Box& box,
+                 const PostOps<T>& post_ops, T* sums, const Worker& worker) const {
     T* const patch = reinterpret_cast<T*>(worker.scratch);
     Step step = {patch, nullptr, {}, {}, p_.epilogue.residual && !finishes_apart(p_), false};
     for (Index chunk = 0; chunk < tiling_.channels.count; ++chunk) {
       if (chunk % 4 == 3 && worker.cancelled()) return;
       const Range channels = tiling_.channels[chunk];
       const Index first_in = task.groups.first * p_.in_channels + channels.first;
-      tiling_.patch.gather(kernels_, Source(operands.input, p_.types.input) + first_in * p_.input.channel,
+      tiling_.patch.gather(kernels_,
+                           Source(operands.input, p_.types.input) + first_in * p_.input.channel,
                            task.groups.size * channels.size, box, chunk > 0, patch);
       const T* filters = find_filters(operands, {task.groups, task.outs, channels}, worker);
 
@@ -184,9 +186,7 @@ class DirectPlan final : public Plan {
       case Filters::packed_by_thread:
         if (std::exchange(worker.holds, 0) != 0) pack(operands.weight, scratch);
         break;
-      case Filters::packed_by_task:
-        pack_filters(operands.weight, block, scratch);
-        return scratch;
+      case Filters::packed_by_task: pack_filters(operands.weight, block, scratch); return scratch;
     }
     return moved(static_cast<const T*>(all), layout.offset(block, p_.taps()));
   }
@@ -215,7 +215,8 @@ class DirectPlan final : public Plan {
       product.columns = task.outs.size;
       product.a = {.data = step.patch, .rows = origins_.data(), .depths = terms};
       product.b = {step.filters, filters.term, filters.panel};
-      if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels && !step.is_last) {
+      if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels &&
+          !step.is_last) {
         const Index width = step.terms.size * filters.term;
         product.prefetch = {.data = step.filters + width,
                             .rows = ceil_div(task.outs.size, filters.width),

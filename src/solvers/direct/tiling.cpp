@@ -29,9 +29,9 @@ double lane_factor(Lanes lanes, const Rates& rates) {
 
 /// Shrinks the box, and when that is not enough the other blocks, until a task fits.
 Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits limits) {
-  // Thin layers do little with each element, so their patch has to stay in the first cache.
+  // Thin layers do little with each element, so their patch has to stay in L1.
   const bool thin = lanes == Lanes::pixels && limits.outs <= 2 * machine.max_mr;
-  // Where the second cache would hold a larger patch, that would take scratch and save little.
+  // Where L2 would hold a larger patch, that would take scratch and save little.
   const Index room = std::min(machine.l2 / 4, (256 << 10) / machine.element_bytes);
   // The factor by which it is too large.
   const auto excess = [&](const Tiling& t) {
@@ -59,7 +59,7 @@ Tiling fit(const ConvProblem& p, Lanes lanes, const Machine& machine, Limits lim
   while (t.scratch() > std::min(machine.workspace, 2 * machine.l2)) {
     Index& largest = limits.groups > 1                             ? limits.groups
                      : limits.channels > 1                         ? limits.channels
-                     : limits.outs > machine.nr                 ? limits.outs
+                     : limits.outs > machine.nr                    ? limits.outs
                      : t.scratch() <= machine.workspace            ? limits.channels
                      : limits.pixels > 1 || lanes != Lanes::pixels ? limits.pixels
                                                                    : limits.outs;
@@ -121,7 +121,8 @@ Tiling::Tiling(const ConvProblem& p, Lanes along, const Machine& machine, const 
     one_channel.input.channel *= p.in_channels;
     patch = Patch(one_channel, sums, round_up(groups.size, machine.lanes), {Layout::channels_last},
                   machine.lanes);
-    bias_size = p.out_channels > 1 ? machine.whole_lines((p.epilogue.scales ? 2 : 1) * groups.size) : 0;
+    bias_size =
+        p.out_channels > 1 ? machine.whole_lines((p.epilogue.scales ? 2 : 1) * groups.size) : 0;
   } else {
     patch = Patch(p, sums, groups.size * channels.size, style, machine.lanes);
   }
@@ -267,9 +268,9 @@ Tiling Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
   // With few outputs the time goes into gathering, which needs runs of several cache lines.
   if (channels_innermost(p.input) && p.out_channels <= 2 * machine.max_mr)
     limits.channels = std::max(limits.channels, std::min(p.in_channels, 4 * machine.line));
-  // The weights of a patch take half of the second cache.
-  limits.outs = std::min(p.out_channels,
-                         std::max(machine.nr, machine.l2 / 2 / (limits.channels * p.taps())));
+  // The weights of a patch take half of L2.
+  limits.outs =
+      std::min(p.out_channels, std::max(machine.nr, machine.l2 / 2 / (limits.channels * p.taps())));
   if (channels_innermost(p.input) || channels_innermost(p.output)) {
     const Index narrower = std::max<Index>(1, std::min(p.in_channels, p.out_channels));
     limits.groups = std::min(p.groups, ceil_div(machine.line, narrower));
@@ -277,8 +278,7 @@ Tiling Tiling::for_one_thread(const ConvProblem& p, Lanes along, const Machine& 
 
   if (along == Lanes::groups) {
     limits.channels = limits.outs = 1;
-    limits.groups =
-        channels_innermost(p.input) && p.taps() < 100 ? 4 * machine.nr : machine.lanes;
+    limits.groups = channels_innermost(p.input) && p.taps() < 100 ? 4 * machine.nr : machine.lanes;
   }
 
   const auto rank = [&](const Tiling& t) {

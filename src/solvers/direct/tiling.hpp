@@ -13,7 +13,9 @@ enum class Lanes : std::uint8_t { channels, pixels, groups };
 
 /// A task's sums mostly start from the residual. A scale must not touch that, so if there are both,
 /// the post-ops are a pass of their own over the staged sums.
-inline bool finishes_apart(const ConvProblem& p) { return p.epilogue.scales && p.epilogue.residual; }
+inline bool finishes_apart(const ConvProblem& p) {
+  return p.epilogue.scales && p.epilogue.residual;
+}
 
 /// The innermost axes of a box that are contiguous both in the patch and in the result.
 struct PixelRun {

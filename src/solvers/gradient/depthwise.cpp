@@ -11,7 +11,7 @@ Summing summing_for(const ConvProblem& p, const Machine& machine, Index most_gro
   const RowWalk walk(p.axes[2]);
   Summing s;
   s.groups = Blocks(p.groups, most_groups, machine.line);
-  // The rows under a window stay in the second cache until the next row of outputs needs them.
+  // The rows under a window stay in L2 until the next row of outputs needs them.
   const Index held = p.axes[0].kernel * p.axes[1].kernel * p.axes[2].stride * s.groups.size;
   s.cut_boxes(p, std::min(machine.l2 / 4 / held, machine.kc), {1, 1, walk.pitch()});
   s.narrow_blocks(finer, {machine.lanes, 1, 1});

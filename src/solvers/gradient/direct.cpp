@@ -116,8 +116,8 @@ class DirectGradient final : public SummingPlan<T> {
       T* const copied = task.scratch + t_.patch_size;
       PixelStrides planes(1, t_.boxes.sizes(), Layout::channels_first);
       planes.channel = t_.row;
-      transfer(copies_for(kernels_, grad_output.dtype).read, {grad_output.data, strides}, {copied, planes},
-               block.groups.size * block.outs.size, box);
+      transfer(copies_for(kernels_, grad_output.dtype).read, {grad_output.data, strides},
+               {copied, planes}, block.groups.size * block.outs.size, box);
       left = copied;
       strides = planes;
     }

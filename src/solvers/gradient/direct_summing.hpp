@@ -46,7 +46,7 @@ struct DirectSumming : Summing {
     } else if (lanes == SumLanes::channels && p.input.channel == 1) {
       style.layout = Layout::channels_last;
     }
-    // A sum walks from pixel to pixel, and should not crowd a few sets of the first cache.
+    // A sum walks from pixel to pixel, and should not crowd a few sets of L1.
     const bool spaced = style.layout == Layout::channels_last && channels >= 4 * machine.line;
     patch = Patch(gathered, boxes.sizes(), spaced ? machine.odd_lines(channels) : channels, style,
                   machine.lanes);
@@ -71,7 +71,8 @@ struct DirectSumming : Summing {
                  is_evenly_spaced(p.output) &&
                  (terms <= 3 * machine.max_mr ||
                   (spacing <= 3 * machine.nr && spacing % machine.lanes == 0));
-      input_in_place = lanes == SumLanes::channels && !converts_factors(p) && is_evenly_spaced(p.input) &&
+      input_in_place = lanes == SumLanes::channels && !converts_factors(p) &&
+                       is_evenly_spaced(p.input) &&
                        std::ranges::all_of(p.axes, &Window::is_identity) &&
                        (p.input.channel != 1 || pixel_step(p.input) % (16 * machine.line) != 0 ||
                         pixel_step(p.input) == 0);

@@ -33,7 +33,8 @@ class SummingPlan : public Plan {
       const Index first = s_.boxes.count() * (number / blocks) / s_.slabs;
       const Index end = s_.boxes.count() * (number / blocks + 1) / s_.slabs;
       T* const scratch = reinterpret_cast<T*>(worker.scratch);
-      T* const sums = s_.delivers_late() ? partials + number * s_.sums_size : scratch + s_.own_scratch;
+      T* const sums =
+          s_.delivers_late() ? partials + number * s_.sums_size : scratch + s_.own_scratch;
       const Task task = {operands, s_.block(number % blocks), {first, end - first}, sums, scratch,
                          worker};
       if (!sum(task)) spoilt = true;
@@ -250,14 +251,14 @@ Sums share_blocks(const Sums& alone, const Machine& machine, const Narrowed& nar
   const ThreadTeam team(machine.resources, alone.cycles, alone.shared() * machine.element_bytes);
   if (!team.is_many() || alone.tasks() % team.most() == 0) return alone;
   return balance_tasks(alone, BlockLimits{alone.groups.size, alone.outs.size, alone.ins.size},
-                   {&BlockLimits::groups, &BlockLimits::outs, &BlockLimits::ins}, team, machine,
-                   [&](const BlockLimits& limits) {
-                     Sums finer = narrowed(limits);
-                     finer.slabs = alone.slabs;
-                     finer.cycles = alone.cycles;
-                     const Index room = machine.workspace - finer.shared();
-                     return finer.scratch() <= room ? finer : alone;
-                   });
+                       {&BlockLimits::groups, &BlockLimits::outs, &BlockLimits::ins}, team, machine,
+                       [&](const BlockLimits& limits) {
+                         Sums finer = narrowed(limits);
+                         finer.slabs = alone.slabs;
+                         finer.cycles = alone.cycles;
+                         const Index room = machine.workspace - finer.shared();
+                         return finer.scratch() <= room ? finer : alone;
+                       });
 }
 
 /// For a TypedPlan that is made of the problem, its share_blocks(), the machine and `more`.

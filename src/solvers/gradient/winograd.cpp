@@ -92,7 +92,8 @@ class WinogradGradient final : public SummingPlan<T> {
       product.b = {scratch.outputs, t_.columns, micro_.shape.nr};
       product.c = {scratch.products, t_.columns};
       product.accumulate = number > 0;
-      product.repeat = {.size = t_.layers, .a = t_.tile_point, .b = t_.tile_point, .c = t_.product_point};
+      product.repeat = {
+          .size = t_.layers, .a = t_.tile_point, .b = t_.tile_point, .c = t_.product_point};
       if (number + 1 == task.boxes.size) {
         product.prefetch = this->next_after(task, number)[0];
         product.prefetch.rows = ceil_div(product.prefetch.rows, t_.points);

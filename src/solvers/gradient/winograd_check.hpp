@@ -42,7 +42,8 @@ class GradientCheck {
                 const Kernels<T>& kernels, const MicroKernel<T>& micro_kernel)
       : p_(problem),
         t_(summing),
-        kernels_(kernels), micro_(micro_kernel),
+        kernels_(kernels),
+        micro_(micro_kernel),
         input_tile_(places_in(t_.patch, &WinogradAxis::points)),
         output_tile_(places_in(t_.output_patch, &WinogradAxis::outputs)) {
     for_each_position(each_axis(t_.axes, &WinogradAxis::points), [&](const Extent& point) {
@@ -207,7 +208,8 @@ class GradientCheck {
       const BoxSizes sizes = sizes_of(box);
       t_.patch.gather(kernels_, totals.input, totals.block.channels.size, box, false, room.patch);
       const PixelStrides from(p_.output);
-      transfer(copies_for(kernels_, totals.grad_output.dtype).read, {(totals.grad_output + from.offset(0, box)).data, from},
+      transfer(copies_for(kernels_, totals.grad_output.dtype).read,
+               {(totals.grad_output + from.offset(0, box)).data, from},
                {room.outputs, PixelStrides(t_.columns, sizes, Layout::channels_last)},
                totals.block.outs.size, box);
       if (sampled) kernels_.checks->make_absolute(room.patch, t_.patch.size());

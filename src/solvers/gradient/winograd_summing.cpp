@@ -113,7 +113,7 @@ WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
 
   // The transforms work on whole vectors, so the last piece needs room for its surplus.
   input_row = round_up(rows - width + round_up(width, machine.lanes), machine.lanes);
-  // A sum walks from tile to tile, and should not crowd a few sets of the first cache.
+  // A sum walks from tile to tile, and should not crowd a few sets of L1.
   if (input_row >= 4 * machine.line) input_row = machine.odd_lines(input_row);
   tile_point = machine.odd_lines(tiles * (input_row + columns));
   product_point = machine.odd_lines(rows * columns);

@@ -27,7 +27,7 @@ struct WinogradSumming : Summing {
   Index width;      ///< The values at one position of the patch: runs times inputs.
   Index rows;       ///< Of a product: pieces times width.
   Index columns;    ///< The outputs, in whole vectors.
-  Index slice;      ///< The values that pass through the first cache together,
+  Index slice;      ///< The values that pass through L1 together,
   Index back_rows;  ///< and the rows that do on the way back.
   Patch patch;
   Patch output_patch;  ///< Of grad_output, with zeros to fill its last tiles.

@@ -67,8 +67,8 @@ class DotPlan final : public Plan {
         blocks_(alone) {
     const ThreadTeam team(machine.resources, alone.cycles());
     blocks_ = balance_tasks(alone, DotBlocking::for_one_thread(p_, machine),
-                        {&DotLimits::columns, &DotLimits::rows}, team, machine,
-                        [&](const DotLimits& most) { return DotBlocking(p_, machine, most); });
+                            {&DotLimits::columns, &DotLimits::rows}, team, machine,
+                            [&](const DotLimits& most) { return DotBlocking(p_, machine, most); });
     division_ = team.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = division_.threads * division_.scratch_bytes;
@@ -91,7 +91,8 @@ class DotPlan final : public Plan {
   }
 
  private:
-  void run_block(const Operands& operands, const Matrices& at, Index rows, Index columns, const Worker& worker) const {
+  void run_block(const Operands& operands, const Matrices& at, Index rows, Index columns,
+                 const Worker& worker) const {
     const Rows<T> sums = {reinterpret_cast<T*>(worker.scratch), columns};
     if (p_.epilogue.residual && !p_.epilogue.scales) {
       copy(kernels_, at.residual, sums.data,

@@ -318,7 +318,8 @@ class GemmPlan final : public Plan {
     store(piece, {first, piece.columns});
   }
 
-  /// Puts the sum of the rows, in their order, into the first. It is a row of ones times those rows.
+  /// Puts the sum of the rows, in their order, into the first. It is a row of ones times those
+  /// rows.
   void add_to_first(Rows<T> rows, Index count, Index columns) const {
     static constexpr T one = 1;
     Product<T> total;

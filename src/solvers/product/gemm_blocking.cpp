@@ -104,11 +104,12 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
   const Index room = should_pack_a(p, machine) ? machine.b_block / 2 * 3 : machine.b_block;
   limits.columns = std::min(p.n, std::max(machine.nr, room / depth));
   if (streaming) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
-  if (streaming && converts_factors(p)) limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
+  if (streaming && converts_factors(p))
+    limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
   if (must_stage(p, machine) || p.k > longest_chain * depth) {
     // Beside a long sum, it costs little if the staging or the totals leave L2.
-    limits.rows = std::max<Index>(
-        1, (p.k >= machine.kc ? 2 * machine.l2 : machine.l2 / 4) / limits.columns);
+    limits.rows =
+        std::max<Index>(1, (p.k >= machine.kc ? 2 * machine.l2 : machine.l2 / 4) / limits.columns);
   }
   limits.rows = std::min(limits.rows, p.m);
   limits.products =
@@ -155,8 +156,8 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   chunk += exposed(packs_a, p.m * p.k, columns.count) *
            machine.read_cycles(runs_of(rows.size, depth.size, p.a));
   chunk += exposed(b_source == BSource::packed, p.k * p.n, rows.count) *
-           machine.read_cycles(
-               runs_of(depth.size, columns.size, b_source == BSource::prepared ? MatrixStrides{} : p.b));
+           machine.read_cycles(runs_of(depth.size, columns.size,
+                                       b_source == BSource::prepared ? MatrixStrides{} : p.b));
   if (streams_b(p, machine) && columns.count > 1) chunk += rates.gemm_band * real(depth.size);
 
   const double visit =
@@ -182,8 +183,8 @@ std::string GemmBlocking::describe() const {
   constexpr std::array forms = {"read in place", "packed by each task", "packed ahead"};
   return concat(counted(tasks(), "task"), " of ", rows.size, " rows by ", columns.size,
                 " columns, ", depth.size, " terms at a time; the right factor is ",
-                forms.at(static_cast<std::size_t>(b_source)),
-                packs_a ? ", the left is copied" : "", staged ? "; the result is staged" : "");
+                forms.at(static_cast<std::size_t>(b_source)), packs_a ? ", the left is copied" : "",
+                staged ? "; the result is staged" : "");
 }
 
 SharedSums::SharedSums(const GemmBlocking& alone, const Machine& machine)

@@ -124,7 +124,8 @@ class SplitPlan final : public Plan {
 }  // namespace
 
 Offer offer_split_k(const MatmulProblem& p, const BidRequest& request) {
-  if (converts_factors(p)) return Refusal{"needs float32 or float64, as its pieces would each be rounded"};
+  if (converts_factors(p))
+    return Refusal{"needs float32 or float64, as its pieces would each be rounded"};
   constexpr Index enough_products = 3;
   if (p.batch_size() * p.m * p.n > most_results || p.batch_size() >= enough_products) {
     return Refusal{"needs a result that is too small to share among threads"};

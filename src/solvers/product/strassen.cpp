@@ -266,7 +266,8 @@ Offer offer_strassen(const MatmulProblem& p, const BidRequest& request) {
   const Resources& resources = request.resources;
   constexpr Index least_size = 64;
   if (resources.accuracy != Accuracy::fast) return Refusal{"needs the accuracy 'fast'"};
-  if (p.types != Types::all(p.types.sums)) return Refusal{"needs float32 or float64, as its sums would each be rounded"};
+  if (p.types != Types::all(p.types.sums))
+    return Refusal{"needs float32 or float64, as its sums would each be rounded"};
   if (std::min({p.m, p.k, p.n}) < least_size || p.batch_rank > 0) {
     return Refusal{concat("needs one product whose sizes are all at least ", least_size)};
   }

@@ -249,7 +249,7 @@ Offer offer_shift_add(const ConvProblem& p, const BidRequest& request) {
       const double left = (to_beat - arranging) / runs - adding;  // For each product.
       if (left <= 0) continue;
       const Bid product = request.parts.bid(bands.as_pointwise(p),
-                                           request.resources.without(bands.shared_bytes), left);
+                                            request.resources.without(bands.shared_bytes), left);
       if (!product.build) continue;
       Bid bid = {
           arranging + Series::cost(runs, product.cost, adding, bands.shared_bytes, machine),

@@ -76,7 +76,8 @@ bool holds_integers(const Kernels<T>& kernels, Source values, std::array<Span, 6
     axis = axis.stride == 0 || axis.size == 1 ? Span{1, 0} : Span{axis.size, std::abs(axis.stride)};
   }
   // The axes of size 1 go last, and the first that remains is read in runs.
-  std::ranges::sort(axes, {}, [](const Span& axis) { return std::pair(axis.size == 1, axis.stride); });
+  std::ranges::sort(axes, {},
+                    [](const Span& axis) { return std::pair(axis.size == 1, axis.stride); });
   const Span& run = axes[0];
   const std::span outer(axes.begin() + 1, merge_axes<&Span::stride>(axes.data(), axes.size()) - 1);
   Index runs = 1;
@@ -85,7 +86,9 @@ bool holds_integers(const Kernels<T>& kernels, Source values, std::array<Span, 6
     Index digits = number;
     Index offset = 0;
     for (const Span& axis : outer) offset += Blocks(axis.size, 1).take(digits).first * axis.stride;
-    if (!kernels.checks->are_integers((values + offset).data, run.size, std::max<Index>(run.stride, 1))) return false;
+    if (!kernels.checks->are_integers((values + offset).data, run.size,
+                                      std::max<Index>(run.stride, 1)))
+      return false;
   }
   return true;
 }

@@ -146,7 +146,8 @@ class FftPlan final : public TransformPlan<T> {
     const Split<T> spectrum = slot(scratch, 1);
     auto* const inputs = reinterpret_cast<Magnitudes<T>*>(slot(scratch, 2 + t_.outs.size).re);
     const auto input = [&](Index in) {
-      return Source(operands.input, p_.types.input) + (group * p_.in_channels + in) * p_.input.channel;
+      return Source(operands.input, p_.types.input) +
+             (group * p_.in_channels + in) * p_.input.channel;
     };
     for (Index in = 0; in < p_.in_channels; ++in) {
       if (in % 8 == 7 && worker.cancelled()) return;
@@ -216,8 +217,8 @@ class FftPlan final : public TransformPlan<T> {
     result.load_residual();
     PostOps<T> ops = result.post_ops();
     ops.strides = {};  // All values belong to one channel.
-    const bool finite = kernels_.transforms.finish({values, result.data(), axes[0], axes[1],
-                                                    axes[2].size, ops, p_.epilogue.residual});
+    const bool finite = kernels_.transforms.finish(
+        {values, result.data(), axes[0], axes[1], axes[2].size, ops, p_.epilogue.residual});
     result.store();
     return finite;
   }

@@ -224,7 +224,7 @@ class FftCheck {
     // For few filters this is quicker than the repair, and then costs the account nothing.
     const double outputs = real(count * kernels_.lanes) / real(p_.axes[2].stride);
     budget.charge(real(count * terms + p_.in_channels * t_.size / 2) -
-                 outputs * budget.plain_cycles / 2);
+                  outputs * budget.plain_cycles / 2);
     if (budget.has_failed()) return {};
     budget.recomputed += static_cast<Index>(outputs);
 

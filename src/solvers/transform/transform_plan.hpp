@@ -26,14 +26,14 @@ class TransformPlan : public Plan {
     Context rest = context;
     if (!p_.prepared) {
       rest.workspace = context.workspace.subspan(weight_bytes_);
-      transform_weights({operands.weight, p_.types.weight}, reinterpret_cast<T*>(context.workspace.data()),
-                        rest);
+      transform_weights({operands.weight, p_.types.weight},
+                        reinterpret_cast<T*>(context.workspace.data()), rest);
       operands.packed = context.workspace.data();
     }
     const Index outputs = p_.batch * p_.groups * p_.out_channels * p_.pixels();
     // Under pooling the tasks overlap, so their account would depend on the threads.
-    RepairBudget budget(checked_ && has_integer_operands(p_, kernels_, given), repair_.cost / real(outputs),
-                p_.pooled() ? any_cost : real(outputs));
+    RepairBudget budget(checked_ && has_integer_operands(p_, kernels_, given),
+                        repair_.cost / real(outputs), p_.pooled() ? any_cost : real(outputs));
     parallel_for(rest, tasks_, [&](Index task, const Worker& worker) {
       if (!budget.has_failed()) run_task(operands, task, budget, worker);
     });

@@ -103,9 +103,10 @@ class WindowSums {
     part.axes[channels_innermost_ ? TermBox::rank - 1 : 1] = {p_.in_channels, p_.input.channel,
                                                               p_.weight.channel};
     descend<0>(image_of(operands, first), filter, first.pixel, part, [&] {
-      copies_for(kernels_, window.dtype).move(part.input,
-                    window.data + (static_cast<const std::byte*>(part.weight) - filter.data),
-                    part.axes, TermBox::rank);
+      copies_for(kernels_, window.dtype)
+          .move(part.input,
+                window.data + (static_cast<const std::byte*>(part.weight) - filter.data), part.axes,
+                TermBox::rank);
       return true;
     });
     while (filters != 0) {

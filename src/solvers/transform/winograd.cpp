@@ -33,10 +33,10 @@ class WinogradPlan final : public TransformPlan<T> {
     Limits limits = alone.limits;
     // Each cut of the tiles repeats the work on the weights, so many threads cut the outputs finer.
     limits.narrows = alone.own_weights && team.is_many();
-    t_ = balance_tasks(alone, limits, {&Limits::tiles, &Limits::outs}, team, machine,
-                   [&](const Limits& most) {
-                     return WinogradTiling(problem, machine, alone.axes, most, alone.own_weights);
-                   });
+    t_ = balance_tasks(
+        alone, limits, {&Limits::tiles, &Limits::outs}, team, machine, [&](const Limits& most) {
+          return WinogradTiling(problem, machine, alone.axes, most, alone.own_weights);
+        });
     this->summarize(team, machine.bytes(t_.scratch()), t_.tasks(),
                     t_.own_weights ? 0 : weights_.tasks(),
                     concat("winograd ", name_of(t_.axes), ' ', t_.panel));
@@ -167,7 +167,8 @@ class WinogradPlan final : public TransformPlan<T> {
       product.b = {scratch.weights, t_.panel, chunk.size * t_.panel};
       product.c = {scratch.products, t_.block};
       product.accumulate = number > 0;
-      product.repeat = {.size = t_.points, .a = t_.input_point, .b = point_weights, .c = t_.product_point};
+      product.repeat = {
+          .size = t_.points, .a = t_.input_point, .b = point_weights, .c = t_.product_point};
       if (t_.own_weights) {
         weights_.transform_chunk(given, group, outs, chunk, {scratch.weights, point_weights},
                                  survey, scratch.check.findings, scratch.taps);

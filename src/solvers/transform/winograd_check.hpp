@@ -179,25 +179,26 @@ class WinogradCheck {
   void check(const Operands& operands, const Tile& tile, const Filters& filters, const T* products,
              T* sums, const Scratch& scratch, RepairBudget& budget) const {
     const Index width = filters.outs.size;
-    const Index doubts = kernels_.checks->check_tile({.products = {{products, t_.product_point},
-                                                                   point_weights_.data(),
-                                                                   t_.points,
-                                                                   filters.scales,
-                                                                   1,
-                                                                   width},
-                                                      .shortfalls = filters.row(shortfalls),
-                                                      .spreads = filters.row(spreads),
-                                                      .factors = filters.row(factors),
-                                                      .width = width,
-                                                      .rms = tile.rms,
-                                                      .margin = margin,
-                                                      .faintest = tile.faintest,
-                                                      .sparsest = tile.sparsest,
-                                                      .sums = sums,
-                                                      .windows = scratch.windows,
-                                                      .window_count = budget.integers ? 0 : tile.lit,
-                                                      .needs = scratch.needs,
-                                                      .doubts = scratch.doubts});
+    const Index doubts =
+        kernels_.checks->check_tile({.products = {{products, t_.product_point},
+                                                  point_weights_.data(),
+                                                  t_.points,
+                                                  filters.scales,
+                                                  1,
+                                                  width},
+                                     .shortfalls = filters.row(shortfalls),
+                                     .spreads = filters.row(spreads),
+                                     .factors = filters.row(factors),
+                                     .width = width,
+                                     .rms = tile.rms,
+                                     .margin = margin,
+                                     .faintest = tile.faintest,
+                                     .sparsest = tile.sparsest,
+                                     .sums = sums,
+                                     .windows = scratch.windows,
+                                     .window_count = budget.integers ? 0 : tile.lit,
+                                     .needs = scratch.needs,
+                                     .doubts = scratch.doubts});
     // A weight that is not finite turns even zeros into NaN.
     for (Index number = t_.points - tile.dark; number < t_.points; ++number) {
       T* const to = sums + scratch.windows[number].place;
@@ -285,7 +286,8 @@ class WinogradCheck {
   /// A faint window puts most filters in doubt. Where a vector of them has several doubts, this
   /// forms all of its plain sums from one copy of the window. Returns the number of doubts left.
   Index settle_faint_windows(const Operands& operands, const Tile& tile, const Filters& filters,
-                             Index count, T* sums, const Scratch& scratch, RepairBudget& budget) const {
+                             Index count, T* sums, const Scratch& scratch,
+                             RepairBudget& budget) const {
     const Index terms = p_.in_channels * p_.taps();
     const Index several = 2 + terms / 2048;
     if (count < several || !has_dense_filters_) return count;
@@ -319,8 +321,8 @@ class WinogradCheck {
   /// A vector of filters at a time, since the threads cut those no further.
   void settle(const Operands& operands, const Tile& tile, const Filters& filters, Index count,
               T* sums, const Scratch& scratch, RepairBudget& budget) const {
-    const Doubt<T>* const end =
-        scratch.doubts + settle_faint_windows(operands, tile, filters, count, sums, scratch, budget);
+    const Doubt<T>* const end = scratch.doubts + settle_faint_windows(operands, tile, filters,
+                                                                      count, sums, scratch, budget);
     for (const Doubt<T>* first = scratch.doubts; first != end;) {
       const Index beyond = (first->column | (kernels_.lanes - 1)) + 1;
       const Doubt<T>* last =

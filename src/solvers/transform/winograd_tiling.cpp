@@ -28,7 +28,8 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   depth = Blocks(pieces * width, longest_sum, line);
   chunks = own ? Blocks(p.in_channels, own_sum, line) : depth;
   panel = std::min(machine.nr, round_up(p.out_channels, machine.lanes));
-  block = std::min(std::max(panel, 4 * line / panel * panel), round_up(limits.narrows ? limits.outs : p.out_channels, panel));
+  block = std::min(std::max(panel, 4 * line / panel * panel),
+                   round_up(limits.narrows ? limits.outs : p.out_channels, panel));
   slice = std::max(line, machine.l1 / 3 / points / line * line);
   outs = Blocks(p.out_channels, limits.outs, block);
   // A patch of few channels leaves its room to more tiles, and still reads several lines at once.
@@ -111,7 +112,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   const Index pixels = pixels_in(sums);
   const Index columns = std::min(block, p.out_channels);
   const Index held = points * (input_point + product_point);
-  // What overflows the second cache is written to the last, and read back.
+  // What overflows L2 is written to the last, and read back.
   const double spilt = rates.winograd_spill *
                        std::clamp(real(held) / real(machine.l2) - 0.6, 0.0, 1.0) *
                        (held > machine.l3 / 4 ? 4 : 1);

@@ -70,7 +70,7 @@ struct WinogradTiling {
   Blocks gathered;  ///< The input channels of one patch.
   Index panel;      ///< The outputs in a row of the transformed weights,
   Index block;      ///< and those that are multiplied together.
-  Index slice;      ///< The values that pass through the first cache together.
+  Index slice;      ///< The values that pass through L1 together.
   Blocks outs;      ///< Of a task.
   Boxes boxes;      ///< After pooling.
   BoxSizes sums{};  ///< The size of a box before pooling.

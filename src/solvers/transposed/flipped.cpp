@@ -5,7 +5,8 @@
 
 namespace faltung {
 
-Offer offer_flipped(const ConvProblem& p, const BidRequest& request, OfferFunction<ConvProblem> offer) {
+Offer offer_flipped(const ConvProblem& p, const BidRequest& request,
+                    OfferFunction<ConvProblem> offer) {
   ConvProblem conv = p;
   conv.pass = Pass::forward;
   std::swap(conv.weight.outer, conv.weight.channel);

@@ -233,10 +233,11 @@ Offer offer_phases(const ConvProblem& problem, const BidRequest& request) {
   }
   const Machine machine(request.resources, problem);
   const Phases phases(problem, machine);
-  const Bid part =
-      request.parts.bid(phases.fullest(), request.resources.without(phases.unpooled_bytes), any_cost);
-  return Bid{phases.cycles(part.cost, machine), phases.unpooled_bytes + part.workspace_bytes,
-             builder<PhasesPlan>(problem, phases, part, request.resources, std::cref(request.parts))};
+  const Bid part = request.parts.bid(phases.fullest(),
+                                     request.resources.without(phases.unpooled_bytes), any_cost);
+  return Bid{
+      phases.cycles(part.cost, machine), phases.unpooled_bytes + part.workspace_bytes,
+      builder<PhasesPlan>(problem, phases, part, request.resources, std::cref(request.parts))};
 }
 
 }  // namespace faltung

@@ -111,9 +111,11 @@ class ShufflePlan final : public Plan {
                       .weight = p_.prepared ? operands.packed : weight,
                       .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
                       .bias = all.bias,
- .output = band, .scale = all.scale},
+                      .output = band,
+                      .scale = all.scale},
                      own);
-      shuffle({band, p_.types.output}, {operands.output, p_.types.output}, bands_.box_of(images, rows), own);
+      shuffle({band, p_.types.output}, {operands.output, p_.types.output},
+              bands_.box_of(images, rows), own);
     });
   }
 
@@ -174,11 +176,13 @@ class ShufflePlan final : public Plan {
       const Range ins = channels.take(task);
       auto all = axes;
       all.back() = {ins.size, p_.weight.outer, step};
-      copies_for(kernels_, p_.types.weight).move((Source(weight, p_.types.weight) + task * p_.weight_group +
-                     ins.first * p_.weight.outer + last_tap)
-                        .data,
-                    (Target(arranged, p_.types.weight) + (task * p_.in_channels + ins.first) * step).data,
-                    all.data(), all.size());
+      copies_for(kernels_, p_.types.weight)
+          .move(
+              (Source(weight, p_.types.weight) + task * p_.weight_group +
+               ins.first * p_.weight.outer + last_tap)
+                  .data,
+              (Target(arranged, p_.types.weight) + (task * p_.in_channels + ins.first) * step).data,
+              all.data(), all.size());
     });
   }
 
@@ -211,7 +215,8 @@ class ShufflePlan final : public Plan {
   }
 
   void shuffle_axis(int axis, Source from, Target to, const Box& box, CopyAxis* axes) const {
-    if (axis == spatial_axes) return copies_for(kernels_, to.dtype).move(from.data, to.data, axes, 2 * spatial_axes + 2);
+    if (axis == spatial_axes)
+      return copies_for(kernels_, to.dtype).move(from.data, to.data, axes, 2 * spatial_axes + 2);
     const Window& w = p_.axes[axis];
     const Index position_step = bands_.strides.pixel[axis + 1];
     const Index phase_step = bands_.phase_steps[axis] * bands_.strides.channel;

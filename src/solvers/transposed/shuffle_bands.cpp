@@ -15,7 +15,7 @@ Index count_weights(const ConvProblem& p) {
   return p.groups * p.in_channels * p.out_channels * p.taps();
 }
 
-/// A band stays in the second cache, unless that leaves too few positions to pay for the weights.
+/// A band stays in L2, unless that leaves too few positions to pay for the weights.
 Index band_positions(const ConvProblem& p, Index width, const Machine& machine) {
   Index all = p.batch;
   for (const Window& w : p.axes) all *= positions_of(w).size;

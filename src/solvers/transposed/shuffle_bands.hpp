@@ -18,7 +18,7 @@ class ShuffleBands {
   Index size;
 
   // The parts of the workspace, in this order.
-  std::size_t bias_bytes;  ///< The scale, if there is one, lies here too.
+  std::size_t bias_bytes;    ///< The scale, if there is one, lies here too.
   std::size_t weight_bytes;  ///< Only if they are not prepared.
   std::size_t band_bytes;
 
