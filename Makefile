@@ -30,11 +30,17 @@ else
   NEEDS_CUDA := src/cuda/nvidia/% tests/cuda/nvidia/%
 endif
 
-.PHONY: demo test test-cpp test-python test-cuda test-julia test-arm test-old-x86 test-sanitized
-.PHONY: test-threads test-install fuzz gpu-check example bench lint format
+.PHONY: demo check test test-cpp test-python test-cuda test-julia test-arm test-old-x86 test-sanitized
+.PHONY: test-threads test-install fuzz gpu-check example bench compare lint format
 
 demo: $(VENV)/.package $(VENV)/.extra-demo
 	faltung demo -o build/feature-maps.png
+
+# The short loop, for a change to a kernel or a solver. It rebuilds only the library and the tests of
+# results, and runs every solver on every instruction set, on fewer problems than `make test` does.
+check: $(VENV)/.tools
+	$(CONFIGURE) -B build/cpp && cmake --build build/cpp --target faltung_tests
+	FALTUNG_TEST_TRIALS=$(or $(FALTUNG_TEST_TRIALS),200) $(CTEST) build/cpp --label-regex check
 
 test: test-cpp test-python
 
@@ -113,6 +119,17 @@ example: $(VENV)/.package $(VENV)/.extra-examples
 
 bench: $(VENV)/.package $(VENV)/.extra-bench
 	faltung bench
+
+# Races this checkout against the commit BASE, on the problem lines of standard input.
+BASE ?= HEAD
+compare: $(VENV)/.tools
+	@{ rm -rf build/base/source && mkdir -p build/base/source && \
+	  git archive $(BASE) | tar -xm -C build/base/source && \
+	  cmake -S build/base/source -B build/base -G Ninja --log-level=WARNING && \
+	  cmake --build build/base --target faltung_shared && \
+	  $(CONFIGURE) -B build/cpp && \
+	  cmake --build build/cpp --target faltung_shared faltung_compare; } < /dev/null >&2
+	@build/cpp/faltung_compare build/base/$(notdir $(SHARED_LIBRARY)) $(SHARED_LIBRARY) $(SECONDS_EACH)
 
 # Needs clang++, clang-format and clang-tidy.
 lint: $(VENV)/.package $(VENV)/.extra-lint $(VENV)/.extra-test $(NVIDIA_TOOLS)

@@ -114,6 +114,7 @@ TARGETS: dict[Metric, Bound | dict[str, Bound]] = {
     Metric.COMPILED_LEAD: at_least(1),
     Metric.FROZEN_OVERHEAD: at_most(0.1),
     Metric.NEW_SIZE_OVERHEAD: at_most(0.1),
+    Metric.NEW_SIZE_MS: under(0.5),
     Metric.RELATIVE_PEAK_MEMORY: at_most(1.25),
     Metric.TRAINING_LEAD: {name: at_least(lead) for name, lead in TRAINING_LEADS.items()},
     Metric.ERROR: at_most(1e-4),

@@ -106,8 +106,8 @@ struct BidRequest {
 /// most problems, and nobody reads why, so a literal is not copied.
 class Refusal {
  public:
-  explicit Refusal(const char* literal) : literal_(literal) {}
-  explicit Refusal(std::string text) : text_(std::move(text)) {}
+  Refusal(const char* literal) : literal_(literal) {}
+  Refusal(std::string text) : text_(std::move(text)) {}
 
   std::string reason() const { return literal_ + text_; }
 

@@ -38,7 +38,7 @@ set(result_tests $<TARGET_OBJECTS:faltung_result_tests>)
 
 faltung_add_tests(faltung_tests faltung ${result_tests} budget_test.cpp interface_test.cpp
                   isa_test.cpp limits_test.cpp misuse_test.cpp planner_test.cpp program_test.cpp
-                  runtime_test.cpp tuning_test.cpp)
+                  runtime_test.cpp tuning_test.cpp DISCOVER PROPERTIES LABELS check)
 faltung_add_tests(faltung_c_tests faltung::c c_test.cpp)
 
 # Emulators and sanitizers would take minutes over these.
@@ -68,6 +68,7 @@ foreach(isa ${isas})
            COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa}
                    "-DOBJECT=$<TARGET_OBJECTS:faltung_kernels_${isa}>"
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/kernel_symbols.cmake)
+  set_tests_properties(Kernels.KeepToTheirNamespace/${isa} PROPERTIES LABELS check)
 endforeach()
 
 add_test(NAME C.ExportsJustItsListedSymbols

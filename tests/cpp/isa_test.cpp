@@ -8,6 +8,7 @@
 
 #include "core/text.hpp"
 #include "faltung/faltung.hpp"
+#include "kernels/select.hpp"
 
 namespace faltung {
 namespace {
@@ -43,6 +44,25 @@ TEST(Kernels, OthersCannotBeForced) {
   for (const char* isa : {"avx512", "avx2", "neon"}) {
     if (std::ranges::count(available, isa) > 0) continue;
     EXPECT_THROW(ScopedOptions({.isa = isa}), ValueError) << isa;
+  }
+}
+
+TEST(Kernels, EveryMicroKernelsRecordIsOneThatTheSolversCanUse) {
+  constexpr Index widest_bytes = 4 * 64;  // Winograd's check has one bit for each of 64 columns.
+  for (const KernelSet* set : available_kernels()) {
+    for (const DType dtype : {DType::float32, DType::float64, DType::float16, DType::bfloat16}) {
+      const Types types = Types::all(dtype);
+      const Index lanes = with_entry(set->kernels, dtype, [](const auto& k) { return k.lanes; });
+      EXPECT_NE(shape_for(*set->micro_kernels[0], types).name, nullptr) << set->name;
+      for (const MicroKernelFamily* const* family = set->micro_kernels; *family; ++family) {
+        const MicroKernelShape& shape = shape_for(**family, types);
+        if (shape.name == nullptr) continue;
+        SCOPED_TRACE(shape.name);
+        EXPECT_TRUE(shape.nr > 0 && shape.nr % lanes == 0);
+        EXPECT_LE(shape.nr * size_of(types.sums), widest_bytes);
+        EXPECT_TRUE(shape.mr > 0 && shape.mr <= shape.max_mr);
+      }
+    }
   }
 }
 

@@ -50,6 +50,7 @@ class Metric(str, Enum):
     COMPILED_LEAD = "compiled_lead"
     FROZEN_OVERHEAD = "frozen_overhead"
     NEW_SIZE_OVERHEAD = "new_size_overhead"
+    NEW_SIZE_MS = "new_size_ms"
     RELATIVE_PEAK_MEMORY = "relative_peak_memory"
     TRAINING_LEAD = "training_lead"
     ERROR = "error"

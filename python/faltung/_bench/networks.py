@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -180,6 +181,28 @@ def _varying_sizes(rounds: int) -> list[Measurement]:
     ]
 
 
+def _new_size(name: str, rounds: int) -> list[Measurement]:
+    """Measures by how much the first call at a size takes longer than the second."""
+    with _exported(name, free=True) as (_, example, path):
+        model = faltung.load(path)
+
+    def extra_seconds(size: tuple[int, int]) -> float:
+        x = np.resize(example.numpy(), (1, 3, *size))
+        times = [time.perf_counter()]
+        for _ in range(2):
+            model(x)
+            times.append(time.perf_counter())
+        return (times[1] - times[0]) - (times[2] - times[1])
+
+    sides = range(200, 420)
+    sizes = random.Random(0).sample(list(product(sides, sides)), min(20 * (rounds + 1), 1000))
+    # The first sizes also pay for the packed weights and the memory that all others reuse.
+    extra = statistics.median([extra_seconds(size) for size in sizes][20:])
+    return [
+        Measurement(f"{name}, a new size", f"{1e3 * extra:+.2f} ms", {Metric.NEW_SIZE_MS: 1e3 * extra})
+    ]
+
+
 def steps(
     names: list[str], peers: list[str], rounds: int
 ) -> list[tuple[str, Callable[[], list[Measurement]]]]:
@@ -204,6 +227,7 @@ def steps(
     found: list[tuple[str, Callable[[], list[Measurement]]]] = [
         (name, partial(main if name in NETWORKS else other, name)) for name in names
     ]
+    found += [(name, partial(_new_size, name, rounds)) for name in _RESIZED if name in names]
     if "fcn32s" in names:
         found.append(("fcn32s", partial(_varying_sizes, rounds)))
     if {"signal", "signal-column"} <= set(names):
