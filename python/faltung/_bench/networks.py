@@ -34,6 +34,9 @@ _SHAPES = {
     "inception_v3": (1, 3, 299, 299),
 }
 
+# These networks are also timed at sizes that they have not seen.
+_RESIZED = ("resnet50", "mobilenet_v2", "efficientnet_b0")
+
 # This program runs in a new process, and prints its peak memory after loading the weights.
 _PEAK_MEMORY = """
 import gc, re, sys
