@@ -1,5 +1,6 @@
-// Passes of the checks over scratch: norms, and comparing outputs with what they need. Each
-// comparison is so written that a NaN fails it.
+// The kernels of the accuracy checks that work on scratch: norms, and the comparison of lower
+// bounds with required magnitudes. check_set.hpp says what each computes. Every comparison is
+// written so that a NaN fails it.
 #pragma once
 
 #include "kernels/check_set.hpp"
@@ -18,7 +19,7 @@ inline constexpr T least_subnormal = static_cast<T>(sizeof(T) == 4 ? __FLT_DENOR
 FALTUNG_INLINE float absolute(float x) { return __builtin_fabsf(x); }
 FALTUNG_INLINE double absolute(double x) { return __builtin_fabs(x); }
 
-/// A bit for each lane of a vector, or for the first `count`.
+/// Returns a mask with a bit for each of the first `count` lanes of a vector.
 template <class T>
 constexpr unsigned first_lanes(Index count = lanes<T>) {
   return (1U << min(count, lanes<T>)) - 1;
@@ -39,9 +40,9 @@ template <class T>
   });
 }
 
-/// The count is a multiple of four vectors.
+/// `count` must be a multiple of four vectors.
 template <class T>
-[[gnu::flatten]] Magnitudes<T> magnitudes(const T* values, Index count) {
+[[gnu::flatten]] MaxAndSum<T> max_and_sum(const T* values, Index count) {
   Vector<T> largest[4]{};
   Vector<T> sums[4]{};
   for (Index at = 0; at < count; at += 4 * lanes<T>) {
@@ -54,7 +55,7 @@ template <class T>
   const Vector<T> all =
       at_least(at_least(largest[0], largest[1]), at_least(largest[2], largest[3]));
   const Vector<T> sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  Magnitudes<T> found = {0, 0};
+  MaxAndSum<T> found = {0, 0};
   for (int lane = 0; lane < lanes<T>; ++lane) {
     found = {found.largest < all[lane] ? all[lane] : found.largest, found.sum + sum[lane]};
   }
@@ -71,7 +72,7 @@ template <class T>
 }
 
 template <class T>
-[[gnu::flatten]] void energies(const T* from, const Offset* places, Index count, Index width,
+[[gnu::flatten]] void energies(const T* from, const Offset* offsets, Index count, Index width,
                                T scale, T* to) {
   using V = Vector<T>;
   const V least = splat(Math<T>::root(least_normal<T>));
@@ -79,7 +80,7 @@ template <class T>
     V sums[4] = {least, V{}, V{}, V{}};
     auto any = Math<T>::bits(V{});
     const auto add = [&](Index i, V& sum) {
-      const V value = part.load(from + places[i] + at) * scale;
+      const V value = part.load(from + offsets[i] + at) * scale;
       any |= Math<T>::bits(value);
       sum = fma(value, value, sum);
     };
@@ -93,12 +94,13 @@ template <class T>
   });
 }
 
-/// Takes four rows at a time, and repeats the last to fill them.
+/// It takes four rows at a time, and repeats the last row to fill the last four.
 template <class T>
 [[gnu::flatten]] void row_norms(const RowNorms<T>& given) {
   using V = Vector<T>;
   const RowNorms<T> n = given;
-  // What underflows is less than this, and no sum that starts from it is subnormal.
+  // The squares start from this value. It exceeds all that underflow can lose, and keeps the sums
+  // from being subnormal.
   const V underflow = splat(least_normal<T> * static_cast<T>(n.width));
   for (Index row = 0; row < n.count; row += dot_width) {
     const T* from[dot_width];
@@ -118,7 +120,7 @@ template <class T>
         squares[r] = fma(size * upper, size * upper, squares[r]);
       }
     });
-    const auto deliver = [&](const V(&sums)[dot_width], T* to) {
+    const auto store = [&](const V(&sums)[dot_width], T* to) {
       T totals[dot_width];
       add_lanes<T>(sums, totals);
       if (row + dot_width <= n.count && !n.adds) {
@@ -128,28 +130,29 @@ template <class T>
       for (Index r = 0; r < min(dot_width, n.count - row); ++r)
         to[r] = totals[r] + (n.adds ? to[r] : 0);
     };
-    deliver(l1, n.l1 + row);
-    deliver(squares, n.squares + row);
+    store(l1, n.l1 + row);
+    store(squares, n.squares + row);
   }
 }
 
 template <class T>
-[[gnu::flatten]] void survey_filters(const FilterSurvey<T>& given) {
+[[gnu::flatten]] void measure_filters(const FilterPanel<T>& given) {
   using V = Vector<T>;
-  const FilterSurvey<T> s = given;
+  const FilterPanel<T> s = given;
   constexpr AllLanes<T> all{};
   for (Index at = 0; at < s.panel; at += lanes<T>) {
     T* const to = s.to.data + at;
     const V filter_scale = all.load(s.filter_scales + at);
-    V found[finding_count];
-    FALTUNG_UNROLL for (int row = 0; row < finding_count; ++row) found[row] =
+    V found[statistic_count];
+    FALTUNG_UNROLL for (int row = 0; row < statistic_count; ++row) found[row] =
         all.load(to + row * s.to.stride);
-    V to_unit{};  // Scales the first channel to a norm of 1.
+    // This factor scales the first channel to a norm of 1.
+    V to_unit{};
     for (Index channel = 0; channel < s.channels; ++channel) {
       const V scale = filter_scale * s.channel_scales[channel];
       const V threshold = splat(s.thresholds[channel]);
       const T* from = s.weights.data + channel * s.panel + at;
-      V own[finding_count] = {};
+      V own[statistic_count] = {};
       V with_first{};
       for (Index tap = 0; tap < s.taps; ++tap, from += s.weights.stride) {
         const V value = all.load(from) * scale;
@@ -163,13 +166,15 @@ template <class T>
       found[squared_shortfalls] += own[squared_shortfalls];
       if (channel == 0) {
         to_unit = scale / Math<T>::sqrt(own[squared_weights] + least_normal<T>);
-      } else {  // A channel counts from a squared cosine of 0.9, and in full at 1.
+      } else {
+        // A channel starts to count when its squared cosine with the first is 0.9, and counts in
+        // full at 1.
         const V along = with_first * to_unit;
-        found[alike_weights] += at_least(10 * along * along - 9 * own[squared_weights], V{});
+        found[parallel_weights] += at_least(10 * along * along - 9 * own[squared_weights], V{});
       }
       found[largest_channel] = at_least(found[largest_channel], own[largest_channel]);
     }
-    FALTUNG_UNROLL for (int row = 0; row < finding_count; ++row)
+    FALTUNG_UNROLL for (int row = 0; row < statistic_count; ++row)
         all.store(to + row * s.to.stride, found[row]);
   }
 }
@@ -193,7 +198,7 @@ FALTUNG_INLINE Vector<T> sum_of_squares(const PointSquares<T>& p, Index column) 
 }
 
 template <class T>
-[[gnu::flatten]] void raise_to_squares(const PointSquares<T>& given, T* values) {
+[[gnu::flatten]] void max_with_squares(const PointSquares<T>& given, T* values) {
   const PointSquares<T> p = given;
   constexpr AllLanes<T> all{};
   for (Index at = 0; at < p.width; at += lanes<T>)
@@ -205,84 +210,89 @@ template <class T>
   using V = Vector<T>;
   const TileCheck<T> c = given;
   constexpr AllLanes<T> all{};
-  Index doubts = 0;
+  Index suspects = 0;
   for (Index at = 0; at < c.width; at += lanes<T>) {
     const V scale = all.load(c.products.scales + at);
     const V shortfall = all.load(c.shortfalls + at);
-    const V factor = all.load(c.factors + at);
+    const V factor = all.load(c.error_factors + at);
     const V floor = all.load(c.spreads + at) * c.rms;
-    const V need = factor * Math<T>::greatest(Math<T>::sqrt(sum_of_squares(c.products, at)), floor);
-    const V unscaled = need / scale;
-    all.store(c.needs + at, unscaled);
-    // Most tiles pass as a whole. Below the least normal number, an error is underflow.
-    const unsigned open = first_lanes<T>(c.width - at) &
-                          ~lanes_reaching(c.faintest * (1 - shortfall * c.sparsest), need) &
-                          ~lanes_reaching(splat(least_normal<T>), unscaled);
-    if (open == 0) continue;
+    const V required =
+        factor * Math<T>::greatest(Math<T>::sqrt(sum_of_squares(c.products, at)), floor);
+    const V unscaled = required / scale;
+    all.store(c.required + at, unscaled);
+    // Most tiles pass as a whole, by a bound that holds for all their windows. An error below the
+    // least normal number counts as underflow, and passes too.
+    const unsigned undecided =
+        first_lanes<T>(c.width - at) &
+        ~lanes_reaching(c.min_l1 * (1 - shortfall * c.max_norm_ratio), required) &
+        ~lanes_reaching(splat(least_normal<T>), unscaled);
+    if (undecided == 0) continue;
     for (Index number = 0; number < c.window_count; ++number) {
       const WindowNorms<T>& window = c.windows[number];
-      const V sum = Math<T>::abs(all.load(c.sums + window.place + at));
+      const V sum = Math<T>::abs(all.load(c.sums + window.offset + at));
       const V bound = window.l1 - shortfall * Math<T>::root(window.squares);
-      const auto fails = [&](V needed) {
-        return open & ~lanes_reaching(bound, needed) &
-               ~lanes_reaching(sum * scale, needed * c.margin);
+      const auto fails = [&](V least) {
+        return undecided & ~lanes_reaching(bound, least) &
+               ~lanes_reaching(sum * scale, least * c.margin);
       };
-      if (fails(need * window.growth) == 0) continue;
+      if (fails(required * window.growth) == 0) continue;
+      // The estimate for the whole tile is too high for most outputs, so this one gets its own.
       PointSquares<T> own = c.products;
       own.weights = window.gains;
-      const V needed =
+      const V own_required =
           factor * Math<T>::greatest(Math<T>::sqrt(sum_of_squares(own, at)), floor * window.growth);
-      for (unsigned failed = fails(needed); failed != 0; failed &= failed - 1) {
+      for (unsigned failed = fails(own_required); failed != 0; failed &= failed - 1) {
         const int lane = __builtin_ctz(failed);
-        c.doubts[doubts++] = {static_cast<std::int16_t>(number),
-                              static_cast<std::int16_t>(at + lane),
-                              needed[lane] * c.margin / scale[lane]};
+        c.suspects[suspects++] = {static_cast<std::int16_t>(number),
+                                  static_cast<std::int16_t>(at + lane),
+                                  own_required[lane] * c.margin / scale[lane]};
       }
     }
   }
-  return doubts;
+  return suspects;
 }
 
 template <class T>
-[[gnu::flatten]] Index check_row(const RowCheck<T>& given, Offset first, DoubtfulVector* doubts) {
+[[gnu::flatten]] Index check_row(const RowCheck<T>& given, Offset first, SuspectVector* suspects) {
   using V = Vector<T>;
   const RowCheck<T> c = given;
   constexpr AllLanes<T> all{};
-  const V need = splat(c.need);
+  const V required = splat(c.required);
   Index count = 0;
   for (Index at = 0; at < c.width; at += lanes<T>) {
-    unsigned failed =
-        first_lanes<T>(c.width - at) & ~lanes_reaching(Math<T>::abs(all.load(c.sums + at)), need);
+    unsigned failed = first_lanes<T>(c.width - at) &
+                      ~lanes_reaching(Math<T>::abs(all.load(c.sums + at)), required);
     V bound{};
     // To take the first taps in any case is quicker than to mispredict whether they are needed.
     for (Index tap = 0; tap < c.taps && (tap == 0 || failed != 0); tap += 4) {
       FALTUNG_UNROLL for (int i = 0; i < 4; ++i) {
-        bound = fma(Math<T>::abs(all.load(c.input + at + c.places[tap + i])),
+        bound = fma(Math<T>::abs(all.load(c.input + at + c.offsets[tap + i])),
                     splat(c.weights[tap + i]), bound);
       }
-      failed &= ~lanes_reaching(bound, need);
+      failed &= ~lanes_reaching(bound, required);
     }
-    if (failed != 0) doubts[count++] = {first + static_cast<Offset>(at), failed};
+    if (failed != 0) suspects[count++] = {first + static_cast<Offset>(at), failed};
   }
   return count;
 }
 
 template <class T>
-[[gnu::flatten]] Index clear_dark(const T* presence, T* sums, DoubtfulVector* doubts, Index count) {
+[[gnu::flatten]] Index clear_zero_windows(const T* nonzero, T* sums, SuspectVector* suspects,
+                                          Index count) {
   using V = Vector<T>;
   constexpr AllLanes<T> all{};
   Index left = 0;
   for (Index number = 0; number < count; ++number) {
-    const DoubtfulVector doubt = doubts[number];
-    const V present = all.load(presence + doubt.place);
-    all.store(sums + doubt.place, present == 0 ? V{} : all.load(sums + doubt.place));
-    doubts[left] = {doubt.place, doubt.lanes & ~lanes_reaching(V{}, present)};
-    left += doubts[left].lanes != 0 ? 1 : 0;
+    const SuspectVector suspect = suspects[number];
+    const V marks = all.load(nonzero + suspect.offset);
+    all.store(sums + suspect.offset, marks == 0 ? V{} : all.load(sums + suspect.offset));
+    suspects[left] = {suspect.offset, suspect.lanes & ~lanes_reaching(V{}, marks)};
+    left += suspects[left].lanes != 0 ? 1 : 0;
   }
   return left;
 }
 
-/// Takes eight vectors at a time, and repeats the last to fill them.
+/// It takes eight vectors at a time, and repeats the last vector to fill the last eight.
 template <class T>
 [[gnu::flatten]] void sum_vectors(const VectorSums<T>& given) {
   using V = Vector<T>;
@@ -293,45 +303,46 @@ template <class T>
     const T* from[together];
     V sums[together];
     FALTUNG_UNROLL for (int i = 0; i < together; ++i) {
-      from[i] = s.input + s.vectors[min(first + i, s.count - 1)].place;
+      from[i] = s.input + s.vectors[min(first + i, s.count - 1)].offset;
       sums[i] = V{};
     }
     for (Index tap = 0; tap < s.taps; ++tap) {
       const V weight = splat(s.weights[tap]);
-      const Index place = s.places[tap];
+      const Index offset = s.offsets[tap];
       FALTUNG_UNROLL for (int i = 0; i < together; ++i) sums[i] =
-          fma(all.load(from[i] + place), weight, sums[i]);
+          fma(all.load(from[i] + offset), weight, sums[i]);
     }
     FALTUNG_UNROLL for (int i = 0; i < together; ++i) {
       if (first + i >= s.count) break;
-      T* const to = s.sums + s.vectors[first + i].place;
+      T* const to = s.sums + s.vectors[first + i].offset;
       all.store(to, s.adds ? all.load(to) + sums[i] : sums[i]);
     }
   }
 }
 
 template <class T>
-[[gnu::flatten]] bool find_lacks(const T* squares, T factor, const T* sums, T* lacks, Index width) {
+[[gnu::flatten]] bool find_deficits(const T* squares, T factor, const T* sums, T* deficits,
+                                    Index width) {
   unsigned met = first_lanes<T>();
   for_each_vector<T>(width, [&](Index at, auto part) {
-    const Vector<T> lack =
+    const Vector<T> deficit =
         factor * Math<T>::sqrt(part.load(squares + at)) - Math<T>::abs(part.load(sums + at));
-    part.store(lacks + at, lack);
-    met &= lanes_reaching(Vector<T>{}, lack);
+    part.store(deficits + at, deficit);
+    met &= lanes_reaching(Vector<T>{}, deficit);
   });
   return met != first_lanes<T>();
 }
 
 template <class T>
-[[gnu::flatten]] bool add_where_lacking(const T* lacks, const T* from, T factor, T* to,
-                                        Index width) {
+[[gnu::flatten]] bool add_where_deficient(const T* deficits, const T* from, T factor, T* to,
+                                          Index width) {
   using V = Vector<T>;
   unsigned met = first_lanes<T>();
   for_each_vector<T>(width, [&](Index at, auto part) {
     const V old = part.load(to + at);
     part.store(to + at,
-               part.load(lacks + at) <= 0 ? old : fma(part.load(from + at), splat(factor), old));
-    met &= lanes_reaching(V{}, part.load(lacks + at));
+               part.load(deficits + at) <= 0 ? old : fma(part.load(from + at), splat(factor), old));
+    met &= lanes_reaching(V{}, part.load(deficits + at));
   });
   return met != first_lanes<T>();
 }

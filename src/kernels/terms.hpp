@@ -1,4 +1,5 @@
-// Passes of the checks that read a call's operands as they lie.
+// The kernels of the accuracy checks that read the caller's arrays in place, in their stored type.
+// check_set.hpp says what each computes.
 #pragma once
 
 #include "kernels/checks.hpp"
@@ -7,7 +8,8 @@ namespace faltung::FALTUNG_ISA {
 
 constexpr int reversed_lanes(int lane, int count) { return count - 1 - lane; }
 
-/// Terms that have not yet been moved to a subtotal.
+/// Accumulators for the terms, and their absolute values, that have not yet been moved to a
+/// Subtotal.
 template <class Stored, class T = Working<Stored>, class V = Vector<T>>
 struct RunningSums {
   V sums{};
@@ -62,17 +64,18 @@ template <class Stored>
 [[gnu::flatten]] bool add_terms(const TermBox& t, double enough, Subtotal& subtotal) {
   const CopyAxis run = t.axes[4];
   RunningSums<Stored> partial;
-  // It looks at the magnitude ever more seldom, yet often enough to keep the partial sums short.
-  Index stint = 32;
+  // The magnitude is tested after so many terms. The interval doubles each time, since a test is
+  // slow, but stays short enough to keep the accumulators' rounding errors small.
+  Index interval = 32;
   const auto add_run = [&](const Stored* x, const Stored* w) {
     for (Index done = 0; done < run.size;) {
-      const Index count = min(2 * stint, run.size - done);
+      const Index count = min(2 * interval, run.size - done);
       partial.add_run(x + done * run.from, w + done * run.to, {count, run.from, run.to});
       done += count;
-      if (partial.terms < stint) continue;
+      if (partial.terms < interval) continue;
       partial.move_to(subtotal);
       if (subtotal.magnitude >= enough) return false;
-      stint = min(2 * stint, 256);
+      interval = min(2 * interval, 256);
     }
     return true;
   };

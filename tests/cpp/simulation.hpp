@@ -94,24 +94,24 @@ struct CountingKernels {
         .are_integers = never,
         .round = nullptr,
         .make_absolute = nothing,
-        .magnitudes = [](const T*,
-                         Index size) { return count(0, vectors(size) / 4), Magnitudes<T>{}; },
+        .max_and_sum = [](const T*,
+                          Index size) { return count(0, vectors(size) / 4), MaxAndSum<T>{}; },
         .add_shifted = nothing,
         .energies = nothing,
         .row_norms = [](const RowNorms<T>& n) { count(2 * n.count * vectors(n.width), 0); },
-        .survey_filters =
-            [](const FilterSurvey<T>& s) { count(4 * s.taps * s.channels * vectors(s.panel), 0); },
-        .raise_to_squares = [](const PointSquares<T>& p,
+        .measure_filters =
+            [](const FilterPanel<T>& s) { count(4 * s.taps * s.channels * vectors(s.panel), 0); },
+        .max_with_squares = [](const PointSquares<T>& p,
                                T*) { count(3 * p.points * vectors(p.width), 0); },
         .check_tile =
             [](const TileCheck<T>& c) {
               return count(3 * c.products.points * vectors(c.width), 0), Index{0};
             },
-        .check_row = [](const RowCheck<T>&, Offset, DoubtfulVector*) { return Index{0}; },
-        .clear_dark = nullptr,
+        .check_row = [](const RowCheck<T>&, Offset, SuspectVector*) { return Index{0}; },
+        .clear_zero_windows = nullptr,
         .sum_vectors = nullptr,
-        .find_lacks = never,
-        .add_where_lacking = nullptr};
+        .find_deficits = never,
+        .add_where_deficient = nullptr};
   }();
 
   static void pack(const PackBlock<T>& block) {

@@ -1,6 +1,7 @@
-// phases, for a weight gradient: taps that lie a stride apart meet the same phase of the input, on
-// which they are neighbours. Each phase is a gradient without a stride, and gets the algorithm that
-// suits its own number of taps: of a 3x3 kernel with stride 2, they have 4, 2, 2 and 1.
+// phases, for a weight gradient: it reduces a strided gradient to several without a stride. Taps
+// that lie a stride apart meet the same phase of the input, on which they are neighbours. Each
+// phase gets the algorithm that suits its own number of taps: those of a 3x3 kernel with stride 2
+// have 4, 2, 2 and 1.
 #include <vector>
 
 #include "core/text.hpp"
@@ -11,19 +12,19 @@
 namespace faltung {
 namespace {
 
-/// Each is planned by itself, and reads all of grad_output.
+/// The phases must be few, since each is planned by itself and reads all of grad_output.
 constexpr Index most_tap_phases = 8;
 
 struct Phase {
   ConvProblem problem;
-  Index input = 0;  ///< Where its operands start.
-  Index gradient = 0;
+  Index input = 0;     ///< The phase starts at this offset in the input.
+  Index gradient = 0;  ///< Its first tap lies at this offset in the weight's gradient.
   Bid bid{};
 };
 
 Index tap_phases_along(const Window& w) { return std::min(w.stride, w.kernel); }
 
-Phase rewrite(const ConvProblem& p, Index number) {
+Phase tap_phase(const ConvProblem& p, Index number) {
   Phase phase = {p};
   for (int axis = spatial_axes - 1; axis >= 0; --axis) {
     const Window& w = p.axes[axis];
@@ -90,7 +91,7 @@ Offer offer_gradient_phases(const ConvProblem& p, const BidRequest& request) {
   std::vector<Phase> phases;
   Bid bid = {0};
   for (Index number = 0; number < count; ++number) {
-    Phase& phase = phases.emplace_back(rewrite(p, number));
+    Phase& phase = phases.emplace_back(tap_phase(p, number));
     phase.bid = request.parts.bid(phase.problem, request.resources, request.to_beat - bid.cost);
     if (!phase.bid.build) return Bid{};
     bid.cost += machine.as_part(phase.bid.cost);

@@ -1,4 +1,5 @@
-// pointwise, for a weight gradient: grad_output's transpose times the input, as they lie.
+// pointwise, for a weight gradient: with a 1x1 kernel, the gradient is one matrix product for each
+// group, [input channels x pixels] times [pixels x output channels], on the caller's arrays.
 #include <algorithm>
 
 #include "solvers/offers.hpp"
@@ -15,7 +16,8 @@ Offer offer_gradient_pointwise(const ConvProblem& p, const BidRequest& request) 
       (p.batch > 1 && (p.input.outer != pixels * in_step || p.output.outer != pixels * out_step))) {
     return Refusal{"needs the pixels of all images evenly spaced"};
   }
-  // A product shares out its result, and the direct solvers share out the pixels.
+  // A product divides its result among the threads, and the direct solvers divide the pixels. So
+  // those do better with a small result and many pixels.
   constexpr Index thin = 32;
   if (std::min(p.in_channels, p.out_channels) <= thin && p.batch * pixels > 32 * thin &&
       p.in_channels * p.out_channels < 16 * thin * thin)

@@ -1,6 +1,6 @@
-// swapped: a weight gradient is a convolution of the input whose kernel is grad_output. Images and
-// channels change places, and so do strides and dilations. That opens it to the FFT, which wins
-// where the true kernel is large too.
+// swapped, for a weight gradient: it reduces the gradient to a forward convolution of the input,
+// whose kernel is grad_output. Images and channels change places, and so do strides and dilations.
+// That opens it to the FFT, which wins where the true kernel is large too.
 #include <utility>
 
 #include "solvers/offers.hpp"
@@ -10,7 +10,7 @@
 namespace faltung {
 
 Offer offer_gradient_swapped(const ConvProblem& p, const BidRequest& request) {
-  // With fewer taps it has too few outputs to fill a tile, or to pay for a transform.
+  // With fewer taps, the convolution has too few outputs to fill a tile or to pay for a transform.
   constexpr Index fewest_taps = 64;
   if (p.taps() < fewest_taps) return Refusal{concat("needs at least ", fewest_taps, " taps")};
   if (p.groups > 1 && p.batch > 1) return Refusal{"needs one group or one image"};
@@ -32,8 +32,9 @@ Offer offer_gradient_swapped(const ConvProblem& p, const BidRequest& request) {
   const Bid part = request.parts.bid(conv, request.resources, request.to_beat);
   if (!part.build) return part;
   // Winograd's forward check bounds these sums poorly, and the gradient has a Winograd of its own.
-  const bool doubtful = part.algorithm == "winograd" && is_checked(request.resources);
-  return Bid{part.cost * (doubtful ? 1.5 : 1), part.workspace_bytes, [=] {
+  constexpr double check_penalty = 1.5;
+  const bool poorly_checked = part.algorithm == "winograd" && is_checked(request.resources);
+  return Bid{part.cost * (poorly_checked ? check_penalty : 1), part.workspace_bytes, [=] {
                return std::make_shared<ShiftedPlan>(
                    part.build(), conv, 0,
                    concat("grad_output is the kernel of ", part.algorithm, ": "));

@@ -1,13 +1,22 @@
-// winograd, for a weight gradient. With the matrices of the forward convolution,
+// winograd, for a weight gradient. With the matrices and the terms of ../transform/winograd.cpp,
+// and with dy for a tile of grad_output,
 //
-//   dw = G^T [the sum over all tiles of (A dy) . (B^T x)]
+//     dw = G^T [the sum over all tiles of (A dy) . (B^T x)].
 //
-// so each point has one product whose sum runs over the tiles, and a slab is transformed back once.
+// So each point has one matrix product, whose sum runs over the tiles.
+//
+//     for each task: a block of channels x a slab               see blocking.hpp
+//       for each box of the slab
+//         gather the input, and for each tile: B^T x
+//         gather grad_output, and for each tile: A dy
+//         for each point: add [input channels x tiles] times [tiles x output channels]
+//       apply G^T, once for the whole slab
+//     for each block: add up the slabs, run the accuracy check, and store
 #include <vector>
 
-#include "solvers/gradient/summing_plan.hpp"
+#include "solvers/gradient/gradient_plan.hpp"
 #include "solvers/gradient/winograd_check.hpp"
-#include "solvers/gradient/winograd_summing.hpp"
+#include "solvers/gradient/winograd_tiling.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/transform/refusal.hpp"
 #include "solvers/transform/winograd_grid.hpp"
@@ -15,8 +24,9 @@
 namespace faltung {
 namespace {
 
-/// Plain sums, for integers and for what has failed the check. They also keep a NaN or an infinity
-/// to its own taps, where a transform spreads it over all.
+/// Returns a direct plan, which takes over if the operands are integers, or if a sum of an
+/// unchecked plan is not finite. Plain sums keep a NaN or an infinity to its own taps, whereas a
+/// transform spreads it over all.
 PlanPtr plan_repair(const ConvProblem& problem, const BidRequest& request) {
   const Offer offer = offer_gradient_channels(problem, request);
   const Bid* bid = std::get_if<Bid>(&offer);
@@ -26,22 +36,22 @@ PlanPtr plan_repair(const ConvProblem& problem, const BidRequest& request) {
 }
 
 template <class T>
-class WinogradGradient final : public SummingPlan<T> {
-  using SummingPlan<T>::p_;
-  using SummingPlan<T>::kernels_;
-  using SummingPlan<T>::micro_;
-  using Task = typename SummingPlan<T>::Task;
+class WinogradGradient final : public GradientPlan<T> {
+  using GradientPlan<T>::p_;
+  using GradientPlan<T>::kernels_;
+  using GradientPlan<T>::micro_;
+  using Task = typename GradientPlan<T>::Task;
 
  public:
-  WinogradGradient(const ConvProblem& problem, const WinogradSumming& summing,
+  WinogradGradient(const ConvProblem& problem, const WinogradGradientTiling& tiling,
                    const Machine& machine, const PartPlanner& parts)
-      : SummingPlan<T>(problem, summing, machine, plan_repair(problem, {machine.resources, parts})),
-        t_(summing),
+      : GradientPlan<T>(problem, tiling, machine, plan_repair(problem, {machine.resources, parts})),
+        t_(tiling),
         check_(p_, t_, kernels_, micro_) {
     for (int at = 0; at < spatial_axes; ++at) {
       const WinogradAxis& axis = t_.axes[at];
-      for_each_position({1, axis.taps, axis.points}, [&](const Extent& place) {
-        matrices_[at].push_back(static_cast<T>(axis.matrices->filter[place[2]][place[1]]));
+      for_each_position({1, axis.taps, axis.points}, [&](const Extent& entry) {
+        matrices_[at].push_back(static_cast<T>(axis.matrices->filter[entry[2]][entry[1]]));
       });
     }
   }
@@ -53,20 +63,20 @@ class WinogradGradient final : public SummingPlan<T> {
  private:
   /// The parts of a thread's scratch.
   struct Scratch {
-    T* products;
-    T* patch;
-    T* tile;
-    T* inputs;
-    T* outputs;
+    T* products;  ///< This holds the sums at the points, over the boxes so far.
+    T* patch;     ///< The input and grad_output are gathered here in turn.
+    T* tile;      ///< One slice of one tile passes through here from axis to axis.
+    T* inputs;    ///< This holds B^T x of every tile of a box.
+    T* outputs;   ///< This holds A dy of every tile of a box.
     T* check;
 
-    Scratch(const WinogradSumming& t, T* first)
+    Scratch(const WinogradGradientTiling& t, T* first)
         : products(first),
-          patch(products + t.layers * t.product_point),
+          patch(products + t.product_count * t.product_point_stride),
           tile(patch + t.patch_size),
           inputs(tile + t.points * t.slice),
-          outputs(inputs + t.tiles * t.input_row),
-          check(inputs + t.layers * t.tile_point) {}
+          outputs(inputs + t.tiles * t.input_row_stride),
+          check(inputs + t.product_count * t.tile_point_stride) {}
   };
 
   bool sum(const Task& task) const override {
@@ -79,23 +89,25 @@ class WinogradGradient final : public SummingPlan<T> {
                       scratch.patch);
       const Index tiles =
           transform<Stage::inputs_to_points>(box, t_.patch, t_.width, scratch, scratch.inputs,
-                                             {t_.tile_point, t_.input_row, t_.width});
+                                             {t_.tile_point_stride, t_.input_row_stride, t_.width});
       t_.output_patch.gather(kernels_, this->grad_output_of(task), outs, box, false, scratch.patch);
       transform<Stage::outputs_to_points>(box, t_.output_patch, outs, scratch, scratch.outputs,
-                                          {t_.tile_point, t_.columns, 0});
+                                          {t_.tile_point_stride, t_.columns, 0});
 
       Product<T> product;
       product.rows = t_.rows;
       product.columns = t_.columns;
       product.depth = tiles;
-      product.a = {scratch.inputs, 1, t_.input_row};
+      product.a = {scratch.inputs, 1, t_.input_row_stride};
       product.b = {scratch.outputs, t_.columns, micro_.shape.nr};
       product.c = {scratch.products, t_.columns};
       product.accumulate = number > 0;
-      product.repeat = {
-          .size = t_.layers, .a = t_.tile_point, .b = t_.tile_point, .c = t_.product_point};
+      product.repeat = {.size = t_.product_count,
+                        .a = t_.tile_point_stride,
+                        .b = t_.tile_point_stride,
+                        .c = t_.product_point_stride};
       if (number + 1 == task.boxes.size) {
-        product.prefetch = this->next_after(task, number)[0];
+        product.prefetch = this->prefetches_after(task, number)[0];
         product.prefetch.rows = ceil_div(product.prefetch.rows, t_.points);
         product.prefetch.repeat = product.prefetch.rows * product.prefetch.stride;
       }
@@ -103,8 +115,9 @@ class WinogradGradient final : public SummingPlan<T> {
     }
     const bool finite = transform_back(task, scratch);
     if (!t_.checked) return finite;
-    copy(kernels_, scratch.products + t_.points * t_.product_point, task.sums + t_.errors_offset,
-         {{t_.rows * t_.columns, 1, 1}});
+    // The estimated errors travel with the sums. The check recomputes any sum that is not finite.
+    copy(kernels_, scratch.products + t_.points * t_.product_point_stride,
+         task.sums + t_.errors_offset, {{t_.rows * t_.columns, 1, 1}});
     return true;
   }
 
@@ -122,16 +135,16 @@ class WinogradGradient final : public SummingPlan<T> {
                         task.worker);
   }
 
-  /// Of the patch in the scratch. Returns the number of tiles.
+  /// Transforms the tiles of the patch in the scratch, and returns their number.
   template <Stage Which>
   Index transform(const Box& box, const Patch& patch, Index values, const Scratch& scratch, T* to,
-                  const PointStrides& places) const {
-    if (t_.checked) check_.template add_energies<Which>(scratch.patch, box, values, to, places);
+                  const PointStrides& to_strides) const {
+    if (t_.checked) check_.template add_energies<Which>(scratch.patch, box, values, to, to_strides);
     return transform_patch<Which>(kernels_, t_.axes, box, scratch.patch, patch.window_strides(),
-                                  values, t_.slice, scratch.tile, to, places);
+                                  values, t_.slice, scratch.tile, to, to_strides);
   }
 
-  /// Returns whether all sums were finite.
+  /// Applies G^T to the products, and writes the task's sums. Returns whether all were finite.
   bool transform_back(const Task& task, const Scratch& scratch) const {
     bool finite = true;
     T* part = scratch.products;
@@ -146,8 +159,8 @@ class WinogradGradient final : public SummingPlan<T> {
                         axis.runs * t_.sums.tap[at]};
           sums += first * t_.sums.tap[at];
         }
-        for (Index in = 0; in < task.block.channels.size; in += t_.back_rows) {
-          const Index rows = std::min(t_.back_rows, task.block.channels.size - in);
+        for (Index in = 0; in < task.block.channels.size; in += t_.inverse_rows) {
+          const Index rows = std::min(t_.inverse_rows, task.block.channels.size - in);
           if (t_.checked) check_.estimate(part + in * t_.columns, rows * t_.columns);
           const T* taps = points_to_taps(part + in * t_.columns, rows * t_.columns, scratch.patch);
           const Extent steps =
@@ -159,9 +172,6 @@ class WinogradGradient final : public SummingPlan<T> {
                  {wanted[2].size, steps[2], wanted[2].to},
                  {rows, t_.columns, t_.sums.in},
                  task.block.outs.size,
-                 nullptr,
-                 0,
-                 false,
                  {}});
           });
         }
@@ -171,16 +181,17 @@ class WinogradGradient final : public SummingPlan<T> {
     return finite;
   }
 
-  /// Applies G^T along each axis to `width` values of every point. The result is dense, and lies in
-  /// `room`, which holds twice the values.
-  const T* points_to_taps(const T* from, Index width, T* room) const {
-    std::array<T*, 2> buffers = {room, room + t_.points * width};
+  /// Applies G^T along each axis to `width` values of every point. Returns the dense result, which
+  /// lies in `buffer`. That must have room for twice the values of all points.
+  const T* points_to_taps(const T* from, Index width, T* buffer) const {
+    std::array<T*, 2> buffers = {buffer, buffer + t_.points * width};
     Index outer = 1;
     Index inner = t_.points;
     for (int at = 0; at < spatial_axes; ++at) {
       const WinogradAxis& axis = t_.axes[at];
       if (axis.points == 1) continue;
-      const bool first = inner == t_.points;  // Whose points lie apart.
+      // The first pass reads the products, whose points are not contiguous.
+      const bool first = inner == t_.points;
       inner /= axis.points;
       const Index row = inner * width;
       Product<T> product;
@@ -188,10 +199,10 @@ class WinogradGradient final : public SummingPlan<T> {
       product.columns = first ? width : row;
       product.depth = axis.points;
       product.a = {matrices_[at].data(), axis.points, 1};
-      product.b = {from, first ? inner * t_.product_point : row, micro_.shape.nr};
+      product.b = {from, first ? inner * t_.product_point_stride : row, micro_.shape.nr};
       product.c = {buffers[0], row};
       product.repeat = first
-                           ? BatchAxis{.size = inner, .b = t_.product_point, .c = width}
+                           ? BatchAxis{.size = inner, .b = t_.product_point_stride, .c = width}
                            : BatchAxis{.size = outer, .b = axis.points * row, .c = axis.taps * row};
       micro_.multiply(product);
       outer *= axis.taps;
@@ -201,9 +212,9 @@ class WinogradGradient final : public SummingPlan<T> {
     return from;
   }
 
-  WinogradSumming t_;
+  WinogradGradientTiling t_;
   GradientCheck<T> check_;
-  std::array<std::vector<T>, spatial_axes> matrices_;  ///< G^T.
+  std::array<std::vector<T>, spatial_axes> matrices_;  ///< This holds G^T of each axis.
 };
 
 }  // namespace
@@ -211,13 +222,13 @@ class WinogradGradient final : public SummingPlan<T> {
 Offer offer_gradient_winograd(const ConvProblem& p, const BidRequest& request) {
   if (auto refusal = refuse_transform(p, request.resources)) return *std::move(refusal);
   const Machine machine(request.resources, p);
-  const auto best = WinogradSumming::choose(p, machine, request.to_beat);
+  const auto best = WinogradGradientTiling::choose(p, machine, request.to_beat);
   if (!best && request.to_beat < any_cost) return Bid{};
   if (!best) return Refusal{"needs a kernel that is longer than the stride"};
   const auto narrowed = [=, axes = best->axes, most = best->limits](const BlockLimits& finer) {
-    return WinogradSumming(p, machine, axes, most, finer);
+    return WinogradGradientTiling(p, machine, axes, most, finer);
   };
-  return summing_bid<WinogradGradient>(p, *best, machine, narrowed, std::cref(request.parts));
+  return gradient_bid<WinogradGradient>(p, *best, machine, narrowed, std::cref(request.parts));
 }
 
 }  // namespace faltung

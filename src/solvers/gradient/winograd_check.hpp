@@ -1,17 +1,20 @@
-// The check of Winograd's weight gradient.
+// The accuracy check of Winograd's weight gradient. ../transform/accuracy_check.hpp defines the
+// terms.
 //
-// Each slab estimates the squares of its errors, as the forward check does. A sum has so many terms
-// that a few of them usually show the magnitude that it needs. So the check forms the plain
-// products of |input| and |grad_output| over a sample of the pixels, for as long as a strip lacks
-// something. A strip is one tap of one input, for a few outputs. What still lacks is summed
-// plainly.
+// Each slab estimates the squares of its errors, as the forward check does, and their total gives
+// each sum its required magnitude. A sum's *deficit* is how far its best lower bound falls short of
+// that. The first bound is |sum|. A sum has so many terms that a few of them usually make up the
+// deficit, so the check then multiplies |input| by |grad_output| over a sample of the pixels. What
+// still has a deficit after the whole sample gets its plain sum.
+//
+// The unit of this work is a *strip*: one tap of one input channel, for a few output channels.
 #pragma once
 
 #include <cmath>
 #include <vector>
 
 #include "runtime/parallel.hpp"
-#include "solvers/gradient/winograd_summing.hpp"
+#include "solvers/gradient/winograd_tiling.hpp"
 #include "solvers/transform/accuracy_check.hpp"
 #include "solvers/transform/winograd_grid.hpp"
 
@@ -20,32 +23,33 @@ namespace faltung {
 template <class T>
 class GradientCheck {
  public:
-  /// Some inputs of a block. All pointers are at the first of them.
+  /// The sums over all slabs for some input channels of a block. All pointers are at the first of
+  /// those channels.
   struct Totals {
     Source input;
     Source grad_output;
     const FilterBlock& block;
     T* sums;
-    const T* squared_errors;  ///< Laid out as the products at a point.
+    const T* squared_errors;  ///< They are laid out as the products at a point.
   };
 
-  /// Scratch that the transforms no longer need, and some of the check's own.
-  struct Room {
+  /// Scratch that the transforms no longer need, and some that is the check's own.
+  struct Buffers {
     T* patch;
-    T* outputs;  ///< A box of grad_output.
-    T* lacks;    ///< Laid out as the sums.
-    T* own;
+    T* outputs;   ///< A box of grad_output is copied here.
+    T* deficits;  ///< They are laid out as the sums.
+    T* own;       ///< This holds one product, its table of origins, and the lists of Strips.
   };
 
-  /// It keeps the references.
-  GradientCheck(const ConvProblem& problem, const WinogradSumming& summing,
+  /// The arguments must outlive the object.
+  GradientCheck(const ConvProblem& problem, const WinogradGradientTiling& tiling,
                 const Kernels<T>& kernels, const MicroKernel<T>& micro_kernel)
       : p_(problem),
-        t_(summing),
+        t_(tiling),
         kernels_(kernels),
         micro_(micro_kernel),
-        input_tile_(places_in(t_.patch, &WinogradAxis::points)),
-        output_tile_(places_in(t_.output_patch, &WinogradAxis::outputs)) {
+        input_tile_(tile_offsets(t_.patch, &WinogradAxis::points)),
+        output_tile_(tile_offsets(t_.output_patch, &WinogradAxis::outputs)) {
     for_each_position(each_axis(t_.axes, &WinogradAxis::points), [&](const Extent& point) {
       double weight = 1;
       for (int at = 0; at < spatial_axes; ++at)
@@ -62,68 +66,75 @@ class GradientCheck {
                              Precision<T>::tolerance / (scale * scale));
   }
 
-  /// Gives the tiles of a patch one more point, with their energies. Its products are then the
-  /// squares of what the sums would be if their terms had random signs.
+  /// Gives each tile of a patch one more point, which holds its *energy*, the scaled sum of its
+  /// squares. The products at that point are then the squares of what the sums would be if their
+  /// terms had random signs.
   template <Stage Which>
   void add_energies(const T* patch, const Box& box, Index values, T* to,
-                    const PointStrides& places) const {
+                    const PointStrides& to_strides) const {
     const bool inputs = Which == Stage::inputs_to_points;
     const std::vector<Offset>& tile = inputs ? input_tile_ : output_tile_;
     for_each_piece<Which>(t_.axes, box, (inputs ? t_.patch : t_.output_patch).window_strides(),
-                          places, [&](Index from, Index row) {
+                          to_strides, [&](Index from, Index row) {
                             kernels_.checks->energies(patch + from, tile.data(), std::ssize(tile),
                                                       values, energy_scale_,
-                                                      to + t_.points * places.point + row);
+                                                      to + t_.points * to_strides.point + row);
                           });
   }
 
-  /// Turns some products of that last point into the squares of their sums' errors, in roundings.
+  /// Turns `count` products of that extra point into the squared errors of their sums, in units of
+  /// roundings. `products` points at their first point.
   void estimate(T* products, Index count) const {
     static constexpr T both = scale * scale;
-    kernels_.checks->raise_to_squares(
-        {{products, t_.product_point}, point_weights_.data(), t_.points, &both, 0, count},
-        products + t_.points * t_.product_point);
+    kernels_.checks->max_with_squares(
+        {{products, t_.product_point_stride}, point_weights_.data(), t_.points, &both, 0, count},
+        products + t_.points * t_.product_point_stride);
   }
 
-  /// Makes the sums keep the promise. Returns the number that it formed plainly.
-  Index check(const Totals& totals, const Room& room, const Worker& worker) const {
-    Strips strips = list_strips(totals, room);
-    walk(totals, room, strips, true, worker, [&](Index at, const T* magnitudes, Index width) {
-      return kernels_.checks->add_where_lacking(room.lacks + at, magnitudes, -1, room.lacks + at,
-                                                width);
-    });
-    Index doubts = 0;
+  /// Brings every sum within the tolerance. Returns the number that got their plain sum.
+  Index check(const Totals& totals, const Buffers& buffers, const Worker& worker) const {
+    Strips strips = list_strips(totals, buffers);
+    add_plain_products(totals, buffers, strips, true, worker,
+                       [&](Index at, const T* magnitudes, Index width) {
+                         return kernels_.checks->add_where_deficient(
+                             buffers.deficits + at, magnitudes, -1, buffers.deficits + at, width);
+                       });
+    Index suspects = 0;
     for (const Offset first : std::span(strips.sums, strips.count)) {
       for (Index at = first; at < first + width_at(first % t_.columns, totals); ++at) {
-        if (room.lacks[at] <= 0) continue;
+        if (buffers.deficits[at] <= 0) continue;
         totals.sums[at] = 0;
-        ++doubts;
+        ++suspects;
       }
     }
-    walk(totals, room, strips, false, worker, [&](Index at, const T* sums, Index width) {
-      return kernels_.checks->add_where_lacking(room.lacks + at, sums, 1, totals.sums + at, width);
-    });
-    return doubts;
+    add_plain_products(totals, buffers, strips, false, worker,
+                       [&](Index at, const T* sums, Index width) {
+                         return kernels_.checks->add_where_deficient(buffers.deficits + at, sums, 1,
+                                                                     totals.sums + at, width);
+                       });
+    return suspects;
   }
 
  private:
-  /// How many standard deviations of its estimate an error is allowed.
+  /// An error may be so many times its estimated standard deviation.
   static constexpr double deviations = 9;
 
-  /// Lifts the squares of small gradients above underflow.
+  /// This factor lifts the squares of small gradients above underflow.
   static constexpr T scale = 0x1p10;
 
-  /// The sample takes every ninth pixel: few images are a multiple of that wide.
+  /// The sample takes every ninth pixel. Few images are a multiple of nine wide, so it seldom keeps
+  /// to the same columns.
   static constexpr Index spacing = 9;
 
-  /// The pixels that one product adds up, at first and at most.
-  static constexpr Index first_stint = 16;
-  static constexpr Index longest_stint = WinogradSumming::longest_stint;
+  /// The first product over the sample adds up so many pixels. Each further one takes twice as
+  /// many, up to `longest_chunk`, so that strips with a small deficit drop out early.
+  static constexpr Index first_chunk = 16;
+  static constexpr Index longest_chunk = WinogradGradientTiling::longest_chunk;
 
-  /// Those that lack something, in the order of their outputs.
+  /// The strips that have a deficit, in the order of their output channels.
   struct Strips {
-    Offset* sums;    ///< Where they lie among the sums,
-    Offset* places;  ///< and where their tap meets the patch.
+    Offset* sums;     ///< Each strip lies at this offset among the sums.
+    Offset* offsets;  ///< Its tap lies at this offset in a window of the patch.
     Index count;
   };
 
@@ -131,17 +142,17 @@ class GradientCheck {
     return std::min(t_.strip, totals.block.outs.size - column);
   }
 
-  /// Of the values of one tile.
-  std::vector<Offset> places_in(const Patch& patch, Index WinogradAxis::*size) const {
+  /// Returns the offsets of one tile's values in a patch.
+  std::vector<Offset> tile_offsets(const Patch& patch, Index WinogradAxis::*size) const {
     const PixelStrides strides = patch.window_strides();
-    std::vector<Offset> places;
+    std::vector<Offset> offsets;
     for_each_position(each_axis(t_.axes, size), [&](const Extent& at) {
-      Index place = 0;
+      Index offset = 0;
       for (int axis = 0; axis < spatial_axes; ++axis)
-        place += at[axis] * t_.axes[axis].shift * strides.pixel[axis + 1];
-      places.push_back(static_cast<Offset>(place));
+        offset += at[axis] * t_.axes[axis].shift * strides.pixel[axis + 1];
+      offsets.push_back(static_cast<Offset>(offset));
     });
-    return places;
+    return offsets;
   }
 
   void list_taps() {
@@ -155,24 +166,24 @@ class GradientCheck {
                         for (int at = 0; at < spatial_axes; ++at) {
                           const Index run = tap[at] % runs[at] * run_strides[at];
                           const Index step = tap[at] / runs[at];
-                          found.place += run + step * t_.axes[at].shift * strides.pixel[at + 1];
+                          found.offset += run + step * t_.axes[at].shift * strides.pixel[at + 1];
                           found.product += run + step / t_.axes[at].taps * piece_strides[at];
                         }
                       });
   }
 
-  Strips list_strips(const Totals& totals, const Room& room) const {
-    Offset* const lists = origins_in(room) + longest_stint;
+  Strips list_strips(const Totals& totals, const Buffers& buffers) const {
+    Offset* const lists = origins_in(buffers) + longest_chunk;
     Strips strips = {lists, lists + t_.most_strips, 0};
     for (Index column = 0; column < totals.block.outs.size; column += t_.strip) {
       Index at = column;
       for (Index in = 0; in < totals.block.channels.size; ++in) {
         for (const Tap& tap : taps_) {
           const T* squares = totals.squared_errors + (tap.product + in) * t_.columns + column;
-          if (kernels_.checks->find_lacks(squares, factor_, totals.sums + at, room.lacks + at,
-                                          width_at(column, totals))) {
+          if (kernels_.checks->find_deficits(squares, factor_, totals.sums + at,
+                                             buffers.deficits + at, width_at(column, totals))) {
             strips.sums[strips.count] = static_cast<Offset>(at);
-            strips.places[strips.count++] = static_cast<Offset>(tap.place + in);
+            strips.offsets[strips.count++] = static_cast<Offset>(tap.offset + in);
           }
           at += t_.columns;
         }
@@ -181,11 +192,11 @@ class GradientCheck {
     return strips;
   }
 
-  Offset* origins_in(const Room& room) const {
-    return reinterpret_cast<Offset*>(room.own + WinogradSumming::stint_rows * t_.strip);
+  Offset* origins_in(const Buffers& buffers) const {
+    return reinterpret_cast<Offset*>(buffers.own + WinogradGradientTiling::check_rows * t_.strip);
   }
 
-  /// Without the outputs that only fill its last tiles.
+  /// Returns a box without the outputs that only fill its last tiles.
   Box clipped(Index number) const {
     Box box = t_.box(number);
     for (int at = 0; at < spatial_axes; ++at)
@@ -193,30 +204,32 @@ class GradientCheck {
     return box;
   }
 
-  /// Forms the strips' products a stint of pixels at a time: of the sample's magnitudes, or else of
-  /// all values. A strip stays for as long as add(its place, products, width) is true.
+  /// Forms the strips' plain products, a chunk of pixels at a time. If `sampled`, they are those of
+  /// the sample's absolute values, and otherwise those of all values. A strip stays in the list for
+  /// as long as add(its offset, products, width) returns true.
   template <class Add>
-  void walk(const Totals& totals, const Room& room, Strips& strips, bool sampled,
-            const Worker& worker, const Add& add) const {
-    Offset* const origins = origins_in(room);
+  void add_plain_products(const Totals& totals, const Buffers& buffers, Strips& strips,
+                          bool sampled, const Worker& worker, const Add& add) const {
+    Offset* const origins = origins_in(buffers);
     const PixelStrides windows = t_.patch.window_strides();
     const Index step = sampled ? spacing : 1;
-    Index stint = sampled ? first_stint : longest_stint;
+    Index chunk = sampled ? first_chunk : longest_chunk;
     for (Index number = 0; number < t_.boxes.count() && strips.count > 0 && !worker.cancelled();
          ++number) {
       const Box box = clipped(number);
       const BoxSizes sizes = sizes_of(box);
-      t_.patch.gather(kernels_, totals.input, totals.block.channels.size, box, false, room.patch);
+      t_.patch.gather(kernels_, totals.input, totals.block.channels.size, box, false,
+                      buffers.patch);
       const PixelStrides from(p_.output);
       transfer(copies_for(kernels_, totals.grad_output.dtype).read,
                {(totals.grad_output + from.offset(0, box)).data, from},
-               {room.outputs, PixelStrides(t_.columns, sizes, Layout::channels_last)},
+               {buffers.outputs, PixelStrides(t_.columns, sizes, Layout::channels_last)},
                totals.block.outs.size, box);
-      if (sampled) kernels_.checks->make_absolute(room.patch, t_.patch.size());
+      if (sampled) kernels_.checks->make_absolute(buffers.patch, t_.patch.size());
       const Index pixels = ceil_div(pixels_in(sizes), step);
       for (Index done = 0; done < pixels && strips.count > 0;) {
-        const Index depth = std::min(stint, pixels - done);
-        T* const outputs = room.outputs + done * step * t_.columns;
+        const Index depth = std::min(chunk, pixels - done);
+        T* const outputs = buffers.outputs + done * step * t_.columns;
         for (Index at = 0; at < depth; ++at) {
           if (sampled) kernels_.checks->make_absolute(outputs + at * step * t_.columns, t_.columns);
           Index digits = (done + at) * step;
@@ -226,15 +239,13 @@ class GradientCheck {
           origins[at] = static_cast<Offset>(origin);
         }
         Product<T> product;
-
         product.depth = depth;
-        product.a = {.data = room.patch, .depths = origins};
+        product.a = {.data = buffers.patch, .depths = origins};
         product.b = {outputs, step * t_.columns, micro_.shape.nr};
-        product.c = {room.own, t_.strip};
+        product.c = {buffers.own, t_.strip};
         multiply_strips(product, totals, strips, add);
         done += depth;
-
-        stint = std::min(2 * stint, longest_stint);
+        chunk = std::min(2 * chunk, longest_chunk);
       }
     }
   }
@@ -250,29 +261,30 @@ class GradientCheck {
         return at % columns;
       };
       const Offset column = column_of(*sums);
-      const std::span next(sums, std::min(WinogradSumming::stint_rows, strips.count - first));
+      const std::span next(sums,
+                           std::min(WinogradGradientTiling::check_rows, strips.count - first));
       product.rows = std::ranges::upper_bound(next, column, {}, column_of) - next.begin();
       product.columns = width_at(column, totals);
-      product.a.rows = strips.places + first;
+      product.a.rows = strips.offsets + first;
       product.b.data = outputs + column;
       micro_.multiply(product);
       for (Index row = 0; row < product.rows; ++row) {
         if (!add(sums[row], product.c.data + row * t_.strip, product.columns)) continue;
         strips.sums[kept] = sums[row];
-        strips.places[kept++] = strips.places[first + row];
+        strips.offsets[kept++] = strips.offsets[first + row];
       }
     }
     strips.count = kept;
   }
 
-  /// Of the first input.
+  /// Where one tap of the first input channel lies.
   struct Tap {
-    Index place = 0;    ///< In the patch.
-    Index product = 0;  ///< The row of the products that it comes from.
+    Index offset = 0;   ///< This is its offset in a window of the patch.
+    Index product = 0;  ///< This is the row of the products that it comes from.
   };
 
   const ConvProblem& p_;
-  const WinogradSumming& t_;
+  const WinogradGradientTiling& t_;
   const Kernels<T>& kernels_;
   const MicroKernel<T>& micro_;
   std::vector<Offset> input_tile_;
@@ -280,7 +292,7 @@ class GradientCheck {
   std::vector<T> point_weights_;
   std::vector<Tap> taps_;
   T energy_scale_;
-  T factor_;
+  T factor_;  ///< Times the root of a squared error, this gives the required magnitude.
 };
 
 }  // namespace faltung

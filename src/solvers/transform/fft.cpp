@@ -1,5 +1,18 @@
-// fft: overlap-save over tiles. The weights are real, so two tiles travel as one complex one and
-// come out apart.
+// fft: overlap-save, which reduces a convolution to element-wise products of spectra. For a tile x
+// of the input, and a filter w that is reversed and padded with zeros to the tile's size,
+//
+//     y = inverse FFT [the sum over the input channels of FFT(w) . FFT(x)].
+//
+// That convolution is circular, so along each axis the first (kernel's span - 1) results have
+// wrapped around. They are dropped, and the tiles overlap by as much. The weights are real, so two
+// tiles go through one transform, as its real and its imaginary part, and do not mix.
+//
+//     transform the filters                                       a layer does this ahead
+//     for each task: two tiles x some output channels             the threads share out these
+//       for each input channel
+//         gather the tiles, and transform them
+//         for each output channel: add the product with the filter's spectrum
+//       for each output channel: the inverse FFT, the accuracy check, the post-ops
 #include "core/text.hpp"
 #include "solvers/box_result.hpp"
 #include "solvers/offers.hpp"
@@ -13,7 +26,8 @@
 namespace faltung {
 namespace {
 
-/// A tile is the patch of a dense kernel as long as the true one's span, at every position.
+/// Returns the Patch that gathers a tile. A tile holds every position of the input, so it is the
+/// patch of a convolution with no stride or dilation, whose kernel has the true one's span.
 Patch tile_as_patch(ConvProblem p, const FftTiling& tiling) {
   PerPixelAxis<Index> box = {1, 1, 1, 1};
   for (int axis = 0; axis < spatial_axes; ++axis) {
@@ -38,6 +52,7 @@ class FftPlan final : public TransformPlan<T> {
   using TransformPlan<T>::checked_;
 
  public:
+  /// `tiling` is the one for a single thread.
   FftPlan(const ConvProblem& problem, const FftTiling& tiling, const Machine& machine,
           const PartPlanner& parts)
       : TransformPlan<T>(problem, tiling.weights, machine, parts),
@@ -47,7 +62,7 @@ class FftPlan final : public TransformPlan<T> {
         check_(p_, t_, kernels_),
         strides_{t_.lengths[1] * t_.lengths[2], t_.lengths[2], 1} {
     const ThreadTeam team(machine.resources, tiling.cycles, this->shared_bytes());
-    // Other tiles would round otherwise, so only their outputs can be shared out further.
+    // Other tiles would round differently, so more threads can only divide the output channels.
     if (team.is_many() && tiling.tasks() < team.most()) {
       t_ = balance_tasks(
           tiling, FftLimits{tiling.outs.size}, {&FftLimits::outs}, team, machine,
@@ -67,27 +82,29 @@ class FftPlan final : public TransformPlan<T> {
     return join(std::span(t_.lengths).last(axes), "x");
   }
 
-  /// The scratch holds a tile, its spectrum, and the sums' spectra.
+  /// Returns one of the complex arrays in the scratch. Slot 0 holds a tile, slot 1 its spectrum,
+  /// and each further one the spectrum of an output channel's sums.
   Split<T> slot(T* scratch, Index number) const {
-    return {scratch + 2 * number * t_.part, scratch + (2 * number + 1) * t_.part};
+    return {scratch + 2 * number * t_.part_stride, scratch + (2 * number + 1) * t_.part_stride};
   }
 
   Index filters() const { return p_.groups * p_.in_channels * p_.out_channels; }
 
   void transform_weights(Source weight, T* transformed, const Context& context) const override {
-    this->share(context, filters(), [&](Index task, T* scratch) {
+    this->for_each_task(context, filters(), [&](Index task, T* scratch) {
       transform_filter(weight, task, transformed, scratch);
     });
   }
 
-  /// The spectra lie by group, input and output. A correlation is a convolution with the taps
-  /// reversed.
+  /// Transforms one filter. The spectra are indexed by [group][input channel][output channel], and
+  /// are divided by the tile's size, which the inverse transform omits. The taps are reversed,
+  /// which turns the FFT's convolution into a correlation.
   void transform_filter(Source weight, Index task, T* transformed, T* scratch) const {
     const Index out = task % p_.out_channels;
     const Index in = task / p_.out_channels % p_.in_channels;
     const Index group = task / p_.out_channels / p_.in_channels;
     const Split<T> tile = slot(scratch, 0);
-    fill(kernels_, T{0}, tile.re, 2 * t_.part);
+    fill(kernels_, T{0}, tile.re, 2 * t_.part_stride);
     const auto taps = [&](int axis) -> CopyAxis {
       return {p_.axes[axis].kernel, p_.weight.spatial[axis],
               -p_.axes[axis].dilation * strides_[axis]};
@@ -96,19 +113,19 @@ class FftPlan final : public TransformPlan<T> {
          weight + group * p_.weight_group + out * p_.weight.outer + in * p_.weight.channel,
          tile.re + first_valid(), {taps(0), taps(1), taps(2)});
     const Split<T> spectrum = slot(scratch, 1);
-    auto& notes = reinterpret_cast<FilterNotes<T>*>(transformed + t_.spectra)[task];
-    if (checked_) check_.note_taps(tile.re + first_valid(), notes);
+    auto& stats = reinterpret_cast<FftFilterStats<T>*>(transformed + t_.spectra_size)[task];
+    if (checked_) check_.measure_filter(tile.re + first_valid(), stats);
     fourier_.forward(tile, spectrum);
-    if (checked_) notes.gain = check_.measure(spectrum).largest;
+    if (checked_) stats.gain = check_.measure(spectrum).largest;
     kernels_.transforms.combine({1,
-                                 {{spectrum.re, t_.part}},
+                                 {{spectrum.re, t_.part_stride}},
                                  {T{1} / static_cast<T>(t_.size)},
                                  {transformed + task * 2 * t_.size, t_.size},
                                  2,
                                  t_.size});
   }
 
-  /// Where the first output comes to lie; the positions before it have wrapped around.
+  /// Returns the offset of the first output in a tile. The positions before it have wrapped around.
   Index first_valid() const {
     Index offset = 0;
     for (int axis = 0; axis < spatial_axes; ++axis)
@@ -144,7 +161,7 @@ class FftPlan final : public TransformPlan<T> {
     T* const scratch = reinterpret_cast<T*>(worker.scratch);
     const Split<T> tile = slot(scratch, 0);
     const Split<T> spectrum = slot(scratch, 1);
-    auto* const inputs = reinterpret_cast<Magnitudes<T>*>(slot(scratch, 2 + t_.outs.size).re);
+    auto* const inputs = reinterpret_cast<MaxAndSum<T>*>(slot(scratch, 2 + t_.outs.size).re);
     const auto input = [&](Index in) {
       return Source(operands.input, p_.types.input) +
              (group * p_.in_channels + in) * p_.input.channel;
@@ -164,27 +181,29 @@ class FftPlan final : public TransformPlan<T> {
       }
     }
 
-    const auto* all_notes = reinterpret_cast<const FilterNotes<T>*>(
-        static_cast<const T*>(operands.packed) + t_.spectra);
-    for (Index out = outs.first; out < outs.end() && !budget.has_failed(); ++out) {
+    const auto* all_stats = reinterpret_cast<const FftFilterStats<T>*>(
+        static_cast<const T*>(operands.packed) + t_.spectra_size);
+    for (Index out = outs.first; out < outs.end() && !budget.is_exhausted(); ++out) {
       const Split<T> sums = slot(scratch, 2 + out - outs.first);
       fourier_.backward(sums, tile);
-      const auto notes = [&](Index in) -> const FilterNotes<T>& {
-        return all_notes[(group * p_.in_channels + in) * p_.out_channels + out];
+      const auto stats = [&](Index in) -> const FftFilterStats<T>& {
+        return all_stats[(group * p_.in_channels + in) * p_.out_channels + out];
       };
-      const auto need = checked_ ? check_.need(tile, inputs, notes) : typename FftCheck<T>::Need{};
+      const auto requirement = checked_ ? check_.requirement_of(tile, inputs, stats)
+                                        : typename FftCheck<T>::Requirement{};
       for (int part = 0; part < (paired ? 2 : 1); ++part) {
         T* const values = part == 0 ? tile.re : tile.im;
         if (checked_) {
           check_.check(
-              operands, {values + first_valid(), before_pooling(boxes[part]), group, out}, need,
-              notes(need.in), [&](Index in, T* to) { gather(input(in), boxes[part], to); },
-              {spectrum.re, spectrum.im, reinterpret_cast<DoubtfulVector*>(sums.re),
+              operands, {values + first_valid(), before_pooling(boxes[part]), group, out},
+              requirement, stats(requirement.in),
+              [&](Index in, T* to) { gather(input(in), boxes[part], to); },
+              {spectrum.re, spectrum.im, reinterpret_cast<SuspectVector*>(sums.re),
                reinterpret_cast<Offset*>(sums.im)},
               budget);
         }
-        if (!deliver(operands, group * p_.out_channels + out, boxes[part], values, spectrum))
-          budget.spoilt = true;
+        if (!store_tile(operands, group * p_.out_channels + out, boxes[part], values, spectrum))
+          budget.wrote_nan = true;
       }
     }
   }
@@ -195,9 +214,11 @@ class FftPlan final : public TransformPlan<T> {
     return box;
   }
 
-  /// The two parts of `spare` serve for staging, and for closing the gaps of a stride.
-  bool deliver(const Operands& operands, Index channel, const Box& box, const T* values,
-               Split<T> spare) const {
+  /// Applies the post-ops to a tile's outputs, and stores them. Returns whether all sums were
+  /// finite. `spare.re` serves for staging, and `spare.im` for closing the gaps that a stride
+  /// leaves.
+  bool store_tile(const Operands& operands, Index channel, const Box& box, const T* values,
+                  Split<T> spare) const {
     const PixelStrides dense(1, {1, t_.sums[0], t_.sums[1], t_.sums[2]}, Layout::channels_first);
     const BoxResult<T> result(p_, kernels_, operands, {channel}, box,
                               {t_.staged ? spare.re : nullptr, dense});
@@ -227,7 +248,7 @@ class FftPlan final : public TransformPlan<T> {
   Patch patch_;
   FourierTile<T> fourier_;
   FftCheck<T> check_;
-  Extent strides_;  ///< Of a tile.
+  Extent strides_;  ///< These are the strides of a tile.
 };
 
 Offer offer_unsliced_fft(const ConvProblem& p, const BidRequest& request) {
@@ -242,7 +263,7 @@ Offer offer_unsliced_fft(const ConvProblem& p, const BidRequest& request) {
 
 Offer offer_fft(const ConvProblem& problem, const BidRequest& request) {
   if (auto refusal = refuse_transform(problem, request.resources)) return *std::move(refusal);
-  // Below this it never wins, and its search would only slow the planning.
+  // With fewer taps the FFT never wins, and its search would only slow the planning.
   constexpr Index least_taps = 16;
   if (problem.taps() < least_taps)
     return Refusal{concat("needs a kernel of at least ", least_taps, " taps")};

@@ -1,3 +1,4 @@
+// Chooses the tiles of an FFT convolution, and estimates its cycles.
 #include "solvers/transform/fft_tiling.hpp"
 
 #include <bit>
@@ -9,15 +10,16 @@
 namespace faltung {
 namespace {
 
-/// The rows and columns of a tile fill whole vectors on any CPU.
+/// With at least this length, the rows and columns of a tile fill whole vectors on any CPU.
 constexpr Index shortest = 16;
 constexpr Index largest_tile = Index{1} << 24;
 
-/// The input under one pooled output.
+/// Returns the length of the input under one pooled output.
 Index least_length(const ConvProblem& p, int axis) {
   return p.axes[axis].reach(std::min(p.pool[axis].kernel, p.pool[axis].input));
 }
 
+/// Returns the lengths of a tile that are worth trying along an axis.
 std::vector<Index> options_for(const ConvProblem& p, int axis, Index least) {
   const Index whole = p.axes[axis].reach(p.axes[axis].output);
   const Index first =
@@ -53,31 +55,32 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
     sums[axis] = std::min(pool.input, pool.reach(boxes[axis].size));
     tiles *= boxes[axis].count;
   }
-  // An odd number of lines more, to spread over the sets of the cache.
-  part = size + 5 * machine.line;
-  const Index room = std::min(machine.l2 * 3 / 4, machine.workspace / 2) / (2 * part);
+  // An odd number of cache lines between the arrays spreads them over the sets of the cache.
+  part_stride = size + 5 * machine.line;
+  // So many complex arrays fit in L2 and the workspace. The tile and its spectrum take two.
+  const Index room = std::min(machine.l2 * 3 / 4, machine.workspace / 2) / (2 * part_stride);
   outs = Blocks(p.out_channels,
                 std::min(most_outs, std::max<Index>(room - 2, p.in_channels > 1 ? 4 : 1)));
   staged = must_stage_output(p) || !is_contiguous(sums[2], p.output.spatial[2]);
   const Index filters = p.groups * p.out_channels * p.in_channels;
-  spectra = filters * 2 * size;
-  weights = spectra + filters * notes_size;
-  measures = 2 * p.in_channels;
+  spectra_size = filters * 2 * size;
+  weights = spectra_size + filters * filter_stats_size;
+  input_stats_size = 2 * p.in_channels;
 
   tasks_ = p.groups * outs.count * p.batch * pairs();
 
-  // All for one pair of vectors, real and imaginary.
+  // The FFT's rates are for one pair of vectors, real and imaginary.
   const Rates& rates = machine.rates;
   const double vectors = machine.passes * real(size) / real(machine.lanes);
-  const double overflow = real(4 * part) / real(machine.l2);
-  const double crowding = 1 + rates.fft_near * beyond(machine.l1, real(4 * part)) +
+  const double overflow = real(4 * part_stride) / real(machine.l2);
+  const double crowding = 1 + rates.fft_near * beyond(machine.l1, real(4 * part_stride)) +
                           (overflow > 0.5 ? rates.fft_far * std::log2(2 * overflow) : 0);
   const int levels = std::countr_zero<std::uint64_t>(size);
   const double transform =
       crowding * vectors *
           (rates.fft_level * levels + rates.fft_vector + (folded ? rates.fft_folded_vector : 0)) +
       rates.fft_transform;
-  // Both tiles of a task, of which so many elements are not padding.
+  // This gives the cycles to copy both tiles of a task, of which the `used` part is not padding.
   const auto move = [&](Index step, const Extent& used, auto traffic) {
     const Index runs = used[0] * used[1];
     const Runs touched =
@@ -91,7 +94,7 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   for (int axis = 0; axis < spatial_axes; ++axis)
     read[axis] = std::min(lengths[axis], p.axes[axis].input);
   const double gathering = move(p.input.spatial[2], read, &Machine::read_cycles);
-  const double delivering =
+  const double storing =
       move(p.output.spatial[2], sums, &Machine::write_cycles) +
       (p.axes[2].stride > 1
            ? 2 * machine.copy_cycles(move_for(p.axes[2].stride, 0), sums[0] * sums[1], sums[2])
@@ -99,7 +102,7 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   const double products = machine.while_streaming(rates.fft_product * vectors * real(outs.size),
                                                   2 * size * outs.size, weights);
   task_cycles_ = real(p.in_channels) * (gathering + transform + products) +
-                 real(outs.size) * (transform + delivering) + rates.task;
+                 real(outs.size) * (transform + storing) + rates.task;
   cycles = real(p.batch * p.groups * pairs()) * outs.share() * task_cycles_;
   cost = cycles +
          rates.fft_lone * std::max(0.0, cycles - 2 * Machine::least_shared_cycles) / real(tasks_);
@@ -114,7 +117,7 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
 
 double FftTiling::least_cycles(const ConvProblem& p, const Machine& machine) {
   const Rates& rates = machine.rates;
-  // Two real tiles travel as one, and the smallest has 8 levels.
+  // Two real tiles share one transform, and the smallest transform has 8 levels of butterflies.
   double vectors = machine.passes * real(p.batch * p.groups) / real(2 * machine.lanes);
   for (int axis = 0; axis < spatial_axes; ++axis)
     vectors *= real((p.pool[axis].output - 1) * p.axes[axis].stride + 1);

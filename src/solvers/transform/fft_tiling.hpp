@@ -1,4 +1,5 @@
-// The tiles of an FFT convolution. Their size follows from the kernel's, not from the image's.
+// The tiles of an FFT convolution, their division into tasks, and its cost. The size of a tile
+// follows from the kernel's, not from the image's. fft.cpp has a picture of the loops.
 #pragma once
 
 #include <optional>
@@ -8,42 +9,51 @@
 
 namespace faltung {
 
-/// A task takes two tiles of one image, as the real and the imaginary part of one transform,
-/// through all input channels of a group, for a block of its outputs.
+/// A task takes two tiles of one image through all input channels of a group, for a block of its
+/// output channels. All sizes count real elements.
 struct FftTiling {
-  Extent lengths;  ///< Of a tile: powers of two.
-  Index size;      ///< Their product.
-  /// A tile is transformed as matrices of rows x columns. One with a single axis is folded into
-  /// one.
-  Index rows;
+  Extent lengths;  ///< The sides of a tile are powers of two.
+  Index size;      ///< This is the product of the lengths.
+  Index rows;      ///< Each plane of a tile is transformed as a matrix of `rows` x `columns`.
   Index columns;
-  bool folded;
-  std::array<Blocks, spatial_axes> boxes;  ///< After pooling.
-  Extent sums{};                           ///< The size of a box before pooling.
-  Index tiles = 1;                         ///< In one image.
-  Blocks outs;
-  bool staged;
-  Index part;     ///< From the real to the imaginary part of a tile.
-  Index spectra;  ///< Of all filters. The notes of the check follow them.
+  bool folded;  ///< The tile has a single axis, which is folded into such a matrix.
+
+  /// Each tile yields one box of the output, counted after pooling.
+  std::array<Blocks, spatial_axes> boxes;
+
+  Extent sums{};       ///< A box has this size before pooling.
+  Index tiles = 1;     ///< One image has so many tiles.
+  Blocks outs;         ///< A task takes one of these blocks of output channels.
+  bool staged;         ///< The result is formed in scratch, and is then stored.
+  Index part_stride;   ///< The real and the imaginary part of a tile lie so far apart.
+  Index spectra_size;  ///< The spectra of all filters have this size.
+
+  /// This is the size of the spectra and of the FftFilterStats that follow them.
   Index weights;
-  Index measures;  ///< The scratch that the check needs for the sizes of the inputs.
+
+  /// The check keeps a MaxAndSum of each input channel in so much scratch.
+  Index input_stats_size;
+
   double cycles = 0;
-  double cost = 0;  ///< With what a lack of tasks or room costs.
+
+  /// This is the cycles plus penalties for too few tasks and a tight workspace.
+  double cost = 0;
 
   FftTiling(const ConvProblem& problem, const Machine& machine, const Extent& tile,
             Index most_outs);
 
-  /// The cheapest. None if the kernel or the pooling window is too large for any tile.
+  /// Returns the cheapest tiling. There is none if the kernel or the pooling window is too large
+  /// for any tile.
   static std::optional<FftTiling> choose(const ConvProblem& problem, const Machine& machine);
 
-  /// No tiling takes fewer.
+  /// Returns a lower bound on the cycles of every tiling.
   static double least_cycles(const ConvProblem& problem, const Machine& machine);
 
-  /// Room for one FilterNotes.
-  static constexpr Index notes_size = 34;
+  /// One FftFilterStats fits in so many elements.
+  static constexpr Index filter_stats_size = 34;
 
   Index pairs() const { return ceil_div(tiles, 2); }
-  Index scratch() const { return 2 * part * (2 + outs.size) + measures; }
+  Index scratch() const { return 2 * part_stride * (2 + outs.size) + input_stats_size; }
   Index tasks() const { return tasks_; }
   double task_cycles() const { return task_cycles_; }
 

@@ -1,5 +1,6 @@
-// The Fourier transform of a whole tile, from transforms down columns. Its frequencies come out in
-// an order of their own, which an element-wise product does not mind.
+// The FFT of a whole tile. The kernels transform down the columns of a matrix, with the lanes along
+// its rows, so a tile is transposed between its two innermost axes. The frequencies come out in a
+// permuted order, which does not matter to an element-wise product.
 #pragma once
 
 #include <bit>
@@ -31,7 +32,7 @@ class FourierTile {
         column_roots_(roots_of(columns_)),
         twiddles_(tiling.folded ? twiddles_of(rows_, columns_) : nullptr) {}
 
-  /// Overwrites `tile`.
+  /// Transforms `tile` into `spectrum`, and destroys `tile`.
   void forward(Split<T> tile, Split<T> spectrum) const {
     each_plane(kernels_.transforms.forward, tile, rows_, columns_, *row_roots_);
     if (twiddles_) twiddle(tile);
@@ -40,12 +41,14 @@ class FourierTile {
     kernels_.transforms.forward({spectrum, planes_, area(), area(), plane_roots_->view()});
   }
 
-  /// Overwrites `spectrum`. The result is too large by the tile's size.
+  /// Transforms `spectrum` into `tile`, and destroys `spectrum`. The result is not normalized: it
+  /// is too large by a factor of the tile's size.
   void backward(Split<T> spectrum, Split<T> tile) const {
     kernels_.transforms.backward({spectrum, planes_, area(), area(), plane_roots_->view()});
     each_plane(kernels_.transforms.backward, spectrum, columns_, rows_, *column_roots_);
     transpose(spectrum, tile, columns_, rows_);
-    // Exchanging the parts before and after a product conjugates the other factor.
+    // To exchange the real and imaginary parts before and after a product conjugates the other
+    // factor.
     if (twiddles_) twiddle({tile.im, tile.re});
     each_plane(kernels_.transforms.backward, tile, rows_, columns_, *row_roots_);
   }
@@ -60,19 +63,21 @@ class FourierTile {
 
   using TablePtr = std::shared_ptr<const Table>;
 
-  /// The tables of one kind that some plan holds, by the logarithm of their size. To compute one
-  /// can take longer than the call. Never destroyed: calls may outlast main().
-  using Shelf = std::array<std::weak_ptr<const Table>, 64>;
+  /// The tables of one kind that some plan holds, indexed by the logarithm of their size. Plans
+  /// share them, because computing one can take longer than the call.
+  using TableCache = std::array<std::weak_ptr<const Table>, 64>;
 
-  /// exp(-2 pi i turns(j)). Each type of `turns` has a shelf of its own.
+  /// Returns the table of exp(-2 pi i turns(j)) for j below `count`. Each type of `turns` has a
+  /// cache of its own.
   template <class Turns>
   static TablePtr table(Index count, const Turns& turns) {
-    static Shelf* shelf = nullptr;
-    const auto place = [&]() -> std::weak_ptr<const Table>& {
-      if (shelf == nullptr) shelf = new Shelf;
-      return (*shelf)[std::bit_width<std::uint64_t>(count)];
+    // The cache is never destroyed, since calls may outlast main().
+    static TableCache* cache = nullptr;
+    const auto entry = [&]() -> std::weak_ptr<const Table>& {
+      if (cache == nullptr) cache = new TableCache;
+      return (*cache)[std::bit_width<std::uint64_t>(count)];
     };
-    if (const auto lock = lock_shared_state(); TablePtr known = place().lock()) return known;
+    if (const auto lock = lock_shared_state(); TablePtr known = entry().lock()) return known;
     const auto made = std::make_shared<Table>();
     for (Index at = 0; at < count; ++at) {
       const double angle = -2 * std::numbers::pi * turns(at);
@@ -80,7 +85,7 @@ class FourierTile {
       made->im.push_back(static_cast<T>(std::sin(angle)));
     }
     const auto lock = lock_shared_state();
-    place() = made;
+    entry() = made;
     return made;
   }
 
@@ -88,14 +93,15 @@ class FourierTile {
     return table(length / 2, [&](Index at) { return real(at) / real(length); });
   }
 
-  /// A folded axis is transformed in Cooley and Tukey's two steps, with these factors between. Its
-  /// length decides the rows.
+  /// Returns the twiddle factors between the two steps of Cooley and Tukey's algorithm, by which a
+  /// folded axis is transformed. Its length decides `rows`, so the length is enough as a key.
   static TablePtr twiddles_of(Index rows, Index columns) {
     return table(rows * columns, [&](Index at) {
       return real(reversed(at / columns, rows) * (at % columns)) / real(rows * columns);
     });
   }
 
+  /// Returns the bit-reversed index in a transform of this length.
   static Index reversed(Index bits, Index length) {
     Index result = 0;
     for (; length > 1; length /= 2, bits /= 2) result = 2 * result + bits % 2;

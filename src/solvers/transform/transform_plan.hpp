@@ -1,5 +1,10 @@
-// What Winograd's algorithm and the FFT share: weights that are transformed ahead or by each call,
-// and the repair of what has failed its check, or has been spoilt by a NaN or an infinity.
+// The base of the plans of Winograd's algorithm and the FFT. A call has three steps:
+//
+//  1. Transform the weights, unless a layer has packed them ahead.
+//  2. Run the tasks. They write NaN for an output that is not finite, or that has failed the
+//     accuracy check and is too costly to recompute on the spot.
+//  3. *Repair* the result if need be: a direct plan recomputes the boxes that hold a NaN, or
+//     everything if the RepairBudget is exhausted.
 #pragma once
 
 #include "runtime/host_threads.hpp"
@@ -31,19 +36,21 @@ class TransformPlan : public Plan {
       operands.packed = context.workspace.data();
     }
     const Index outputs = p_.batch * p_.groups * p_.out_channels * p_.pixels();
-    // Under pooling the tasks overlap, so their account would depend on the threads.
+    // With pooling the tasks overlap, so what they spend would depend on the threads. The budget
+    // then has no limit.
     RepairBudget budget(checked_ && has_integer_operands(p_, kernels_, given),
                         repair_.cost / real(outputs), p_.pooled() ? any_cost : real(outputs));
     parallel_for(rest, tasks_, [&](Index task, const Worker& worker) {
-      if (!budget.has_failed()) run_task(operands, task, budget, worker);
+      if (!budget.is_exhausted()) run_task(operands, task, budget, worker);
     });
     Context repairing = context;
-    repairing.only_nan = !budget.has_failed();
-    context.count_recomputed(budget.has_failed() ? outputs : budget.recomputed.load());
-    if (budget.has_failed() || budget.spoilt) repair_.plan->run(given, repairing);
+    repairing.only_nan = !budget.is_exhausted();
+    context.count_recomputed(budget.is_exhausted() ? outputs : budget.recomputed.load());
+    if (budget.is_exhausted() || budget.wrote_nan) repair_.plan->run(given, repairing);
   }
 
  protected:
+  /// `weights` is the number of elements that transform_weights() writes.
   TransformPlan(const ConvProblem& problem, Index weights, const Machine& machine,
                 const PartPlanner& parts)
       : p_(problem),
@@ -52,9 +59,12 @@ class TransformPlan : public Plan {
         repair_(plan_repair(problem, machine.resources, parts)),
         weight_bytes_(machine.bytes(weights)) {}
 
+  /// Returns the part of the workspace that holds the transformed weights.
   std::size_t shared_bytes() const { return p_.prepared ? 0 : weight_bytes_; }
 
-  /// The scratch serves either kind of task. `form` names the transformed weights.
+  /// Divides the tasks among the thread team, and fills in the plan's summary. A thread's scratch
+  /// serves both the `tasks` and the `weight_tasks`. `form` names the layout of the transformed
+  /// weights, so that plans with the same form can share them.
   void summarize(const ThreadTeam& team, std::size_t scratch_bytes, Index tasks, Index weight_tasks,
                  const std::string& form) {
     tasks_ = team.divide(p_.prepared ? tasks : std::max(tasks, weight_tasks), scratch_bytes);
@@ -69,14 +79,14 @@ class TransformPlan : public Plan {
 
   /// Calls body(task, scratch) on the plan's threads.
   template <class Body>
-  void share(const Context& context, Index tasks, const Body& body) const {
+  void for_each_task(const Context& context, Index tasks, const Body& body) const {
     parallel_for(context, {tasks, tasks_.threads, tasks_.scratch_bytes},
                  [&](Index task, const Worker& worker) {
                    body(task, reinterpret_cast<T*>(worker.scratch));
                  });
   }
 
-  /// Writes NaN for the sums that need the repair, and tells the budget.
+  /// Computes one task. It writes NaN for the sums that need the repair, and tells the budget.
   virtual void run_task(const Operands& operands, Index task, RepairBudget& budget,
                         const Worker& worker) const = 0;
 

@@ -1,5 +1,26 @@
-// winograd: minimal filtering, with the lanes along the channels. A task takes its tiles through
-// all three stages while they are in cache.
+// winograd: minimal filtering, which reduces a convolution to a batch of matrix products. F(m, r)
+// computes a *tile* of m outputs of a filter w of r taps from n = m + r - 1 inputs x:
+//
+//     y = A^T [the sum over the input channels of (G w) . (B^T x)]
+//
+// The dot is an element-wise product, which takes n multiplications in place of m r. Its n elements
+// are the tile's *points*. With several axes, each matrix is applied along each axis. At one point,
+// the sums of many tiles and output channels are a matrix product. Its depth is the input channels,
+// times the parts into which a strided or long kernel is cut (see WinogradAxis).
+//
+//     transform the weights: G w                                  a layer does this ahead
+//     for each task: a box of tiles x some output channels        the threads share out these
+//       copy the input under the box into a padded patch
+//       for each tile: B^T x
+//       for each block of output channels
+//         for each chunk of the depth
+//           G w of the chunk, if not done above                   "on the fly", for large weights
+//           for each point: [tiles x chunk] [chunk x block]       the micro-kernel runs this
+//         for each tile: A^T, the accuracy check, the post-ops
+//
+// A task thus takes its tiles through all three stages while they are in cache. The lanes of a
+// vector always run along the channels. winograd_search.cpp chooses m and r, winograd_tiling.hpp
+// holds the sizes of these loops, and accuracy_check.hpp explains the check.
 #include <optional>
 
 #include "core/text.hpp"
@@ -22,89 +43,92 @@ class WinogradPlan final : public TransformPlan<T> {
   using Limits = WinogradTiling::Limits;
 
  public:
+  /// `alone` is the tiling for one thread. The plan cuts it finer for the thread team.
   WinogradPlan(const ConvProblem& problem, const WinogradTiling& alone, const Machine& machine,
                const PartPlanner& parts)
       : TransformPlan<T>(problem, alone.shared(), machine, parts),
         micro_(machine.micro_kernel<T>()),
         t_(alone),
         weights_(p_, t_, kernels_, micro_, ThreadTeam(machine.resources, alone.cycles()).is_many()),
-        weights_are_far_(alone.weights > machine.l2 / 2) {
+        prefetches_weights_(alone.weights > machine.l2 / 2) {
     const ThreadTeam team(machine.resources, alone.cycles(), this->shared_bytes());
     Limits limits = alone.limits;
-    // Each cut of the tiles repeats the work on the weights, so many threads cut the outputs finer.
-    limits.narrows = alone.own_weights && team.is_many();
+    // Every box of tiles transforms the weights anew if that is done on the fly. Many threads
+    // should then rather get fewer output channels each.
+    limits.narrow_block = alone.weights_on_the_fly && team.is_many();
     t_ = balance_tasks(
         alone, limits, {&Limits::tiles, &Limits::outs}, team, machine, [&](const Limits& most) {
-          return WinogradTiling(problem, machine, alone.axes, most, alone.own_weights);
+          return WinogradTiling(problem, machine, alone.axes, most, alone.weights_on_the_fly);
         });
     this->summarize(team, machine.bytes(t_.scratch()), t_.tasks(),
-                    t_.own_weights ? 0 : weights_.tasks(),
+                    t_.weights_on_the_fly ? 0 : weights_.tasks(),
                     concat("winograd ", name_of(t_.axes), ' ', t_.panel));
-    positions_ = t_.patch.window_strides();
+    patch_strides_ = t_.patch.window_strides();
     if (t_.checked) check_.emplace(p_, t_, kernels_);
   }
 
   std::string describe() const override {
     return concat(name_of(t_.axes), "; ", counted(t_.tasks(), "task"), " of ", t_.tiles,
                   " tiles by ", t_.outs.size, " outputs",
-                  t_.own_weights ? "; each transforms its weights" : "",
+                  t_.weights_on_the_fly ? "; each transforms its weights" : "",
                   t_.staged ? "; the result is staged" : "");
   }
 
  private:
   void transform_weights(Source weight, T* transformed, const Context& context) const override {
     if (t_.checked) choose_scales(weight, transformed, context);
-    if (t_.own_weights) return;
-    this->share(context, weights_.tasks(), [&](Index task, T* scratch) {
+    if (t_.weights_on_the_fly) return;
+    this->for_each_task(context, weights_.tasks(), [&](Index task, T* scratch) {
       weights_.transform_share(weight, task, transformed, scratch);
     });
     for (Index group = 0; t_.checked && group < p_.groups; ++group)
-      add_up_shares(Survey<T>(t_, transformed, group), t_);
+      add_up_shares(WeightStats<T>(t_, transformed, group), t_);
   }
 
-  /// Of the channels, and then of the filters.
+  /// Chooses the scales by which the check normalizes the weights: first those of the input
+  /// channels, and then those of the filters. See winograd_weight_stats.hpp.
   void choose_scales(Source weight, T* transformed, const Context& context) const {
-    const auto survey = [&](Index group) { return Survey<T>(t_, transformed, group); };
+    const auto stats = [&](Index group) { return WeightStats<T>(t_, transformed, group); };
     const Index slices = ceil_div(p_.in_channels, WinogradTiling::weight_slice);
-    this->share(context, p_.groups * slices, [&](Index task, T* scratch) {
-      weights_.sample_channels(weight, task / slices, task % slices, survey(task / slices),
-                               scratch);
+    this->for_each_task(context, p_.groups * slices, [&](Index task, T* scratch) {
+      weights_.sample_channels(weight, task / slices, task % slices, stats(task / slices), scratch);
     });
     for (Index group = 0; group < p_.groups; ++group)
-      scale_channels(survey(group), p_.in_channels, t_);
+      scale_channels(stats(group), p_.in_channels, t_);
     const Index panels = ceil_div(p_.out_channels, t_.panel);
-    this->share(context, p_.groups * panels, [&](Index task, T* scratch) {
-      weights_.sample_filters(weight, task / panels, task % panels * t_.panel,
-                              survey(task / panels), scratch);
+    this->for_each_task(context, p_.groups * panels, [&](Index task, T* scratch) {
+      weights_.sample_filters(weight, task / panels, task % panels * t_.panel, stats(task / panels),
+                              scratch);
     });
-    for (Index group = 0; group < p_.groups; ++group) scale_filters(survey(group));
+    for (Index group = 0; group < p_.groups; ++group) scale_filters(stats(group));
   }
 
   /// The parts of a thread's scratch.
   struct Scratch {
-    T* patch;
-    T* products;
-    T* inputs;
-    T* tile;
-    T* staging;
+    T* patch;     ///< The input under the box is gathered here.
+    T* products;  ///< The sums at the points overwrite the patch.
+    T* inputs;    ///< This holds B^T x of every tile.
+    T* tile;      ///< One slice of one tile passes through here from axis to axis.
+    T* staging;   ///< A result that cannot be written in place is formed here.
     typename Check::Scratch check;
-    T* weights;
-    T* taps;
+    T* weights;  ///< This holds G w of one chunk, if it is formed on the fly.
+    T* taps;     ///< The weights are gathered here for that transform.
 
     Scratch(const WinogradTiling& t, std::byte* bytes)
         : patch(reinterpret_cast<T*>(bytes)),
           products(patch),
           inputs(patch + t.patch_size),
-          tile(inputs + t.points * t.input_point),
+          tile(inputs + t.points * t.input_point_stride),
           staging(tile + t.tile_size),
           check(t, staging + t.staging_size),
           weights(check.l1 + t.check_size),
-          taps(weights + t.points * t.weight_point) {}
+          taps(weights + t.points * t.weight_point_stride) {}
   };
 
   void run_task(const Operands& operands, Index task, RepairBudget& budget,
                 const Worker& worker) const override {
     const Box box = t_.boxes.take(task);
+    // The box counts pooled outputs. `covering` is the whole tiles that hold the sums under it.
     Box covering = box;
     for (int axis = 1; axis < pixel_axes; ++axis) {
       const Range sums = covered(p_.pool[axis - 1], box[axis]);
@@ -116,30 +140,32 @@ class WinogradPlan final : public TransformPlan<T> {
     const Index group = task;
 
     const Scratch scratch(t_, worker.scratch);
-    // The tasks only read it.
-    const Survey<T> survey(t_, static_cast<T*>(const_cast<void*>(operands.packed)), group);
+    // The cast is safe, since the tasks only read the statistics.
+    const WeightStats<T> stats(t_, static_cast<T*>(const_cast<void*>(operands.packed)), group);
     Index tiles = 0;
-    for (Index number = 0; number < t_.gathered.count; ++number) {
-      const Range ins = t_.gathered[number];
+    for (Index number = 0; number < t_.patch_channels.count; ++number) {
+      const Range ins = t_.patch_channels[number];
       const Index first = group * p_.in_channels + ins.first;
       t_.patch.gather(kernels_, Source(operands.input, p_.types.input) + first * p_.input.channel,
                       ins.size, covering, number > 0, scratch.patch);
-      const Range values = t_.gathered.count > 1 ? ins : Range{0, t_.width};  // Of each position.
-      if (check_) check_->measure_patch(scratch.patch, covering, values, survey, scratch.check);
+      // These are the values of each position that this patch holds.
+      const Range values = t_.patch_channels.count > 1 ? ins : Range{0, t_.width};
+      if (check_) check_->measure_patch(scratch.patch, covering, values, stats, scratch.check);
       tiles = transform_patch<Stage::inputs_to_points>(
-          kernels_, t_.axes, covering, scratch.patch, positions_, values.size, t_.slice,
-          scratch.tile, scratch.inputs + values.first, {t_.input_point, t_.input_row, t_.width});
+          kernels_, t_.axes, covering, scratch.patch, patch_strides_, values.size, t_.slice,
+          scratch.tile, scratch.inputs + values.first,
+          {t_.input_point_stride, t_.input_row_stride, t_.width});
     }
     if (check_) check_->add_up_windows(covering, scratch.check);
-    for (Index out = outs.first; out < outs.end() && !budget.has_failed(); out += t_.block) {
+    for (Index out = outs.first; out < outs.end() && !budget.is_exhausted(); out += t_.block) {
       const Index count = std::min(t_.block, outs.end() - out);
-      if (!multiply(operands, group, {out, count}, tiles, survey, scratch, worker)) break;
+      if (!multiply(operands, group, {out, count}, tiles, stats, scratch, worker)) break;
       const typename Check::Filters filters = {
           group,
           {out, count},
-          survey.filter_scales + out,
-          t_.own_weights ? Rows<const T>{scratch.check.findings, t_.block}
-                         : Rows<const T>{survey.findings + out, survey.row}};
+          stats.filter_scales + out,
+          t_.weights_on_the_fly ? Rows<const T>{scratch.check.statistics, t_.block}
+                                : Rows<const T>{stats.statistics + out, stats.row_stride}};
       const BoxResult<T> result(p_, kernels_, operands, {group * p_.out_channels + out, count}, box,
                                 {t_.staged ? scratch.staging : nullptr,
                                  PixelStrides(t_.block, t_.sums, Layout::channels_last)});
@@ -149,34 +175,38 @@ class WinogradPlan final : public TransformPlan<T> {
     }
   }
 
-  /// Returns false if the call was cancelled.
+  /// Forms the sums at all points of the tiles, for one block of output channels. Returns false if
+  /// the call was cancelled.
   bool multiply(const Operands& operands, Index group, Range outs, Index tiles,
-                const Survey<T>& survey, const Scratch& scratch, const Worker& worker) const {
+                const WeightStats<T>& stats, const Scratch& scratch, const Worker& worker) const {
     const Source given(operands.weight, p_.types.weight);
-    const bool surveys = check_ && t_.own_weights;
-    if (surveys) std::fill_n(scratch.check.findings, finding_count * t_.block, 0);
+    const bool measures_weights = check_ && t_.weights_on_the_fly;
+    if (measures_weights) std::fill_n(scratch.check.statistics, statistic_count * t_.block, 0);
     for (Index number = 0; number < t_.chunk_count(); ++number) {
       if (number % 4 == 3 && worker.cancelled()) return false;
       const Range chunk = t_.chunk(number);
-      const Index point_weights = t_.own_weights ? t_.weight_point : chunk.size * t_.block;
+      const Index point_weights =
+          t_.weights_on_the_fly ? t_.weight_point_stride : chunk.size * t_.block;
       Product<T> product;
       product.rows = tiles;
       product.columns = outs.size;
       product.depth = chunk.size;
-      product.a = {scratch.inputs + chunk.first, t_.input_row, 1};
+      product.a = {scratch.inputs + chunk.first, t_.input_row_stride, 1};
       product.b = {scratch.weights, t_.panel, chunk.size * t_.panel};
       product.c = {scratch.products, t_.block};
       product.accumulate = number > 0;
-      product.repeat = {
-          .size = t_.points, .a = t_.input_point, .b = point_weights, .c = t_.product_point};
-      if (t_.own_weights) {
-        weights_.transform_chunk(given, group, outs, chunk, {scratch.weights, point_weights},
-                                 survey, scratch.check.findings, scratch.taps);
-        product.prefetch = weights_.read_after(given, group, outs.first, number);
+      product.repeat = {.size = t_.points,
+                        .a = t_.input_point_stride,
+                        .b = point_weights,
+                        .c = t_.product_point_stride};
+      if (t_.weights_on_the_fly) {
+        weights_.transform_chunk(given, group, outs, chunk, {scratch.weights, point_weights}, stats,
+                                 scratch.check.statistics, scratch.taps);
+        product.prefetch = weights_.prefetch_for(given, group, outs.first, number);
       } else {
         product.b.data = static_cast<const T*>(operands.packed) +
                          weights_.chunk_offset(group, outs.first, chunk);
-        if (weights_are_far_) {
+        if (prefetches_weights_) {
           product.prefetch = {.data = product.b.data + point_weights,
                               .rows = 1,
                               .width = point_weights,
@@ -185,23 +215,24 @@ class WinogradPlan final : public TransformPlan<T> {
       }
       micro_.multiply(product);
     }
-    if (surveys) conclude<T>({scratch.check.findings, t_.block}, t_.block, t_);
+    if (measures_weights) derive_bounds<T>({scratch.check.statistics, t_.block}, t_.block, t_);
     return true;
   }
 
+  /// Applies A^T to each tile of a block, checks the outputs, and writes those that lie in the box.
   void transform_output(const Operands& operands, const Box& covering, const Scratch& scratch,
                         const typename Check::Filters& filters, const BoxResult<T>& result,
                         RepairBudget& budget) const {
     const Index outs = filters.outs.size;
     const Extent points = each_axis(t_.axes, &WinogradAxis::points);
-    const Extent point_strides = strides_of(points, t_.product_point);
-    const Grid<T> held = {scratch.tile, strides_of(points, t_.slice)};
+    const Extent point_strides = strides_of(points, t_.product_point_stride);
+    const Grid<T> buffer = {scratch.tile, strides_of(points, t_.slice)};
     const PixelStrides& strides = result.strides();
     const bool stream = t_.stream && reinterpret_cast<std::uintptr_t>(result.data()) % 64 == 0;
     bool finite = true;
     for_each_tile(t_.axes, covering, [&](Index tile, Index image, const Extent& origin) {
-      if (budget.has_failed()) return;
-      const T* from = held.data;
+      if (budget.is_exhausted()) return;
+      const T* from = buffer.data;
       T* to = result.data() + image * strides.pixel[0];
       std::array<CopyAxis, spatial_axes> wanted;  // The tile's outputs that lie in the box.
       for (int at = 0; at < spatial_axes; ++at) {
@@ -212,8 +243,8 @@ class WinogradPlan final : public TransformPlan<T> {
         const Range steps = inside ? Range{0, axis.outputs}
                                    : steps_within(start, axis.shift, axis.outputs, 0, box.size);
         if (steps.size == 0) return;
-        wanted[at] = {steps.size, held.strides[at], axis.shift * strides.pixel[at + 1]};
-        from += steps.first * held.strides[at];
+        wanted[at] = {steps.size, buffer.strides[at], axis.shift * strides.pixel[at + 1]};
+        from += steps.first * buffer.strides[at];
         to += (start + steps.first * axis.shift) * strides.pixel[at + 1];
       }
       const auto measured = check_ ? check_->measure_tile(covering, image, origin, scratch.check)
@@ -222,9 +253,9 @@ class WinogradPlan final : public TransformPlan<T> {
         const Index width = std::min(t_.slice, outs - done);
         const T* products = scratch.products + tile * t_.block + done;
         transform_tile<Stage::points_to_outputs, T>(kernels_, t_.axes, {products, point_strides},
-                                                    held, held, width);
+                                                    buffer, buffer, width);
         if (check_)
-          check_->check(operands, measured, filters.part({done, width}), products, held.data,
+          check_->check(operands, measured, filters.part({done, width}), products, buffer.data,
                         scratch.check, budget);
         for (Index z = 0; z < wanted[0].size; ++z) {
           finite &= kernels_.transforms.finish(
@@ -234,15 +265,18 @@ class WinogradPlan final : public TransformPlan<T> {
       }
     });
     if (stream) kernels_.end_streaming();
-    if (!finite) budget.spoilt = true;
+    if (!finite) budget.wrote_nan = true;
   }
 
   const MicroKernel<T>& micro_;
   WinogradTiling t_;
   WinogradWeights<T> weights_;
   std::optional<Check> check_;
-  bool weights_are_far_;
-  PixelStrides positions_;  ///< Of the patch.
+
+  /// It is true if the transformed weights are too large to stay in L2.
+  bool prefetches_weights_;
+
+  PixelStrides patch_strides_;
 };
 
 Offer offer_unsliced_winograd(const ConvProblem& p, const BidRequest& request) {

@@ -1,11 +1,13 @@
-// Walking Winograd's tiles, and taking one through the transforms of all its axes.
+// The loops over the tiles of a box, and the transform of one tile along all its axes. The forward
+// convolution and the weight gradient share them.
 #pragma once
 
 #include "solvers/transform/winograd_tiling.hpp"
 
 namespace faltung {
 
-/// The values of a tile, each a run of channels.
+/// A view of a tile, with a stride for each spatial axis. Each element is a contiguous run of
+/// channels.
 template <class T>
 struct Grid {
   T* data;
@@ -16,6 +18,7 @@ inline Index dot(const Extent& a, const Extent& b) {
   return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 }
 
+/// Returns the strides of a dense array of these sizes whose elements lie `unit` apart.
 inline Extent strides_of(const Extent& sizes, Index unit) {
   return {sizes[1] * sizes[2] * unit, sizes[2] * unit, unit};
 }
@@ -30,8 +33,8 @@ void for_each_position(const Extent& sizes, const Visit& visit) {
   }
 }
 
-/// Calls visit(number, image, origin) for each tile of `covering`, counting from its corner.
-/// Returns their number.
+/// Calls visit(number, image, origin) for each tile of `covering`, a box of whole tiles. The image
+/// and the origin count from its corner. Returns the number of tiles.
 template <class Visit>
 Index for_each_tile(const WinogradAxes& axes, const Box& covering, const Visit& visit) {
   const auto along = [&](int at, const auto& inner) {
@@ -52,15 +55,16 @@ Index for_each_tile(const WinogradAxes& axes, const Box& covering, const Visit& 
   return number;
 }
 
-/// B^T, A^T and A.
+/// The stages multiply by B^T, A^T and A, in this order. Only the weight gradient uses the last.
 enum class Stage : std::uint8_t { inputs_to_points, points_to_outputs, outputs_to_points };
 
-/// Takes a tile through each transformed axis in turn. All but the last pass end in `held`. It
-/// rounds the width up to whole vectors, since a load after a partial store has to wait for the
-/// cache. The surplus lanes stay in scratch, and are overwritten or never read.
+/// Transforms `width` channels of a tile along each axis in turn. The last pass writes to `to`, and
+/// the others to `buffer`. The width is rounded up to whole vectors, since a load after a partial
+/// store has to wait for the cache. The surplus lanes stay in scratch, and are overwritten or never
+/// read.
 template <Stage Which, class T>
 void transform_tile(const Kernels<T>& kernels, const WinogradAxes& axes, Grid<const T> from,
-                    const Grid<T>& held, const Grid<T>& to, Index width) {
+                    const Grid<T>& buffer, const Grid<T>& to, Index width) {
   const int last = axes[2].points > 1 ? 2 : axes[1].points > 1 ? 1 : 0;
   Extent sizes = each_axis(
       axes, Which == Stage::outputs_to_points ? &WinogradAxis::outputs : &WinogradAxis::points);
@@ -68,7 +72,7 @@ void transform_tile(const Kernels<T>& kernels, const WinogradAxes& axes, Grid<co
     const auto points = static_cast<int>(axes[at].points);
     const auto outputs = static_cast<int>(axes[at].outputs);
     if (points == 1) continue;
-    const Grid<T>& next = at == last ? to : held;
+    const Grid<T>& next = at == last ? to : buffer;
     const int across = at == 2 ? 1 : 2;
     const int outer = at == 0 ? 1 : 0;
     Lines<T> lines = {from.data,
@@ -92,18 +96,19 @@ void transform_tile(const Kernels<T>& kernels, const WinogradAxes& axes, Grid<co
   }
 }
 
-/// Where transform_patch() puts a tile: its rows lie `tile` apart, and its pieces `piece`.
+/// The layout of transformed tiles. Each point has a matrix with a row for each tile, and in a row
+/// the pieces lie side by side.
 struct PointStrides {
   Index point;
   Index tile;
   Index piece;
 };
 
-/// Calls visit(its place in the patch, its row's) for each piece of each tile of `covering`.
-/// Returns the number of tiles.
+/// Calls visit(offset in the patch, offset in a point's matrix) for each piece of each tile of
+/// `covering`. Returns the number of tiles.
 template <Stage Which, class Visit>
 Index for_each_piece(const WinogradAxes& axes, const Box& covering, const PixelStrides& strides,
-                     const PointStrides& places, const Visit& visit) {
+                     const PointStrides& to_strides, const Visit& visit) {
   const Extent pieces =
       Which == Stage::inputs_to_points ? each_axis(axes, &WinogradAxis::pieces) : Extent{1, 1, 1};
   const Extent positions = {strides.pixel[1], strides.pixel[2], strides.pixel[3]};
@@ -112,26 +117,27 @@ Index for_each_piece(const WinogradAxes& axes, const Box& covering, const PixelS
     piece_steps[at] = positions[at] * axes[at].shift * axes[at].taps;
   return for_each_tile(axes, covering, [&](Index tile, Index image, const Extent& origin) {
     const Index from = image * strides.pixel[0] + dot(origin, positions);
-    Index row = tile * places.tile;
+    Index row = tile * to_strides.tile;
     for_each_position(pieces, [&](const Extent& piece) {
       visit(from + dot(piece, piece_steps), row);
-      row += places.piece;
+      row += to_strides.piece;
     });
   });
 }
 
-/// Transforms `values` of each position of a patch, `slice` at a time, for each piece of each tile
-/// of `covering`. `held` has room for one slice of a tile. Returns the number of tiles.
+/// Transforms each piece of each tile of `covering`. It takes the first `values` of each position
+/// of the patch, `slice` at a time. `buffer` has room for one slice of a tile. Returns the number
+/// of tiles.
 template <Stage Which, class T>
 Index transform_patch(const Kernels<T>& kernels, const WinogradAxes& axes, const Box& covering,
                       const T* patch, const PixelStrides& strides, Index values, Index slice,
-                      T* held, T* to, const PointStrides& places) {
+                      T* buffer, T* to, const PointStrides& to_strides) {
   const Extent points = each_axis(axes, &WinogradAxis::points);
   Extent steps;
   for (int at = 0; at < spatial_axes; ++at) steps[at] = strides.pixel[at + 1] * axes[at].shift;
-  const Grid<T> between = {held, strides_of(points, slice)};
-  const Extent point_strides = strides_of(points, places.point);
-  return for_each_piece<Which>(axes, covering, strides, places, [&](Index from, Index row) {
+  const Grid<T> between = {buffer, strides_of(points, slice)};
+  const Extent point_strides = strides_of(points, to_strides.point);
+  return for_each_piece<Which>(axes, covering, strides, to_strides, [&](Index from, Index row) {
     for (Index done = 0; done < values; done += slice) {
       transform_tile<Which, T>(kernels, axes, {patch + from + done, steps}, between,
                                {to + row + done, point_strides}, std::min(slice, values - done));

@@ -1,5 +1,6 @@
-// Finds the best of Winograd's tiles. There are hundreds of shapes, so a rough figure picks the few
-// that are worth laying out.
+// Chooses F(m, r) for each axis of a Winograd convolution, and the number of tiles in a task. There
+// are hundreds of shapes of tile, so a rough estimate picks the few for which a whole
+// WinogradTiling is worked out.
 #include <vector>
 
 #include "solvers/transform/accuracy_check.hpp"
@@ -8,17 +9,23 @@
 namespace faltung {
 namespace {
 
+/// The search tries tasks of `fewest_tiles` to `most_tiles`. More tiles spread the cost of reading
+/// the weights, and fewer stay in cache.
 constexpr Index fewest_tiles = 6;
 constexpr Index most_tiles = 192;
+
+/// If the transformed weights are smaller than this, the scratch does not grow beyond it either.
 constexpr std::size_t modest_bytes = 500'000;
 
-/// More find a slightly better tile now and then, and each takes some microseconds.
+/// Trying more shapes finds a slightly better tile now and then, and each takes some microseconds.
 constexpr int shapes_tried = 4;
 
-/// F(outputs, points - outputs + 1).
+/// The matrices of F(outputs, points - outputs + 1).
 struct Method {
   WinogradMatrices matrices{1, 1};
-  double growth = 1;  ///< Of an output's squared error, if inputs and weights are noise.
+
+  /// The transforms multiply the squared error by this, if the operands are noise.
+  double growth = 1;
 
   constexpr Method() = default;
   constexpr Method(int points, int outputs) : matrices(points, outputs), growth(0) {
@@ -27,7 +34,7 @@ struct Method {
   }
 };
 
-/// By half of the points, and by the outputs.
+/// The table of all methods, which is indexed by [points / 2][outputs].
 constexpr auto methods = [] {
   std::array<std::array<Method, most_points>, most_points / 2 + 1> all;
   for (int points = 4; points <= most_points; points += 2) {
@@ -36,7 +43,7 @@ constexpr auto methods = [] {
   return all;
 }();
 
-/// A way to treat an axis, and the tiles that it takes along it.
+/// A way to treat an axis, and the number of tiles that then cover it.
 struct Option {
   WinogradAxis axis;
   double tiles;
@@ -44,18 +51,18 @@ struct Option {
 
 std::vector<Option> options_for(const Window& window) {
   std::vector<Option> options;
-  for (const WinogradAxis& axis : ways_along(window))
+  for (const WinogradAxis& axis : axis_options(window))
     options.push_back({axis, real(axis.tiles_in(round_up(window.output, axis.pitch())))});
   return options;
 }
 
-/// What one option of each axis comes to.
+/// A shape of tile: one option for each axis, and rough estimates of its cycles.
 struct Shape {
   std::array<const Option*, spatial_axes> options{};
-  double least = 0;  ///< No tiling of this shape costs less.
-  double likely = 0;
+  double least = 0;   ///< No tiling of this shape costs less.
+  double likely = 0;  ///< The shapes are tried in the order of this estimate.
   double growth = 1;
-  bool may_own_weights = false;
+  bool may_go_on_the_fly = false;
 };
 
 class Search {
@@ -64,7 +71,7 @@ class Search {
       : p_(problem),
         machine_(machine),
         options_{options_for(p_.axes[0]), options_for(p_.axes[1]), options_for(p_.axes[2])},
-        most_roundings_(most_roundings(problem.types.sums, machine.resources.accuracy)) {}
+        rounding_budget_(rounding_budget(problem.types.sums, machine.resources.accuracy)) {}
 
   std::optional<WinogradTiling> run(double to_beat) {
     std::vector<Shape> shapes = list_shapes();
@@ -73,17 +80,19 @@ class Search {
     for (int tried = 0, too_large = 0; !shapes.empty() && tried < shapes_tried; shapes.pop_back()) {
       std::pop_heap(shapes.begin(), shapes.end(), later);
       const Shape& shape = shapes.back();
-      // Pooling may pass over outputs, so the bound does not hold for it.
+      // Pooling may skip outputs, so `least` is no lower bound with it.
       const bool hopeless =
           !p_.pooled() &&
           (shape.least >= to_beat || (best_ && fits(*best_) && shape.least >= best_->cost()));
-      if (hopeless || lay_out(shape, false) || ++too_large > shapes_tried) ++tried;
-      if (!hopeless && shape.may_own_weights) lay_out(shape, true);
+      // The first few shapes that are rejected do not count as tries.
+      if (hopeless || try_tilings(shape, false) || ++too_large > shapes_tried) ++tried;
+      if (!hopeless && shape.may_go_on_the_fly) try_tilings(shape, true);
     }
     return best_;
   }
 
  private:
+  /// Returns the shapes that are accurate enough, with their estimates.
   std::vector<Shape> list_shapes() const {
     const Rates& rates = machine_.rates;
     const auto outs = real(std::max(p_.out_channels, machine_.lanes)) / real(machine_.lanes);
@@ -95,7 +104,7 @@ class Search {
     std::vector<Shape> shapes;
     shapes.reserve(options_[0].size() * options_[1].size() * options_[2].size());
     const auto add = [&](Shape shape) {
-      if (keeps_large_weights() && is_lopsided(shape)) return;
+      if (keeps_large_weights() && is_asymmetric(shape)) return;
       Index points = 1;
       Index taps = 1;
       Index pieces = 1;
@@ -114,10 +123,10 @@ class Search {
       const Index depth = pieces * width;
       const Blocks sums(depth, WinogradTiling::longest_sum, machine_.line);
       if (points == 1 || !is_accurate(sums.size, sums.count, shape.growth)) return;
-      const double doubts =
-          is_checked(machine_.resources) ? doubts_share(p_.types.sums, shape.growth) : 0;
+      const double suspect_share =
+          is_checked(machine_.resources) ? suspect_time_share(p_.types.sums, shape.growth) : 0;
       shape.least = tiles * real(points) *
-                    (multiply_add * real(depth) * (1 + doubts) +
+                    (multiply_add * real(depth) * (1 + suspect_share) +
                      passes * (point_in * real(pieces * machine_.vectors(width)) + point_out));
       const Index weights = points * depth * stored_outs;
       const double streaming = machine_.while_streaming(0, weights, weights);
@@ -133,14 +142,16 @@ class Search {
                                  machine_.peak_cycles(real(points * (taps / row_taps + row_taps))) /
                                  real(machine_.lanes));
       }
-      shape.may_own_weights =
+      shape.may_go_on_the_fly =
           !p_.prepared && weights > std::min(machine_.l2, machine_.workspace) / 2;
       const Index inputs = fewest_tiles * points * depth;
       Index least_room = inputs + (p_.prepared ? 0 : weights);
-      if (shape.may_own_weights) {  // For two threads, and as much again for all else.
-        least_room =
-            std::min(least_room, 4 * (inputs + points * WinogradTiling::own_sum * machine_.nr));
+      if (shape.may_go_on_the_fly) {
+        // The factor allows for two threads, and as much again for their other buffers.
+        least_room = std::min(
+            least_room, 4 * (inputs + points * WinogradTiling::on_the_fly_chunk * machine_.nr));
       }
+      // A shape that cannot fit the workspace comes after all that can, and the smallest first.
       if (least_room > machine_.workspace) shape.likely *= 1e6 * real(least_room);
       shapes.push_back(shape);
     };
@@ -152,50 +163,56 @@ class Search {
     return shapes;
   }
 
-  /// A layer keeps a form of its weights for each tile that its image sizes ask for. So large
-  /// weights choose among few tiles: those that treat like axes alike.
+  /// Returns whether a layer would keep large packed weights. It keeps one form for each tile that
+  /// its image sizes ask for, so it should then choose among few tiles: the symmetric ones.
   bool keeps_large_weights() const {
     constexpr std::size_t large_bytes = 1 << 20;
     return p_.prepared &&
            machine_.bytes(p_.groups * p_.out_channels * p_.in_channels * p_.taps()) > large_bytes;
   }
 
-  bool is_lopsided(const Shape& shape) const {
+  /// Returns whether the shape treats the two axes of a square 2-D kernel differently.
+  bool is_asymmetric(const Shape& shape) const {
     const auto& [z, y, x] = p_.axes;
     return z.kernel == 1 && y.kernel == x.kernel && y.stride == x.stride &&
            shape.options[1]->axis.matrices != shape.options[2]->axis.matrices;
   }
 
+  /// Returns whether `sums` chunks of `terms` each stay within the budget of roundings.
   bool is_accurate(Index terms, Index sums, double growth) const {
-    return (real(terms + sums) + roundings_in_transforms) * growth <= most_roundings_;
+    return (real(terms + sums) + roundings_in_transforms) * growth <= rounding_budget_;
   }
 
   bool fits(const WinogradTiling& t) const {
     return t.scratch() + (p_.prepared ? 0 : t.shared()) <= machine_.workspace;
   }
 
-  /// Tries more tiles in a task for as long as that pays. False if the shape needs too much room,
-  /// and another may do better.
-  bool lay_out(const Shape& shape, bool own_weights) {
+  /// Tries ever more tiles in a task for as long as that pays, and updates the best tiling. Returns
+  /// false if the shape is not accurate enough or needs too much room, so that another may do
+  /// better.
+  bool try_tilings(const Shape& shape, bool weights_on_the_fly) {
     const auto& [z, y, x] = shape.options;
+    // The cost is uneven in the number of tiles, so a slight rise does not end the search.
+    constexpr double tolerated_rise = 1.02;
     double previous = any_cost;
     Index step = 0;
     for (Index tiles = fewest_tiles; tiles <= most_tiles; tiles += step) {
       const WinogradTiling t(p_, machine_, {z->axis, y->axis, x->axis}, {tiles, p_.out_channels},
-                             own_weights);
+                             weights_on_the_fly);
       if (!is_accurate(t.chunks.size, t.chunk_count(), shape.growth)) return false;
-      // More tiles only spread the cost of fetching weights, so small weights keep the scratch
-      // small.
-      const Index each = t.scratch() + (p_.prepared ? 0 : t.weights / 2);  // Of two threads.
-      const bool lavish = !own_weights && machine_.bytes(t.weights) < modest_bytes &&
-                          machine_.bytes(each) > modest_bytes;
-      if (tiles > fewest_tiles && (lavish || !fits(t))) break;
+      // More tiles only spread the cost of reading the weights, so with small weights the scratch
+      // stays small. `each` is the memory of each of two threads.
+      const Index each = t.scratch() + (p_.prepared ? 0 : t.weights / 2);
+      const bool wastes_scratch = !weights_on_the_fly && machine_.bytes(t.weights) < modest_bytes &&
+                                  machine_.bytes(each) > modest_bytes;
+      if (tiles > fewest_tiles && (wastes_scratch || !fits(t))) break;
       if (!best_ || std::pair(!fits(t), t.cost()) < std::pair(!fits(*best_), best_->cost()))
         best_ = t;
       if (!fits(t)) return false;
-      if (t.tasks() == p_.groups || t.cost() > previous * 1.02) break;
+      if (t.tasks() == p_.groups || t.cost() > previous * tolerated_rise) break;
       previous = t.cost();
-      // Near the limit, take small steps: each tile more saves a part of the weights' traffic.
+      // Near the workspace limit the steps are smaller, since each further tile saves a part of the
+      // weights' traffic.
       const Index held = 4 * t.scratch() + (p_.prepared ? 0 : t.weights);
       step = held > machine_.workspace ? tiles / 2 : tiles;
     }
@@ -205,13 +222,13 @@ class Search {
   const ConvProblem& p_;
   const Machine& machine_;
   std::array<std::vector<Option>, spatial_axes> options_;
-  double most_roundings_;
+  double rounding_budget_;
   std::optional<WinogradTiling> best_;
 };
 
 }  // namespace
 
-std::vector<WinogradAxis> ways_along(const Window& window) {
+std::vector<WinogradAxis> axis_options(const Window& window) {
   const PatchAxis form = PatchAxis::phased(window);
   const Index length = ceil_div(window.kernel, form.runs);
   std::vector<WinogradAxis> ways;
@@ -232,11 +249,13 @@ std::vector<WinogradAxis> ways_along(const Window& window) {
   return ways;
 }
 
-double most_roundings(DType dtype, Accuracy accuracy) {
+double rounding_budget(DType dtype, Accuracy accuracy) {
   const double promise = accuracy == Accuracy::fast ? 1e-4 : dtype == DType::float64 ? 1e-12 : 1e-5;
-  // The relative L2 error of one rounding, fitted to measurements.
+  // This is the relative L2 error of one rounding, as fitted to measurements.
   const double unit = dtype == DType::float64 ? 4e-17 : 2e-8;
-  return (0.6 * promise / unit) * (0.6 * promise / unit);
+  // The estimate may use only this share of the promised error, since a real one can exceed it.
+  constexpr double safety = 0.6;
+  return (safety * promise / unit) * (safety * promise / unit);
 }
 
 std::optional<WinogradTiling> WinogradTiling::choose(const ConvProblem& problem,

@@ -1,3 +1,4 @@
+// Lays out the loops and the scratch of a Winograd convolution, and estimates its cycles.
 #include "solvers/transform/winograd_tiling.hpp"
 
 #include <numeric>
@@ -9,14 +10,18 @@
 namespace faltung {
 namespace {
 
-/// The check's, for a vector of products.
+/// The check takes so many cycles for each vector of products.
 constexpr double check_point_cycles = 3;
 
 }  // namespace
 
 WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
-                               const WinogradAxes& shape, const Limits& most, bool own)
-    : axes(shape), limits(most), own_weights(own), width(p.in_channels), groups_(p.groups) {
+                               const WinogradAxes& shape, const Limits& most, bool on_the_fly)
+    : axes(shape),
+      limits(most),
+      weights_on_the_fly(on_the_fly),
+      width(p.in_channels),
+      groups_(p.groups) {
   Index pieces = 1;
   for (const WinogradAxis& axis : axes) {
     points *= axis.points;
@@ -26,31 +31,35 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   }
   const Index line = machine.line;
   depth = Blocks(pieces * width, longest_sum, line);
-  chunks = own ? Blocks(p.in_channels, own_sum, line) : depth;
+  chunks = on_the_fly ? Blocks(p.in_channels, on_the_fly_chunk, line) : depth;
   panel = std::min(machine.nr, round_up(p.out_channels, machine.lanes));
+  // A block is about four cache lines of output channels.
   block = std::min(std::max(panel, 4 * line / panel * panel),
-                   round_up(limits.narrows ? limits.outs : p.out_channels, panel));
+                   round_up(limits.narrow_block ? limits.outs : p.out_channels, panel));
+  // One slice of a tile takes a third of L1.
   slice = std::max(line, machine.l1 / 3 / points / line * line);
   outs = Blocks(p.out_channels, limits.outs, block);
-  // A patch of few channels leaves its room to more tiles, and still reads several lines at once.
-  gathered = Blocks(
+  // A patch of few channels leaves more of the cache to the tiles. With eight cache lines of them,
+  // it still reads several lines at once.
+  patch_channels = Blocks(
       p.in_channels,
       width == p.in_channels && (pieces == 1 || width % line == 0) ? 8 * line : p.in_channels,
       line);
   cut_boxes(p);
 
-  // The transforms work on whole vectors, so the last piece needs room for its surplus.
+  // The transforms write whole vectors, so the last piece needs room for its surplus lanes.
   const Index written = depth.total - width + round_up(width, machine.lanes);
-  input_row = written > 8 * line ? machine.odd_lines(written) : round_up(written, machine.lanes);
-  input_point = machine.odd_lines(tiles * input_row);
-  product_point = machine.odd_lines(tiles * block);
+  input_row_stride =
+      written > 8 * line ? machine.odd_lines(written) : round_up(written, machine.lanes);
+  input_point_stride = machine.odd_lines(tiles * input_row_stride);
+  product_point_stride = machine.odd_lines(tiles * block);
   block_weights = points * depth.total * block;
-  weights = own ? 0 : p.groups * ceil_div(p.out_channels, block) * block_weights;
-  if (own) weight_point = machine.odd_lines(chunks.size * block);
-  patch_size = machine.whole_lines(std::max(patch.size(), points * product_point));
+  weights = on_the_fly ? 0 : p.groups * ceil_div(p.out_channels, block) * block_weights;
+  if (on_the_fly) weight_point_stride = machine.odd_lines(chunks.size * block);
+  patch_size = machine.whole_lines(std::max(patch.size(), points * product_point_stride));
   tile_size = machine.whole_lines(points * slice);
-  weight_row = machine.odd_lines(std::min(weight_slice, p.in_channels) * panel);
-  weight_scratch = (taps + taps / axes[2].taps * axes[2].points) * weight_row;
+  weight_row_stride = machine.odd_lines(std::min(weight_slice, p.in_channels) * panel);
+  weight_scratch = (taps + taps / axes[2].taps * axes[2].points) * weight_row_stride;
   staged = must_stage_output(p) || !is_contiguous(p.out_channels, p.output.channel);
   const ImageStrides& out = p.output;
   stream =
@@ -64,21 +73,24 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
 }
 
 void WinogradTiling::lay_out_check(const ConvProblem& p, const Machine& machine) {
-  survey_values = machine.whole_lines(width);
-  survey_filters = round_up(p.out_channels, panel);
-  if (!own_weights)
-    survey_shares = depth.total / p.in_channels * ceil_div(p.in_channels, weight_slice);
-  survey_size =
-      machine.whole_lines(4 * survey_values + (1 + finding_count * survey_shares) * survey_filters);
+  stats_channel_row = machine.whole_lines(width);
+  stats_filter_row = round_up(p.out_channels, panel);
+  if (!weights_on_the_fly)
+    stats_shares = depth.total / p.in_channels * ceil_div(p.in_channels, weight_slice);
+  stats_size = machine.whole_lines(4 * stats_channel_row +
+                                   (1 + statistic_count * stats_shares) * stats_filter_row);
   norms_size = machine.whole_lines(patch.size() / patch.window_strides().pixel[innermost]);
   window_size = machine.whole_lines(p.in_channels * p.taps());
-  // Three norms, the findings, the needs, one window, and the windows and doubts of a tile.
-  check_size = machine.whole_lines(3 * norms_size + (finding_count + 1) * block + window_size +
+  // The scratch holds three arrays of norms, the filters' statistics and required magnitudes, a
+  // copy of one window, and a tile's WindowNorms (6 elements each) and Suspects (2 each).
+  check_size = machine.whole_lines(3 * norms_size + (statistic_count + 1) * block + window_size +
                                    points * (6 + 2 * std::min(slice, block)));
 }
 
 void WinogradTiling::cut_boxes(const ConvProblem& p) {
-  BoxSizes lengths;  // Of the whole tiles that cover a box.
+  // The box grows from the innermost axis outward, and may exceed the limit on its tiles a little.
+  // `lengths` is the size of the whole tiles that cover it.
+  BoxSizes lengths;
   Extent kernel;
   for (int at = spatial_axes - 1; at >= 0; --at) {
     const WinogradAxis& axis = axes[at];
@@ -97,7 +109,7 @@ void WinogradTiling::cut_boxes(const ConvProblem& p) {
   boxes[0] = Blocks(p.batch, std::max<Index>(1, (limits.tiles + tiles / 3) / tiles));
   sums[0] = lengths[0] = boxes[0].size;
   tiles *= lengths[0];
-  patch = Patch(p, lengths, gathered.size, kernel);
+  patch = Patch(p, lengths, patch_channels.size, kernel);
 }
 
 void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
@@ -111,15 +123,17 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   };
   const Index pixels = pixels_in(sums);
   const Index columns = std::min(block, p.out_channels);
-  const Index held = points * (input_point + product_point);
-  // What overflows L2 is written to the last, and read back.
-  const double spilt = rates.winograd_spill *
-                       std::clamp(real(held) / real(machine.l2) - 0.6, 0.0, 1.0) *
-                       (held > machine.l3 / 4 ? 4 : 1);
-  const double input = patch.gather_cycles(machine) * gathered.share() +
+  const Index working_set = points * (input_point_stride + product_point_stride);
+  // What overflows L2 is written to L3 and read back. Spilling starts once `usable_l2` of L2 is
+  // full, since other data takes its part too.
+  constexpr double usable_l2 = 0.6;
+  const double spilled = rates.winograd_spill *
+                         std::clamp(real(working_set) / real(machine.l2) - usable_l2, 0.0, 1.0) *
+                         (working_set > machine.l3 / 4 ? 4 : 1);
+  const double input = patch.gather_cycles(machine) * patch_channels.share() +
                        transform(width, rates.winograd_input_point, rates.winograd_input_pass) *
                            real(depth.total) / real(width) +
-                       2 * spilt * machine.spill_cycles(points * input_point);
+                       2 * spilled * machine.spill_cycles(points * input_point_stride);
   const double products = rates.winograd_multiply * real(points) * real(depth.total) /
                           real(chunks.size) * machine.multiply_cycles(tiles, columns, chunks.size);
   const bool by_pixel = p.output.channel == 1;
@@ -132,21 +146,22 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
           : sums[3] == p.axes[2].output
               ? Runs{real(columns * sums[0]), pixels / sums[0], p.pixels()}
               : Runs{real(columns * pixels) / real(sums[3]), sums[3], p.axes[2].output}) +
-      spilt * machine.spill_cycles(held) / 2;
+      spilled * machine.spill_cycles(working_set) / 2;
   if (checked) {
     each_block +=
         real(tiles * points * machine.vectors(columns)) * check_point_cycles * machine.passes +
-        products * doubts_share(p.types.sums, growth_of(axes));
+        products * suspect_time_share(p.types.sums, growth_of(axes));
   }
   const auto transforming = [&](Index filters) {
     return rates.winograd_weight *
                machine.multiply_cycles(points, filters, taps / axes[2].taps + axes[2].taps) +
            rates.winograd_tap * real(filters * taps);
   };
-  if (own_weights) {
+  if (weights_on_the_fly) {
     const Index filters = block_weights / points;
     each_block += transforming(filters);
-    // Where the taps are neighbours, each part picks a few from lines that the others read too.
+    // If the taps lie next to each other, each part picks a few from cache lines that the other
+    // parts read too.
     if (parts() > 1 && p.weight.channel != 1)
       each_block += rates.winograd_picked_row * real(filters * taps / axes[2].taps);
   }
@@ -165,7 +180,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
     cycles_ *= real(round_up(boxes[axis].total, pitch)) / real(round_up(boxes[axis].size, pitch));
   }
   cost_ = machine.in_tasks(cycles_, tasks());
-  if (!p.prepared && !own_weights) {
+  if (!p.prepared && !weights_on_the_fly) {
     const double preparing =
         transforming(weights / points) +
         rates.winograd_weight_traffic * machine.while_streaming(0, weights, weights);
@@ -174,21 +189,26 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
              rates.winograd_handed * rates.handed_byte *
                  real(std::min(weights, 2 * machine.l2) * machine.element_bytes);
   }
-  // So large a form pushes the layer's others out, and must earn their repacking.
+  // A layer keeps a packed form of its weights for each tile. One that is larger than this pushes
+  // the others out, and must earn the cycles of packing them again.
   constexpr double large_bytes = 24 << 20;
+  constexpr double cycles_per_excess_byte = 0.12;
   if (p.prepared)
-    cost_ += 0.12 * std::max(0.0, real(weights * machine.element_bytes) - large_bytes);
+    cost_ +=
+        cycles_per_excess_byte * std::max(0.0, real(weights * machine.element_bytes) - large_bytes);
   cost_ *= machine.crowding(p.prepared ? 0 : weights, scratch());
 }
 
 Index WinogradTiling::scratch() const {
-  const Index for_tiles = patch_size + points * input_point + tile_size + staging_size + check_size;
-  return own_weights ? for_tiles + points * weight_point + weight_scratch
-                     : std::max(weight_scratch, for_tiles);
+  const Index for_tiles =
+      patch_size + points * input_point_stride + tile_size + staging_size + check_size;
+  return weights_on_the_fly ? for_tiles + points * weight_point_stride + weight_scratch
+                            : std::max(weight_scratch, for_tiles);
 }
 
-double doubts_share(DType dtype, double growth) {
-  // Fitted to the layers of trained networks. In float64 the promise leaves far more room.
+double suspect_time_share(DType dtype, double growth) {
+  // The divisor is fitted to the layers of trained networks. In float64 the tolerance is so much
+  // wider than the error that hardly any output is suspect.
   return dtype == DType::float64 ? 0 : growth / 1200;
 }
 

@@ -1,4 +1,5 @@
-// The tiles of a Winograd convolution, and their division into tasks.
+// The shape of a Winograd convolution's tiles, the sizes of its loops and buffers, and its cost.
+// winograd.cpp has the formula and a picture of the loops.
 #pragma once
 
 #include <optional>
@@ -9,21 +10,27 @@
 
 namespace faltung {
 
-/// Along one axis, the stride splits the kernel into `runs` (see PatchAxis), and each run is cut
-/// into `pieces` of `taps`. Every piece of every run then acts as one more input channel of
-/// F(outputs, taps). An axis that is not transformed has F(1, 1).
+/// How one axis is transformed. A stride splits the kernel into phases, which PatchAxis calls
+/// `runs`, and each run is cut into `pieces` of `taps`. A *part* is one piece of one run, and acts
+/// as one more input channel of F(outputs, taps). For example, 11 taps with a stride of 2 can be
+/// 2 runs of 2 pieces of 3 taps, which makes 4 parts and adds one tap of zero. An axis that is not
+/// transformed has F(1, 1).
 struct WinogradAxis {
-  Index points = 1;
+  Index points = 1;  ///< It equals outputs + taps - 1.
   Index outputs = 1;
   Index taps = 1;
   Index pieces = 1;
   Index runs = 1;
-  Index shift = 1;    ///< Between the outputs of a tile: a dilation interleaves so many tiles.
-  double growth = 1;  ///< Of the square of the rounding error.
+
+  /// A tile's outputs lie so far apart, since a dilation interleaves so many tiles.
+  Index shift = 1;
+
+  double growth = 1;  ///< The transforms multiply the squared rounding error by this factor.
   const WinogradMatrices* matrices = nullptr;
 
-  /// Tiles lie on a grid of this pitch, however the work is divided.
+  /// Returns the spacing of the grid on which the tiles lie, however the work is divided.
   Index pitch() const { return points == 1 ? 1 : outputs * shift; }
+
   Index tiles_in(Index length) const { return length / outputs; }
 };
 
@@ -37,100 +44,128 @@ inline double growth_of(const WinogradAxes& axes) {
   return axes[0].growth * axes[1].growth * axes[2].growth;
 }
 
-/// The time that the check's doubts take on ordinary data, as a share of the products'.
-double doubts_share(DType dtype, double growth);
+/// Returns the time that the check spends on suspect outputs of ordinary data, as a share of the
+/// time of the products.
+double suspect_time_share(DType dtype, double growth);
 
-/// As in "F(4,3) x F(4,3)".
+/// Returns a name such as "F(4,3) x F(4,3)".
 std::string name_of(const WinogradAxes& axes);
 
-/// Those that save multiplications, after the one that leaves the axis alone.
-std::vector<WinogradAxis> ways_along(const Window& window);
+/// Returns the ways to treat an axis. The first leaves it untransformed, and all others save
+/// multiplications.
+std::vector<WinogradAxis> axis_options(const Window& window);
 
-/// The square of the error that the accuracy allows, in those of one rounding.
-double most_roundings(DType dtype, Accuracy accuracy);
+/// Returns the squared error that the accuracy allows, in units of the squared error of one
+/// rounding. Independent errors add in squares, so this is a number of roundings.
+double rounding_budget(DType dtype, Accuracy accuracy);
+
+/// The transforms themselves count as so many roundings, besides those of the sums at the points.
 inline constexpr double roundings_in_transforms = 25;
 
-/// A task transforms the input under a box of tiles, and then, for a block of outputs at a time,
-/// multiplies at each point and transforms back.
+/// The blocking of one problem for one shape of tile.
 struct WinogradTiling {
+  /// Bounds on the tiles and the output channels of a task, which the constructor rounds.
   struct Limits {
     Index tiles;
     Index outs;
-    bool narrows = false;  ///< Whether few `outs` make the block narrower too. Needs own weights.
+
+    /// If this is set, `block` shrinks with `outs`. That needs `weights_on_the_fly`, since weights
+    /// that are transformed ahead are laid out by blocks.
+    bool narrow_block = false;
   };
 
   WinogradAxes axes;
   Limits limits;
-  bool own_weights;  ///< Whether each task transforms those it needs, one chunk at a time.
-  Index points = 1;  ///< Of a whole tile.
-  Index taps = 1;
-  Index width;      ///< The values at one position: runs times channels.
-  Blocks depth;     ///< Pieces times width.
-  Blocks chunks;    ///< Of the depth, or with `own_weights` of each of its parts: a run of a piece.
-  Blocks gathered;  ///< The input channels of one patch.
-  Index panel;      ///< The outputs in a row of the transformed weights,
-  Index block;      ///< and those that are multiplied together.
-  Index slice;      ///< The values that pass through L1 together.
-  Blocks outs;      ///< Of a task.
-  Boxes boxes;      ///< After pooling.
-  BoxSizes sums{};  ///< The size of a box before pooling.
-  Index tiles = 1;  ///< The most in a box.
-  Patch patch;
-  bool staged;
-  bool stream;
-  bool checked;
 
-  // In elements. At each point, the input is tiles x depth and the products are tiles x block.
-  Index input_row;
-  Index input_point;
-  Index product_point;
-  Index weight_row;  ///< Of the weights that are transformed together, for each tap.
-  Index weight_scratch;
-  Index block_weights;
-  Index weights;           ///< That are transformed before the tasks start.
-  Index weight_point = 0;  ///< Of a task's own chunk.
-  Index patch_size;        ///< Its room then serves for the products.
+  /// If this is set, each task transforms the weights that it needs, one chunk at a time, so that
+  /// they never pass through memory. Otherwise all are transformed before the tasks start.
+  bool weights_on_the_fly;
+
+  Index points = 1;  ///< A tile has so many points over all its axes.
+  Index taps = 1;    ///< One part of the kernel has so many taps over all its axes.
+  Index width;       ///< One position of the patch has so many values: runs times input channels.
+  Blocks depth;      ///< The sum at a point has pieces times `width` terms.
+
+  /// One call of the micro-kernel adds up one chunk. The chunks divide the whole depth or, with
+  /// `weights_on_the_fly`, the input channels of each part.
+  Blocks chunks;
+
+  Blocks patch_channels;  ///< The input channels are gathered into the patch in these blocks.
+  Index panel;            ///< A row of the transformed weights holds so many output channels.
+  Index block;      ///< So many output channels are multiplied together. They are whole panels.
+  Index slice;      ///< A transform takes so many channels of a tile at once, which fit in L1.
+  Blocks outs;      ///< A task takes one of these ranges of output channels.
+  Boxes boxes;      ///< A task takes one of these boxes of the output, counted after pooling.
+  BoxSizes sums{};  ///< A box has this size before pooling.
+  Index tiles = 1;  ///< A box has at most so many tiles.
+  Patch patch;
+  bool staged;   ///< The result is formed in scratch, and is then stored.
+  bool stream;   ///< The result is written with non-temporal stores.
+  bool checked;  ///< The accuracy check runs.
+
+  // All strides and sizes from here on count elements. At each point, the transformed input is a
+  // matrix of tiles x depth, and the products are one of tiles x block.
+  Index input_row_stride;
+  Index input_point_stride;
+  Index product_point_stride;
+  Index weight_row_stride;        ///< The gathered weights of successive taps lie so far apart.
+  Index weight_scratch;           ///< The transform of the weights needs so much scratch.
+  Index block_weights;            ///< The transformed weights of one block have this size.
+  Index weights;                  ///< All weights that are transformed ahead have this size.
+  Index weight_point_stride = 0;  ///< Only `weights_on_the_fly` uses this stride.
+  Index patch_size;  ///< The products later take the patch's place, so this covers both.
   Index tile_size;
   Index staging_size = 0;
 
-  // For the check: the lengths of a Survey's rows, and its size; and the parts of a task's scratch.
-  Index survey_values = 0;
-  Index survey_filters = 0;
-  Index survey_shares = 0;
-  Index survey_size = 0;
-  Index norms_size = 0;  ///< One value for each position of the patch.
+  // These lay out the WeightStats of one group. A share is the terms that one task transforms.
+  Index stats_channel_row = 0;
+  Index stats_filter_row = 0;
+  Index stats_shares = 0;
+  Index stats_size = 0;
+
+  // These lay out WinogradCheck::Scratch, whose whole size is `check_size`.
+  Index norms_size = 0;  ///< The size of an array with a norm for each position of the patch.
   Index window_size = 0;
   Index check_size = 0;
 
   WinogradTiling(const ConvProblem& problem, const Machine& machine, const WinogradAxes& shape,
-                 const Limits& most, bool own);
+                 const Limits& most, bool on_the_fly);
 
-  /// The cheapest that keeps the promise of the accuracy. None if no axis has two taps in a run, or
-  /// if none can cost less than `to_beat`.
+  /// Returns the cheapest tiling that is accurate enough. There is none if no axis has two taps in
+  /// a run, or if none can cost less than `to_beat`.
   static std::optional<WinogradTiling> choose(const ConvProblem& problem, const Machine& machine,
                                               double to_beat);
 
+  /// Returns the number of times that `chunks` repeats along the depth.
   Index parts() const { return depth.total / chunks.total; }
+
   Index chunk_count() const { return parts() * chunks.count; }
   Range chunk(Index number) const {
     const Range within = chunks[number / parts()];
     return {number % parts() * chunks.total + within.first, within.size};
   }
 
+  /// Returns the size of one thread's scratch.
   Index scratch() const;
-  Index shared() const { return weights + groups_ * survey_size; }
+
+  /// Returns the size of what all tasks read: the transformed weights and their statistics.
+  Index shared() const { return weights + groups_ * stats_size; }
+
   Index tasks() const { return groups_ * outs.count * boxes.count(); }
   double task_cycles() const { return task_cycles_; }
   double cycles() const { return cycles_; }
-  double cost() const { return cost_; }  ///< With what a lack of tasks or room costs.
 
-  /// The transforms magnify the error of the sums, so these are kept short.
+  /// Returns the cycles plus penalties for too few tasks and for a tight workspace.
+  double cost() const { return cost_; }
+
+  /// A chunk has at most so many terms, because A^T magnifies the rounding errors of its sum.
   static constexpr Index longest_sum = 128;
 
-  /// With `own_weights`. Shorter sums would wait for the products that they add to.
-  static constexpr Index own_sum = 64;
+  /// A chunk whose weights are transformed on the fly has at most so many terms. With fewer, the
+  /// micro-kernel would wait for the products that it adds to.
+  static constexpr Index on_the_fly_chunk = 64;
 
-  /// Of the channels whose weights are transformed together.
+  /// The weights of so many input channels are transformed together.
   static constexpr Index weight_slice = 16;
 
  private:

@@ -1,21 +1,25 @@
-// Takes the weights of a Winograd convolution to the points of its tile.
+// The transform of a Winograd convolution's weights, G w. While the weights pass through the cache,
+// it also collects the statistics that the accuracy check needs.
 #pragma once
 
 #include <vector>
 
 #include "solvers/operands.hpp"
 #include "solvers/transform/winograd_grid.hpp"
-#include "solvers/transform/winograd_survey.hpp"
+#include "solvers/transform/winograd_weight_stats.hpp"
 
 namespace faltung {
 
-/// The transformed weights lie by group, block of outputs, chunk of terms, point, panel, term and
-/// output. They take two products: one with the innermost axis's G, and one with the Kronecker
-/// product of the other two. With all three in one it would take several times the arithmetic.
+/// The transformed weights are indexed by [group][block of output
+/// channels][chunk][point][panel][term][output channel], so that the micro-kernel reads them as its
+/// packed B. The transform takes two products: one with the innermost axis's G, and one with the
+/// Kronecker product of the other two axes'. A single product with all three would take several
+/// times the arithmetic.
 template <class T>
 class WinogradWeights {
  public:
-  /// It keeps the references. `for_many` threads, each run of each piece has tasks of its own.
+  /// The arguments must outlive the object. If the plan is `for_many` threads, each part of the
+  /// kernel (see WinogradAxis) gets tasks of its own.
   WinogradWeights(const ConvProblem& problem, const WinogradTiling& tiling,
                   const Kernels<T>& kernels, const MicroKernel<T>& micro_kernel, bool for_many)
       : p_(problem),
@@ -35,6 +39,7 @@ class WinogradWeights {
     });
   }
 
+  /// Returns where a chunk starts among the transformed weights, for the block that holds `out`.
   Index chunk_offset(Index group, Index out, Range chunk) const {
     return (group * ceil_div(p_.out_channels, t_.block) + out / t_.block) * t_.block_weights +
            chunk.first * t_.points * t_.block;
@@ -45,7 +50,7 @@ class WinogradWeights {
            slices_of(p_.in_channels).count;
   }
 
-  /// One of the tasks that together transform all of them.
+  /// Runs one of the tasks() that together transform all weights into `all`.
   void transform_share(Source weight, Index task, T* all, T* scratch) const {
     const Blocks slices = slices_of(p_.in_channels);
     const Range ins = slices.take(task);
@@ -56,79 +61,82 @@ class WinogradWeights {
       const Index term = part * p_.in_channels + ins.first;
       gather(weight, group, out, {term, ins.size}, scratch);
       if (t_.checked) {
-        const Survey<T> survey(t_, all, group);
+        const WeightStats<T> stats(t_, all, group);
         const Index share = part * slices.count + ins.first / slices.size;
-        const Rows<T> findings = {survey.findings + finding_count * share * survey.row + out,
-                                  survey.row};
-        for (int row = 0; row < finding_count; ++row)
-          std::fill_n(findings.data + row * survey.row, t_.panel, 0);
-        examine(scratch, survey, out, ins, findings);
+        const Rows<T> statistics = {
+            stats.statistics + statistic_count * share * stats.row_stride + out, stats.row_stride};
+        for (int row = 0; row < statistic_count; ++row)
+          std::fill_n(statistics.data + row * stats.row_stride, t_.panel, 0);
+        measure_panel(scratch, stats, out, ins, statistics);
       }
       for (Index done = 0; done < ins.size;) {
         const Range chunk = t_.depth[(term + done) / t_.depth.size];
         const Index count = std::min(chunk.end() - term, ins.size) - done;
-        spread(scratch, {done, count},
-               {all + chunk_offset(group, out, chunk) + place_in(chunk, out, term + done),
-                chunk.size * t_.block});
+        transform_gathered(
+            scratch, {done, count},
+            {all + chunk_offset(group, out, chunk) + offset_in(chunk, out, term + done),
+             chunk.size * t_.block});
         done += count;
       }
     }
   }
 
-  /// Leaves the sum of |w| of each channel of a slice, over some filters, for scale_channels().
-  void sample_channels(Source weight, Index group, Index slice, const Survey<T>& survey,
+  /// Sums |w| over a sample of the filters for each channel of a slice, for scale_channels().
+  void sample_channels(Source weight, Index group, Index slice, const WeightStats<T>& stats,
                        T* scratch) const {
     const Range ins = slices_of(p_.in_channels)[slice];
-    std::fill_n(survey.upper + ins.first, ins.size, 0);
+    std::fill_n(stats.upper + ins.first, ins.size, 0);
     for (Index out = 0; out < std::min(sample_size(), p_.out_channels); out += t_.panel) {
       add_up_taps(weight, group, out, ins, scratch);
       for (Index in = 0; in < ins.size; ++in)
-        survey.upper[ins.first + in] +=
+        stats.upper[ins.first + in] +=
             std::reduce(scratch + in * t_.panel, scratch + (in + 1) * t_.panel);
     }
   }
 
-  /// Leaves the mean of |w| / g of each filter of a panel, over some channels, for scale_filters().
-  void sample_filters(Source weight, Index group, Index out, const Survey<T>& survey,
+  /// Averages |w| / g over a sample of the channels for each filter of a panel, for
+  /// scale_filters().
+  void sample_filters(Source weight, Index group, Index out, const WeightStats<T>& stats,
                       T* scratch) const {
     const Blocks slices = slices_of(p_.in_channels);
     const Index count = std::min(slices.count, ceil_div(sample_size(), slices.size));
     const auto weights = static_cast<T>(t_.taps * slices[count - 1].end());
-    T* const means = survey.filter_scales + out;
+    T* const means = stats.filter_scales + out;
     std::fill_n(means, t_.panel, 0);
     for (Index number = 0; number < count; ++number) {
       const Range ins = slices[number];
       add_up_taps(weight, group, out, ins, scratch);
       for (Index in = 0; in < ins.size; ++in) {
-        const T scale = survey.channel_scales[ins.first + in] / weights;
+        const T scale = stats.channel_scales[ins.first + in] / weights;
         for (Index at = 0; at < t_.panel; ++at) means[at] += scratch[in * t_.panel + at] * scale;
       }
     }
   }
 
-  /// The chunk lies within one run of one piece. `points` gets a row for each point. If the plan is
-  /// checked, the chunk is added to the `findings`.
+  /// Transforms one chunk on the fly. The chunk lies within one part of the kernel, and `points`
+  /// gets a row for each point. If the plan is checked, the chunk is added to the `statistics`.
   void transform_chunk(Source weight, Index group, Range outs, Range chunk, Rows<T> points,
-                       const Survey<T>& survey, T* findings, T* scratch) const {
+                       const WeightStats<T>& stats, T* statistics, T* scratch) const {
     const Blocks slices = slices_of(chunk.size);
     for (Index out = outs.first; out < outs.end(); out += t_.panel) {
       for (Index number = 0; number < slices.count; ++number) {
         const Range terms = {chunk.first + slices[number].first, slices[number].size};
         gather(weight, group, out, terms, scratch);
         if (t_.checked) {
-          examine(scratch, survey, out, {terms.first % p_.in_channels, terms.size},
-                  {findings + out - outs.first, t_.block});
+          measure_panel(scratch, stats, out, {terms.first % p_.in_channels, terms.size},
+                        {statistics + out - outs.first, t_.block});
         }
-        spread(scratch, {0, terms.size},
-               {points.data + place_in(chunk, out, terms.first), points.stride});
+        transform_gathered(scratch, {0, terms.size},
+                           {points.data + offset_in(chunk, out, terms.first), points.stride});
       }
     }
   }
 
-  /// A share of the given weights that the next channels need, for the products of this chunk to
-  /// fetch. Gathering them straight from memory would take half as long as those products.
-  typename Product<T>::Prefetch read_after(Source weight, Index group, Index out,
-                                           Index chunk) const {
+  /// Returns what the products of this chunk should prefetch: a share of the untransformed weights
+  /// of the next channels. To gather those straight from memory would take half as long as the
+  /// products.
+  typename Product<T>::Prefetch prefetch_for(Source weight, Index group, Index out,
+                                             Index chunk) const {
     const Index parts = t_.parts();
     const Index next = chunk / parts + 1;
     if (next == t_.chunks.count) out += t_.block;
@@ -157,12 +165,13 @@ class WinogradWeights {
     return {channels, WinogradTiling::weight_slice, WinogradTiling::weight_slice};
   }
 
-  Index place_in(Range chunk, Index out, Index term) const {
+  /// Returns the offset of a term of the panel at `out`, within one point of a chunk.
+  Index offset_in(Range chunk, Index out, Index term) const {
     return out % t_.block * chunk.size + (term - chunk.first) * t_.panel;
   }
 
-  /// Gives `to` a row for each tap, with a panel's outputs for each of the terms. Those lie within
-  /// one run of one piece.
+  /// Copies the weights of one panel to `to`, as [tap][term][output channel]. The terms lie within
+  /// one part of the kernel. Taps and output channels that the weight lacks become zeros.
   void gather(Source weight, Index group, Index out, Range terms, T* to) const {
     Index part = terms.first / p_.in_channels;
     const auto take_position = [&](Index WinogradAxis::*field) {
@@ -174,7 +183,7 @@ class WinogradWeights {
     const Extent run = take_position(&WinogradAxis::runs);
     const Extent piece = take_position(&WinogradAxis::pieces);
     const Extent taps = each_axis(t_.axes, &WinogradAxis::taps);
-    const Extent tap_strides = strides_of(taps, t_.weight_row);
+    const Extent tap_strides = strides_of(taps, t_.weight_row_stride);
     const Index outs = std::min(t_.panel, p_.out_channels - out);
 
     Index offset = offset_of(group, out, terms.first % p_.in_channels);
@@ -188,7 +197,7 @@ class WinogradWeights {
                    runs * p_.weight.spatial[at], tap_strides[at]};
       whole = whole && along[at].size == taps[at];
     }
-    if (!whole) fill(kernels_, T{0}, to, t_.taps * t_.weight_row);
+    if (!whole) fill(kernels_, T{0}, to, t_.taps * t_.weight_row_stride);
     copy(kernels_, weight + offset, to,
          {{outs, p_.weight.outer, 1},
           {terms.size, p_.weight.channel, t_.panel},
@@ -197,34 +206,36 @@ class WinogradWeights {
           along[2]});
   }
 
-  /// Weights that are packed once are worth a larger sample.
+  /// Returns the least number of filters or channels in a sample. Weights that are packed once are
+  /// worth a larger one.
   Index sample_size() const { return p_.prepared ? 64 : 1; }
 
-  /// Leaves a panel's sums of |w| over the taps of the first part, for each of the channels.
+  /// Sums |w| over the taps of the kernel's first part, and leaves the sums in `scratch` as [input
+  /// channel][output channel of the panel].
   void add_up_taps(Source weight, Index group, Index out, Range ins, T* scratch) const {
     gather(weight, group, out, ins, scratch);
-    kernels_.checks->make_absolute(scratch, t_.taps * t_.weight_row);
-    kernels_.checks->add_shifted(scratch, ins.size * t_.panel, t_.weight_row, t_.taps);
+    kernels_.checks->make_absolute(scratch, t_.taps * t_.weight_row_stride);
+    kernels_.checks->add_shifted(scratch, ins.size * t_.panel, t_.weight_row_stride, t_.taps);
   }
 
-  /// Adds the channels that were gathered into `scratch` to the findings of a panel.
-  void examine(const T* scratch, const Survey<T>& survey, Index out, Range ins,
-               Rows<T> findings) const {
-    kernels_.checks->survey_filters({{scratch, t_.weight_row},
-                                     t_.taps,
-                                     ins.size,
-                                     t_.panel,
-                                     survey.channel_scales + ins.first,
-                                     survey.thresholds + ins.first,
-                                     survey.filter_scales + out,
-                                     findings});
+  /// Adds the channels that were gathered into `scratch` to the statistics of a panel.
+  void measure_panel(const T* scratch, const WeightStats<T>& stats, Index out, Range ins,
+                     Rows<T> statistics) const {
+    kernels_.checks->measure_filters({{scratch, t_.weight_row_stride},
+                                      t_.taps,
+                                      ins.size,
+                                      t_.panel,
+                                      stats.channel_scales + ins.first,
+                                      stats.thresholds + ins.first,
+                                      stats.filter_scales + out,
+                                      statistics});
   }
 
   /// Transforms some of the terms that were gathered into `scratch`.
-  void spread(T* scratch, Range terms, Rows<T> points) const {
+  void transform_gathered(T* scratch, Range terms, Rows<T> points) const {
     const WinogradAxis& x = t_.axes[2];
     const Index outer_taps = t_.taps / x.taps;
-    const Index row = t_.weight_row;
+    const Index row = t_.weight_row_stride;
     T* const halfway = scratch + t_.taps * row;
     const bool one_axis = t_.points == x.points;
     Product<T> product;
@@ -250,9 +261,9 @@ class WinogradWeights {
   const WinogradTiling& t_;
   const Kernels<T>& kernels_;
   const MicroKernel<T>& micro_;
-  Blocks parts_;
-  std::vector<T> row_matrix_;
-  std::vector<T> outer_matrix_;
+  Blocks parts_;                 ///< A task takes one of these blocks of the kernel's parts.
+  std::vector<T> row_matrix_;    ///< This is G of the innermost axis.
+  std::vector<T> outer_matrix_;  ///< This is the Kronecker product of the other two axes' G.
 };
 
 }  // namespace faltung

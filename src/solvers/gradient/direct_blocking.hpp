@@ -1,31 +1,42 @@
-// The blocks and boxes of a direct weight gradient, and their cost.
+// The blocks and boxes of a direct weight gradient, the layout of its scratch, and its cost.
 #pragma once
 
-#include "solvers/gradient/summing.hpp"
+#include "solvers/gradient/blocking.hpp"
 #include "solvers/patch.hpp"
 
 namespace faltung {
 
-/// What the lanes of a vector run along.
+/// What the lanes of a vector run along: the output channels, the groups, or a row of pixels.
 enum class SumLanes : std::uint8_t { channels, groups, pixels };
 
-struct DirectSumming : Summing {
+struct DirectGradientBlocking : GradientBlocking {
   struct Limits {
-    Index sums;
-    Index width;  ///< Outputs, or groups if the lanes run along those.
-    Index pixels;
+    Index sums;  ///< A block should have about so many sums.
+
+    /// A block has at most so many output channels, or groups if the lanes run along those.
+    Index width;
+
+    Index pixels;  ///< A box has about so many pixels.
   };
 
   SumLanes lanes;
   Limits limits;
   Patch patch;
-  Index patch_size;  ///< With lanes along the groups, each input of a group has one.
-  Index row;         ///< Of grad_output's copy: a panel of one pixel, or one channel's box.
-  bool in_place;     ///< Whether grad_output needs no copy,
-  bool input_in_place = false;  ///< and whether the input does not.
 
-  DirectSumming(const ConvProblem& p, SumLanes along, const Machine& machine, const Limits& most,
-                const BlockLimits& finer = {})
+  /// This is the size of all patches. With lanes along the groups, each input channel of a group
+  /// has its own.
+  Index patch_size;
+
+  /// In the copy of grad_output, this is the stride between the pixels of a panel or, with lanes
+  /// along the pixels, between the channels.
+  Index copy_stride;
+
+  bool grad_output_in_place;    ///< grad_output is read without a copy.
+  bool input_in_place = false;  ///< The input is read without a patch.
+
+  /// `finer` narrows the blocks for many threads.
+  DirectGradientBlocking(const ConvProblem& p, SumLanes along, const Machine& machine,
+                         const Limits& most, const BlockLimits& finer = {})
       : lanes(along), limits(most) {
     cut_boxes(p, most.pixels);
     cut_blocks(p, machine, most);
@@ -55,22 +66,24 @@ struct DirectSumming : Summing {
 
     double products = 0;
     if (lanes == SumLanes::pixels) {
-      row = machine.odd_lines(pixels);
-      in_place = !converts_factors(p) && is_contiguous(p.axes[2].output, p.output.spatial[2]);
+      copy_stride = machine.odd_lines(pixels);
+      grad_output_in_place =
+          !converts_factors(p) && is_contiguous(p.axes[2].output, p.output.spatial[2]);
       sums.out = lay_out_filters(p, 1);
       sums_size = groups.size * (sums.group = outs.size * sums.out);
-      own_scratch = patch_size + (in_place ? 0 : groups.size * outs.size * row);
+      own_scratch = patch_size + (grad_output_in_place ? 0 : groups.size * outs.size * copy_stride);
       products = real(groups.size) * dots_cycles(machine, terms);
     } else {
       const Index padded = round_up(width, machine.lanes);
       const Index step = lanes == SumLanes::groups ? p.out_channels : 1;
-      row = std::min(machine.nr, padded);
+      copy_stride = std::min(machine.nr, padded);
       // A copy pays if several tiles read it, and the pixels lie far apart or across cache lines.
       const Index spacing = pixel_step(p.output);
-      in_place = !converts_factors(p) && is_contiguous(width, step * p.output.channel) &&
-                 is_evenly_spaced(p.output) &&
-                 (terms <= 3 * machine.max_mr ||
-                  (spacing <= 3 * machine.nr && spacing % machine.lanes == 0));
+      grad_output_in_place = !converts_factors(p) &&
+                             is_contiguous(width, step * p.output.channel) &&
+                             is_evenly_spaced(p.output) &&
+                             (terms <= 3 * machine.max_mr ||
+                              (spacing <= 3 * machine.nr && spacing % machine.lanes == 0));
       input_in_place = lanes == SumLanes::channels && !converts_factors(p) &&
                        is_evenly_spaced(p.input) &&
                        std::ranges::all_of(p.axes, &Window::is_identity) &&
@@ -81,7 +94,7 @@ struct DirectSumming : Summing {
       (lanes == SumLanes::groups ? sums.group : sums.out) = 1;
       (lanes == SumLanes::groups ? sums.out : sums.group) = each;
       sums_size = others * each;
-      own_scratch = patch_size + (in_place ? 0 : pixels * round_up(width, row));
+      own_scratch = patch_size + (grad_output_in_place ? 0 : pixels * round_up(width, copy_stride));
       products = real(others) * machine.multiply_cycles(terms, width, pixels) *
                  (lanes == SumLanes::groups ? machine.rates.gradient_groups
                                             : machine.rates.gradient_channels);
@@ -89,7 +102,7 @@ struct DirectSumming : Summing {
     const Layout layout =
         lanes == SumLanes::pixels ? Layout::channels_first : Layout::channels_last;
     const double fetching =
-        in_place
+        grad_output_in_place
             ? machine.read_cycles({real(pixels * others), width, width})
             : real(others) * fetch_cycles(p, machine, *this, width,
                                           lanes == SumLanes::groups ? p.out_channels : 1, layout);
@@ -102,14 +115,14 @@ struct DirectSumming : Summing {
     cut_slabs(p, machine, ceil_div(longest_chain, additions_of_a_box()));
   }
 
-  /// From one pixel of a box to the next, if is_evenly_spaced().
+  /// Returns the stride from one pixel of a box to the next, provided that is_evenly_spaced().
   Index pixel_step(const PixelStrides& strides) const {
     int axis = innermost;
     while (axis > 0 && boxes[axis].size == 1) --axis;
     return strides.pixel[axis];
   }
 
-  /// The axis along which one call of the dots takes several rows.
+  /// Returns the axis along which one call of add_dots() takes several rows of pixels.
   int line_axis() const {
     int axis = innermost - 1;
     while (axis > 0 && boxes[axis].size == 1) --axis;
@@ -117,7 +130,7 @@ struct DirectSumming : Summing {
   }
 
  private:
-  /// To each sum of its slab. The dots add once for each call.
+  /// Returns how often one box adds to each of the slab's sums. add_dots() adds once in each call.
   Index additions_of_a_box() const {
     if (lanes != SumLanes::pixels) return 1;
     return boxes.pixels() / (boxes[innermost].size * boxes[line_axis()].size);
@@ -153,6 +166,7 @@ struct DirectSumming : Summing {
     return true;
   }
 
+  /// Returns the cycles of add_dots() for one box of one group.
   double dots_cycles(const Machine& machine, Index terms) const {
     const Rates& rates = machine.rates;
     const Index length = boxes[innermost].size;

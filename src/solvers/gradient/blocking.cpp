@@ -1,4 +1,5 @@
-#include "solvers/gradient/summing.hpp"
+// Chooses the slabs of a weight gradient, and estimates its cycles.
+#include "solvers/gradient/blocking.hpp"
 
 #include <cmath>
 #include <cstdlib>
@@ -6,11 +7,12 @@
 namespace faltung {
 namespace {
 
+/// Each slab takes a copy of the gradient in the workspace, and a pass to add it.
 constexpr Index most_slabs = 256;
 
-/// The core cycles that so many equal tasks hold, if `threads` share them and then wait for the
-/// last.
-double held_cycles(double cycles, Index tasks, Index threads) {
+/// Returns the cycles for which equal tasks occupy their cores, including the time that `threads`
+/// wait for the last task.
+double occupied_cycles(double cycles, Index tasks, Index threads) {
   const auto worth_waking = static_cast<Index>(
       std::clamp<double>(cycles / (2 * Machine::least_shared_cycles), 1, real(threads)));
   return cycles * real(round_up(tasks, worth_waking)) / real(tasks);
@@ -18,7 +20,7 @@ double held_cycles(double cycles, Index tasks, Index threads) {
 
 }  // namespace
 
-void Summing::cut_boxes(const ConvProblem& p, Index pixels, const Extent& pitch) {
+void GradientBlocking::cut_boxes(const ConvProblem& p, Index pixels, const Extent& pitch) {
   BoxSizes cells = output_sizes(p.batch, p.axes);
   for (int axis = 0; axis < spatial_axes; ++axis)
     cells[axis + 1] = ceil_div(cells[axis + 1], pitch[axis]);
@@ -29,7 +31,7 @@ void Summing::cut_boxes(const ConvProblem& p, Index pixels, const Extent& pitch)
   }
 }
 
-void Summing::narrow_blocks(const BlockLimits& most, const BlockLimits& units) {
+void GradientBlocking::narrow_blocks(const BlockLimits& most, const BlockLimits& units) {
   const auto narrow = [&](Blocks& blocks, Index BlockLimits::*side) {
     if (most.*side < blocks.size) blocks = Blocks(blocks.total, most.*side, units.*side);
   };
@@ -39,7 +41,7 @@ void Summing::narrow_blocks(const BlockLimits& most, const BlockLimits& units) {
   narrow(ins, &BlockLimits::ins);
 }
 
-Index Summing::lay_out_filters(const ConvProblem& p, Index unit) {
+Index GradientBlocking::lay_out_filters(const ConvProblem& p, Index unit) {
   for (int axis = spatial_axes - 1; axis >= 0; --axis) {
     sums.tap[axis] = unit;
     unit *= p.axes[axis].kernel;
@@ -48,37 +50,38 @@ Index Summing::lay_out_filters(const ConvProblem& p, Index unit) {
   return unit * ins.size;
 }
 
-void Summing::cut_slabs(const ConvProblem& p, const Machine& machine, Index most_boxes) {
+void GradientBlocking::cut_slabs(const ConvProblem& p, const Machine& machine, Index most_boxes) {
   const Rates& rates = machine.rates;
   sums_size = machine.whole_lines(sums_size);
   own_scratch = machine.whole_lines(own_scratch);
   const double blocks = groups.share() * outs.share() * ins.share();
   const double whole_boxes =
       boxes[0].share() * boxes[1].share() * boxes[2].share() * boxes[3].share();
-  const Index runs = p.weight.channel == 1 ? p.taps() : 1;  // Of one output.
+  const Index runs = p.weight.channel == 1 ? p.taps() : 1;  // One filter is stored in so many runs.
   const Index run = ins.size * p.taps() / runs;
   const Move move = sums.out == 1 ? Move::transposed : runs > 1 ? Move::elements : Move::rows;
-  const double delivering =
+  const double storing =
       sums.group == 1 && groups.size > 1
           ? real(outs.size) * machine.copy_cycles(Move::transposed, groups.size, runs * run)
           : real(groups.size * runs) *
                 (machine.copy_cycles(move, outs.size, run) +
                  machine.write_cycles({real(outs.size), run, p.weight.outer}));
-  const double handing = rates.gradient_partial * real(sums_size * machine.element_bytes);
+  const double partial_cycles = rates.gradient_partial * real(sums_size * machine.element_bytes);
 
-  Summing tried = *this;
+  GradientBlocking tried = *this;
   for (tried.slabs = 1; tried.slabs <= std::min(most_slabs, boxes.count()); tried.slabs *= 2) {
     const Index longest = ceil_div(boxes.count(), tried.slabs);
-    const double totalling =
-        tried.slabs > 1 ? rates.task + blocks * real(tried.slabs) * handing : 0;
+    const double reducing =
+        tried.slabs > 1 ? rates.task + blocks * real(tried.slabs) * partial_cycles : 0;
     tried.cycles = blocks * (whole_boxes * box_cycles +
-                             real(tried.slabs) * (rates.task + end_cycles) + delivering);
+                             real(tried.slabs) * (rates.task + slab_cycles) + storing);
     const Index tasks = tried.tasks();
     const double uneven = tasks <= 2 ? real(longest * tried.slabs) / real(boxes.count()) : 1;
+    // The cost must not depend on the threads, so it blends the costs for 2 and for 16.
     tried.cost =
-        uneven * std::lerp(held_cycles(tried.cycles, tasks, 2),
-                           held_cycles(tried.cycles, tasks, 16), rates.gradient_many_cores) +
-        machine.as_part(totalling);
+        uneven * std::lerp(occupied_cycles(tried.cycles, tasks, 2),
+                           occupied_cycles(tried.cycles, tasks, 16), rates.gradient_many_cores) +
+        machine.as_part(reducing);
     tried.cost *= machine.crowding(tried.shared(), tried.scratch());
     const bool too_long = ceil_div(boxes.count(), slabs) > most_boxes &&
                           tried.shared() + tried.scratch() <= machine.workspace;
@@ -92,18 +95,18 @@ void Summing::cut_slabs(const ConvProblem& p, const Machine& machine, Index most
   }
 }
 
-double fetch_cycles(const ConvProblem& p, const Machine& machine, const Summing& summing,
+double fetch_cycles(const ConvProblem& p, const Machine& machine, const GradientBlocking& blocking,
                     Index channels, Index channel_step, Layout layout) {
-  const Index pixels = summing.boxes.pixels();
+  const Index pixels = blocking.boxes.pixels();
   const Index along = p.output.spatial[2];
   const Index across = channel_step * p.output.channel;
-  const Index run = pixels / summing.boxes[0].size;
+  const Index run = pixels / blocking.boxes[0].size;
   const double copying = layout == Layout::channels_last
                              ? machine.copy_cycles(move_for(across, along), pixels, channels)
-                             : real(summing.boxes[0].size) *
+                             : real(blocking.boxes[0].size) *
                                    machine.copy_cycles(move_for(along, across), channels, run);
   const Runs runs = std::abs(along) <= 1
-                        ? Runs{real(channels * summing.boxes[0].size), run, p.pixels()}
+                        ? Runs{real(channels * blocking.boxes[0].size), run, p.pixels()}
                         : Runs{real(pixels), channels, along};
   return copying + machine.read_cycles(runs);
 }

@@ -1,4 +1,5 @@
-#include "solvers/gradient/winograd_summing.hpp"
+// Chooses the tiles of Winograd's weight gradient, lays out its scratch, and estimates its cycles.
+#include "solvers/gradient/winograd_tiling.hpp"
 
 #include <cmath>
 #include <vector>
@@ -8,14 +9,14 @@
 namespace faltung {
 namespace {
 
-/// More find a slightly better tile now and then, and each takes some microseconds.
+/// Trying more shapes finds a slightly better tile now and then, and each takes some microseconds.
 constexpr std::size_t tile_shapes_tried = 3;
 
-/// No sum is shorter than so many roundings: a few tiles, and a few boxes.
+/// A shape must allow at least so many roundings, since every sum has a few tiles and a few boxes.
 constexpr double fewest_roundings = 40;
 
-/// The multiply-adds that take one value from all points to the taps.
-Index way_back(const WinogradAxes& axes) {
+/// Returns the multiply-adds with which G^T takes one value of every point to the taps.
+Index inverse_multiply_adds(const WinogradAxes& axes) {
   Index total = 0;
   Index values = axes[0].points * axes[1].points * axes[2].points;
   for (const WinogradAxis& axis : axes) {
@@ -26,7 +27,7 @@ Index way_back(const WinogradAxes& axes) {
   return total;
 }
 
-/// grad_output as the input of a convolution that changes nothing.
+/// Returns a 1x1 convolution whose input is grad_output, so that a Patch can gather that.
 ConvProblem as_input(ConvProblem p) {
   p.input = p.output;
   p.padding_mode = PaddingMode::zeros;
@@ -36,15 +37,17 @@ ConvProblem as_input(ConvProblem p) {
 
 struct TileShape {
   WinogradAxes axes;
-  double roundings;
-  double least;  ///< No tiling of this shape costs less.
-  double likely;
+  double roundings;  ///< A sum at a point may take so many roundings.
+  double least;      ///< No tiling of this shape costs less.
+  double likely;     ///< The shapes are tried in the order of this estimate.
 };
 
+/// Returns the shapes that can be accurate enough, with rough estimates of their cycles.
 std::vector<TileShape> list_shapes(const ConvProblem& p, const Machine& machine) {
-  const double most = most_roundings(p.types.sums, machine.resources.accuracy);
+  const double most = rounding_budget(p.types.sums, machine.resources.accuracy);
   const double filters = real(p.groups * p.in_channels) * real(machine.vectors(p.out_channels));
-  const std::array options = {ways_along(p.axes[0]), ways_along(p.axes[1]), ways_along(p.axes[2])};
+  const std::array options = {axis_options(p.axes[0]), axis_options(p.axes[1]),
+                              axis_options(p.axes[2])};
   std::vector<TileShape> shapes;
   const auto add = [&](const WinogradAxes& axes) {
     double points = 1;
@@ -60,8 +63,8 @@ std::vector<TileShape> list_shapes(const ConvProblem& p, const Machine& machine)
     const double roundings = most / growth - roundings_in_transforms;
     if (points == 1 || roundings < fewest_roundings) return;
     const double least =
-        machine.peak_cycles(filters * parts * (points * tiles + real(way_back(axes))));
-    // A point's products take about as long to store and fetch as some tiles do to multiply.
+        machine.peak_cycles(filters * parts * (points * tiles + real(inverse_multiply_adds(axes))));
+    // Storing and fetching a point's products takes about as long as multiplying so many tiles.
     constexpr double tiles_to_store = 8;
     shapes.push_back({axes, roundings, least,
                       least + machine.peak_cycles(filters * parts * points * tiles_to_store)});
@@ -76,9 +79,9 @@ std::vector<TileShape> list_shapes(const ConvProblem& p, const Machine& machine)
 
 }  // namespace
 
-WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
-                                 const WinogradAxes& shape, const Limits& most,
-                                 const BlockLimits& finer)
+WinogradGradientTiling::WinogradGradientTiling(const ConvProblem& p, const Machine& machine,
+                                               const WinogradAxes& shape, const Limits& most,
+                                               const BlockLimits& finer)
     : axes(shape), limits(most), checked(is_checked(machine.resources)) {
   Index runs = 1;
   Index pieces = 1;
@@ -107,24 +110,25 @@ WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
   rows = pieces * width;
   columns = round_up(outs.size, machine.lanes);
   slice = std::max(machine.line, machine.l1 / 3 / points / machine.line * machine.line);
-  back_rows = std::max<Index>(1, machine.l1 / points / columns);
+  inverse_rows = std::max<Index>(1, machine.l1 / points / columns);
   patch = Patch(p, boxes.sizes(), ins.size, kernel);
   output_patch = Patch(as_input(p), boxes.sizes(), columns, {1, 1, 1});
 
-  // The transforms work on whole vectors, so the last piece needs room for its surplus.
-  input_row = round_up(rows - width + round_up(width, machine.lanes), machine.lanes);
+  // The transforms write whole vectors, so the last piece needs room for its surplus lanes.
+  input_row_stride = round_up(rows - width + round_up(width, machine.lanes), machine.lanes);
   // A sum walks from tile to tile, and should not crowd a few sets of L1.
-  if (input_row >= 4 * machine.line) input_row = machine.odd_lines(input_row);
-  tile_point = machine.odd_lines(tiles * (input_row + columns));
-  product_point = machine.odd_lines(rows * columns);
+  if (input_row_stride >= 4 * machine.line) input_row_stride = machine.odd_lines(input_row_stride);
+  tile_point_stride = machine.odd_lines(tiles * (input_row_stride + columns));
+  product_point_stride = machine.odd_lines(rows * columns);
   patch_size = machine.whole_lines(
-      std::max({patch.size(), output_patch.size(), 2 * points * back_rows * columns}));
-  layers = points + (checked ? 1 : 0);
+      std::max({patch.size(), output_patch.size(), 2 * points * inverse_rows * columns}));
+  product_count = points + (checked ? 1 : 0);
   strip = 2 * machine.lanes;
   most_strips = ins.size * p.taps() * ceil_div(columns, strip);
-  if (checked) check_size = stint_rows * strip + longest_stint + 2 * most_strips;
-  const Index transformed = layers * tile_point;
-  own_scratch = layers * product_point + points * slice + patch_size + transformed + check_size;
+  if (checked) check_size = check_rows * strip + longest_chunk + 2 * most_strips;
+  const Index transformed = product_count * tile_point_stride;
+  own_scratch =
+      product_count * product_point_stride + points * slice + patch_size + transformed + check_size;
   sums.out = 1;
   errors_offset = lay_out_filters(p, columns);
   sums_size = errors_offset + (checked ? rows * columns : 0);
@@ -135,37 +139,41 @@ WinogradSumming::WinogradSumming(const ConvProblem& p, const Machine& machine,
            (rates.winograd_input_point * machine.passes * real(points * machine.vectors(values)) +
             rates.winograd_input_pass * real(ceil_div(values, slice)));
   };
-  // The products arrive behind the arithmetic, and what is transformed does not.
-  const double spilt = beyond(machine.l2, real(own_scratch));
+  // What spills from L2 has two rates: the arithmetic hides the traffic of the products, but not
+  // that of the transformed tiles.
+  const double spilled = beyond(machine.l2, real(own_scratch));
   box_cycles =
       rates.gradient_box + patch.gather_cycles(machine) + output_patch.gather_cycles(machine) +
       real(pieces) * transforming(width) + transforming(columns) +
       rates.winograd_multiply * real(points) * machine.multiply_cycles(rows, columns, tiles) +
-      spilt * (rates.gradient_spilt_tiles * machine.spill_cycles(transformed) +
-               rates.gradient_spilt_products * machine.spill_cycles(points * product_point));
-  end_cycles = rates.gradient_way_back *
-                   machine.peak_cycles(real(way_back(axes) * rows * machine.vectors(columns))) +
-               spilt * rates.gradient_spilt_tiles * machine.spill_cycles(points * product_point);
+      spilled *
+          (rates.gradient_spilt_tiles * machine.spill_cycles(transformed) +
+           rates.gradient_spilt_products * machine.spill_cycles(points * product_point_stride));
+  slab_cycles =
+      rates.gradient_way_back *
+          machine.peak_cycles(real(inverse_multiply_adds(axes) * rows * machine.vectors(columns))) +
+      spilled * rates.gradient_spilt_tiles * machine.spill_cycles(points * product_point_stride);
   if (checked && p.types.sums != DType::float64) {
-    // The share of the plain products that the check forms, as fitted to trained networks.
+    // The check forms this share of a direct gradient's products, as fitted to trained networks.
     const double share = std::sqrt(growth_of(axes)) * (0.015 + 140 / real(p.batch * p.pixels()));
     box_cycles += std::min(share, 1.1) *
                   machine.multiply_cycles(ins.size * p.taps(), columns, boxes.pixels());
   }
   const double crowded = 1 + rates.gradient_crowded * beyond(machine.l3 / 5, real(own_scratch));
   box_cycles *= crowded;
-  end_cycles *= crowded;
+  slab_cycles *= crowded;
   const auto most_boxes = static_cast<Index>(std::min(most.roundings - real(tiles), 1e4) / 2);
-  holds_back = p.epilogue.blends;
+  defers_stores = p.epilogue.blends;
   cut_slabs(p, machine, std::max<Index>(most_boxes, 1));
   if (real(tiles + ceil_div(boxes.count(), slabs) + slabs) > most.roundings) cost = any_cost;
 }
 
-std::optional<WinogradSumming> WinogradSumming::choose(const ConvProblem& p, const Machine& machine,
-                                                       double to_beat) {
+std::optional<WinogradGradientTiling> WinogradGradientTiling::choose(const ConvProblem& p,
+                                                                     const Machine& machine,
+                                                                     double to_beat) {
   std::vector<TileShape> shapes = list_shapes(p, machine);
   std::ranges::sort(shapes, {}, &TileShape::likely);
-  std::optional<WinogradSumming> best;
+  std::optional<WinogradGradientTiling> best;
   const auto fits = [&] {
     return best && best->shared() + 2 * best->scratch() <= machine.workspace;
   };
@@ -174,10 +182,11 @@ std::optional<WinogradSumming> WinogradSumming::choose(const ConvProblem& p, con
     if (shape.least >= to_beat || (fits() && shape.least >= best->cost)) continue;
     bool accurate = false;
     const auto consider = [&](Index rows, Index outs, Index tiles) {
-      const WinogradSumming summing(p, machine, shape.axes, {rows, outs, tiles, shape.roundings});
-      if (summing.cost == any_cost) return;
+      const WinogradGradientTiling tiling(p, machine, shape.axes,
+                                          {rows, outs, tiles, shape.roundings});
+      if (tiling.cost == any_cost) return;
       accurate = true;
-      if (!best || summing.beats(*best, machine)) best = summing;
+      if (!best || tiling.beats(*best, machine)) best = tiling;
     };
     const Index side = 4 * machine.line;
     for (const Index rows : {side / 2, side, 2 * side}) {
