@@ -1,3 +1,4 @@
+// Implements Array, which owns dense memory on the CPU or a GPU, and its copies and casts.
 #include "faltung/array.hpp"
 
 #include "api/enumerations.hpp"

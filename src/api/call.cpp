@@ -1,3 +1,5 @@
+// Runs or explains a checked convolution or product. It chooses where the result is formed, and
+// puts the bias and the scale in the form that plans read.
 #include "api/call.hpp"
 
 #include "api/conv_problem.hpp"
@@ -11,7 +13,8 @@
 namespace faltung {
 namespace {
 
-/// A bias or a scale as plans read it: contiguous, and of the kind that the problem names.
+/// Holds a bias or a scale as plans read it: contiguous, and of the kind that the problem names. It
+/// copies the values only if they do not have that form already.
 class PerChannel {
  public:
   PerChannel(const Bias& given, BiasKind kind, Index channels, const View& input) {
@@ -27,7 +30,7 @@ class PerChannel {
           wanted);
       return;
     }
-    // A scale without a bias gets one of zero.
+    // The number stays 0 for the bias of a call that has only a scale.
     if (const double* number = std::get_if<double>(&given)) double_ = *number;
     single_ = static_cast<float>(double_);
     if (on_gpu) return;
@@ -60,7 +63,8 @@ Operands operands_of(const Arguments& arguments, void* output) {
           .blend = arguments.blend};
 }
 
-/// Whether the result can be formed in `out`. If not, it is formed apart and then copied.
+/// Returns whether the result can be formed in `out`. If it cannot, it is formed in a temporary
+/// array, and then copied or blended into `out`.
 bool writes_directly(const Arguments& arguments) {
   return arguments.out &&
          is_apart(*arguments.out,
@@ -130,7 +134,7 @@ Explanation explain_problem(const Problem& problem, bool empty, const Location& 
   const Request request = current_settings().request_on(location, problem, operands);
   if (!empty) {
     Explanation best = explain_decision(problem, request);
-    const std::optional<Request> modest = within_reach(request, best.workspace_bytes);
+    const std::optional<Request> modest = request_that_fits(request, best.workspace_bytes);
     if (!modest) return best;
     Explanation lesser = explain_decision(problem, *modest);
     if (location.is_gpu()) lesser.basis = "shortage";

@@ -1,3 +1,4 @@
+// Implements the public convolution: the function conv() and the layer Conv.
 #include "faltung/conv.hpp"
 
 #include "api/call.hpp"

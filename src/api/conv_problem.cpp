@@ -1,3 +1,4 @@
+// Checks a convolution's arguments, and derives its windows, its result's shape and its problem.
 #include "api/conv_problem.hpp"
 
 #include <cstdlib>
@@ -10,7 +11,7 @@
 namespace faltung {
 namespace {
 
-/// Of a stride, a dilation or a padding.
+/// No stride, dilation, padding or number of groups may be larger than this.
 constexpr Index largest_setting = Index{1} << 40;
 
 void check_setting(std::string_view name, const PerAxis& setting, int rank, Index least) {
@@ -32,8 +33,9 @@ void check_setting(std::string_view name, const PerAxis& setting, int rank, Inde
   }
 }
 
-/// (count - 1) * step + 1.
-Index stretch(Index count, Index step, std::string_view what) {
+/// Returns (count - 1) * step + 1, the length that so many points cover if they lie `step` apart.
+/// Throws a ValueError that calls the step `what` if that length is too large.
+Index strided_length(Index count, Index step, std::string_view what) {
   Index length = 0;
   if (__builtin_mul_overflow(count - 1, step, &length) || length > most_elements) {
     fail(what, " is ", step, ", which is too large for a size of ", count);
@@ -87,14 +89,15 @@ Window conv_window(Index size, Index kernel, const ConvParams& params, int axis)
   Window w = {
       size, 0, kernel, params.stride[axis], params.dilation[axis], params.padding.low[axis]};
   Index far = params.padding.high[axis];
-  const Index span = stretch(kernel, w.dilation, "dilation");
+  const Index span = strided_length(kernel, w.dilation, "dilation");
   if (params.padding.keep_size) {
     w.pad = (span - 1) / 2;
     far = span - 1 - w.pad;
   }
   if (size == 0) fail("input has size 0 on spatial axis ", axis, "; it must be at least 1");
   if (params.transposed) {
-    const Index whole = stretch(size, w.stride, "stride") + span - 1 + params.output_padding[axis];
+    const Index whole =
+        strided_length(size, w.stride, "stride") + span - 1 + params.output_padding[axis];
     w.output = whole - w.pad - far;
     if (w.output < 1) {
       fail("padding takes ", w.pad + far, " from spatial axis ", axis,
@@ -112,9 +115,9 @@ Window conv_window(Index size, Index kernel, const ConvParams& params, int axis)
   return w;
 }
 
-/// The same maxima, by a window and a stride of at most a few times the input. Solvers visit each
-/// tap of a pool, even one that meets only padding.
-Window narrowed(Window w) {
+/// Returns a pool that gives the same maxima, with a window and a stride of at most a few times the
+/// input. Solvers visit each tap of a pool, even one that meets only padding.
+Window narrowed_pool(Window w) {
   const Index widest = 4 * w.input;
   if (w.kernel > widest && w.output == 1) return {w.input, 1, w.input, w.input};
   if (w.kernel > widest) {
@@ -141,10 +144,10 @@ Window pool_window(Index size, const std::optional<MaxPool>& pool, int axis) {
   }
   w.output = room / w.stride + 1;
   if ((w.output - 1) * w.stride >= size + w.pad) --w.output;  // That window is all padding.
-  return narrowed(w);
+  return narrowed_pool(w);
 }
 
-/// Whether the channels lie closer together than the pixels.
+/// Returns whether the channels lie closer together than the pixels.
 bool is_channels_last(const View& input, int channel_axis) {
   const Index channel = std::abs(input.strides[channel_axis]);
   bool has_pixels = false;

@@ -1,3 +1,4 @@
+// Finds the default settings from the machine and the environment variables.
 #include "api/environment.hpp"
 
 #include <cctype>
@@ -16,7 +17,8 @@
 namespace faltung {
 namespace {
 
-/// Far more than any cache-sized plan needs, so it binds only those that hold whole arrays.
+/// The default limit is far more than any cache-sized plan needs, so it binds only the plans that
+/// hold whole arrays.
 constexpr std::size_t default_workspace_limit = std::size_t{256} << 20;
 
 std::string_view variable(const char* name) {
@@ -61,7 +63,7 @@ void read_environment(Settings& settings) {
     }
   };
   read("OMP_NUM_THREADS", [](std::string_view value) {
-    // It belongs to another library, so what does not suit this one is passed over.
+    // The variable belongs to OpenMP, so a value that does not suit this library is ignored.
     const std::optional<int> outermost = parse_count(value.substr(0, value.find(',')));
     return outermost > 0 ? Options{.threads = std::min(*outermost, max_threads)} : Options{};
   });

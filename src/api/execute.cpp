@@ -1,3 +1,5 @@
+// Runs a problem's plan. If memory is short or a GPU refuses the launch, it falls back on another
+// plan, and warns once. It also writes the FALTUNG_VERBOSE log.
 #include "api/execute.hpp"
 
 #include <bit>
@@ -23,16 +25,18 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// The sums that this thread's last call on the CPU computed again.
+/// The number of sums that the accuracy check made this thread's last CPU call compute again.
 thread_local std::int64_t last_recomputed = 0;
 
-double sums_of(const ConvProblem& p) {
+double count_sums(const ConvProblem& p) {
   const auto filters = static_cast<double>(p.groups * p.out_channels);
   return filters * static_cast<double>(p.pass == Pass::weight_gradient ? p.in_channels * p.taps()
                                                                        : p.batch * p.pixels());
 }
 
-double sums_of(const MatmulProblem& p) { return static_cast<double>(p.batch_size() * p.m * p.n); }
+double count_sums(const MatmulProblem& p) {
+  return static_cast<double>(p.batch_size() * p.m * p.n);
+}
 
 bool try_on_gpu(const Plan& plan, const Operands& operands, const Gpu& gpu, Shortage& shortage) {
   const std::size_t bytes = plan.summary().workspace_bytes;
@@ -49,7 +53,8 @@ bool try_on_gpu(const Plan& plan, const Operands& operands, const Gpu& gpu, Shor
   return true;
 }
 
-/// False, with nothing written, if memory is short; `shortage` then says for what.
+/// Runs the plan. If memory is short, it writes nothing, notes the request that failed in
+/// `shortage`, and returns false.
 bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
                 const Request& request, Shortage& shortage, BlockPool* pool = nullptr) {
   if (const Gpu* gpu = request.resources.gpu)
@@ -112,12 +117,12 @@ template <class Problem>
               ", which may be slower; later calls try the best plan again: ", line));
 }
 
-/// Returns the plan that ran in place of the best.
+/// Runs the best of the smaller plans for which there is memory, and returns it.
 template <class Problem>
-[[gnu::cold]] Decision run_within(const Shortage& first, const Decision& best,
-                                  const Problem& problem, const Operands& operands, Prepared* layer,
-                                  Request request) {
-  request = within_reach(request, request.resources.workspace_limit).value_or(request);
+[[gnu::cold]] Decision run_with_less_memory(const Shortage& first, const Decision& best,
+                                            const Problem& problem, const Operands& operands,
+                                            Prepared* layer, Request request) {
+  request = request_that_fits(request, request.resources.workspace_limit).value_or(request);
   Shortage shortage = first;
   Decision decision;
   do {
@@ -127,11 +132,11 @@ template <class Problem>
   return decision;
 }
 
-/// Returns the next best plan that the GPU takes, which has then run.
+/// Runs the best plan, other than the `refused` one, that the GPU launches, and returns it.
 template <class Problem>
-[[gnu::cold]] Decision run_another(const LaunchRefused& error, std::string_view refused,
-                                   const Problem& problem, const Operands& operands,
-                                   const Request& request) {
+[[gnu::cold]] Decision run_next_best(const LaunchRefused& error, std::string_view refused,
+                                     const Problem& problem, const Operands& operands,
+                                     const Request& request) {
   for (const Answer& answer : rank(problem, request.resources)) {
     if (answer.bid() == nullptr || answer.algorithm == refused) continue;
     Decision decision = {answer.bid()->accept(), "refusal"};
@@ -155,12 +160,13 @@ void log(const std::string& line, const std::string& outcome) {
 
 }  // namespace
 
-std::optional<Request> within_reach(Request request, std::size_t workspace_bytes) {
+std::optional<Request> request_that_fits(Request request, std::size_t workspace_bytes) {
   std::size_t& limit = request.resources.workspace_limit;
   if (const Gpu* gpu = request.resources.gpu) {
     const std::size_t available = available_on_gpu(*gpu, workspace_bytes);
     if (available == workspace_bytes) return std::nullopt;
-    limit = std::bit_floor(available);  // So that a plan is remembered while the memory changes.
+    // Rounding lets a cached plan serve while the free memory changes.
+    limit = std::bit_floor(available);
     request.tune = false;
     request.algorithm = {};
     return request;
@@ -189,7 +195,7 @@ void execute(const Problem& problem, const Operands& operands, Prepared* layer,
   const Settings settings = current_settings();
   const Request request = settings.request_on(location, problem, operands);
   Decision decision = site != nullptr ? site->decide(problem, request) : decide(problem, request);
-  if (const auto modest = within_reach(request, decision.summary().workspace_bytes)) {
+  if (const auto modest = request_that_fits(request, decision.summary().workspace_bytes)) {
     const Decision best = std::exchange(decision, decide(problem, *modest));
     if (location.is_gpu()) {
       decision.basis = "shortage";
@@ -201,18 +207,18 @@ void execute(const Problem& problem, const Operands& operands, Prepared* layer,
   try {
     BlockPool* const pool = site != nullptr ? site->pool : nullptr;
     if (Shortage shortage; !try_to_run(decision, operands, layer, request, shortage, pool)) {
-      decision = run_within(shortage, decision, problem, operands, layer, request);
+      decision = run_with_less_memory(shortage, decision, problem, operands, layer, request);
     }
   } catch (const LaunchRefused& error) {
     if (decision.algorithm == request.algorithm) throw;
-    decision = run_another(error, decision.algorithm, problem, operands, request);
+    decision = run_next_best(error, decision.algorithm, problem, operands, request);
   }
   if (!settings.verbose) return;
   const std::chrono::duration<double, std::milli> time = Clock::now() - start;
   // A tuning result holds only for its limits and accuracy, so `faltung tune --log` needs them.
   const Resources& given = request.resources;
   const double again =
-      location.is_gpu() ? 0 : static_cast<double>(last_recomputed) / sums_of(problem);
+      location.is_gpu() ? 0 : static_cast<double>(last_recomputed) / count_sums(problem);
   log(to_string(problem),
       concat(
           decision.algorithm, " | ", isa_of(given), " | threads=", decision.summary().threads,

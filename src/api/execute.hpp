@@ -1,5 +1,4 @@
-// Runs a problem: finds its plan, gets the plan's memory, and says what it did if that is asked
-// for.
+// Runs a problem: finds its plan, gets the plan's memory, and logs the call if that is asked for.
 #pragma once
 
 #include <optional>
@@ -19,7 +18,8 @@ class CallSite {
  public:
   explicit CallSite(BlockPool* workspaces) : pool(workspaces) {}
 
-  /// Is like faltung::decide(), but asks the planner only if the options or tunings have changed.
+  /// Returns what faltung::decide() would, but asks the planner only if the options or the tunings
+  /// have changed. The problem must be the same in every call.
   template <class Problem>
   const Decision& decide(const Problem& problem, const Request& request);
 
@@ -27,12 +27,12 @@ class CallSite {
 
  private:
   Request request_;
-  std::uint64_t edition_ = 0;
+  std::uint64_t edition_ = 0;  ///< This is the tunings' edition at the time of the decision.
   Decision decision_;
 };
 
 /// Runs a canonical ConvProblem or MatmulProblem. `layer` is null for a plain function, and `site`
-/// for a call from outside a program.
+/// is null for a call from outside a program.
 template <class Problem>
 void execute(const Problem& problem, const Operands& operands, Prepared* layer,
              const Location& location = {}, CallSite* site = nullptr);
@@ -41,8 +41,8 @@ void execute(const Problem& problem, const Operands& operands, Prepared* layer,
 template <class Problem>
 void log_empty(const Problem& problem);
 
-/// A plan runs as it is if its workspace fits in the scratch that the caller has lent, or in what
-/// is free on its GPU. If not, this is the request for one that does.
-std::optional<Request> within_reach(Request request, std::size_t workspace_bytes);
+/// Returns nothing if a workspace of this size fits in the scratch that the caller has lent, or in
+/// the free memory of the GPU. Otherwise it returns a request with a limit that does fit.
+std::optional<Request> request_that_fits(Request request, std::size_t workspace_bytes);
 
 }  // namespace faltung

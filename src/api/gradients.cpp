@@ -1,5 +1,5 @@
-// An input's gradient is the adjoint convolution, and a bias's is the gradient of a weight whose
-// input is all ones.
+// Reduces the gradients of a convolution to problems for the planner. An input's gradient is the
+// adjoint convolution, and a bias's is the gradient of a weight whose input is all ones.
 #include "faltung/gradients.hpp"
 
 #include <utility>
@@ -14,8 +14,8 @@
 namespace faltung {
 namespace {
 
-/// Stands for an operand of which only the shape is known.
-View shaped(std::string_view name, const Dims& shape, const View& like) {
+/// Returns a view without data, which stands for an operand of which only the shape is known.
+View view_without_data(std::string_view name, const Dims& shape, const View& like) {
   count_elements(name, shape);
   return {nullptr, like.dtype, shape, dense_strides(shape), like.location};
 }
@@ -42,11 +42,12 @@ ConvDescription describe_forward(const View& grad_output, const View& input, con
   return forward;
 }
 
-/// The gradient of the padded input, from which that of the input is gathered.
+/// The padding around an input's gradient. With a mode other than zeros, the gradient of the padded
+/// input is formed first, and its margins are then added to the elements that they repeat.
 struct Margins {
   PaddingMode mode = PaddingMode::zeros;
-  Dims low;  ///< For each axis of the array.
-  Dims inner;
+  Dims low;    ///< Each axis of the array has so much padding before it.
+  Dims inner;  ///< The input has this shape without its padding.
 
   /// Adds each margin to the elements that it repeats, and returns what lies between them.
   MutableView fold(MutableView padded) const {
@@ -88,7 +89,7 @@ struct Margins {
 template <class Rewrite>
 class GradientCall {
  public:
-  /// The two operands are in the problem's order.
+  /// `first` is the problem's input, and `second` is the operand that it reads as its weight.
   GradientCall(const View& first, const View& second, const Dims& shape, const Dims& strides,
                const GradientTarget& target, const Rewrite& rewrite, const Margins& margins = {})
       : first_(first),
@@ -180,15 +181,15 @@ class GradientCall {
   View second_;
   GradientTarget target_;
   Margins margins_;
-  MutableView formed_;
-  bool direct_ = false;
+  MutableView formed_;   ///< This describes the array in which the plan forms its result.
+  bool direct_ = false;  ///< It is set if that array is `out` itself.
   ConvProblem problem_;
 };
 
 auto input_gradient(const View& grad_output, const View& weight, const Dims& input_shape,
                     const ConvParams& params, const GradientTarget& target) {
   const ConvDescription forward = describe_forward(
-      grad_output, shaped("input_shape", input_shape, grad_output), weight, params);
+      grad_output, view_without_data("input_shape", input_shape, grad_output), weight, params);
   ConvProblem conv = forward.as_given(grad_output.strides);
   Dims shape = input_shape;
   Margins margins = {.low = {}, .inner = input_shape};
@@ -215,7 +216,7 @@ auto input_gradient(const View& grad_output, const View& weight, const Dims& inp
 auto weight_gradient(const View& grad_output, const View& input, const Dims& weight_shape,
                      const ConvParams& params, const GradientTarget& target) {
   ConvDescription forward = describe_forward(
-      grad_output, input, shaped("weight_shape", weight_shape, grad_output), params);
+      grad_output, input, view_without_data("weight_shape", weight_shape, grad_output), params);
   const auto rewrite = [&](const Dims& strides) {
     forward.set_weight_strides(strides);
     ConvProblem conv = forward.as_given(grad_output.strides);
@@ -228,7 +229,8 @@ auto weight_gradient(const View& grad_output, const View& input, const Dims& wei
                       dense_strides(weight_shape), target, rewrite);
 }
 
-/// `one` is the address of a 1 like the elements of `grad_output`; an explanation needs none.
+/// `one` points to a 1 of the type and on the device of `grad_output`. It may be null for an
+/// explanation.
 auto bias_gradient(const View& grad_output, int channel_axis, const GradientTarget& target,
                    const void* one) {
   check_view("grad_output", grad_output, "grad_output", grad_output);

@@ -1,3 +1,5 @@
+// Reports on the machine and the library's memory, and measures the two limits of the roofline: the
+// peak rate of arithmetic and the bandwidth of memory.
 #include "faltung/info.hpp"
 
 #include <atomic>
@@ -20,8 +22,9 @@ namespace faltung {
 
 namespace {
 
-/// Repeats `step` on every thread for about so long. It returns how much it did.
-double billions_a_second(int threads, double seconds, FunctionRef<double()> step) {
+/// Repeats `step` on every thread for about so many seconds. The step returns how much work it did,
+/// and this function returns the rate of all threads together.
+double billions_per_second(int threads, double seconds, FunctionRef<double()> step) {
   using Clock = std::chrono::steady_clock;
   if (!(seconds > 0 && seconds <= 60)) fail("seconds is ", seconds, "; it must be in (0, 60]");
   const Clock::time_point start = Clock::now();
@@ -69,13 +72,14 @@ double measure_peak(DType dtype, double seconds) {
   const auto multiply_adds = with_entry(resources.kernels->kernels, dtype,
                                         [](const auto& kernels) { return kernels.multiply_adds; });
   constexpr Index rounds_between_clock_readings = 20'000;
-  return billions_a_second(resources.threads, seconds,
-                           [&] { return multiply_adds(rounds_between_clock_readings); });
+  return billions_per_second(resources.threads, seconds,
+                             [&] { return multiply_adds(rounds_between_clock_readings); });
 }
 
 double measure_bandwidth(double seconds) {
   const int threads = current_settings().request.resources.threads;
   constexpr std::size_t piece = 256 << 10;
+  // The source and the target are each well past the size of L3, unless memory is scarce.
   const std::size_t half =
       std::min({2 * cpu().l3_bytes + (32 << 20), std::size_t{512} << 20, usable_memory() / 8});
   const std::size_t pieces = half / piece;
@@ -83,7 +87,7 @@ double measure_bandwidth(double seconds) {
   auto* const first = static_cast<std::byte*>(memory.get());
   std::memset(first, 1, 2 * half);
   std::atomic<std::size_t> next = 0;
-  return billions_a_second(threads, seconds, [&] {
+  return billions_per_second(threads, seconds, [&] {
     const std::size_t at = next++ % pieces * piece;
     std::memcpy(first + half + at, first + at, piece);
     return 2.0 * piece;

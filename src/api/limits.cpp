@@ -1,3 +1,4 @@
+// Checks the size of a problem in floating point, where no product of sizes can overflow.
 #include "api/limits.hpp"
 
 #include <algorithm>
@@ -9,8 +10,9 @@
 namespace faltung {
 namespace {
 
-/// As powers of 2. Elements leave a factor of 2^15 for their bytes, their rounding up to whole
-/// tiles and their transforms; no address space holds more.
+/// The limits on elements and on work are 2 to these powers. The first leaves a factor of 2^15 for
+/// the elements' bytes, their rounding up to whole tiles and their transforms; no address space
+/// holds more.
 constexpr int element_bits = 48;
 constexpr int work_bits = 56;
 

@@ -1,4 +1,4 @@
-// How large a call may be. Broadcast operands, padding and explanations need no memory, so memory
+// Limits the size of a call. Broadcast operands, padding and explanations need no memory, so memory
 // does not bound a problem. These limits do, and solvers multiply its sizes without checks.
 #pragma once
 
@@ -6,7 +6,8 @@
 
 namespace faltung {
 
-/// Throws a ValueError that names the limit. docs/limits.md states them.
+/// Throws a ValueError that names the limit, if the problem is past one. docs/limits.md states
+/// them.
 void check_limits(const ConvProblem& problem);
 void check_limits(const MatmulProblem& problem);
 

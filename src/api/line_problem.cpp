@@ -1,3 +1,4 @@
+// Explains and tunes a problem that is given as a line of text.
 #include "api/line_problem.hpp"
 
 #include "api/call.hpp"
@@ -12,7 +13,7 @@
 namespace faltung {
 namespace {
 
-/// Its weight is what it writes, and its `out` is only read.
+/// A weight gradient writes the call's `weight`, and reads the call's `out` as its grad_output.
 LineProblem weight_gradient_of(const ConvCall& c) {
   const ConvDescription forward(c.input, c.weight, c.params, {}, false);
   check_view("output", *c.arrays.out, "input", c.input);

@@ -1,4 +1,4 @@
-// From a problem's line to the planner.
+// Turns a problem line, as parse_problem.hpp describes it, into a problem for the planner.
 #pragma once
 
 #include <string_view>
@@ -9,10 +9,10 @@
 namespace faltung {
 
 struct LineProblem {
-  std::variant<ConvProblem, MatmulProblem> problem;  ///< Canonical.
-  bool empty;                                        ///< If its result is, no solver may see it.
+  std::variant<ConvProblem, MatmulProblem> problem;  ///< The problem is canonical.
+  bool empty;                                        ///< No solver may see a problem that is empty.
 
-  /// Throws ValueError.
+  /// Throws ValueError if the line is invalid.
   static LineProblem of(std::string_view line);
 };
 

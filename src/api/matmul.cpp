@@ -1,3 +1,4 @@
+// Implements the public matrix product: the function matmul() and the layer Linear.
 #include "faltung/matmul.hpp"
 
 #include "api/call.hpp"
@@ -24,12 +25,12 @@ Explanation explain_matmul(const View& a, const View& b, const MatmulParams& par
 struct Linear::State {
   MatmulParams params;
   Prepared prepared;
-  View b;  ///< The weight, transposed.
+  View b;  ///< The right factor is the weight, transposed.
 
   State(const View& weight, const MatmulParams& with)
       : params(with),
         prepared(weight, params.bias, params.scale),
-        b(factor_of(prepared.weight())) {}
+        b(right_factor_of(prepared.weight())) {}
 
   Arguments arguments(const View& input, const MatmulArrays& arrays) {
     return {input,           b,          params.bias,  params.scale,

@@ -1,3 +1,4 @@
+// Checks a product's arguments, broadcasts its batch axes, and derives its problem.
 #include "api/matmul_problem.hpp"
 
 #include <utility>
@@ -10,7 +11,8 @@
 namespace faltung {
 namespace {
 
-/// Counted from the end, so that 1 is the last axis. One that is not there has size 1.
+/// Returns the size of an axis that is counted from the end, so that 1 is the last. An axis that
+/// the view lacks has size 1.
 Index size_at(const View& view, int from_end) {
   return from_end <= view.shape.size() ? view.shape[view.shape.size() - from_end] : 1;
 }
@@ -21,7 +23,7 @@ Index stride_at(const View& view, int from_end) {
 
 }  // namespace
 
-View factor_of(View weight) {
+View right_factor_of(View weight) {
   std::swap(weight.shape[0], weight.shape[1]);
   std::swap(weight.strides[0], weight.strides[1]);
   return weight;

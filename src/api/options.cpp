@@ -1,3 +1,5 @@
+// Resolves the options of a call. The defaults come first, configure() overrides them, and a
+// thread's ScopedOptions override both. Each thread caches the outcome.
 #include "faltung/options.hpp"
 
 #include <pthread.h>
@@ -20,21 +22,23 @@
 namespace faltung {
 namespace {
 
-/// The fastest engines of a GPU may hold copies of whole batches, so it has a wider default limit.
+/// A GPU's default workspace limit is its memory divided by this. That is wider than the CPU's,
+/// since its fastest engines may hold copies of whole batches.
 constexpr std::size_t gpu_memory_per_workspace = 16;
 
-/// Counts the changes to what all threads share, so that each can keep its settings until then.
+/// Counts the changes to what all threads share. A thread keeps its resolved settings until the
+/// count moves.
 std::atomic<std::uint64_t> version = 1;
 std::atomic<bool (*)()> interrupt_check = nullptr;
 
-/// What the whole process shares, under lock_shared_state().
+/// The settings that the whole process shares. lock_shared_state() guards them.
 struct Shared {
   std::optional<Settings> defaults;
   Options configured;
 };
 
 Shared& shared() {
-  static Shared& state = *new Shared();  // Never destroyed: calls may outlast main().
+  static Shared& state = *new Shared();  // It is never destroyed, since calls may outlast main().
   return state;
 }
 
@@ -57,7 +61,7 @@ const KernelSet* find_kernels(std::string_view name) {
 std::string_view find_algorithm(std::string_view name) {
   if (name == "auto") return {};
   if (name.starts_with("cuda-") || name.starts_with("cudnn") ||
-      name.starts_with("cublas")) {  // As the GPU library's own names do.
+      name.starts_with("cublas")) {  // The GPU library's names start so.
     try {
       gpu_library();
     } catch (const DeviceError& error) {

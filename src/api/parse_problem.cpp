@@ -46,7 +46,7 @@ class Reader {
       return ConvDescription(call.input, call.weight, params, {}, false).shape;
     };
     if (!call.weight_gradient) {
-      read_steps(params, out);
+      read_post_ops(params, out);
       call.prepared = words_.choice("weights", "given", "prepared");
       read_residual(call.arrays, shape());
       params.pool = read_pool();
@@ -69,10 +69,10 @@ class Reader {
     const Index m = words_.number("m");
     const Index k = words_.number("k");
     const Index n = words_.number("n");
-    by_columns_ = true;
+    is_matmul_ = true;
     call.a = view("a", matrices(m, k));
     call.b = view("b", matrices(k, n));
-    read_steps(call.params, n);
+    read_post_ops(call.params, n);
     read_residual(call.arrays, matrices(m, n));
     call.arrays.out = view("output", matrices(m, n));
     call.arrays.blend = read_blend();
@@ -87,9 +87,9 @@ class Reader {
   }
 
   MutableView view(const std::string& key, const std::string& layout, const Dims& shape) const {
-    const std::string_view other = by_columns_ ? "transposed" : "channels-last";
+    const std::string_view other = is_matmul_ ? "transposed" : "channels-last";
     Dims strides = dense_strides(shape);
-    if (layout == other && by_columns_) {
+    if (layout == other && is_matmul_) {
       strides[shape.size() - 2] = 1;
       strides[shape.size() - 1] = shape[shape.size() - 2];
     } else if (layout == other) {
@@ -134,11 +134,11 @@ class Reader {
     return {};
   }
 
-  /// A plan depends only on whether there is a blend, and not on its numbers.
+  /// Returns a blend with stand-in numbers, since a plan depends only on whether there is one.
   Blend read_blend() { return {.beta = words_.choice("store", "plain", "blend") ? 1. : 0.}; }
 
   template <class Params>
-  void read_steps(Params& params, Index outputs) {
+  void read_post_ops(Params& params, Index outputs) {
     params.bias = read_per_channel("bias", outputs);
     params.scale = read_per_channel("scale", outputs);
     params.activation = parse_activation(words_.text("activation").value_or("none"));
@@ -167,13 +167,14 @@ class Reader {
   Words words_;
   DType dtype_;
   Location location_;
-  bool by_columns_ = false;  ///< Whether the other named layout is a matrix's, or an image's.
+  /// A matrix may have the layout "transposed", where an image may have "channels-last".
+  bool is_matmul_ = false;
 };
 
 }  // namespace
 
 std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line) {
-  // A whole line of the log will do.
+  // A whole line of the log is accepted, so its prefix and all after the first '|' are skipped.
   std::istringstream stream = reader_of(line.substr(0, line.find('|')));
   std::string kind;
   if (stream >> kind && kind == "faltung:") stream >> kind;

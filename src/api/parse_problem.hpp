@@ -18,9 +18,9 @@ struct ConvCall {
   View weight;
   ConvParams params;
   ConvArrays arrays;      ///< `out` is always set.
-  bool prepared = false;  ///< Whether it is a call of a Conv.
-  /// Whether the call is conv_grad_weight of this convolution. `arrays.out` then stands for its
-  /// grad_output, and `weight` for its result.
+  bool prepared = false;  ///< It is set for a call of a Conv layer.
+  /// If this is set, the call is conv_grad_weight of the convolution. `arrays.out` then stands for
+  /// its grad_output, and `weight` for its result.
   bool weight_gradient = false;
 };
 
@@ -29,11 +29,11 @@ struct MatmulCall {
   View b;
   MatmulParams params;
   MatmulArrays arrays;    ///< `out` is always set.
-  bool prepared = false;  ///< Whether it is a call of a Linear, whose weight is b transposed.
+  bool prepared = false;  ///< It is set for a call of a Linear, whose weight is b transposed.
 };
 
-/// A whole line of the FALTUNG_VERBOSE log will do. Throws a ValueError that names the word at
-/// fault.
+/// Reads a problem line, or a whole line of the FALTUNG_VERBOSE log. Throws a ValueError that names
+/// the word at fault.
 std::variant<ConvCall, MatmulCall> parse_problem(std::string_view line);
 
 }  // namespace faltung

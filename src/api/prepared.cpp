@@ -1,3 +1,4 @@
+// Keeps a layer's copies of its arrays, and a small cache of its packed weights.
 #include "api/prepared.hpp"
 
 #include <algorithm>
@@ -15,13 +16,16 @@ namespace {
 
 std::atomic<std::size_t> total_bytes = 0;
 
+/// A layer may keep so many packed forms beyond one for each reader. More would cost memory, and
+/// fewer would make calls of changing sizes pack again.
 constexpr std::size_t spare_forms = 3;
 
 std::size_t bytes_of(const View& view) {
   return static_cast<std::size_t>(count_elements("the weight", view.shape) * size_of(view.dtype));
 }
 
-/// Returns a dense copy and its owner. On the CPU it bypasses the pool, and so goes with its layer.
+/// Returns a dense copy and its owner. On the CPU the copy bypasses the pool, so that its memory is
+/// freed with its layer.
 std::pair<View, std::shared_ptr<const void>> copy_of(const View& weight) {
   if (weight.location.is_gpu()) {
     const auto copy = std::make_shared<Array>(Array::copy_of(weight));

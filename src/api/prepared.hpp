@@ -1,4 +1,5 @@
-// What a layer owns: its weight and bias, and the weight in the forms that its plans ask for.
+// Declares what a layer owns: its weight, bias and scale, and the weight packed in the forms that
+// its plans ask for.
 #pragma once
 
 #include <memory>
@@ -9,10 +10,10 @@
 
 namespace faltung {
 
-/// Any thread may call it.
+/// The arrays of one layer. Any thread may call its methods.
 class Prepared {
  public:
-  /// Copies all three, and points `bias` and `scale` at their copies.
+  /// Copies the weight, the bias and the scale, and points `bias` and `scale` at their copies.
   Prepared(const View& weight, Bias& bias, Scale& scale);
   /// Shares a weight that its owner keeps alive, and that never changes.
   Prepared(const View& weight, std::shared_ptr<const void> owner);
@@ -26,11 +27,13 @@ class Prepared {
   /// its own in the same run.
   void add_reader();
 
-  /// Packs on the first request for a form.
+  /// Returns the weight in the form that the plan reads, or null if the plan needs none. The first
+  /// request for a form packs it.
   std::shared_ptr<const void> packed_for(const Plan& plan);
 
-  /// Of the copies and the packed forms: this layer's, and all layers'.
+  /// Returns the size of this layer's copies and packed forms.
   std::size_t held_bytes() const;
+  /// Returns the sum of held_bytes() over all layers.
   static std::size_t all_held_bytes();
 
  private:

@@ -1,3 +1,4 @@
+// Checks the caller's views, and copies, adds or blends whole arrays outside any plan.
 #include "api/views.hpp"
 
 #include <algorithm>
@@ -12,7 +13,8 @@
 namespace faltung {
 namespace {
 
-/// The addresses of the first byte and of the one past the last; equal if the view is empty.
+/// Returns the addresses of the view's first byte and of the one past its last. They are equal if
+/// the view is empty.
 std::pair<std::uintptr_t, std::uintptr_t> bounds(const View& view) {
   auto low = reinterpret_cast<std::uintptr_t>(view.data);
   std::uintptr_t high = low + size_of(view.dtype);

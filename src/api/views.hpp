@@ -1,4 +1,5 @@
-// Questions about the caller's arrays. `name` is the argument's, for messages.
+// Checks and simple operations on the caller's arrays. A parameter `name` is the name of the
+// argument, for messages. The `leader` is the argument whose type and device the others must match.
 #pragma once
 
 #include <initializer_list>
@@ -9,7 +10,7 @@
 
 namespace faltung {
 
-/// No array has more elements, so sizes in bytes and sums of a few sizes cannot overflow.
+/// No array has more elements than this, so sizes in bytes and sums of a few sizes cannot overflow.
 inline constexpr Index most_elements = Index{1} << 56;
 
 /// Throws ValueError if a size is negative or their product is above most_elements.
@@ -27,7 +28,7 @@ void check_view(std::string_view name, const View& view, std::string_view leader
 /// memory.
 void check_out(const MutableView& out, const Dims& shape);
 
-/// The strides that stretch the view to `shape`. Throws ValueError if there are none.
+/// Returns the strides that broadcast the view to `shape`. Throws ValueError if there are none.
 Dims broadcast_strides(std::string_view name, const View& view, const Dims& shape);
 
 /// Returns an epilogue with this bias and scale. Throws unless they suit `count` outputs, which the
@@ -35,21 +36,23 @@ Dims broadcast_strides(std::string_view name, const View& view, const Dims& shap
 Epilogue check_bias_and_scale(const Bias& bias, const Scale& scale, std::string_view leader_name,
                               const View& leader, Index count, std::string_view outputs);
 
-/// Returns whether it is not the default. Throws ValueError if it needs an `out` that is not there,
-/// or is on a GPU.
+/// Returns whether the blend differs from the default. If it does, this throws ValueError unless
+/// there is an `out` on the CPU.
 bool check_blend(const Blend& blend, const std::optional<MutableView>& out);
 
-/// Whether the ranges of memory in which the two lie meet.
+/// Returns whether the two views' ranges of addresses meet.
 bool may_overlap(const View& a, const View& b);
 
-/// Whether a result can be formed in `out` while these operands are read. Null ones are left out.
+/// Returns whether a result can be formed in `out` while these operands are read. Null operands are
+/// skipped.
 bool is_apart(const View& out, std::initializer_list<const View*> operands);
 
-/// The two have one shape and location, and do not overlap. If their types differ, they are on the
-/// CPU and one is the other's working type.
+/// Copies between views that have one shape and location, and do not overlap. If their types
+/// differ, they must be on the CPU, and one must have the type of the other's sums.
 void copy_elements(const View& from, const MutableView& to);
 
-/// Likewise, but they have one type, and `to` may have strides of 0.
+/// Adds `from` to `to`. They must have one type, shape and location, and must not overlap, but `to`
+/// may have strides of 0.
 void add_elements(const View& from, const MutableView& to);
 
 /// Sets to = alpha * from + beta * to, on the CPU. `from` has the type of the sums.
@@ -60,10 +63,10 @@ void scale_elements(const MutableView& to, double beta);
 
 void clear_elements(const MutableView& to);
 
-/// An array without axes that holds 1, of the type and in the location of `like`.
+/// Returns an array without axes that holds 1, of the type and in the location of `like`.
 Array one_like(const View& like);
 
-/// Without gaps, and with the axes in the order in which the view has them in memory.
+/// Returns strides without gaps, which keep the order that the view's axes have in memory.
 Dims dense_strides_like(const View& view);
 
 /// Throws ValueError if the view has elements but no address.

@@ -1,4 +1,4 @@
-// The key=value words of a problem line.
+// Holds the key=value words of a problem line while they are read.
 #pragma once
 
 #include <charconv>
@@ -10,7 +10,8 @@
 
 namespace faltung {
 
-/// Each word is taken once; finish() objects to those that are left. All throw ValueError.
+/// Each word can be taken once, and finish() refuses those that are left. Every method throws
+/// ValueError for a word that does not fit.
 class Words {
  public:
   void add(const std::string& word) {
@@ -40,7 +41,7 @@ class Words {
     return numbers;
   }
 
-  /// As in 224x224. Without a default, the word must be there.
+  /// Reads a value such as 224x224. Without a default in `usual`, the word must be there.
   Dims numbers(const std::string& key, const std::optional<Dims>& usual = {}) {
     const std::optional<std::string> value = text(key);
     if (!value && !usual) fail("the line lacks the word '", key, "=...'");
@@ -53,7 +54,7 @@ class Words {
     return all[0];
   }
 
-  /// Whether the word is there, with `yes` rather than `no` for its value.
+  /// Returns true if the word's value is `yes`, and false if it is `no` or the word is missing.
   bool choice(const std::string& key, std::string_view no, std::string_view yes) {
     const std::string value = text(key).value_or(std::string(no));
     if (value != no && value != yes)

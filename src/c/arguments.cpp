@@ -1,3 +1,4 @@
+// Converts the structs of the C interface to the C++ interface's views, options and parameters.
 #include "c/arguments.hpp"
 
 #include "api/views.hpp"
@@ -27,7 +28,7 @@ Dims to_dims(const std::int64_t* values, int count) {
 }
 
 template <class Params, class Given>
-void read_steps(const Given& given, Params& params) {
+void read_post_ops(const Given& given, Params& params) {
   if (given.bias != nullptr) params.bias = View(to_view("bias", given.bias));
   params.activation = {to_enum("params", "activation", given.activation, Activation::tanh),
                        given.slope};
@@ -79,7 +80,7 @@ ConvParams to_params(const faltung_conv_params* params, const View& weight) {
       .padding_mode = to_enum("params", "padding_mode", given.padding_mode, PaddingMode::circular),
       .transposed = given.transposed != 0,
       .output_padding = each(given.output_padding)};
-  read_steps(given, read);
+  read_post_ops(given, read);
   if (std::any_of(given.pool_kernel, given.pool_kernel + rank,
                   [](Index size) { return size != 0; })) {
     PerAxis stride = each(given.pool_stride);
@@ -94,8 +95,8 @@ ConvParams to_params(const faltung_conv_params* params, const View& weight) {
 
 MatmulParams to_params(const faltung_matmul_params* params) {
   MatmulParams read;
-  read_steps(read_struct<faltung_matmul_params>("params", params, FALTUNG_MATMUL_PARAMS_INIT),
-             read);
+  read_post_ops(read_struct<faltung_matmul_params>("params", params, FALTUNG_MATMUL_PARAMS_INIT),
+                read);
   return read;
 }
 

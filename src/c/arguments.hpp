@@ -21,7 +21,7 @@ T& required(std::string_view name, T* pointer) {
   return *pointer;
 }
 
-/// Where each struct ended in its first release. No caller knows fewer fields.
+/// The size that each struct had in its first release. No caller knows fewer fields.
 template <class Struct>
 inline constexpr std::size_t first_size = 0;
 template <>
@@ -40,11 +40,13 @@ template <>
 inline constexpr std::size_t first_size<faltung_matmul_params> =
     offsetof(faltung_matmul_params, slope) + sizeof(faltung_matmul_params::slope);
 
-/// The fields that the caller knows, and the others from `initial`. A field that is added must
-/// start as 0, so any other value there asks for something that this library cannot do.
+/// Returns the fields that the caller knows, and takes the others from `initial`. A field that a
+/// later release adds must start as 0, so any other value there asks for something that this
+/// library cannot do.
 template <class Struct>
 Struct read_struct(std::string_view name, const Struct* given, Struct initial) {
   if (given == nullptr) return initial;
+  // A tag that claims more than this is taken for uninitialised memory.
   constexpr std::size_t largest = 4096;
   const std::size_t size = given->tag - (FALTUNG_TAG(Struct) - sizeof(Struct));
   if (size < first_size<Struct> || size > largest)
@@ -57,7 +59,7 @@ Struct read_struct(std::string_view name, const Struct* given, Struct initial) {
   return initial;
 }
 
-/// Its strides may be the initial ones.
+/// Returns the array's view, even if its strides have not been set. to_view() refuses that.
 MutableView to_shaped_view(std::string_view name, const faltung_array* array);
 
 MutableView to_view(std::string_view name, const faltung_array* array);
@@ -67,7 +69,7 @@ Options to_options(const faltung_options* options);
 ConvParams to_params(const faltung_conv_params* params, const View& weight);
 MatmulParams to_params(const faltung_matmul_params* params);
 
-/// Writes all but the data.
+/// Writes the type, the shape and the strides into `array`, and leaves its data as it is.
 void describe(faltung_array* array, DType dtype, const Dims& shape, const Dims& strides);
 
 }  // namespace faltung::c

@@ -1,3 +1,4 @@
+// Turns exceptions into status codes, and keeps each thread's last message.
 #include "c/border.hpp"
 
 #include <array>
@@ -9,7 +10,7 @@
 namespace faltung::c {
 namespace {
 
-/// In place, so that keeping a message cannot fail for lack of memory.
+/// The message has a fixed buffer, so that keeping it cannot fail for lack of memory.
 thread_local std::array<char, 2048> message;
 
 faltung_status failed(faltung_status status, const char* text) {

@@ -1,4 +1,4 @@
-// Where exceptions become statuses.
+// Declares the border of the C interface, where exceptions become status codes.
 #pragma once
 
 #include "core/function_ref.hpp"

@@ -1,3 +1,4 @@
+// Applies a faltung_call's options, scratch and scheduler to the calling thread.
 #include "c/call.hpp"
 
 #include "api/views.hpp"

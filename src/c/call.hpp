@@ -1,4 +1,5 @@
-// A faltung_call in force: its options, scratch and threads are this thread's while it lives.
+// A Call puts a faltung_call in force: while it lives, this thread uses the call's options, scratch
+// and threads.
 #pragma once
 
 #include <optional>
@@ -22,7 +23,7 @@ class Call final : private Executor {
   Blend blend() const { return {given_.alpha, given_.beta}; }
   std::optional<View> residual() const;
 
-  /// It needs its data only if the call reads that.
+  /// Returns an operand's view. Its pointer may be null if the call only explains, or alpha is 0.
   View operand(std::string_view name, const faltung_array* array) const;
 
   /// Calls `compute` or, if the caller asks for an explanation, stores what `explain` says.

@@ -1,4 +1,4 @@
-// The functions that compute, and the layers.
+// Implements the C interface's convolutions, gradients, products and layers.
 #include <variant>
 
 #include "api/conv_problem.hpp"
@@ -18,7 +18,7 @@ struct faltung_layer {
 
 namespace {
 
-/// For a convolution or a product.
+/// Runs or explains a convolution or a product.
 template <auto Compute, auto Explain, class Params>
 void run_forward(const View& first, const View& second, const Params& params, const Call& call) {
   call.deliver(
@@ -167,8 +167,8 @@ faltung_status faltung_layer_result(const faltung_layer* layer, const faltung_ar
     if (const Conv* conv = std::get_if<Conv>(&required("layer", layer).kind))
       return describe_result(out, x, ConvDescription(x, conv->weight(), conv->params(), {}, true));
     const auto& linear = std::get<Linear>(layer->kind);
-    describe_result(out, x,
-                    MatmulDescription(x, factor_of(linear.weight()), linear.params(), {}, true));
+    describe_result(
+        out, x, MatmulDescription(x, right_factor_of(linear.weight()), linear.params(), {}, true));
   });
 }
 

@@ -1,4 +1,4 @@
-// Options, and what the library tells about itself.
+// Implements the C interface's options, and what the library tells about itself.
 #include "api/views.hpp"
 #include "c/arguments.hpp"
 #include "c/border.hpp"
