@@ -1,3 +1,4 @@
+// Compares constants by their contents, and counts the memory that holds them.
 #include "graph/constants.hpp"
 
 #include <cstring>
@@ -8,7 +9,8 @@
 namespace faltung::graph {
 namespace {
 
-/// The number of elements by which its memory starts before its element (0, ..., 0).
+/// Returns the number of elements by which the tensor's memory starts before its element (0, ...,
+/// 0).
 Index elements_before(const Tensor& tensor) {
   Index before = 0;
   for (int axis = 0; axis < tensor.shape.size(); ++axis) {
@@ -18,7 +20,8 @@ Index elements_before(const Tensor& tensor) {
   return before;
 }
 
-/// From its first element to its last. A stride may be negative, so it need not start at `data`.
+/// Returns the bytes from the tensor's lowest element to its highest. A stride may be negative, so
+/// they need not start at `data`.
 std::span<const std::byte> memory_of(const Tensor& tensor) {
   const auto* origin = static_cast<const std::byte*>(tensor.data);
   return {origin - elements_before(tensor) * size_of(tensor.type), spanned_bytes(tensor)};
@@ -38,7 +41,7 @@ bool ByContents::operator()(const Tensor& a, const Tensor& b) const {
 std::size_t count_constants(const Network& network) { return count_folded(network, {}); }
 
 std::size_t count_folded(const Network& network, const Network& original) {
-  std::map<const void*, std::size_t> blocks;  // Their owners name them.
+  std::map<const void*, std::size_t> blocks;  // A block is known by its owner.
   for (std::size_t value = 0; value < network.values.size(); ++value) {
     const Tensor* tensor = network.values[value].constant.get();
     if (tensor == nullptr || (value < original.values.size() && original.values[value].constant))
@@ -47,8 +50,8 @@ std::size_t count_folded(const Network& network, const Network& original) {
     bytes = std::max({bytes, spanned_bytes(*tensor), mapped_size(tensor->owner)});
   }
   if (blocks.empty()) return 0;
-  for (const Datum& datum : original.values) {
-    if (datum.constant) blocks.erase(datum.constant->owner.get());
+  for (const ValueInfo& info : original.values) {
+    if (info.constant) blocks.erase(info.constant->owner.get());
   }
   std::size_t total = 0;
   for (const auto& [owner, bytes] : blocks) total += bytes;

@@ -1,4 +1,5 @@
-// The memory behind a network's constants. Many are views, and several may lie in one block.
+// Measures and compares the memory of a network's constants. Many are views, and several may lie in
+// one block.
 #pragma once
 
 #include "graph/network.hpp"
@@ -14,7 +15,7 @@ struct ByContents {
 /// Returns the size of the blocks that hold the network's constants.
 std::size_t count_constants(const Network& network);
 
-/// Returns the size of those that the `original` of a specialized network does not have.
+/// Returns the size of the blocks that a specialized network holds and its `original` does not.
 std::size_t count_folded(const Network& network, const Network& original);
 
 }  // namespace faltung::graph

@@ -1,3 +1,4 @@
+// Implements Tensor, and the checks and conversions of a network's tensors.
 #include "graph/elements.hpp"
 
 #include <cstdlib>

@@ -1,4 +1,4 @@
-// Element types, and tensors that own their memory.
+// Declares the element types of networks, and helpers for tensors that own their memory.
 #pragma once
 
 #include "core/types.hpp"
@@ -6,27 +6,28 @@
 
 namespace faltung {
 
-/// From NumPy's name for it. Throws TypeError for any other.
+/// Returns the type that NumPy calls so. Throws TypeError for any other name.
 DType parse_element_type(std::string_view name);
 
 }  // namespace faltung
 
 namespace faltung::graph {
 
-/// By ONNX's number for it. None for those that a network cannot hold.
+/// Returns the type with this ONNX number, or nothing if a network cannot hold that type.
 std::optional<DType> element_type_of(Index onnx_code);
 
-/// Throws ValueError if it is more than max_tensor_bytes, or would be with 1 for each size of 0.
-/// So no size is above 2^34, and none overflows when it is multiplied by a bounded() number.
+/// Returns the size of a dense tensor. Throws ValueError if it is more than max_tensor_bytes, or
+/// would be with 1 for each size of 0. So no size is above 2^34, and none overflows when it is
+/// multiplied by a bounded() number.
 std::size_t count_bytes(DType type, const Dims& shape);
 
-/// Dense, and of this type.
+/// Returns a dense copy of the tensor in this type.
 Tensor converted(const Tensor& tensor, DType type);
 
-/// From its first element in memory to its last.
+/// Returns the number of bytes from the tensor's first element in memory to the end of its last.
 std::size_t spanned_bytes(const Tensor& tensor);
 
-/// Throws ValueError unless it can be read.
+/// Throws ValueError unless the tensor's shape, strides and pointer let it be read.
 void check_tensor(std::string_view name, const Tensor& tensor);
 
 }  // namespace faltung::graph

@@ -1,3 +1,4 @@
+// Gives operators their buffers, and drops, runs or records their steps.
 #include "graph/emitter.hpp"
 
 #include "graph/run_state.hpp"

@@ -1,5 +1,5 @@
-// An emitter takes the steps of operators. The same code of an operator thus finds its result's
-// shape, computes it from constants, or becomes a part of a program.
+// An emitter takes the steps of operators. Its mode decides what becomes of them, so one function
+// for an operator can find its result's shape, compute it from constants, or add to a program.
 #pragma once
 
 #include "graph/program.hpp"
@@ -10,8 +10,8 @@ class Emitter {
  public:
   enum class Mode : std::uint8_t {
     dry,       ///< The steps are dropped.
-    eager,     ///< They run at once.
-    deferred,  ///< They are added to the program.
+    eager,     ///< The steps run at once.
+    deferred,  ///< The steps are added to the program.
   };
 
   explicit Emitter(Mode mode) : mode_(mode) {}

@@ -1,4 +1,4 @@
-// The public builder and model.
+// Implements the public Graph, which builds a network, and Model, which runs it.
 #include <atomic>
 
 #include "graph/operators/operator.hpp"
@@ -7,14 +7,14 @@
 namespace faltung {
 namespace {
 
-/// For the end of a message.
+/// Returns a list of the operator's attributes, for the end of a message.
 std::string attributes_of(std::string_view name) {
   const graph::Operator* op = graph::find_operator(name);
   if (op == nullptr || op->attributes.empty()) return "";
   return concat("; its attributes are ", join(split(op->attributes, ' '), ", "));
 }
 
-/// If memory runs out, the name stays free.
+/// Adds an input or an output, whose name must be new. If memory runs out, the name stays free.
 template <class End>
 void append(std::vector<End>& ends, std::set<std::string, std::less<>>& names, End end,
             std::string_view role) {

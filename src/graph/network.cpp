@@ -1,3 +1,4 @@
+// Reads the attributes of nodes, and gives the passes their tools to edit a network.
 #include "graph/network.hpp"
 
 #include "core/text.hpp"

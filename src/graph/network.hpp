@@ -12,19 +12,20 @@
 namespace faltung::graph {
 
 struct Operator;
-struct Sliding;
+struct SlidingWindow;
 
 inline constexpr int absent = -1;
 
-/// Of a graph: its inputs, its constants and the results of its nodes. That bounds its depth too.
+/// A graph's inputs, constants and results of nodes number at most so many. That bounds its depth
+/// too.
 inline constexpr std::size_t most_tensors = std::size_t{1} << 20;
 
-/// Where a convolution or product has these among its operands.
+/// These are the positions of the optional operands of a convolution or a product.
 inline constexpr int bias_operand = 2;
 inline constexpr int residual_operand = 3;
 inline constexpr int scale_operand = 4;  ///< Only a Conv may have one, with a bias of its shape.
 
-/// What a node does besides its own operator.
+/// The work of neighbouring nodes that a node has taken over.
 struct Fused {
   std::shared_ptr<const Padding> padding{};  ///< This is added to the node's own padding.
   PaddingMode padding_mode = PaddingMode::zeros;
@@ -34,14 +35,14 @@ struct Fused {
 
 /// Each new shape of the inputs copies all nodes, so a node is small, and shares what it can.
 struct Node {
-  const Operator* op = nullptr;  ///< Null once it is removed.
-  std::string_view name;         ///< It lies in Network::names.
-  std::string label;             ///< The operators that it stands for.
+  const Operator* op = nullptr;  ///< The operator is null once the node is removed.
+  std::string_view name;         ///< The name's text lies in Network::names.
+  std::string label;             ///< It lists the operators that were fused into the node.
   std::vector<int> operands;
   std::vector<int> results;
   std::shared_ptr<const Attributes> attributes;
-  std::shared_ptr<Prepared> layer{};        ///< The packed forms of a constant weight.
-  std::shared_ptr<const Sliding> window{};  ///< A layer's attributes are read once, into this.
+  std::shared_ptr<Prepared> layer{};  ///< It holds the packed forms of a constant weight.
+  std::shared_ptr<const SlidingWindow> window{};  ///< A convolution's attributes are parsed once.
   Fused fused{};
 
   bool is(std::string_view operator_name) const;
@@ -49,10 +50,10 @@ struct Node {
     return number < static_cast<int>(operands.size()) ? operands[number] : absent;
   }
 
-  /// Turns it into another operator, without attributes.
+  /// Turns the node into another operator, without attributes.
   void become(std::string_view operator_name, std::vector<int> new_operands);
 
-  // Each throws ValueError if the attribute is of another kind.
+  // Each of these reads an attribute, and throws ValueError if it is of another kind.
   Index integer(std::string_view key, Index otherwise) const;
   double real(std::string_view key, double otherwise) const;
   std::string_view word(std::string_view key, std::string_view otherwise) const;
@@ -60,8 +61,9 @@ struct Node {
   const Tensor* tensor(std::string_view key) const;
 };
 
-/// The type and shape are set only for constants, or once the inputs' shapes are known.
-struct Datum {
+/// What is known of one tensor of the network. Its type and shape are set only if it is a constant,
+/// or once the inputs' shapes are known.
+struct ValueInfo {
   DType type = DType::float32;
   Dims shape{};
   std::shared_ptr<const Tensor> constant{};
@@ -72,14 +74,14 @@ struct Network {
     int value = absent;
   };
   struct Output {
-    std::string_view name;  ///< It lies in `names`.
+    std::string_view name;  ///< The name's text lies in `names`.
     int value = absent;
   };
 
-  std::uint64_t serial = 0;  ///< Of the Graph that built it.
-  std::shared_ptr<std::deque<std::string>>
-      names;  ///< Copies of the network share the nodes' names.
-  std::vector<Datum> values;
+  std::uint64_t serial = 0;  ///< It identifies the Graph that built the network.
+  /// The names of the nodes and outputs live here, and copies of the network share them.
+  std::shared_ptr<std::deque<std::string>> names;
+  std::vector<ValueInfo> values;
   std::vector<Node> nodes;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
@@ -90,30 +92,31 @@ struct Network {
   int add_constant(const Tensor& tensor);
   void set_constant(int value, const Tensor& tensor);
 
-  /// Null if it is absent, or not constant.
+  /// Returns the value's tensor, or null if the value is absent or not constant.
   const Tensor* constant(int value) const {
     return value == absent ? nullptr : values[value].constant.get();
   }
 
-  /// Of a constant without axes.
+  /// Returns the value's number if it is a constant without axes.
   std::optional<double> scalar(int value) const;
 
   /// Drops the nodes that are removed or that no output needs, and the constants that none reads.
   void prune();
 };
 
-/// Who writes and who reads each tensor.
+/// Records which node writes each tensor, and how many operands read it.
 class Uses {
  public:
   explicit Uses(Network& network);
 
-  /// The node that writes it, if only one operand reads it and it is no output.
+  /// Returns the node that writes the value if only one operand reads it and it is not an output.
+  /// Otherwise it returns null.
   Node* sole_producer(int value) const {
     return value != absent && value < std::ssize(counts_) && counts_[value] == 1 ? producers_[value]
                                                                                  : nullptr;
   }
 
-  /// Returns the node that writes it, or null for an input or a constant.
+  /// Returns the node that writes the value, or null for an input or a constant.
   const Node* producer(int value) const { return producers_[value]; }
 
   bool is_used(int value) const { return counts_[value] > 0; }

@@ -1,3 +1,5 @@
+// Runs a program: allocates its outputs and its arena, plans its convolutions and products, and
+// then runs its steps in order.
 #include "graph/run_state.hpp"
 
 #include <chrono>
@@ -103,10 +105,11 @@ void RunState::plan_ahead(const Request& request, const Context& context) {
       // The step asks again in its turn, and reports the error then.
     }
   };
-  // Measuring needs the threads to itself. Reading the tuning file may warn, so the caller is
-  // first.
+  // Measuring needs the threads to itself. Reading the tuning file may warn, so the calling thread
+  // plans the first step.
   if (request.tune || planned.empty()) return;
   plan(0);
+  // Fewer steps than this would not pay for waking a thread.
   constexpr Index least_steps_each = 4;
   const Index rest = std::ssize(planned) - 1;
   const auto team =

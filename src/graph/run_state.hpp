@@ -1,5 +1,5 @@
-// All that the runs of one program keep from one to the next. One thread uses it at a time, so it
-// needs no lock; threads that call a model at once each have their own.
+// A RunState holds all that the runs of one program keep from one to the next. One thread uses it
+// at a time, so it needs no lock; threads that call a model at once each have their own.
 #pragma once
 
 #include "api/execute.hpp"
@@ -24,7 +24,7 @@ class RunState {
 
   std::shared_ptr<const Program> program_;
   std::shared_ptr<BlockPool> pool_;
-  std::vector<CallSite> sites_;  ///< Each convolution and product has one, with its plan.
+  std::vector<CallSite> sites_;  ///< Each convolution and product keeps its plan in one.
   bool has_run_ = false;
 };
 

@@ -1,3 +1,5 @@
+// Runs the passes, once when a graph is compiled and again for each new shape of its inputs, and
+// caches the programs that they make.
 #include "graph/runner.hpp"
 
 #include <cstring>
@@ -28,12 +30,12 @@ Runner::Runner(Network network) : network_(std::move(network)) {
   fold_batch_norms(network_);
   check_early(network_);
   find_deciding_inputs();
-  if (std::ranges::count(decides_, true) == 0) check_fixed_sizes(network_);
+  if (std::ranges::count(decides_shape_, true) == 0) check_fixed_sizes(network_);
   prepare_weights(network_);
 }
 
 Runner::Runner(const Model& model, std::span<const Model> donors)
-    : network_(of(model).network_), decides_(of(model).decides_) {
+    : network_(of(model).network_), decides_shape_(of(model).decides_shape_) {
   std::vector<const Network*> networks;
   for (const Model& donor : donors) networks.push_back(&of(donor).network_);
   prepare_weights(network_, networks);
@@ -51,7 +53,8 @@ void Runner::find_deciding_inputs() {
         decides[node.operands[at]] = true;
     }
   }
-  for (const Network::Input& input : network_.inputs) decides_.push_back(decides[input.value]);
+  for (const Network::Input& input : network_.inputs)
+    decides_shape_.push_back(decides[input.value]);
 }
 
 void Runner::check(const std::vector<Tensor>& inputs) const {
@@ -90,7 +93,7 @@ std::shared_ptr<Runner::Specialization> Runner::specialize(
   for (std::size_t at = 0; at < inputs.size(); ++at) {
     const int value = network.inputs[at].value;
     Tensor& kept = made->inputs.emplace_back(inputs[at]);
-    if (decides_[at]) {
+    if (decides_shape_[at]) {
       kept = converted(kept, kept.type);
       network.set_constant(value, kept);
     } else {
@@ -102,8 +105,8 @@ std::shared_ptr<Runner::Specialization> Runner::specialize(
   infer_shapes(network);
   drop_identities(network, true);
   fuse_steps(network);
-  const std::vector<Home> homes = place_concatenations(network);
-  Program program = lay_out(network, inputs, homes);
+  const std::vector<Placement> placements = place_concatenations(network);
+  Program program = lay_out(network, inputs, placements);
   plan_arena(program);
   made->program = std::make_shared<Program>(std::move(program));
   made->folded_bytes = count_folded(network, network_);

@@ -1,4 +1,5 @@
-// What a Model is: a compiled network, and its programs for the latest shapes with their states.
+// A Runner is what lies behind a Model: a compiled network, and its programs for the latest shapes
+// with their run states.
 #pragma once
 
 #include <list>
@@ -9,7 +10,7 @@
 
 namespace faltung::graph {
 
-/// Any thread may call it.
+/// Any thread may call a runner's methods.
 class Runner {
  public:
   explicit Runner(Network network);
@@ -27,10 +28,11 @@ class Runner {
     return Model(std::make_shared<Runner>(model, donors));
   }
 
-  /// After the passes that need no shapes. Its nodes are all such as a Graph takes.
+  /// Returns the network after the passes that need no shapes. A Graph would take each of its
+  /// nodes.
   const Network& network() const { return network_; }
 
-  /// `profile` may be null.
+  /// Runs the network on these inputs. `profile` may be null.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, Profile* profile);
 
   /// Returns the program that such inputs run.
@@ -44,11 +46,11 @@ class Runner {
 
   /// The network, specialized for one shape of its inputs.
   struct Specialization {
-    std::vector<Tensor> inputs;  ///< They have their elements only where those decide a shape.
+    std::vector<Tensor> inputs;  ///< Only the inputs that decide a shape keep their elements.
     std::shared_ptr<const Program> program;
     std::size_t folded_bytes = 0;  ///< The constants that depend on the shapes take so much.
 
-    /// A run takes a state from here, and puts it back. This is under the runner's lock.
+    /// A run takes a state from this list, and puts it back. The runner's lock guards the list.
     std::list<RunState> idle;
   };
 
@@ -58,10 +60,12 @@ class Runner {
   std::shared_ptr<Specialization> specialization_for(const std::vector<Tensor>& inputs);
 
   Network network_;
-  std::vector<bool> decides_;  ///< It tells for each input whether a shape depends on its elements.
+
+  /// This tells for each input whether a shape depends on its elements.
+  std::vector<bool> decides_shape_;
 
   using Specializations = LruCache<std::shared_ptr<Specialization>>;
-  Specializations specializations_{most_programs};  ///< This is under lock_object(this).
+  Specializations specializations_{most_programs};  ///< lock_object(this) guards the cache.
 
   std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>();
 };

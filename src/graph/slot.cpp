@@ -1,3 +1,4 @@
+// Implements the orders of axes, and the views of a slot that need no copy.
 #include "graph/slot.hpp"
 
 #include <cstdlib>
@@ -101,7 +102,8 @@ Slot Slot::broadcast(const Dims& to) const {
 std::optional<Slot> Slot::reshaped(const Dims& to) const {
   Slot result = {place, type, to, dense_strides(to)};
   if (count() == 0) return result;
-  Index left = 1;  // Of the evenly spaced run that the next new axis is cut from.
+  // This is what remains of the evenly spaced run that the next new axis is cut from.
+  Index left = 1;
   Index stride = 1;
   for (int axis = to.size() - 1, old = rank() - 1; axis >= 0; --axis) {
     for (; left % to[axis] != 0; left *= shape[old--]) {

@@ -1,4 +1,4 @@
-// Where a tensor lies while a program runs, and the views that need no copy.
+// Describes where a tensor lies while a program runs, and the views of it that need no copy.
 #pragma once
 
 #include <optional>
@@ -8,9 +8,10 @@
 
 namespace faltung::graph {
 
+/// An address in a program, which each run turns into a pointer.
 struct Place {
-  int buffer = -1;   ///< None, by default.
-  Index offset = 0;  ///< In bytes.
+  int buffer = -1;   ///< The default names no buffer.
+  Index offset = 0;  ///< The offset counts bytes.
 
   friend bool operator==(const Place&, const Place&) = default;
 };
@@ -18,18 +19,20 @@ struct Place {
 /// A layout: the axes from the outermost in memory to the innermost.
 using Order = Dims;
 
+/// Returns the row-major order, in which the last axis is the innermost.
 Order plain_order(int rank);
 
-/// With `axis` moved to the end.
+/// Returns the order with `axis` moved to the end.
 Order with_innermost(const Order& order, int axis);
 
 Dims strides_in(const Order& order, const Dims& shape);
 
-/// The shape to which both broadcast. Throws ValueError if there is none.
+/// Returns the shape to which both shapes broadcast. Throws ValueError if there is none.
 Dims broadcast_shape(const Dims& a, const Dims& b);
 
 Dims ones(int rank);
 
+/// A strided view of a tensor in one of a program's buffers.
 struct Slot {
   Place place;
   DType type = DType::float32;
@@ -40,25 +43,28 @@ struct Slot {
   Index count() const;
   Order order() const;
 
-  /// Of the axes that are longer than 1, the one with the shortest stride; or -1.
+  /// Returns the axis with the shortest stride among those that are longer than 1, or -1 if there
+  /// is none.
   int innermost() const;
 
-  /// Without its data, for the checks of a convolution or product.
+  /// Returns a view without data, for the checks of a convolution or a product.
   View view() const { return {nullptr, type, shape, strides}; }
 
   Slot sliced(int axis, Index start, Index size, Index step = 1) const;
   Slot permuted(const Dims& axes) const;
 
-  /// Throws ValueError if it does not stretch to that shape.
+  /// Throws ValueError if the slot does not broadcast to that shape.
   Slot broadcast(const Dims& to) const;
 
-  /// None if its strides do not allow it. The count must be the same.
+  /// Returns a view of this shape, or nothing if the strides do not allow one. The shape must have
+  /// as many elements as the slot.
   std::optional<Slot> reshaped(const Dims& to) const;
 
-  /// For a shape that only splits axes, or adds or drops those of size 1, which any strides allow.
+  /// Reshapes the slot in a way that any strides allow: by splitting axes, or by adding or dropping
+  /// those of size 1. Throws ValueError if there is no such view.
   Slot split(const Dims& to) const;
 
-  /// Whether the two are the same elements.
+  /// Returns whether the two slots are the same elements.
   bool is(const Slot& other) const;
 };
 

@@ -1,4 +1,4 @@
-// Conv and ConvTranspose. They set the layout, which the other operators keep.
+// Defines Conv and ConvTranspose. They choose their result's layout, which other operators keep.
 #include "api/conv_problem.hpp"
 #include "graph/operators/planned.hpp"
 #include "graph/operators/windows.hpp"
@@ -6,7 +6,7 @@
 namespace faltung::graph {
 namespace {
 
-/// Channels last, unless they are too few to fill a vector.
+/// Returns the channels-last order, unless the channels are too few to fill a vector.
 Order layout_for(const Dims& shape) {
   constexpr Index few_channels = 8;
   const Order plain = plain_order(shape.size());
@@ -87,7 +87,7 @@ class Convolution {
  private:
   int rank() const { return input_.rank() - 2; }
 
-  Sliding window() const {
+  SlidingWindow window() const {
     if (weight_.rank() != input_.rank()) fail("the input and the weight need as many axes");
     return call_.node.window ? *call_.node.window : window_of(call_.node, weight_.shape);
   }
@@ -110,7 +110,7 @@ class Convolution {
   Call& call_;
   Slot input_;
   Slot weight_;
-  Sliding sliding_;
+  SlidingWindow sliding_;
   Slot bias_;
   Slot scale_;
   ConvParams params_;
@@ -119,7 +119,7 @@ class Convolution {
 
 }  // namespace
 
-Sliding window_of(const Node& layer, const Dims& weight_shape) {
+SlidingWindow window_of(const Node& layer, const Dims& weight_shape) {
   const Integers sizes(weight_shape.begin() + 2, weight_shape.end());
   if (layer.integers("kernel_shape").value_or(sizes) != sizes)
     fail("kernel_shape is not the weight's");

@@ -1,4 +1,4 @@
-// Activations, and arithmetic that broadcasts.
+// Defines the activations, and the arithmetic and comparisons that broadcast.
 #include <limits>
 
 #include "graph/operators/operator.hpp"
@@ -8,7 +8,8 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// The result lies like the first operand that has its whole shape.
+/// Emits the node's last step. The result gets the layout of the first operand that has its whole
+/// shape.
 void finish(Call& call, Map function, const std::vector<Slot>& operands, DType type,
             Activation activation) {
   Dims shape;
@@ -30,7 +31,7 @@ void plain(Call& call) {
   finish(call, Function, operands);
 }
 
-/// Of all but the last operand.
+/// Combines all operands but the last with `function`.
 Slot all_but_last(Call& call, Map function) {
   call.check_same_type(0, call.operands());
   Slot so_far = call[0];

@@ -1,4 +1,4 @@
-// The operators that copy elements to other places, or to another type.
+// Defines the operators that copy elements to other places, or convert them to another type.
 #include "graph/operators/operator.hpp"
 
 namespace faltung::graph {
@@ -120,7 +120,8 @@ Index block_size(const Call& call) {
   return bounded(call.node.integer("blocksize", 0), "blocksize", 1);
 }
 
-/// An image of `deep` as (batch, channel, row, row in block, column, column in block).
+/// Views the image `deep`, whose channels hold the blocks, with the axes (batch, channel, row, row
+/// in block, column, column in block).
 Slot as_blocks(const Call& call, const Slot& deep, Index block) {
   const auto [n, c, h, w] =
       std::tuple(deep.shape[0], deep.shape[1] / block / block, deep.shape[2], deep.shape[3]);

@@ -1,4 +1,4 @@
-// Batch, instance, group and layer norms, and softmax.
+// Defines the batch, instance, group, layer and RMS norms, and softmax.
 #include "graph/operators/operator.hpp"
 #include "solvers/blocks.hpp"
 
@@ -7,7 +7,7 @@ namespace {
 
 constexpr double usual_epsilon = 1e-5;
 
-/// A vector as an operand along axis 1 of `image`.
+/// Returns the vector as an operand that runs along axis 1 of `image`.
 Slot by_channel(const Slot& vector, const Slot& image) {
   Dims shape = ones(image.rank());
   shape[1] = image.shape[1];
@@ -48,7 +48,8 @@ void batch_norm_coefficients(Call& call) {
   emit_coefficients(call, 0, gain, call.result(like.type, like.shape, {0}, 1));
 }
 
-/// The pixels are folded first, channel by channel, which suits either layout.
+/// Reduces the pixels of each channel first and then the channels of each group, which suits either
+/// layout.
 void normalize_groups(Call& call, Index groups) {
   Emitter& emitter = call.emitter;
   const Slot& x = call.reals(0, 2);
@@ -84,7 +85,7 @@ void normalize_groups(Call& call, Index groups) {
 void instance_norm(Call& call) { normalize_groups(call, call.reals(0, 2).shape[1]); }
 void group_norm(Call& call) { normalize_groups(call, call.node.integer("num_groups", 0)); }
 
-/// The mean and the inverse deviation, which training wants.
+/// Emits a layer norm's optional results, the mean and the inverse deviation, which training uses.
 void emit_statistics(Call& call, int axis) {
   Emitter& emitter = call.emitter;
   const Slot& x = call[0];

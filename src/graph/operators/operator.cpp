@@ -1,3 +1,5 @@
+// Implements what the operators share: access to a node's operands, and the checks of axes, sizes
+// and attributes.
 #include "graph/operators/operator.hpp"
 
 #include <limits>

@@ -1,4 +1,5 @@
-// An operator: one function that checks a node's operands, names its results and emits its steps.
+// An operator is one function that checks a node's operands, shapes its results and emits its
+// steps.
 #pragma once
 
 #include "core/function_ref.hpp"
@@ -8,36 +9,39 @@
 
 namespace faltung::graph {
 
-/// One node's turn. Whatever throws ValueError or TypeError meanwhile gets the node's name in
-/// front.
+/// What an operator's function sees of one node: its operands, its results and the emitter.
 class Call {
  public:
-  /// Finds room for a tensor; the order is a wish.
+  /// Finds memory for a tensor. It may choose another order than the one that is asked for.
   using Placer = FunctionRef<Slot(int value, DType, const Dims& shape, const Order&)>;
 
-  /// `slots` has the operands, and gets the results.
+  /// `slots` holds the operands, and receives the results. Both are indexed by their values.
   Call(const Network& network, const Node& its_node, Emitter& its_emitter, std::vector<Slot>& slots,
        Placer place)
       : node(its_node), emitter(its_emitter), network_(network), slots_(slots), place_(place) {}
 
+  /// Calls the operator's function. A ValueError or TypeError gets the node's name in front.
   void run();
 
   int operands() const { return static_cast<int>(node.operands.size()); }
   bool has(int operand) const { return node.operand(operand) != absent; }
   const Slot& operator[](int operand) const;
 
-  /// An operand that must be of float32 or float64, with at least so many axes.
+  /// Returns an operand that must be of float32 or float64, with at least so many axes.
   const Slot& reals(int operand, int least_rank = 0) const;
 
   /// Throws TypeError unless the operands from `first` to before `end` have one type.
   void check_same_type(int first, int end) const;
 
-  /// Null unless the operand is constant, as those that the operator lists as `known` are.
+  /// Returns the operand's tensor, or null unless it is constant. The operands that the operator
+  /// lists as `known` always are.
   const Tensor* constant(int operand) const { return network_.constant(node.operand(operand)); }
+  /// These return the elements of an operand that decides a shape. They throw ValueError unless it
+  /// is a small constant.
   const Tensor& known(int operand) const;
   double known_number(int operand) const;
 
-  /// From the operand or, as in earlier versions of ONNX, from the attribute.
+  /// Returns the integers of the operand or, as earlier versions of ONNX have it, of the attribute.
   std::optional<Integers> list(int operand, std::string_view attribute = "") const;
 
   bool wants(int result) const { return result < static_cast<int>(node.results.size()); }
@@ -56,17 +60,19 @@ class Call {
   Placer place_;
 };
 
-/// From one that may count from the end. Throws ValueError if it is out of range.
+/// Returns the number of an axis that may be counted from the end. Throws ValueError if it is out
+/// of range.
 int to_axis(Index axis, int rank);
 
-/// Likewise, and none may repeat.
+/// Applies to_axis() to each axis. Throws ValueError if one repeats.
 std::vector<int> to_axes(const Integers& axes, int rank);
 
-/// Throws ValueError if it is below `least`, or so large that sums and products could overflow.
+/// Returns the value. Throws ValueError if it is below `least`, or so large that sums and products
+/// could overflow.
 Index bounded(Index value, std::string_view what, Index least);
 
-/// Of a floating-point type. It is beyond all integers, so it converts to the largest of
-/// those.
+/// Returns the largest finite number of a floating-point type. For an integer type it returns a
+/// number beyond all integers, which converts to the type's largest.
 double largest_finite(DType type);
 
 inline constexpr int any_number = 1 << 20;
@@ -76,9 +82,10 @@ struct Operator {
   void (*lower)(Call&);
   int least_operands = 1;
   int most_operands = 1;
-  /// Words such as `axis`, or `mode=DCR|CRD` where only some values will do.
+  /// The attributes are listed as words such as `axis`, or `mode=DCR|CRD` where only some values
+  /// will do.
   std::string_view attributes{};
-  unsigned known = 0;  ///< A bit for each operand whose elements decide a shape.
+  unsigned known = 0;  ///< It has a bit for each operand whose elements decide a shape.
   int most_results = 1;
 
   bool needs_known(int operand) const { return operand < 8 && (known >> operand & 1) != 0; }
@@ -92,23 +99,24 @@ using Operators = std::span<const Operator>;
 /// Returns the operators of all files that table.cpp lists.
 std::span<const Operator* const> all_operators();
 
-/// Null if there is none.
+/// Returns the operator with this name, or null if there is none.
 const Operator* find_operator(std::string_view name);
 
 /// No graph can name this operator. It gives the gain and the shift of a batch norm whose work a
 /// convolution's output stage has taken over.
 extern const Operator batch_norm_coefficients_operator;
 
-/// What the node does, if that is one of the activations that convolutions and products fuse.
+/// Returns the node's activation, if it is one that convolutions and products can fuse.
 std::optional<Activation> activation_of(const Network& network, const Node& node);
 
-/// The pooling of a MaxPool node, if a convolution with that many spatial axes can fuse it.
+/// Returns the pool of a MaxPool node, if a convolution with that many spatial axes can fuse it.
 std::optional<MaxPool> fusable_pool(const Node& node, int rank);
 
-/// Before and after each axis, for a Pad node whose operands are known.
+/// Returns the padding before and after each axis, for a Pad node whose operands are known.
 std::pair<Dims, Dims> pads_of(const Network& network, const Node& node, int rank);
 
-/// All that keeps such a node from being added, as in "Resize's mode=area". Empty if nothing does.
+/// Lists all that keeps such a node from being added, as in "Resize's mode=area". The list is empty
+/// if nothing does.
 std::vector<std::string> missing(std::string_view op, int results, const Attributes& attributes);
 
 }  // namespace faltung::graph

@@ -7,7 +7,8 @@
 
 namespace faltung::graph {
 
-/// A larger packed form would dwarf the network. Each run transforms such weights anew.
+/// A layer keeps no packed form above this size, which would dwarf the network. Each run transforms
+/// such weights anew.
 inline constexpr std::size_t most_packed_bytes = std::size_t{256} << 20;
 
 /// Returns the bias or the scale as plans read it, which is contiguous. It has no place if the node
@@ -24,8 +25,10 @@ void emit_planned(Call& call, const Slot& to, const std::array<Place, 5>& inputs
                   const Describe& describe) {
   if (call.emitter.skips(to)) return;
   std::shared_ptr<Prepared> layer = call.node.layer;
-  // Only the transforms enlarge weights, and the FFT has few.
-  if (layer && count_bytes(call[1].type, call[1].shape) > most_packed_bytes / 16) {
+  // Only the transforms enlarge weights, and the FFT has few. So a weight that fits even at this
+  // growth need not wait for the planner here.
+  constexpr std::size_t most_packing_growth = 16;
+  if (layer && count_bytes(call[1].type, call[1].shape) > most_packed_bytes / most_packing_growth) {
     const Request request = {.resources = current_settings().request.resources};
     if (decide(describe(true), request).summary().packing.bytes > most_packed_bytes) layer.reset();
   }

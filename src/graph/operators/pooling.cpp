@@ -1,4 +1,4 @@
-// Max and average pools, with windows that slide or that adapt to the result's size.
+// Defines the max and average pools, with windows that slide or that adapt to the result's size.
 #include <limits>
 
 #include "graph/operators/windows.hpp"
@@ -6,21 +6,22 @@
 namespace faltung::graph {
 namespace {
 
-Index count_windows(const Sliding& s, int axis, Index size, bool ceil_mode) {
+Index count_windows(const SlidingWindow& s, int axis, Index size, bool ceil_mode) {
   const Index room =
       size + s.low[axis] + s.high[axis] - s.span(axis) + (ceil_mode ? s.stride[axis] - 1 : 0);
   if (room < 0) fail("the window spans ", s.span(axis), ", which is more than the padded input");
   const Index count = room / s.stride[axis] + 1;
-  // The last may not start in the padding.
+  // The last window may not start in the padding.
   return ceil_mode && (count - 1) * s.stride[axis] >= size + s.low[axis] ? count - 1 : count;
 }
 
-Taps taps_of(const Node& node, const Sliding& s, int axis, Index size, Index windows) {
+Taps taps_of(const Node& node, const SlidingWindow& s, int axis, Index size, Index windows) {
   const bool averages = node.is("AveragePool");
   const bool counts_padding = node.integer("count_include_pad", 0) != 0;
   Taps taps = {.axis = axis + 2,
                .outside = averages ? 0 : -std::numeric_limits<double>::infinity()};
-  // The windows that meet no padding are alike. For a few, one action is quicker than three.
+  // The windows that meet no padding are alike, so they can share one entry of the table. That
+  // takes three steps, and for a few windows one step is quicker.
   constexpr Index few_windows = 1024;
   const Range alike =
       steps_within(-s.low[axis], s.stride[axis], windows, 0, size - s.span(axis) + 1);
@@ -46,7 +47,7 @@ Taps taps_of(const Node& node, const Sliding& s, int axis, Index size, Index win
   return taps;
 }
 
-/// Integers pass through float64.
+/// Resamples the first operand. Types other than float32 and float64 pass through float64.
 void resample_any(Call& call, const Slot& to, std::vector<Taps> axes) {
   Emitter& emitter = call.emitter;
   const Slot& x = call[0];
@@ -62,7 +63,8 @@ void pool(Call& call) {
   if (x.rank() < 3) fail("the input needs at least 3 axes");
   if (!call.node.integers("kernel_shape")) fail("kernel_shape is missing");
   const int rank = x.rank() - 2;
-  const Sliding s = Sliding(call.node, per_axis(call.node, "kernel_shape", rank, 1)).over(x.shape);
+  const SlidingWindow s =
+      SlidingWindow(call.node, per_axis(call.node, "kernel_shape", rank, 1)).over(x.shape);
   const bool ceil_mode = call.node.integer("ceil_mode", 0) != 0;
   Dims shape = x.shape;
   for (int axis = 0; axis < rank; ++axis)
@@ -75,7 +77,8 @@ void pool(Call& call) {
   resample_any(call, to, std::move(axes));
 }
 
-/// As PyTorch's. The second operand gives the sizes of the last axes.
+/// Pools as PyTorch's adaptive average pool does. The second operand gives the sizes of the last
+/// axes.
 void adaptive_average_pool(Call& call) {
   const Slot& x = call.reals(0);
   const Integers sizes = call.known(1).integers();
@@ -107,7 +110,7 @@ void adaptive_average_pool(Call& call) {
 }  // namespace
 
 std::optional<MaxPool> fusable_pool(const Node& node, int rank) {
-  const Sliding s(node, per_axis(node, "kernel_shape", rank, 1));
+  const SlidingWindow s(node, per_axis(node, "kernel_shape", rank, 1));
   if (s.keeps_size() || s.dilation != ones(rank) || s.low != s.high) return std::nullopt;
   for (int axis = 0; axis < rank; ++axis) {
     if (2 * s.low[axis] > s.kernel[axis]) return std::nullopt;

@@ -1,11 +1,11 @@
-// MatMul and Gemm, and Linear, which is what both become if their right factor is constant.
+// Defines MatMul, Gemm and Linear. The first two become a Linear if their right factor is constant.
 #include "api/matmul_problem.hpp"
 #include "graph/operators/planned.hpp"
 
 namespace faltung::graph {
 namespace {
 
-/// Emits into place(shape).
+/// Emits the product into the slot that place(shape) gives, and returns that slot.
 template <class Placer>
 Slot multiply(Call& call, const Slot& a, const Slot& b, const Slot& bias, const Placer& place) {
   call.check_same_type(0, call.operands());

@@ -1,12 +1,12 @@
-// Reductions and global pools. Integers are folded exactly, in 64 bits that wrap around. Their
-// means, roots and logarithms are formed in float64.
+// Defines the reductions and global pools. Integers are reduced exactly, in 64 bits that wrap
+// around. Their means, roots and logarithms are formed in float64.
 #include "graph/operators/operator.hpp"
 #include "solvers/blocks.hpp"
 
 namespace faltung::graph {
 namespace {
 
-/// Whether float64 holds every number of the type.
+/// Returns whether float64 holds every number of the type.
 bool fits_float64(DType type) { return is_float(type) || size_of(type) < 8; }
 
 /// Combines the two halves of the axis, until one element is left.
@@ -23,7 +23,7 @@ Slot fold_by_halves(Emitter& emitter, Map combine, Slot values, int axis) {
   return values;
 }
 
-/// Folds integers along the axes on which `shape` has the size 1. There must be some numbers.
+/// Reduces integers along the axes on which `shape` has the size 1. `from` must not be empty.
 Slot fold_exactly(Emitter& emitter, Fold how, const Slot& from, const Dims& shape) {
   const DType wide = from.type == DType::uint64 ? from.type : DType::int64;
   Slot values = arranged(emitter, from, wide, from.order());
@@ -58,7 +58,7 @@ class Reducer {
   explicit Reducer(Call& call) : Reducer(call, axes_of(call), call[0].type) {}
 
   void fold(Fold how) {
-    // No truth is below false.
+    // The least of no booleans is true, and the greatest is false.
     if (from_.count() == 0 && to_.type == DType::boolean)
       return copy(emitter_, to_, emitter_.scalar(how == Fold::least ? 1 : 0, to_.type));
     const bool selects = how == Fold::least || how == Fold::greatest;
@@ -105,7 +105,7 @@ class Reducer {
     return all;
   }
 
-  /// The operand in a type that the kernels take.
+  /// Returns the operand in a type that the kernels take.
   Slot reals() {
     if (from_.type == DType::float32 || from_.type == DType::float64) return from_;
     return arranged(emitter_, from_, DType::float64, from_.order());

@@ -1,4 +1,4 @@
-// Resize: nearest, linear and cubic, with each of ONNX's ways to map coordinates.
+// Defines Resize: nearest, linear and cubic, with each of ONNX's ways to map coordinates.
 #include <cmath>
 
 #include "graph/operators/operator.hpp"
@@ -7,14 +7,17 @@
 namespace faltung::graph {
 namespace {
 
+/// How one axis is resized.
 struct Scale {
   int axis;
   Index input;
   Index output;
   double factor = 1;
-  double start = 0;  ///< Of the region that a crop takes, as shares of the input.
+  double start = 0;  ///< A crop takes the region from `start` to `end`, as shares of the input.
   double end = 1;
-  bool single = false;  ///< Whether the factor is a float32, which stands for 1/3 or 0.9 if close.
+  /// It is set if the factor is a float32. Products are then rounded to float32, so that a factor
+  /// close to 1/3 or 0.9 acts as that number.
+  bool single = false;
 
   double rounded(double value) const { return single ? static_cast<float>(value) : value; }
 };
@@ -48,7 +51,7 @@ class Resampler {
 
  private:
   double source_of(double position, const Scale& s) const {
-    const double length = s.factor * real(s.input);  // Before it is rounded.
+    const double length = s.factor * real(s.input);  // This is the output's size, unrounded.
     const double last = real(s.input - 1);
     if (mapping_ == "asymmetric") return position / s.factor;
     if (mapping_ == "pytorch_nearest")
@@ -67,7 +70,7 @@ class Resampler {
   }
 
   Index nearest(double x) const {
-    constexpr double slack = 1e-9;  // A quotient that should be whole may have missed it.
+    constexpr double slack = 1e-9;  // A quotient that should be an integer may have just missed it.
     const double whole = rounding_ == "floor"               ? std::floor(x + slack)
                          : rounding_ == "ceil"              ? std::ceil(x - slack)
                          : rounding_ == "round_prefer_ceil" ? std::floor(x + 0.5 + slack)

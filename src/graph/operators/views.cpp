@@ -1,4 +1,4 @@
-// The operators that only change shapes and strides, and those that make or read shapes.
+// Defines the operators that only change shapes and strides, and those that make or read shapes.
 #include <cmath>
 #include <numeric>
 
@@ -18,7 +18,8 @@ void dropout(Call& call) {
   if (call.wants(1)) call.alias(call.emitter.scalar(1, DType::boolean).broadcast(call[0].shape), 1);
 }
 
-/// If it has to copy, channels that are innermost stay so where they can.
+/// Makes the result a view if the strides allow it, and otherwise a copy. In a copy, channels that
+/// are innermost stay so where they can.
 void reshape_to(Call& call, const Dims& shape) {
   const Slot& x = call[0];
   if (count_elements("the result", shape) != x.count())
@@ -170,7 +171,7 @@ void size(Call& call) {
   call.alias(call.emitter.constant(Tensor::of({call[0].count()})).split({}));
 }
 
-/// The number of steps from the start to the limit. Integers are counted exactly.
+/// Returns the number of a Range's elements. Integers are counted exactly.
 double count_steps(const Call& call) {
   const double step = call.known_number(2);
   const double distance = call.known_number(1) - call.known_number(0);

@@ -1,4 +1,4 @@
-// The attributes by which convolutions and pools say how their window slides.
+// Reads the attributes by which convolutions and pools say how their window slides.
 #pragma once
 
 #include "graph/operators/operator.hpp"
@@ -6,7 +6,8 @@
 
 namespace faltung::graph {
 
-/// The attribute's `count` numbers, each at least `least`, which is also what a missing one means.
+/// Returns the attribute's `count` numbers. Each must be at least `least`, which is also the
+/// default.
 inline Dims per_axis(const Node& node, std::string_view key, int count, Index least) {
   const Integers given = node.integers(key).value_or(Integers(count, least));
   if (std::ssize(given) != count) fail(key, " has ", given.size(), " numbers; it needs ", count);
@@ -14,7 +15,7 @@ inline Dims per_axis(const Node& node, std::string_view key, int count, Index le
   return Dims(given);
 }
 
-struct Sliding {
+struct SlidingWindow {
   Dims kernel;
   Dims stride;
   Dims dilation;
@@ -23,7 +24,7 @@ struct Sliding {
   std::string_view auto_pad;
   Index groups;
 
-  Sliding(const Node& node, const Dims& sizes)
+  SlidingWindow(const Node& node, const Dims& sizes)
       : kernel(sizes),
         stride(per_axis(node, "strides", sizes.size(), 1)),
         dilation(per_axis(node, "dilations", sizes.size(), 1)),
@@ -47,7 +48,7 @@ struct Sliding {
   }
 
   /// Applies auto_pad for this image.
-  Sliding& over(const Dims& image) {
+  SlidingWindow& over(const Dims& image) {
     for (int axis = 0; keeps_size() && axis < kernel.size(); ++axis) {
       const Index size = image[axis + 2];
       const Index reach = (ceil_div(size, stride[axis]) - 1) * stride[axis] + span(axis);
@@ -59,6 +60,6 @@ struct Sliding {
 
 /// Reads the attributes of a Conv or a ConvTranspose. Throws ValueError unless they suit its
 /// weight.
-Sliding window_of(const Node& layer, const Dims& weight_shape);
+SlidingWindow window_of(const Node& layer, const Dims& weight_shape);
 
 }  // namespace faltung::graph

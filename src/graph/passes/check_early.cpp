@@ -1,12 +1,12 @@
-// The faults that show before the first call. Where sizes are free, channels and types are followed
-// from the inputs for as long as the operators keep them.
+// Finds the faults that show before the first call. Where sizes are free, the pass follows channels
+// and types from the inputs for as long as the operators keep them.
 #include "graph/operators/windows.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace faltung::graph {
 namespace {
 
-struct Known {
+struct ChannelsAndType {
   Index channels = any_size;
   std::optional<DType> type;
 };
@@ -17,8 +17,8 @@ bool keeps_channels(const Network& network, const Node& node) {
          op == "AveragePool" || op.starts_with("Global");
 }
 
-/// Returns the channels of its result.
-Index check_convolution(Node& node, const Tensor& weight, const Known& input) {
+/// Checks a convolution and gives it its window. Returns the number of its result's channels.
+Index check_convolution(Node& node, const Tensor& weight, const ChannelsAndType& input) {
   const Index groups = bounded(node.integer("group", 1), "group", 1);
   if (weight.shape.size() < 3) fail("its weight has the shape ", weight.shape, ", with no kernel");
   const Index grouped = bounded(weight.shape[1], "the number of channels", 0) * groups;
@@ -29,11 +29,11 @@ Index check_convolution(Node& node, const Tensor& weight, const Known& input) {
   if (input.type.value_or(weight.type) != weight.type)
     fail("its input is ", name_of(input.type.value_or(weight.type)), " but its weight ",
          name_of(weight.type));
-  node.window = std::make_shared<Sliding>(window_of(node, weight.shape));
+  node.window = std::make_shared<SlidingWindow>(window_of(node, weight.shape));
   return node.is("Conv") ? weight.shape[0] : grouped;
 }
 
-Known check(const Network& network, Node& node, const Known& input) {
+ChannelsAndType check(const Network& network, Node& node, const ChannelsAndType& input) {
   if (node.is("Dropout") && network.scalar(node.operand(2)).value_or(0) != 0 &&
       (node.operand(1) == absent || network.scalar(node.operand(1)).value_or(0) != 0)) {
     fail("it is in training mode; export the model after calling eval()");
@@ -44,13 +44,13 @@ Known check(const Network& network, Node& node, const Known& input) {
     fail("it takes floating-point numbers, not ", name_of(*input.type));
   if (const Tensor* weight = network.constant(node.operand(1)); convolves && weight != nullptr)
     return {check_convolution(node, *weight, input), weight->type};
-  return keeps_channels(network, node) ? input : Known{};
+  return keeps_channels(network, node) ? input : ChannelsAndType{};
 }
 
 }  // namespace
 
 void check_early(Network& network) {
-  std::vector<Known> known(network.values.size());
+  std::vector<ChannelsAndType> known(network.values.size());
   for (const Network::Input& input : network.inputs) {
     const Dims shape = input.shape.value_or(Dims{});
     known[input.value] = {shape.size() > 1 ? shape[1] : any_size, input.type};

@@ -1,4 +1,5 @@
-// A node that changes nothing costs nothing by itself, but it would keep its neighbours apart.
+// Drops the nodes that change nothing. They cost nothing by themselves, but they would keep their
+// neighbours from being fused.
 #include <numeric>
 
 #include "graph/operators/operator.hpp"
@@ -9,11 +10,11 @@ namespace {
 
 bool is_identity(const Network& network, const Node& node, bool shapes) {
   if (node.is("Identity")) return true;
-  // In training mode it stays, to be refused.
+  // A Dropout in training mode stays, so that it is refused later.
   if (node.is("Dropout")) return node.operand(2) == absent || network.scalar(node.operand(2)) == 0;
   if (!shapes) return false;
-  const Datum& from = network.values[node.operands[0]];
-  const Datum& to = network.values[node.results[0]];
+  const ValueInfo& from = network.values[node.operands[0]];
+  const ValueInfo& to = network.values[node.results[0]];
   if (from.type != to.type || from.shape != to.shape) return false;
   if (node.is("Pad")) {
     const Dims low = pads_of(network, node, from.shape.size()).first;

@@ -1,3 +1,4 @@
+// Measures a weight's filters, to tell which gains can be folded into them safely.
 #include "graph/passes/filters.hpp"
 
 #include <cmath>
@@ -7,11 +8,13 @@
 namespace faltung::graph {
 namespace {
 
-/// The most by which a sum may exceed its inputs. It cannot overflow then for inputs up to 1e33 in
-/// float32. The filters of trained networks stay below a few thousand.
+/// A filter is scaled only if its sum can exceed its inputs by at most this factor. The sum then
+/// cannot overflow for inputs up to 1e33 in float32. The filters of trained networks stay below a
+/// few thousand.
 constexpr double most_growth = 0x1p16;
 
-/// A smaller gain is there to bring a huge sum down, and would hide its overflow.
+/// A gain below this one is there to bring a huge sum down, and folding it would hide the sum's
+/// overflow.
 constexpr double least_gain = 0x1p-24;
 
 Tensor reshaped(const Tensor& tensor, const Dims& shape) {

@@ -1,4 +1,5 @@
-// A layer's weight as one filter for each output, and the gains by which those may be scaled.
+// Views a layer's weight as one filter for each output, and tells by which gains those may be
+// scaled.
 #pragma once
 
 #include <limits>
@@ -9,17 +10,19 @@ namespace faltung::graph {
 
 class Filters {
  public:
-  /// For a Conv, ConvTranspose or Linear with so many outputs, and a weight of float32 or float64.
+  /// The layer is a Conv, ConvTranspose or Linear with so many outputs, and its weight is float32
+  /// or float64.
   Filters(const Node& layer, const Tensor& weight, Index outputs);
 
-  /// Whether a filter times `gain` does what the filter and then a multiplication do: its sum
-  /// underflows and is exact for the same inputs, and never overflows sooner.
+  /// Returns whether the filter times `gain` does what the filter and then a multiplication do: its
+  /// sum underflows and is exact for the same inputs, and never overflows sooner.
   bool may_scale(Index output, double gain);
 
-  /// The weight with each filter times its gain.
+  /// Returns the weight with each filter multiplied by its gain.
   Tensor scaled(const std::vector<double>& gains) const;
 
  private:
+  /// The sum and the least of the magnitudes of one filter's weights.
   struct Sizes {
     double sum = 0;
     double least = std::numeric_limits<double>::infinity();  ///< Zeros do not count.

@@ -1,4 +1,5 @@
-// Each of these activations is its operand times a gate, however the product is bracketed.
+// Finds SiLU, hard swish and GELU where an exporter has spelled them out. Each is its operand times
+// a gate, however the product is bracketed.
 #include <cmath>
 #include <numbers>
 
@@ -10,9 +11,9 @@ namespace {
 
 bool is_about(double value, double wanted) { return std::abs(value - wanted) < 1e-6 * wanted; }
 
-class Finder {
+class ActivationFinder {
  public:
-  explicit Finder(Network& network) : network_(network), uses_(network) {}
+  explicit ActivationFinder(Network& network) : network_(network), uses_(network) {}
 
   void rewrite(Node& node) const {
     Product product;
@@ -33,10 +34,13 @@ class Finder {
   struct Product {
     std::vector<int> factors;
     double scale = 1;
-    int numbers = 0;  ///< Of two, the first may overflow or underflow before the second undoes it.
+    /// This counts the constant factors. Only one is allowed, since the first of two may overflow
+    /// or underflow before the second undoes it.
+    int numbers = 0;
   };
 
-  /// False unless the node is a product, or a division by a number.
+  /// Adds the node's factors to `product`. Returns false unless the node is a product, or a
+  /// division by a number.
   bool take_apart(const Node& node, Product& product, int depth) const {
     const std::optional<double> divisor = network_.scalar(node.operand(1));
     const bool divides = node.is("Div") && divisor;
@@ -66,7 +70,7 @@ class Finder {
     return hard ? "HardSwish" : "";
   }
 
-  /// Whether the sum is 1 + erf(x / sqrt(2)).
+  /// Returns whether the sum is 1 + erf(x / sqrt(2)).
   bool is_gaussian(const Node& sum, int x) const {
     const int side = network_.scalar(sum.operands[0]) ? 1 : 0;
     const Node* erf = uses_.sole_producer(sum.operands[side]);
@@ -85,7 +89,7 @@ class Finder {
 }  // namespace
 
 void find_activations(Network& network) {
-  const Finder finder(network);
+  const ActivationFinder finder(network);
   for (Node& node : network.nodes) finder.rewrite(node);
   network.prune();
 }

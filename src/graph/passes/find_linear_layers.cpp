@@ -13,7 +13,7 @@ void make_linear(Network& network, Node& node) {
   int bias = node.operand(bias_operand);
   if (bias != absent) {
     const std::optional<Tensor> vector =
-        for_each_output(network.constant(bias), weight.type, 2, 1, weight.shape[0]);
+        per_output_vector(network.constant(bias), weight.type, 2, 1, weight.shape[0]);
     if (!vector) return;
     bias = network.add_constant(*vector);
   }
@@ -22,8 +22,8 @@ void make_linear(Network& network, Node& node) {
 
 }  // namespace
 
-std::optional<Tensor> for_each_output(const Tensor* tensor, DType type, int rank, int axis,
-                                      Index outputs) {
+std::optional<Tensor> per_output_vector(const Tensor* tensor, DType type, int rank, int axis,
+                                        Index outputs) {
   if (tensor == nullptr || tensor->type != type || tensor->shape.size() > rank) return std::nullopt;
   for (int at = 0; at < tensor->shape.size(); ++at) {
     const bool along = rank - tensor->shape.size() + at == axis;

@@ -1,6 +1,7 @@
-// gain * (w x + b) + shift is (gain w) x + (gain b + shift), if both are constant for each output.
-// The pass first follows the steps after each layer, for as long as that also holds in floating
-// point. It then scales each weight once, for all of the layers that read it.
+// Folds batch norms and constant arithmetic into the layer before them. If gain and shift are
+// constant for each output, gain * (w x + b) + shift is (gain w) x + (gain b + shift). The pass
+// first follows the nodes after each layer, for as long as that also holds in floating point. It
+// then scales each weight once, for all of the layers that read it.
 #include <cmath>
 #include <limits>
 
@@ -14,12 +15,13 @@ namespace {
 /// A weight of up to this size may have a scaled copy for each layer that reads it.
 constexpr std::size_t most_copied_bytes = std::size_t{32} << 10;
 
-/// A larger constant may be added for the sake of its rounding, as in (y + 2^23) - 2^23.
+/// A term above this size is not folded, since it may be there for its rounding, as in
+/// (y + 2^23) - 2^23.
 constexpr double most_shift = 0x1p12;
 
 using Reals = std::vector<double>;
 
-/// A layer and the steps up to `last` give gain * (w x) + bias, for each output.
+/// A layer and the nodes up to `last` give gain * (w x) + bias, for each output.
 struct Affine {
   Node* last;
   Reals gain;
@@ -28,16 +30,17 @@ struct Affine {
   bool scales() const { return std::ranges::count(gain, 1) != std::ssize(gain); }
 };
 
+/// A layer and the nodes after it that can be folded into it.
 struct Chain {
   Node* layer;
   Tensor weight;
   Filters* filters;
-  std::vector<Affine> steps;  ///< The first is the layer alone.
+  std::vector<Affine> links;  ///< Each link adds a node; the first is the layer alone.
 };
 
-class Folder {
+class BatchNormFolder {
  public:
-  explicit Folder(Network& network) : network_(network), uses_(network) {}
+  explicit BatchNormFolder(Network& network) : network_(network), uses_(network) {}
 
   void follow(Node& node) {
     if (const Index outputs = outputs_of(node); outputs > 0) return start_chain(node, outputs);
@@ -47,13 +50,13 @@ class Folder {
     const auto before = chain_ending_in_.find(uses_.sole_producer(node.operands[side]));
     if (before == chain_ending_in_.end()) return;
     Chain& chain = chains_[before->second];
-    Affine next = chain.steps.back();
+    Affine next = chain.links.back();
     next.last = &node;
     const bool folds = node.is("BatchNormalization")
                            ? add_norm(chain, next, node)
-                           : add_step(chain, next, node, node.operands[1 - side]);
+                           : add_arithmetic(chain, next, node, node.operands[1 - side]);
     if (!folds) return;
-    chain.steps.push_back(std::move(next));
+    chain.links.push_back(std::move(next));
     chain_ending_in_[&node] = before->second;
   }
 
@@ -65,14 +68,14 @@ class Folder {
       }
     }
     std::map<std::pair<Filters*, Reals>, Variant> variants;
-    for (const Chain& chain : chains_) ++variants[{chain.filters, chain.steps.back().gain}].layers;
+    for (const Chain& chain : chains_) ++variants[{chain.filters, chain.links.back().gain}].layers;
     for (Chain& chain : chains_) {
-      Variant& variant = variants[{chain.filters, chain.steps.back().gain}];
+      Variant& variant = variants[{chain.filters, chain.links.back().gain}];
       if (variant.layers < readers[chain.weight.data] &&
           spanned_bytes(chain.weight) > most_copied_bytes) {
-        chain.steps.erase(std::ranges::find_if(chain.steps, &Affine::scales), chain.steps.end());
+        chain.links.erase(std::ranges::find_if(chain.links, &Affine::scales), chain.links.end());
       }
-      if (chain.steps.size() > 1) rewrite(chain, variant);
+      if (chain.links.size() > 1) rewrite(chain, variant);
     }
   }
 
@@ -80,10 +83,11 @@ class Folder {
   /// One weight with one gain for each output.
   struct Variant {
     std::ptrdiff_t layers = 0;
-    int weight = absent;  ///< The scaled one, once it is made.
+    int weight = absent;  ///< This is the scaled weight, once it is made.
   };
 
-  /// 0 unless it is a layer whose weight and bias are constant and fit each other.
+  /// Returns the number of the layer's outputs, or 0 unless its weight and bias are constant and
+  /// fit each other.
   Index outputs_of(const Node& layer) const {
     const bool linear = layer.is("Linear");
     if (!linear && !layer.is("Conv") && !layer.is("ConvTranspose")) return 0;
@@ -93,7 +97,7 @@ class Folder {
     const Index groups = layer.integer("group", 1);
     const std::size_t bytes = count_bytes(weight->type, weight->shape);
     if (bytes == 0 || bytes > spanned_bytes(*weight))
-      return 0;  // A broadcast would be spelled out.
+      return 0;  // Scaling would expand a broadcast weight to its full size.
     if (groups < 1 || weight->shape[0] % groups != 0) return 0;
     const Index outputs = layer.is("ConvTranspose") ? weight->shape[1] * groups : weight->shape[0];
     if (layer.operand(bias_operand) == absent) return outputs;
@@ -113,20 +117,20 @@ class Folder {
     chains_.push_back({&layer, weight, &filters, {std::move(alone)}});
   }
 
-  bool add_step(const Chain& chain, Affine& affine, const Node& step, int operand) const {
+  bool add_arithmetic(const Chain& chain, Affine& affine, const Node& node, int operand) const {
     const int rank = chain.layer->is("Linear") ? 1 : chain.weight.shape.size();
-    const auto vector = for_each_output(network_.constant(operand), chain.weight.type, rank,
-                                        std::min(rank - 1, 1), std::ssize(affine.gain));
+    const auto vector = per_output_vector(network_.constant(operand), chain.weight.type, rank,
+                                          std::min(rank - 1, 1), std::ssize(affine.gain));
     if (!vector) return false;
     const Reals values = vector->reals();
     const auto is_large = [](double value) { return std::abs(value) > most_shift; };
-    if ((step.is("Add") || step.is("Sub")) && std::ranges::any_of(values, is_large)) return false;
-    return apply(chain, affine, step.op->name, values);
+    if ((node.is("Add") || node.is("Sub")) && std::ranges::any_of(values, is_large)) return false;
+    return apply(chain, affine, node.op->name, values);
   }
 
   bool add_norm(const Chain& chain, Affine& affine, const Node& norm) const {
     if (chain.layer->is("Linear")) return false;
-    std::vector<Tensor> given;  // The gain, the shift, the mean and the variance.
+    std::vector<Tensor> given;  // They are the gain, shift, mean and variance.
     for (const int value : std::span(norm.operands).subspan(1)) {
       const Tensor* tensor = network_.constant(value);
       if (tensor == nullptr || tensor->shape != Dims{std::ssize(affine.gain)}) return false;
@@ -140,7 +144,7 @@ class Folder {
            apply(chain, affine, "Add", given[1].reals());
   }
 
-  /// Makes the result op(result, operand). False if the layer cannot give that.
+  /// Extends `affine` by op(result, operand). Returns false if the layer cannot give that.
   static bool apply(const Chain& chain, Affine& affine, std::string_view op, const Reals& operand) {
     // The sum of the products takes at most half of the range, and the bias may take a quarter.
     const double most_bias = chain.weight.type == DType::float32
@@ -167,7 +171,7 @@ class Folder {
   }
 
   void rewrite(const Chain& chain, Variant& variant) {
-    const Affine& all = chain.steps.back();
+    const Affine& all = chain.links.back();
     std::vector<int>& operands = chain.layer->operands;
     if (all.scales()) {
       if (variant.weight == absent)
@@ -179,8 +183,8 @@ class Folder {
       operands.resize(bias_operand + 1);
       operands[bias_operand] = network_.add_constant(converted(bias, chain.weight.type));
     }
-    for (std::size_t at = 1; at < chain.steps.size(); ++at)
-      uses_.absorb(*chain.steps[at - 1].last, *chain.steps[at].last);
+    for (std::size_t at = 1; at < chain.links.size(); ++at)
+      uses_.absorb(*chain.links[at - 1].last, *chain.links[at].last);
   }
 
   Network& network_;
@@ -193,7 +197,7 @@ class Folder {
 }  // namespace
 
 void fold_batch_norms(Network& network) {
-  Folder folder(network);
+  BatchNormFolder folder(network);
   for (Node& node : network.nodes) folder.follow(node);
   folder.fold();
   network.prune();

@@ -1,5 +1,5 @@
-// Constants and shapes. Both come from running an operator's own code: dry for the shapes, and
-// eagerly where its operands are constant.
+// Folds constants and infers shapes. Both come from running an operator's own code: dry for the
+// shapes, and eagerly where its operands are constant.
 #include "graph/constants.hpp"
 #include "graph/operators/operator.hpp"
 #include "graph/passes/passes.hpp"
@@ -7,12 +7,13 @@
 namespace faltung::graph {
 namespace {
 
-/// What a pass may write, besides a multiple of the weights. Further constants are formed by each
-/// run, in memory that others then reuse.
+/// A pass may write so many bytes of constants, plus a multiple of the weights' size. Further
+/// constants are formed by each run, in memory that other tensors then reuse.
 constexpr std::size_t most_growth_bytes = std::size_t{128} << 20;
+constexpr std::size_t most_growth_per_weight_byte = 4;
 
-/// Many nodes may derive the same tensor from a weight that they share. Smaller results are mostly
-/// sizes, and are not worth the search.
+/// Many nodes may derive the same tensor from a weight that they share, so results of this size or
+/// more are searched for equal ones. Smaller ones are mostly sizes, and are not worth the search.
 constexpr std::size_t least_shared_bytes = std::size_t{4} << 10;
 
 class Evaluator {
@@ -27,7 +28,8 @@ class Evaluator {
     return true;
   }
 
-  /// Returns the bytes that it would write.
+  /// Sets the types and shapes of the node's results. Returns the bytes that computing them would
+  /// write.
   std::size_t infer(const Node& node) {
     Emitter emitter(Emitter::Mode::dry);
     run(node, emitter);
@@ -64,7 +66,7 @@ class Evaluator {
           *weight_bytes_ += spanned_bytes(*weight);
       }
     }
-    return written_ + bytes <= most_growth_bytes + 4 * *weight_bytes_;
+    return written_ + bytes <= most_growth_bytes + most_growth_per_weight_byte * *weight_bytes_;
   }
 
   /// Replaces results by equal ones that were computed before. Returns whether all were.
@@ -81,10 +83,10 @@ class Evaluator {
   void run(const Node& node, Emitter& emitter) {
     for (const int value : node.operands) {
       if (value == absent) continue;
-      const Datum& datum = network_.values[value];
-      slots_[value] = datum.constant
-                          ? emitter.constant(*datum.constant)
-                          : emitter.add({}, datum.type, datum.shape, dense_strides(datum.shape));
+      const ValueInfo& info = network_.values[value];
+      slots_[value] = info.constant
+                          ? emitter.constant(*info.constant)
+                          : emitter.add({}, info.type, info.shape, dense_strides(info.shape));
     }
     const auto place = [&](int /*value*/, DType type, const Dims& shape, const Order& order) {
       return emitter.temporary(type, shape, order);

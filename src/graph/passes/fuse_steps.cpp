@@ -1,6 +1,6 @@
-// A step that follows a convolution runs while the sums are in cache, in the order batch norm,
-// residual, activation, pooling. Padding before it ends in the patches. Some other steps take an
-// activation.
+// Fuses nodes into their neighbours. A batch norm, a residual, an activation and a pool that follow
+// a convolution, in that order, run in its output stage while the sums are in cache. Padding before
+// it is added as its patches are copied. Some other operators take an activation too.
 #include "graph/operators/windows.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -58,24 +58,25 @@ class Fuser {
     conv.label = "Pad+" + conv.label;
   }
 
-  /// The norm's gain and shift become the convolution's scale and bias. If that had a bias of its
-  /// own, the two would round differently, so such a norm stays apart.
+  /// Makes the norm's gain and shift the convolution's scale and bias. If the convolution had a
+  /// bias of its own, the two would round differently, so the norm then stays a node of its own.
   void fuse_norm(Node& conv, Node& norm) {
     const auto is_absent = [](int value) { return value == absent; };
     if (!conv.is("Conv") || conv.fused.activation.kind != Activation::none || conv.fused.pool ||
         !std::all_of(conv.operands.begin() + bias_operand, conv.operands.end(), is_absent)) {
       return;
     }
-    // The coefficients are computed in the convolution's old place, so their operands must be
-    // ready.
-    const Datum vector = {network_.values[norm.results[0]].type, {shape_of(norm.results[0])[1]}};
+    // The coefficients are computed in the convolution's old place, so their operands must be ready
+    // by then.
+    const ValueInfo vector = {network_.values[norm.results[0]].type,
+                              {shape_of(norm.results[0])[1]}};
     Node coefficients = norm;
     coefficients.op = &batch_norm_coefficients_operator;
     coefficients.label = coefficients.op->name;
     coefficients.operands.erase(coefficients.operands.begin());
     for (const int value : coefficients.operands) {
       const Node* producer = uses_.producer(value);
-      const Datum& given = network_.values[value];
+      const ValueInfo& given = network_.values[value];
       if (given.type != vector.type || given.shape != vector.shape ||
           (producer != nullptr && producer > &conv)) {
         return;

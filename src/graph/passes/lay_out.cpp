@@ -1,6 +1,7 @@
-// One layout throughout: convolutions ask for channels-last results, every other operator asks for
-// the layout of its operand, and transposes and slices are only strides. Elements are rearranged
-// by the first convolution and by the last step, as they write.
+// Gives each tensor its strides, and turns the nodes into steps. One layout holds throughout:
+// convolutions ask for channels-last results, every other operator asks for the layout of its
+// operand, and transposes and slices are only strides. Elements are rearranged by the first
+// convolution and by the last step, as they write.
 #include "graph/operators/operator.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -9,8 +10,12 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(const Network& network, std::span<const Tensor> inputs, std::span<const Home> homes)
-      : network_(network), homes_(homes), slots_(network.values.size()), rooms_(slots_.size()) {
+  Lowering(const Network& network, std::span<const Tensor> inputs,
+           std::span<const Placement> placements)
+      : network_(network),
+        placements_(placements),
+        slots_(network.values.size()),
+        storage_(slots_.size()) {
     Program& program = emitter_.program;
     program.buffers.reserve(slots_.size());
     program.steps.reserve(network.nodes.size() + network.outputs.size());
@@ -25,15 +30,15 @@ class Lowering {
         slots_[value] = emitter_.constant(*constant);
     }
     for (std::size_t at = 0; at < network.outputs.size(); ++at) {
-      const Datum& datum = network.values[network.outputs[at].value];
-      rooms_[network.outputs[at].value] = program.outputs.emplace_back(emitter_.add(
-          {Buffer::Kind::output, at}, datum.type, datum.shape, dense_strides(datum.shape)));
+      const ValueInfo& info = network.values[network.outputs[at].value];
+      storage_[network.outputs[at].value] = program.outputs.emplace_back(emitter_.add(
+          {Buffer::Kind::output, at}, info.type, info.shape, dense_strides(info.shape)));
     }
   }
 
   Program run() && {
     const auto place = [&](int value, DType, const Dims&, const Order& order) {
-      return room_for(value, order);
+      return storage_for(value, order);
     };
     for (const Node& node : network_.nodes) {
       Call(network_, node, emitter_, slots_, place).run();
@@ -48,24 +53,25 @@ class Lowering {
   }
 
  private:
-  /// Concatenations nest as deeply as the graph is long, so this does not recurse.
-  Slot room_for(int value, const Order& order) {
-    const auto has_room = [&] { return rooms_[value].place.buffer >= 0; };
+  /// Returns the memory for a tensor, which may be a slice of a concatenation. Concatenations nest
+  /// as deeply as the graph is long, so this does not recurse.
+  Slot storage_for(int value, const Order& order) {
+    const auto has_storage = [&] { return storage_[value].place.buffer >= 0; };
     std::vector<int> parts;
-    for (; !has_room() && homes_[value].whole != absent; value = homes_[value].whole)
+    for (; !has_storage() && placements_[value].whole != absent; value = placements_[value].whole)
       parts.push_back(value);
-    const Datum& whole = network_.values[value];
-    if (!has_room()) rooms_[value] = emitter_.temporary(whole.type, whole.shape, order);
+    const ValueInfo& whole = network_.values[value];
+    if (!has_storage()) storage_[value] = emitter_.temporary(whole.type, whole.shape, order);
     for (; !parts.empty(); parts.pop_back()) {
       value = parts.back();
-      const Home& home = homes_[value];
-      rooms_[value] =
-          rooms_[home.whole].sliced(home.axis, home.start, network_.values[value].shape[home.axis]);
+      const Placement& placement = placements_[value];
+      storage_[value] = storage_[placement.whole].sliced(
+          placement.axis, placement.start, network_.values[value].shape[placement.axis]);
     }
-    return rooms_[value];
+    return storage_[value];
   }
 
-  /// A node that has emitted no step gets no group.
+  /// Closes the group of the steps that a node has emitted. A node without steps gets no group.
   void end_group(std::string_view name, const std::string& label, int result) {
     Program& program = emitter_.program;
     if (program.steps.size() == (program.groups.empty() ? 0 : program.groups.back().end)) return;
@@ -73,17 +79,17 @@ class Lowering {
   }
 
   const Network& network_;
-  std::span<const Home> homes_;
+  std::span<const Placement> placements_;
   Emitter emitter_{Emitter::Mode::deferred};
   std::vector<Slot> slots_;
-  std::vector<Slot> rooms_;  ///< Where a tensor goes unless it is a view.
+  std::vector<Slot> storage_;  ///< Each tensor that is not a view is written here.
 };
 
 }  // namespace
 
 Program lay_out(const Network& network, std::span<const Tensor> inputs,
-                std::span<const Home> homes) {
-  return Lowering(network, inputs, homes).run();
+                std::span<const Placement> placements) {
+  return Lowering(network, inputs, placements).run();
 }
 
 }  // namespace faltung::graph

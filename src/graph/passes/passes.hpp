@@ -44,28 +44,29 @@ void infer_shapes(Network& network);
 /// Fuses padding, residuals, activations and pooling into the convolutions and products.
 void fuse_steps(Network& network);
 
-/// The part of a concatenation where a tensor can be written in the first place.
-struct Home {
-  int whole = absent;
+/// The part of a concatenation into which a tensor can be written directly, which saves its copy.
+struct Placement {
+  int whole = absent;  ///< This is the concatenation's value, if the tensor lies in one.
   int axis = 0;
   Index start = 0;
 };
-std::vector<Home> place_concatenations(Network& network);
+/// Returns a placement for each tensor.
+std::vector<Placement> place_concatenations(Network& network);
 
 /// Gives each tensor its strides, and turns the nodes into steps.
 Program lay_out(const Network& network, std::span<const Tensor> inputs,
-                std::span<const Home> homes);
+                std::span<const Placement> placements);
 
 /// Lets buffers that are never needed together share memory.
 void plan_arena(Program& program);
 
-/// The result of one operator on constants.
+/// Returns the result of one operator on constants.
 Tensor evaluate(std::string_view op, const std::vector<Tensor>& operands,
                 Attributes attributes = {});
 
-/// The tensor with one value for each of a layer's outputs. None unless it has this type and varies
-/// only along `axis` of `rank`. `tensor` may be null.
-std::optional<Tensor> for_each_output(const Tensor* tensor, DType type, int rank, int axis,
-                                      Index outputs);
+/// Returns the tensor as a vector with one value for each of a layer's outputs. Returns nothing if
+/// it is null, has another type, or varies along any axis but `axis` of `rank`.
+std::optional<Tensor> per_output_vector(const Tensor* tensor, DType type, int rank, int axis,
+                                        Index outputs);
 
 }  // namespace faltung::graph

@@ -1,13 +1,14 @@
-// A tensor can lie in one concatenation, and that one in another. So where each of a series extends
-// the one before, as in a DenseNet, all are the same memory and nothing is copied.
+// Places tensors inside the concatenations that read them. A tensor can lie in one concatenation,
+// and that one in another. So where each of a series extends the one before, as in a DenseNet, all
+// are the same memory and nothing is copied.
 #include "graph/operators/operator.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace faltung::graph {
 
-std::vector<Home> place_concatenations(Network& network) {
-  std::vector<Home> homes(network.values.size());
-  std::map<std::pair<int, std::vector<int>>, int> earlier;  // By their axis and operands.
+std::vector<Placement> place_concatenations(Network& network) {
+  std::vector<Placement> placements(network.values.size());
+  std::map<std::pair<int, std::vector<int>>, int> earlier;  // The keys are axes and operands.
   for (Node& node : network.nodes) {
     if (!node.is("Concat")) continue;
     const int whole = node.results[0];
@@ -19,11 +20,11 @@ std::vector<Home> place_concatenations(Network& network) {
 
     Index start = 0;
     for (const int part : parts) {
-      if (homes[part].whole == absent) homes[part] = {whole, axis, start};
+      if (placements[part].whole == absent) placements[part] = {whole, axis, start};
       start += network.values[part].shape[axis];
     }
   }
-  return homes;
+  return placements;
 }
 
 }  // namespace faltung::graph

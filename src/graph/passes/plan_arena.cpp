@@ -1,11 +1,12 @@
-// The largest buffer first, each at the lowest offset that no buffer of its lifetime has taken. Low
-// offsets are then reused all the time, and stay in the caches.
+// Gives each buffer its offset in the arena. The largest goes first, and each takes the lowest
+// offset that no buffer of its lifetime has taken. Low offsets are then reused all the time, and
+// stay in the caches.
 #include "graph/passes/passes.hpp"
 
 namespace faltung::graph {
 namespace {
 
-/// Parts of the arena. Those that touch are joined.
+/// A set of ranges of the arena's bytes. Ranges that touch are joined.
 class Intervals {
  public:
   void add(std::size_t start, std::size_t end) {
@@ -18,7 +19,8 @@ class Intervals {
     all_.insert(all_.erase(first, last), {start, end});
   }
 
-  /// `start` if so many bytes are free there, and otherwise the end of what is in the way.
+  /// Returns `start` if so many bytes are free there, and otherwise the end of the range that is in
+  /// the way.
   std::size_t skip(std::size_t start, std::size_t bytes) const {
     const auto next = std::ranges::upper_bound(all_, start, {}, &Interval::end);
     return next != all_.end() && next->start < start + bytes ? next->end : start;
@@ -60,18 +62,22 @@ class Schedule {
   }
 
  private:
+  /// A node of the tree, which stands for a range of steps.
   struct Period {
-    Intervals throughout;  ///< Of the buffers that live through it, but not through its parent.
-    Intervals beginning;   ///< Of those whose first step is within it.
+    /// The buffers that live through the whole period, but not through its parent, take these
+    /// bytes.
+    Intervals throughout;
+    /// The buffers whose first step is within the period take these bytes.
+    Intervals beginning;
   };
 
-  /// The periods that hold its first step.
+  /// Visits the periods that hold the lifetime's first step.
   template <class Visit>
   void for_ancestors(const Lifetime& life, const Visit& visit) {
     for (std::size_t at = leaves_ + life.first; at > 0; at /= 2) visit(nodes_[at]);
   }
 
-  /// The fewest periods that make up its lifetime.
+  /// Visits the fewest periods that make up the lifetime.
   template <class Visit>
   void for_lifetime(const Lifetime& life, const Visit& visit) {
     std::size_t low = leaves_ + life.first;

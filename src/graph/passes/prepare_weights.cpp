@@ -1,4 +1,5 @@
-// The nodes that read one weight in one way share a Prepared, and thus its packed forms.
+// Gives each layer with a constant weight its Prepared. The nodes that read one weight in one way
+// share a Prepared, and thus its packed forms.
 #include "graph/constants.hpp"
 #include "graph/operators/planned.hpp"
 #include "graph/passes/passes.hpp"
@@ -6,24 +7,25 @@
 namespace faltung::graph {
 namespace {
 
-/// Null unless the node is a layer whose weight is constant.
+/// Returns the node's weight, or null unless the node is a layer whose weight is constant.
 const Tensor* weight_of(const Network& network, const Node& node) {
   const bool is_layer = node.is("Conv") || node.is("ConvTranspose") || node.is("Linear");
   const Tensor* weight = network.constant(node.operand(1));
   return is_layer && weight != nullptr && is_float(weight->type) ? weight : nullptr;
 }
 
-/// What a packed form may depend on although its name does not say so.
+/// Returns a key for the attributes on which a packed form may depend although its name does not
+/// say so.
 std::string geometry_of(const Node& node) {
   std::string geometry(node.op->name);
   for (const auto& [key, attribute] : *node.attributes) {
-    const bool is_step = key == "group" || key == "strides" || key == "dilations";
-    if (!is_step && (key == "kernel_shape" || !node.is("ConvTranspose"))) continue;
+    const bool defaults_to_one = key == "group" || key == "strides" || key == "dilations";
+    if (!defaults_to_one && (key == "kernel_shape" || !node.is("ConvTranspose"))) continue;
     if (const auto* word = std::get_if<std::string>(&attribute)) geometry += ' ' + *word;
     Integers numbers;
     if (const auto* one = std::get_if<Index>(&attribute)) numbers = {*one};
     if (const auto* several = std::get_if<Integers>(&attribute)) numbers = *several;
-    if (std::ranges::count(numbers, is_step ? 1 : 0) == std::ssize(numbers)) continue;
+    if (std::ranges::count(numbers, defaults_to_one ? 1 : 0) == std::ssize(numbers)) continue;
     geometry += ' ' + key;
     for (const Index number : numbers) geometry += concat(' ', number);
   }

@@ -1,4 +1,4 @@
-// Moving elements, and changing their type.
+// Emits and runs the steps that copy or gather elements, and change their type.
 #include <cmath>
 #include <limits>
 
@@ -37,7 +37,8 @@ void convert_all(const void* from, void* to, const CopyAxis* axes, int rank) {
   }
 }
 
-/// A 16-bit floating-point type goes only with itself or with float32.
+/// Returns the kernel that copies between these types. A 16-bit floating-point type goes only with
+/// itself or with float32.
 Copy copier(const KernelSet& set, DType to, DType from) {
   if (is_half(to) || is_half(from) || (to == from && is_float(to))) {
     const Copies& copies = copies_for(set, is_half(to) ? to : from);

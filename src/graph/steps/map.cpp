@@ -1,5 +1,5 @@
-// Functions of elements. Floating-point numbers go to the kernels. Integers, which are mostly
-// sizes, are computed here one by one.
+// Emits and runs the steps that apply a function element by element. Floating-point numbers go to
+// the kernels. Integers, which are mostly sizes, are computed here one by one.
 #include <cmath>
 
 #include "core/text.hpp"
@@ -9,7 +9,7 @@
 namespace faltung::graph {
 namespace {
 
-using Bits = std::uint64_t;  ///< Its overflow is defined.
+using Bits = std::uint64_t;  ///< Integers are computed unsigned, where overflow is defined.
 
 bool takes_integers(Map function) {
   const bool real = (function >= Map::sqrt && function <= Map::tanh_gelu) || function == Map::elu ||
@@ -75,7 +75,7 @@ T apply(Map function, T a, T b, T c) {
   return a;
 }
 
-/// For what must be exact: remainders, and the powers of integers.
+/// Computes the functions that must be exact: remainders, and the powers of integers.
 double apply(Map function, double a, double b, double /*c*/) {
   if (function == Map::power) return std::pow(a, b);
   const double rest = std::fmod(a, b);
@@ -125,7 +125,7 @@ void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>
   DType type = computing_type(operands);
   if (!is_float(type) && (!takes_integers(function) || activation.kind != Activation::none))
     fail<TypeError>("it takes floating-point numbers, not ", name_of(operands[0].type));
-  constexpr Index few = 16;  // They may be sizes, which a last bit would change.
+  constexpr Index few = 16;  // So few elements may be sizes, which a last bit would change.
   const bool exact = function >= Map::modulo ||
                      (function == Map::power && (!is_float(to.type) || to.count() <= few));
   if (exact && is_float(type)) type = DType::float64;
@@ -147,7 +147,7 @@ void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>
   const Slot result = direct ? to : emitter.temporary(type, to.shape, to.order());
   Nest nest(to.shape, {&result.strides, &from[0].strides, &from[1].strides, &from[2].strides});
   const bool heavy = !takes_integers(function) || activation.kind > Activation::leaky_relu;
-  nest.cut(heavy ? 4 : 1);
+  nest.cut(heavy ? Nest::heavy_weight : 1);
   emitter.emit({result.place,
                 {from[0].place, from[1].place, from[2].place},
                 MapStep{std::move(nest), type, function, activation, is_float(type) && !exact}});

@@ -1,3 +1,4 @@
+// Orders and merges the loops of a nest, and cuts them into boxes.
 #include "graph/steps/nest.hpp"
 
 #include "core/merge_axes.hpp"
@@ -22,7 +23,8 @@ Nest::Nest(const Dims& shape, std::initializer_list<const Dims*> strides) {
 void Nest::cut(Index weight, std::size_t favoured) {
   constexpr Index run = 64;  // So many elements are whole vectors, and whole cache lines.
 
-  // A box takes long enough to be worth a task, and large loops have at least this many.
+  // A box has enough work to be worth a task. Within these bounds, a nest is cut into about
+  // `wanted_boxes`, so that the threads finish together.
   constexpr Index least_work = 4096;
   constexpr Index most_work = 32768;
   constexpr Index wanted_boxes = 64;

@@ -14,7 +14,11 @@ class Nest {
  public:
   static constexpr std::size_t most_operands = 4;
 
-  /// It holds one number for each operand, counted in elements.
+  /// An element that takes much arithmetic, or several passes, counts as so many plain ones. A
+  /// larger weight gives smaller boxes, which are shared more evenly but cost more to hand out.
+  static constexpr Index heavy_weight = 4;
+
+  /// An Offsets holds one number for each operand, counted in elements.
   using Offsets = std::array<Index, most_operands>;
 
   struct Axis {

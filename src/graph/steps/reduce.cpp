@@ -1,6 +1,6 @@
-// Reductions, and the scaling of rows by their statistics. A thread takes whole outputs, and so the
-// order of a sum does not depend on the threads. One axis is folded at a time, which leaves many
-// outputs to share until little work is left.
+// Emits and runs reductions, and the scaling of rows by their statistics. A thread takes whole
+// outputs, and so the order of a sum does not depend on the threads. One axis is reduced at a time,
+// which leaves many outputs to share until little work is left.
 #include <cmath>
 #include <limits>
 
@@ -11,7 +11,7 @@
 namespace faltung::graph {
 namespace {
 
-/// Axes are folded together up to this many elements.
+/// Neighbouring axes are reduced in one step if they have at most so many elements together.
 constexpr Index longest_merged = 256;
 
 /// Returns the position of the least or greatest of these values. A NaN beats all numbers.
@@ -97,7 +97,7 @@ void find_extreme(Emitter& emitter, const Slot& to, Fold fold, const Slot& from,
   if (from.shape[axis] == 0) fail("the axis is empty");
   if (emitter.skips(to)) return;
   Nest nest(to.shape, {&from.strides, &to.strides});
-  nest.cut(4 * from.shape[axis]);
+  nest.cut(Nest::heavy_weight * from.shape[axis]);
   emitter.emit({to.place,
                 {from.place},
                 ArgExtremeStep{std::move(nest), from.type, fold, from.shape[axis],
@@ -143,7 +143,7 @@ void scale_rows(Emitter& emitter, const Slot& to, const Slot& from, const RowSta
                : arranged(emitter, slot, from.type, plain_order(slot.rank())).place;
   };
   Nest nest(outer, {&result.strides, &source.strides});
-  nest.cut(4 * width);
+  nest.cut(Nest::heavy_weight * width);
   emitter.emit({result.place,
                 {source.place, row_of(how.gain), row_of(how.shift)},
                 NormalizeStep{std::move(nest), to.type, how.kind, width, how.epsilon}});

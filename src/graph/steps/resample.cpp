@@ -1,5 +1,5 @@
-// Pooling and resizing are separable: each is one pass for each axis, through a table of taps. The
-// vectors run along some other axis.
+// Emits and runs the steps that pool and resize. Both are separable, so each is one pass for each
+// axis, through a table of taps. The vectors run along some other axis.
 #include <cstdlib>
 
 #include "graph/steps/emit.hpp"
@@ -17,7 +17,8 @@ bool changes_nothing(const Taps& taps, Index size) {
   return true;
 }
 
-/// One along which either already lies, or else the longest. -1 if there is no other.
+/// Returns the axis for the vectors: the innermost of either slot, or else the longest. It is never
+/// the resampled one, and it is -1 if there is no other.
 int vector_axis(const Slot& to, const Slot& from, int resampled) {
   for (const int axis : {to.innermost(), from.innermost()}) {
     if (axis >= 0 && axis != resampled) return axis;
@@ -29,8 +30,9 @@ int vector_axis(const Slot& to, const Slot& from, int resampled) {
   return longest;
 }
 
-/// The first position of `to` has the table's `entry`. With a `step` all have it, each that much
-/// further along the source; without, each has the next.
+/// A range of the result that one step forms. Its first position uses the table's `entry`. If
+/// `step` is 0, each further position uses the next entry. Otherwise all use the same entry, each
+/// `step` further along the source.
 struct Part {
   Slot to;
   Index entry = 0;
@@ -94,7 +96,8 @@ void resample_axis(Emitter& emitter, const Slot& to, const Slot& from, Taps taps
 void resample(Emitter& emitter, const Slot& to, const Slot& from, std::vector<Taps> axes) {
   if (emitter.skips(to)) return;
   std::erase_if(axes, [&](const Taps& t) { return changes_nothing(t, from.shape[t.axis]); });
-  // What shrinks comes first. An inner axis has the shortest runs, so it gets the smallest data.
+  // The axes that shrink come first. An inner axis has the shortest runs, so it gets the smallest
+  // data.
   std::ranges::sort(axes, {}, [&](const Taps& t) {
     const bool grows = t.size() > from.shape[t.axis];
     return std::pair(grows, grows ? -t.axis : t.axis);

@@ -30,7 +30,9 @@ struct StepCall {
   /// Calls body(offsets, axes) for each box of the nest, on the threads.
   template <class Body>
   void for_each_box(const Nest& nest, const Body& body) const {
-    const auto team = static_cast<int>(std::clamp<Index>(nest.boxes() / 2, 1, threads));
+    constexpr Index least_boxes_each = 2;  // Fewer would not pay for waking a thread.
+    const auto team =
+        static_cast<int>(std::clamp<Index>(nest.boxes() / least_boxes_each, 1, threads));
     parallel_for(context, {nest.boxes(), team},
                  [&](Index box, const Worker&) { nest.visit_box(box, body); });
   }

@@ -24,9 +24,9 @@ struct CopyStep {
 struct GatherStep {
   Nest nest;
   DType type;
-  Index indices;      ///< The list is so long.
-  Index axis_size;    ///< An index must lie within this size,
-  Index axis_stride;  ///< and moves the source by this stride.
+  Index indices;      ///< The list has so many indices.
+  Index axis_size;    ///< An index must lie within this size.
+  Index axis_stride;  ///< Each unit of an index moves the source by this stride.
 };
 
 /// Computes a function of three inputs of one type, element by element. The nest's operands are
@@ -50,14 +50,14 @@ struct ReduceStep {
   double scale;
 };
 
-/// Is like a ReduceStep, but gives the position of the least or the greatest input, as int64.
+/// Works like a ReduceStep, but gives the position of the least or the greatest input, as int64.
 struct ArgExtremeStep {
   Nest nest;
   DType type;
   Fold fold;
   Index count;
   Index stride;
-  bool takes_last;  ///< Of equal inputs the last wins, rather than the first.
+  bool takes_last;  ///< If this is set, the last of equal inputs wins, and not the first.
 };
 
 /// Scales contiguous rows by their own statistics. The second and third inputs are a gain and a
