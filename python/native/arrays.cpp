@@ -1,3 +1,4 @@
+// Converts between NumPy's arrays and the library's views and arrays, through NumPy's C interface.
 #include "arrays.hpp"
 
 #include <bit>
@@ -30,8 +31,8 @@ std::optional<DType> dtype_of_array(PyArrayObject* array) {
   }
 }
 
-/// Whether its strides are multiples of its elements' size, as those of a packed record's field are
-/// not.
+/// Returns whether the array's strides are multiples of its elements' size. Those of a field of a
+/// packed record are not.
 bool has_element_strides(PyArrayObject* array) {
   npy_intp strides = 0;
   for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
@@ -66,10 +67,11 @@ PyArray_Descr* descriptor_of(DType type) {
   return PyArray_DescrFromType(type_number_of(type));
 }
 
-/// The Python object that owns the memory, or else a new one that keeps it alive.
+/// Returns the Python object that owns the memory, or else a new one that keeps it alive.
 nb::object owner_of(const std::shared_ptr<const void>& memory) {
   using Memory = std::shared_ptr<const void>;
-  if (const Keeper* keeper = std::get_deleter<Keeper>(memory)) return nb::borrow(keeper->owner);
+  if (const OwnerDeleter* deleter = std::get_deleter<OwnerDeleter>(memory))
+    return nb::borrow(deleter->owner);
   return nb::capsule(new Memory(memory),
                      [](void* held) noexcept { delete static_cast<Memory*>(held); });
 }

@@ -1,4 +1,4 @@
-// NumPy arrays as views, and results as NumPy arrays. Neither copies.
+// Turns NumPy arrays into views, and results into NumPy arrays. Neither direction copies.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -10,27 +10,28 @@ namespace faltung::python {
 
 namespace nb = nanobind;
 
-/// Also gives the module its BFLOAT16.
+/// Loads NumPy's C interface, and gives the module its BFLOAT16.
 void import_numpy(nb::module_& module);
 
-/// Whether the kernels can use the object as it is: a plain ndarray of native floating-point
-/// numbers that lie whole elements apart. One that is `written` must also be writable and aligned.
-/// faltung._arrays makes anything else so, or refuses it. The view of a CUDA array is usable too;
-/// see gpu.hpp.
+/// Returns whether the kernels can use the object as it is: a plain ndarray of native
+/// floating-point numbers that lie whole elements apart. One that is `written` must also be
+/// writable and aligned. faltung._arrays makes anything else so, or refuses it. The view of a CUDA
+/// array is usable too; see gpu.hpp.
 bool is_usable(nb::handle object, bool written = false);
 
-/// Of a usable array.
+/// Returns the view of an array that is_usable() has passed.
 MutableView view_of(nb::handle array);
 
-/// Throws TypeError unless it is a plain ndarray of aligned, native numbers that a network can
-/// hold.
+/// Returns a tensor on the array's memory. Throws TypeError unless it is a plain ndarray of
+/// aligned, native numbers that a network can hold.
 Tensor tensor_of(nb::handle array);
 
-/// A NumPy array; on a GPU, one of the framework that gave the memory.
+/// Returns a NumPy array or, on a GPU, an array of the framework that gave the memory.
 nb::object to_python(const Array& array);
 nb::object to_numpy(const Tensor& tensor);
 
-/// The array's base is `owner`, which keeps `data` alive. The steps count elements.
+/// Returns an array whose base is `owner`, which keeps `data` alive. The strides in `steps` count
+/// elements.
 nb::object to_numpy(nb::object owner, const void* data, DType type, const Dims& sizes,
                     const Dims& steps);
 

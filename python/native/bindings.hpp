@@ -1,4 +1,4 @@
-// The parts of the module faltung._native, whose types are in _native.pyi.
+// Declares the parts of the module faltung._native, whose types are in _native.pyi.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -9,7 +9,7 @@ namespace faltung::python {
 
 namespace nb = nanobind;
 
-/// An entry takes six arguments, any of which may be None.
+/// Defines an entry: a function of six arguments, any of which may be None. calls.cpp lists them.
 template <class Scope, class Entry>
 void define_entry(Scope& scope, const char* name, Entry entry) {
   const auto any = [] { return nb::arg().none(); };
@@ -23,10 +23,10 @@ nb::tuple tuple_of(std::ptrdiff_t count, const Item& item) {
   return nb::tuple(items);
 }
 
-/// The functions and the layers.
+/// Binds the convolution, the product and their layers.
 void bind_calls(nb::module_& module);
 
-/// The memory of PyTorch's tensors on the CPU.
+/// Binds the functions that share the memory of PyTorch's tensors on the CPU.
 void bind_tensors(nb::module_& module);
 
 void bind_fingerprints(nb::module_& module);
@@ -35,10 +35,10 @@ void bind_gradients(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_lines(nb::module_& module);
 
-/// Options, and what the library tells about itself.
+/// Binds the options, and what the library tells about itself.
 void bind_reports(nb::module_& module);
 
-/// The fields of a faltung.Explanation.
+/// Returns the fields of a faltung.Explanation.
 nb::dict to_dict(const Explanation& explanation);
 
 }  // namespace faltung::python

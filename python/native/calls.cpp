@@ -1,5 +1,6 @@
-// Every entry takes (input, weight, bias, residual, out, settings). It returns NotImplemented
-// unless all of the arrays are usable, so that the common call needs no checks in Python.
+// Binds the convolution, the product and their layers. Every entry takes (input, weight, bias,
+// residual, out, settings). It returns NotImplemented unless all of the arrays are usable, so that
+// the common call needs no checks in Python.
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "core/text.hpp"
@@ -30,7 +31,7 @@ struct Operands {
     if (!residual.is_none()) arrays.residual = view_of(residual);
     if (!out.is_none()) arrays.out = view_of(out);
     const View view = view_of(input);
-    return wrap(unlocked([&] { return call(view, arrays); }));
+    return wrap(without_gil([&] { return call(view, arrays); }));
   }
 
   nb::object wrap(const Array& result) const {

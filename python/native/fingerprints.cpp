@@ -69,7 +69,7 @@ nb::bytes fingerprint(const std::vector<nb::ndarray<nb::ro, nb::device::cpu>>& t
     for (std::size_t at = 0; at < all.size(); at += block_bytes)
       blocks.push_back(all.subspan(at, std::min(block_bytes, all.size() - at)));
   }
-  const std::vector<Hash> hashes = unlocked([&] {
+  const std::vector<Hash> hashes = without_gil([&] {
     std::vector<Hash> found(blocks.size());
     const Index tasks = std::ssize(blocks);
     const Index most = current_settings().request.resources.threads;

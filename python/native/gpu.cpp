@@ -1,3 +1,4 @@
+// Runs the entries on a framework's CUDA arrays, on its stream and with its allocator.
 #include "gpu.hpp"
 
 #include <bit>
@@ -13,7 +14,8 @@ namespace {
 
 using nb::handle;
 
-/// It owns nothing: the caller holds the array for as long as the call lasts.
+/// The view of a CUDA array. It owns nothing: the caller holds the array for as long as the call
+/// lasts.
 struct GpuView {
   MutableView view;
 };
@@ -56,7 +58,7 @@ class ScopedTf32 {
   Tf32 outer_;
 };
 
-/// _native.pyi says what the five functions take and give.
+/// PyTorch or CuPy, as five Python functions. _native.pyi says what they take and give.
 class Framework final : public GpuAllocator {
  public:
   Framework(handle describe, handle stream, handle allocate, handle idle_bytes, handle tf32)
@@ -67,17 +69,17 @@ class Framework final : public GpuAllocator {
         tf32_(nb::borrow(tf32)) {}
 
   std::shared_ptr<void> allocate(const View& like) override {
-    const Locked lock;
+    const GilHeld lock;
     const nb::object made = allocate_(to_tuple(like.shape), to_tuple(like.strides),
                                       static_cast<int>(like.dtype), like.location.index);
     if (made.is_none()) return nullptr;
     const auto pair = nb::cast<nb::tuple>(made);
     void* memory = to_pointer(pair[1]);
-    return {memory, Keeper{nb::borrow(pair[0]).release()}};
+    return {memory, OwnerDeleter{nb::borrow(pair[0]).release()}};
   }
 
   std::size_t idle_bytes(int index) override {
-    const Locked lock;
+    const GilHeld lock;
     return nb::cast<std::size_t>(idle_bytes_(index));
   }
 
@@ -103,7 +105,8 @@ class Framework final : public GpuAllocator {
   }
 
  private:
-  /// Null if the framework cannot describe it.
+  /// Returns None or a number as it is, and a GpuView for an array. The object is null if the
+  /// framework cannot describe the operand.
   nb::object view_or_number(handle operand) const {
     if (operand.is_none() || PyFloat_Check(operand.ptr())) return nb::borrow(operand);
     const nb::object fields = describe_(operand);
@@ -125,9 +128,9 @@ const MutableView* gpu_view_of(handle object) {
 }
 
 nb::object framework_array_of(const Array& array) {
-  const Keeper* keeper = std::get_deleter<Keeper>(array.memory());
-  if (keeper == nullptr) throw DeviceError("a result on a GPU needs PyTorch's or CuPy's memory");
-  return nb::borrow(keeper->owner);
+  const OwnerDeleter* deleter = std::get_deleter<OwnerDeleter>(array.memory());
+  if (deleter == nullptr) throw DeviceError("a result on a GPU needs PyTorch's or CuPy's memory");
+  return nb::borrow(deleter->owner);
 }
 
 void bind_gpu(nb::module_& module) {

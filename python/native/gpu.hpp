@@ -1,4 +1,4 @@
-// The CUDA arrays of PyTorch or CuPy as views, and results in their memory.
+// Turns the CUDA arrays of PyTorch or CuPy into views, and forms results in their memory.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -9,10 +9,11 @@ namespace faltung::python {
 
 namespace nb = nanobind;
 
-/// Null unless the object is what Framework.call() hands an entry in place of a CUDA array.
+/// Returns the view that Framework.call() hands an entry in place of a CUDA array, or null for any
+/// other object.
 const MutableView* gpu_view_of(nb::handle object);
 
-/// The framework's own array, of which `array` is the whole.
+/// Returns the framework's own array, of which `array` is the whole.
 nb::object framework_array_of(const Array& array);
 
 }  // namespace faltung::python

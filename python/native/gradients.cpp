@@ -1,5 +1,5 @@
-// The entries take what those of calls.cpp take. Their settings end in a shape, or in the channels'
-// axis, and then in whether to accumulate.
+// Binds the gradients. Their entries take the same six arguments as those of calls.cpp. Their
+// settings end in a shape, or in the channels' axis, and then in whether to accumulate.
 #include "faltung/gradients.hpp"
 
 #include "arrays.hpp"
@@ -30,7 +30,7 @@ bool can_take(handle grad_output, handle out) {
 
 /// Defines the gradient of the input or of the weight, whose shape is the argument `shape_name`.
 template <auto Function>
-void define_factor(nb::module_& module, const char* name, const char* shape_name) {
+void define_operand_gradient(nb::module_& module, const char* name, const char* shape_name) {
   define_entry(module, name,
                [shape_name](handle grad_output, handle other, handle /*bias*/, handle /*residual*/,
                             handle out, const nb::tuple& settings) -> nb::object {
@@ -42,7 +42,8 @@ void define_factor(nb::module_& module, const char* name, const char* shape_name
                  const ConvParams params = to_conv_params(nb::none(), settings);
                  const GradientTarget target = to_target(out, settings);
                  return wrap(
-                     unlocked([&] { return Function(first, second, shape, params, target); }), out);
+                     without_gil([&] { return Function(first, second, shape, params, target); }),
+                     out);
                });
 }
 
@@ -53,16 +54,16 @@ nb::object call_bias(handle grad_output, handle /*weight*/, handle /*bias*/, han
   const View view = view_of(grad_output);
   const int axis = to_axis("channel_axis", settings[0]);
   const GradientTarget target = to_target(out, settings);
-  return wrap(unlocked([&] { return Function(view, axis, target); }), out);
+  return wrap(without_gil([&] { return Function(view, axis, target); }), out);
 }
 
 }  // namespace
 
 void bind_gradients(nb::module_& module) {
-  define_factor<conv_grad_input>(module, "grad_input", "input_shape");
-  define_factor<explain_conv_grad_input>(module, "explain_grad_input", "input_shape");
-  define_factor<conv_grad_weight>(module, "grad_weight", "weight_shape");
-  define_factor<explain_conv_grad_weight>(module, "explain_grad_weight", "weight_shape");
+  define_operand_gradient<conv_grad_input>(module, "grad_input", "input_shape");
+  define_operand_gradient<explain_conv_grad_input>(module, "explain_grad_input", "input_shape");
+  define_operand_gradient<conv_grad_weight>(module, "grad_weight", "weight_shape");
+  define_operand_gradient<explain_conv_grad_weight>(module, "explain_grad_weight", "weight_shape");
   define_entry(module, "grad_bias", call_bias<conv_grad_bias>);
   define_entry(module, "explain_grad_bias", call_bias<explain_conv_grad_bias>);
 }

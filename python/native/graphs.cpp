@@ -1,4 +1,5 @@
-// Graphs and models. faltung._tensors has made each array plain, aligned and of native byte order.
+// Binds graphs and models. faltung._tensors has made each array plain, aligned and of native byte
+// order.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -59,14 +60,14 @@ std::vector<Tensor> tensors_of(const nb::list& arrays) {
 nb::list run(const Model& model, const nb::list& arrays) {
   const std::vector<Tensor> inputs = tensors_of(arrays);
   nb::list outputs;
-  for (const Tensor& output : unlocked([&] { return model(inputs); }))
+  for (const Tensor& output : without_gil([&] { return model(inputs); }))
     outputs.append(to_numpy(output));
   return outputs;
 }
 
 nb::tuple profile(const Model& model, const nb::list& arrays) {
   const std::vector<Tensor> inputs = tensors_of(arrays);
-  const Profile found = unlocked([&] { return model.profile(inputs); });
+  const Profile found = without_gil([&] { return model.profile(inputs); });
   nb::list steps;
   for (const StepProfile& s : found.steps) {
     steps.append(nb::make_tuple(s.name, s.operators, s.algorithm, s.problem,
@@ -75,8 +76,8 @@ nb::tuple profile(const Model& model, const nb::list& arrays) {
   return nb::make_tuple(steps, found.arena_bytes);
 }
 
-/// All that a Graph needs to build it anew: the inputs' numbers, the constants by their numbers,
-/// the nodes, and the outputs' numbers. The arrays are the model's own.
+/// Returns all that a Graph needs to build the model anew: the inputs' numbers, the constants by
+/// their numbers, the nodes, and the outputs' numbers. The arrays are the model's own.
 nb::tuple contents(const Model& model) {
   const graph::Network& network = graph::Runner::of(model).network();
   nb::list inputs;

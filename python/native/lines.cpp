@@ -1,4 +1,5 @@
-// All that takes a problem line. The benchmark makes its operands from the fields of a parsed one.
+// Binds the functions that take a problem line. The benchmark makes its operands from the fields of
+// a parsed line.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
@@ -19,14 +20,14 @@ nb::tuple to_tuple(const PerAxis& values, int rank) {
   return tuple_of(rank, [&](int axis) { return values[axis]; });
 }
 
-/// (shape, strides).
+/// Returns the tuple (shape, strides).
 nb::tuple layout_of(const View& view) {
   return nb::make_tuple(to_tuple(PerAxis(view.shape), view.shape.size()),
                         to_tuple(PerAxis(view.strides), view.shape.size()));
 }
 
 template <class Call>
-nb::dict describe_steps(const Call& call, const nb::dict& operands) {
+nb::dict common_fields(const Call& call, const nb::dict& operands) {
   const Activation& activation = call.params.activation;
   nb::dict fields;
   fields["dtype"] = name_of(call.arrays.out->dtype);
@@ -49,7 +50,7 @@ nb::dict describe(const MatmulCall& call) {
   const nb::dict operands;
   operands["a"] = layout_of(call.a);
   operands["b"] = layout_of(call.b);
-  nb::dict fields = describe_steps(call, operands);
+  nb::dict fields = common_fields(call, operands);
   fields["op"] = "matmul";
   return fields;
 }
@@ -60,7 +61,7 @@ nb::dict describe(const ConvCall& call) {
   const nb::dict operands;
   operands["input"] = layout_of(call.input);
   operands["weight"] = layout_of(call.weight);
-  nb::dict fields = describe_steps(call, operands);
+  nb::dict fields = common_fields(call, operands);
   fields["op"] = call.weight_gradient ? "conv_grad_weight"
                  : params.transposed  ? "conv_transpose"
                                       : "conv";
@@ -87,8 +88,8 @@ nb::dict describe(const ConvCall& call) {
   return fields;
 }
 
-/// For the benchmark: the seconds of the planner's part in a call, which is long only the first
-/// time.
+/// Returns the seconds that the planner takes in a call, for the benchmark. That is long only the
+/// first time.
 double time_planning(std::string_view line) {
   const LineProblem parsed = LineProblem::of(line);
   if (parsed.empty) return 0;
@@ -103,7 +104,7 @@ double time_planning(std::string_view line) {
 }
 
 nb::dict tune_line(const std::string& line, bool again) {
-  const Tuning tuning = unlocked([&] { return tune(line, again); });
+  const Tuning tuning = without_gil([&] { return tune(line, again); });
   nb::dict timings;
   for (const Timing& timing : tuning.timings) timings[timing.algorithm.c_str()] = timing.seconds;
   nb::dict fields;
@@ -120,7 +121,7 @@ nb::dict tune_line(const std::string& line, bool again) {
 
 void bind_lines(nb::module_& module) {
   module.def("explain_line", [](const std::string& line) {
-    return to_dict(unlocked([&] { return explain(line); }));
+    return to_dict(without_gil([&] { return explain(line); }));
   });
   module.def("tune_line", tune_line);
   module.def("time_planning", time_planning);

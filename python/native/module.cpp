@@ -1,3 +1,4 @@
+// Defines the module faltung._native, and turns the library's exceptions into Python's.
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "faltung/errors.hpp"

@@ -1,3 +1,4 @@
+// Reads the parameters of a convolution or a product from Python objects.
 #include "params.hpp"
 
 #include <nanobind/stl/string_view.h>
@@ -18,7 +19,7 @@ bool is_sequence(nb::handle value) {
   if (PyLong_Check(value.ptr()) || PyUnicode_Check(value.ptr())) return false;
   if (PySequence_Check(value.ptr()) == 0) return false;
   if (PySequence_Size(value.ptr()) >= 0) return true;
-  PyErr_Clear();  // An array without axes.
+  PyErr_Clear();  // An array without axes has no length.
   return false;
 }
 
@@ -75,7 +76,7 @@ void read_padding(nb::handle value, Padding& into) {
   });
 }
 
-/// An instance of the package's class with this name.
+/// Returns whether the value is an instance of the package's class with this name.
 bool is_a(nb::handle value, const char* name) {
   return nb::isinstance(value, nb::module_::import_("faltung._steps").attr(name));
 }

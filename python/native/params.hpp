@@ -1,5 +1,5 @@
-// Python's spellings of the parameters. Each function throws TypeError or ValueError, with the
-// argument's name, for what it cannot read.
+// Reads the parameters as Python spells them. Each function throws TypeError or ValueError, with
+// the argument's name, for what it cannot read.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -11,7 +11,7 @@ namespace faltung::python {
 
 namespace nb = nanobind;
 
-/// Whether it is None, a Python number, on a GPU, or a usable array with an axis.
+/// Returns whether the bias is None, a Python float, on a GPU, or a usable array with an axis.
 bool is_usable_bias(nb::handle bias);
 
 Dims to_shape(std::string_view name, nb::handle value);

@@ -1,4 +1,4 @@
-// The options, and what the library tells about the machine and about a call.
+// Binds the options, and what the library tells about the machine and about a call.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -46,7 +46,7 @@ nb::dict describe_machine() {
 }
 
 nb::tuple describe_gpus() {
-  const std::vector<Gpu> found = unlocked(gpus);
+  const std::vector<Gpu> found = without_gil(gpus);
   return tuple_of(std::ssize(found), [&](int at) {
     const Gpu& gpu = found[at];
     return nb::make_tuple(gpu.index, gpu.name, gpu.architecture, gpu.libraries, gpu.memory_bytes,
@@ -72,8 +72,8 @@ Options to_options(const nb::dict& named) {
   return options;
 }
 
-/// As to_options() reads them. The threads are left out, as they may be the host's, and so is
-/// the default workspace limit, which depends on the device.
+/// Returns the options as to_options() reads them. The threads are left out, as they may be the
+/// host's, and so is the default workspace limit, which depends on the device.
 nb::dict describe_options() {
   const Options options = current_options();
   nb::dict named;
@@ -87,11 +87,11 @@ nb::dict describe_options() {
   return named;
 }
 
-/// Python's scopes may end in any order and on any thread, so it keeps them itself, and sets all
-/// of this thread's at once.
+/// Replaces all of this thread's scoped options at once. Python's scopes may end in any order and
+/// on any thread, so the package keeps track of them itself.
 void set_thread_options(const Options& options) {
   thread_local std::optional<ScopedOptions> scope;
-  static_cast<void>(ScopedOptions(options));  // Throws before the present ones are lost.
+  static_cast<void>(ScopedOptions(options));  // It throws before the present ones are lost.
   scope.emplace(options);
 }
 
@@ -132,10 +132,11 @@ void bind_reports(nb::module_& module) {
   module.def("release_memory", release_memory);
   module.def("measure_peak", [](std::string_view dtype, double seconds) {
     const DType type = dtype == "float64" ? DType::float64 : DType::float32;
-    return unlocked([&] { return measure_peak(type, seconds); });
+    return without_gil([&] { return measure_peak(type, seconds); });
   });
-  module.def("measure_bandwidth",
-             [](double seconds) { return unlocked([&] { return measure_bandwidth(seconds); }); });
+  module.def("measure_bandwidth", [](double seconds) {
+    return without_gil([&] { return measure_bandwidth(seconds); });
+  });
 }
 
 }  // namespace faltung::python

@@ -1,4 +1,4 @@
-// What faltung._torch.exchange needs to read PyTorch's memory and to form results in it.
+// Lets faltung._torch_interop.exchange read PyTorch's memory, and form results in it.
 #include <nanobind/ndarray.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -56,11 +56,11 @@ std::size_t least_adopted_bytes = 0;
 
 std::shared_ptr<void> allocate_in_python(std::size_t bytes) {
   if (bytes < least_adopted_bytes) return nullptr;
-  const Locked lock;
+  const GilHeld lock;
   const nb::object made = adopted_allocate(bytes);
   if (made.is_none()) return nullptr;
   void* memory = std::bit_cast<void*>(nb::cast<std::uintptr_t>(made[1]));
-  return {memory, Keeper{nb::object(made[0]).release()}};
+  return {memory, OwnerDeleter{nb::object(made[0]).release()}};
 }
 
 void advise_huge_pages([[maybe_unused]] std::uintptr_t address,
@@ -77,7 +77,7 @@ void bind_tensors(nb::module_& module) {
   module.attr("POOL_LIMIT") = pool_usage().limit;
   module.def("from_dlpack", from_dlpack, nb::arg().noconvert());
   module.def("adopt_allocator", [](nb::object allocate, std::size_t least_bytes) {
-    adopted_allocate = allocate.release();  // Never freed: calls may outlast the module.
+    adopted_allocate = allocate.release();  // It is never freed: calls may outlast the module.
     least_adopted_bytes = least_bytes;
     host_allocator = allocate_in_python;
   });

@@ -1,3 +1,4 @@
+// Takes and releases the GIL, runs Python's signal handlers during long calls, and queues warnings.
 #include "threads.hpp"
 
 #include <pthread.h>
@@ -25,15 +26,16 @@ bool handler_raised() {
   return PyErr_CheckSignals() != 0;
 }
 
-/// Before 3.14, an interpreter that is shutting down unwinds the daemon threads that ask for its
-/// lock, which would abort the process. Later ones park them, as this does.
+/// Blocks this thread for good. Before 3.14, an interpreter that is shutting down unwinds the
+/// daemon threads that ask for the GIL, which would abort the process. Later ones park them, as
+/// this does.
 [[noreturn]] void park() {
   for (;;) pause();
 }
 
 }  // namespace
 
-Unlocked::~Unlocked() {
+GilReleased::~GilReleased() {
   try {
     PyEval_RestoreThread(state_);
   } catch (...) {
@@ -41,7 +43,7 @@ Unlocked::~Unlocked() {
   }
 }
 
-Locked::Locked() {
+GilHeld::GilHeld() {
   try {
     state_ = PyGILState_Ensure();
   } catch (...) {

@@ -1,55 +1,55 @@
-// Living with the interpreter's lock, its signals and its warnings.
+// Declares how calls deal with the interpreter's lock (the GIL), its signals and its warnings.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 namespace faltung::python {
 
-/// Lets other Python threads run while it lives.
-class Unlocked {
+/// Releases the GIL while it lives, so that other Python threads can run.
+class GilReleased {
  public:
-  Unlocked() : state_(PyEval_SaveThread()) {}
-  ~Unlocked();
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
+  GilReleased() : state_(PyEval_SaveThread()) {}
+  ~GilReleased();
+  GilReleased(const GilReleased&) = delete;
+  GilReleased& operator=(const GilReleased&) = delete;
 
  private:
   PyThreadState* state_;
 };
 
-/// Holds the lock while it lives, whether or not this thread had it.
-class Locked {
+/// Holds the GIL while it lives, whether or not this thread had it before.
+class GilHeld {
  public:
-  Locked();
-  ~Locked() { PyGILState_Release(state_); }
-  Locked(const Locked&) = delete;
-  Locked& operator=(const Locked&) = delete;
+  GilHeld();
+  ~GilHeld() { PyGILState_Release(state_); }
+  GilHeld(const GilHeld&) = delete;
+  GilHeld& operator=(const GilHeld&) = delete;
 
  private:
   PyGILState_STATE state_ = PyGILState_LOCKED;
 };
 
 /// The deleter of memory that belongs to a Python object, to which it holds a reference.
-struct Keeper {
+struct OwnerDeleter {
   nanobind::handle owner;
 
   void operator()(const void* /*memory*/) const {
-    const Locked lock;
+    const GilHeld lock;
     owner.dec_ref();
   }
 };
 
-/// The library's warnings wait until their call has the lock again, and become RuntimeWarnings.
+/// Makes the library's warnings wait until their call has the GIL again.
 void collect_warnings();
 
-/// Throws if a filter makes one an error.
+/// Issues this thread's waiting warnings as RuntimeWarnings. Throws if a filter makes one an error.
 void issue_warnings();
 
-/// Returns call(), during which other Python threads run.
+/// Returns call(), which runs without the GIL, and then issues its warnings.
 template <class Call>
-auto unlocked(const Call& call) {
+auto without_gil(const Call& call) {
   auto result = [&] {
-    const Unlocked scope;
+    const GilReleased scope;
     return call();
   }();
   issue_warnings();
