@@ -15,7 +15,7 @@
 
 namespace faltung {
 
-/// Sizes, strides and positions.
+/// The integer type of all sizes, strides and positions.
 using Index = std::int64_t;
 
 /// The most axes that an array can have.
@@ -39,7 +39,7 @@ enum class DType : std::uint8_t {
   boolean,
 };
 
-/// The bits of one element. Array::cast converts whole arrays.
+/// Float16 and BFloat16 hold the bits of one 16-bit element. Array::cast converts whole arrays.
 struct Float16 {
   std::uint16_t bits;
 };
@@ -80,23 +80,23 @@ constexpr Index size_of(DType dtype) {
 /// Returns NumPy's name for the type. Throws TypeError for a number that is no DType.
 std::string_view name_of(DType dtype);
 
-/// Where axis 1 of (batch, channels, spatial...) lies in memory. So an image without a batch axis
-/// cannot be given as channels_last.
+/// A layout says where axis 1 of (batch, channels, spatial...) lies in memory. So an image without
+/// a batch axis cannot be given as channels_last.
 enum class Layout : std::uint8_t { channels_first, channels_last };
 
 enum class Device : std::uint8_t { cpu, cuda };
 
-/// Whose memory an array is in. A call runs where its operands are; see gpu.hpp.
+/// The device in whose memory an array lies. A call runs where its operands are; see gpu.hpp.
 struct Location {
   Device device = Device::cpu;
-  int index = 0;  ///< Of a GPU.
+  int index = 0;  ///< This is the GPU's number, as in "cuda:0".
 
   bool is_gpu() const { return device != Device::cpu; }
 
   friend bool operator==(const Location&, const Location&) = default;
 };
 
-/// "cpu" or "cuda:0".
+/// Returns a name such as "cpu" or "cuda:0".
 std::string to_string(const Location& location);
 
 /// A shape or its strides: up to max_rank numbers, held in place.
@@ -108,7 +108,7 @@ class Dims {
     for (const Index value : values) push_back(value);
   }
 
-  /// Throws ValueError past max_rank.
+  /// Throws ValueError if there are max_rank numbers already.
   void push_back(Index value) {
     if (size_ == max_rank) refuse_rank();
     values_[size_++] = value;
@@ -132,12 +132,12 @@ class Dims {
   int size_ = 0;
 };
 
-/// The strides of an array without gaps. channels_last puts axis 1 innermost.
+/// Returns the strides of an array without gaps. channels_last puts axis 1 innermost.
 Dims dense_strides(const Dims& shape, Layout layout = Layout::channels_first);
 
-/// Memory that somebody else owns. Strides count elements, and may be zero or negative.
-/// `data` is the element at index (0, ..., 0). It must be aligned for its type if it is written, or
-/// lies on a GPU.
+/// A strided view of memory that somebody else owns. Strides count elements, and may be zero or
+/// negative. `data` points to the element at index (0, ..., 0). It must be aligned for its type if
+/// it is written, or lies on a GPU.
 template <class Void>
 struct BasicView {
   Void* data = nullptr;
@@ -174,17 +174,18 @@ class Array {
  public:
   Array() = default;
 
-  /// Uninitialised and aligned to 64 bytes. Throws ValueError or std::bad_alloc if it is too large.
+  /// Allocates an uninitialised array, aligned to 64 bytes. Throws ValueError or std::bad_alloc if
+  /// it is too large.
   Array(DType dtype, const Dims& shape, Layout layout = Layout::channels_first);
 
-  /// The same, with the strides of some dense order of the axes.
+  /// Allocates an array whose strides are those of some dense order of the axes.
   Array(DType dtype, const Dims& shape, const Dims& strides, Location location = {});
 
-  /// A dense copy of `source`, in the same location.
+  /// Returns a dense copy of `source`, in the same location.
   static Array copy_of(const View& source, Layout layout = Layout::channels_first);
 
-  /// The same in another type: from float32 to a 16-bit one, or back, on the CPU. Throws TypeError
-  /// otherwise.
+  /// Returns a dense copy in another type. It converts from float32 to a 16-bit type, or back, on
+  /// the CPU, and throws TypeError otherwise.
   static Array cast(const View& source, DType dtype, Layout layout = Layout::channels_first);
 
   DType dtype() const { return view_.dtype; }
@@ -192,20 +193,21 @@ class Array {
   const Dims& strides() const { return view_.strides; }
   Index size() const;
 
-  /// The elements in the order of memory. Throws TypeError unless T is the array's type, and
-  /// ValueError if they are on a GPU.
+  /// Returns the elements in the order of memory. Throws TypeError unless T is the array's type,
+  /// and ValueError if they are on a GPU.
   template <Element T>
   std::span<T> values() const {
     return {static_cast<T*>(data_as(dtype_of<T>)), static_cast<std::size_t>(size())};
   }
 
-  /// One element. Throws ValueError if the index is out of range.
+  /// Returns one element. Throws ValueError if the index is out of range.
   template <Element T>
   T& at(const Dims& index) const {
     return static_cast<T*>(data_as(dtype_of<T>))[offset_of(index)];
   }
 
-  /// What keeps the elements alive. On a GPU, it is what the allocator returned.
+  /// Returns the pointer that keeps the elements alive. On a GPU, it is the one that the allocator
+  /// returned.
   const std::shared_ptr<void>& memory() const { return memory_; }
 
   const MutableView& view() const {

@@ -26,7 +26,7 @@ struct ConvParams {
   Index groups = 1;
   PaddingMode padding_mode = PaddingMode::zeros;
   bool transposed = false;
-  PerAxis output_padding = 0;  ///< Only when transposed.
+  PerAxis output_padding = 0;  ///< Only a transposed convolution may have it.
   Activation activation{};
   std::optional<MaxPool> pool{};
   Scale scale{};
@@ -34,9 +34,10 @@ struct ConvParams {
 
 /// The arrays of one call besides its input.
 struct ConvArrays {
-  /// Added before the activation; broadcasts to the result's shape before pooling.
+  /// The residual is added before the activation. It broadcasts to the result's shape before
+  /// pooling.
   std::optional<View> residual{};
-  /// Where the result goes. It may overlap the other operands.
+  /// If this is given, the result is written here. It may overlap the other operands.
   std::optional<MutableView> out{};
   Blend blend{};
 };
@@ -45,7 +46,7 @@ struct ConvArrays {
 Array conv(const View& input, const View& weight, const ConvParams& params = {},
            const ConvArrays& arrays = {});
 
-/// What conv() would do with these arguments. Reads no data and computes nothing.
+/// Returns what conv() would do with these arguments. It reads no data and computes nothing.
 Explanation explain_conv(const View& input, const View& weight, const ConvParams& params = {},
                          const ConvArrays& arrays = {});
 
@@ -60,10 +61,11 @@ class Conv {
   Array operator()(const View& input, const ConvArrays& arrays = {}) const;
   Explanation explain(const View& input, const ConvArrays& arrays = {}) const;
 
-  /// Its copies, and the packed forms that calls have asked for. It keeps at most four of those.
+  /// Returns the size of the layer's copies, and of the packed forms that calls have asked for. The
+  /// layer keeps at most four packed forms.
   std::size_t held_bytes() const;
 
-  /// The layer's own copies: dense, and valid while it lives.
+  /// These return the layer's own copies, which are dense, and valid while the layer lives.
   View weight() const;
   const ConvParams& params() const;
 

@@ -31,11 +31,12 @@ class Interrupted : public std::runtime_error {
   Interrupted() : std::runtime_error("the call was interrupted") {}
 };
 
-/// Receives what went wrong without making a result wrong: a plan that did not get its memory, or a
-/// faulty tuning file. It runs on the thread of the call.
+/// A function that is told of faults that leave the result right, such as a plan that did not get
+/// its memory, or a faulty tuning file. It runs on the thread of the call.
 using WarningHandler = void (*)(std::string_view message);
 
-/// Returns the one before. Null, the default, prints to standard error.
+/// Sets the handler, and returns the previous one. With null, the default, warnings are printed to
+/// standard error.
 WarningHandler set_warning_handler(WarningHandler handler);
 
 }  // namespace faltung

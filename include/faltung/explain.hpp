@@ -12,34 +12,42 @@ namespace faltung {
 
 /// One algorithm's answer to a problem.
 struct Candidate {
-  std::string algorithm;               ///< What Options::algorithm accepts.
-  std::optional<std::string> refused;  ///< Why it cannot run; if so, the numbers are 0.
-  double cost = 0;                     ///< Estimated cycles on one core, or nanoseconds on a GPU.
+  std::string algorithm;  ///< Options::algorithm accepts this name.
+
+  /// If the algorithm cannot run the problem, this says why, and the numbers below are 0.
+  std::optional<std::string> refused;
+
+  double cost = 0;  ///< The estimated cycles on one core, or nanoseconds on a GPU.
   std::size_t workspace_bytes = 0;
 };
 
 struct Explanation {
   std::string problem;  ///< The canonical problem as one line; explain() and tune() read it.
   std::string algorithm;
-  /// What chose it: "model", "tuning" or "forced".
+  /// This says what chose the algorithm: "model", "tuning" or "forced"; or "shortage" if a GPU
+  /// lacks the memory for the first choice.
   std::string basis = "model";
-  std::string details;         ///< The algorithm's blocking, for people.
-  std::string device = "cpu";  ///< Or "cuda:0".
-  std::string isa;             ///< On a GPU its architecture, such as "sm_90".
+  std::string details;         ///< This describes the algorithm's blocking, for people to read.
+  std::string device = "cpu";  ///< A GPU is named as in "cuda:0".
+  std::string isa;             ///< The instruction set, or a GPU's architecture, such as "sm_90".
   int threads = 1;
-  std::size_t workspace_bytes = 0;    ///< Scratch, for all threads together.
-  std::size_t packed_bytes = 0;       ///< The form of its weights that a layer keeps for this plan.
-  std::vector<Candidate> candidates;  ///< Every algorithm: the cheapest first, refusals last.
+  std::size_t workspace_bytes = 0;  ///< The scratch memory of all threads together.
+
+  /// The size of the packed weights that a layer keeps for this plan.
+  std::size_t packed_bytes = 0;
+
+  /// Every algorithm is listed, the cheapest first and refusals last.
+  std::vector<Candidate> candidates;
 };
 
-/// What a call of the problem with this line would do. A whole line of the FALTUNG_VERBOSE log will
-/// do. Throws a ValueError that names the word at fault.
+/// Returns what a call of the problem with this line would do. It also takes a whole line of the
+/// FALTUNG_VERBOSE log. Throws a ValueError that names the word at fault.
 ///
 ///   conv f32 batch=2 in=3 out=64 size=224x224 kernel=7x7 stride=2 padding=3 bias=vector
 ///   matmul f32 batch=96 m=128 k=64 n=128 b=transposed
 Explanation explain(std::string_view line);
 
-/// A few lines, and a table of the candidates.
+/// Returns the explanation as a few lines of text and a table of the candidates.
 std::string to_string(const Explanation& explanation);
 
 }  // namespace faltung

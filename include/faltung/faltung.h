@@ -19,8 +19,8 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-/* A struct's size, and a mark that it came from its INIT: in one that did not, the zeros would be
- * valid, and mean an alpha or a workspace limit of 0. */
+/* A tag holds a struct's size, and a mark that the struct came from its INIT. In a struct that did
+ * not, the zeros would be valid, and would mean an alpha or a workspace limit of 0. */
 #define FALTUNG_TAG(type) (0x7A170000 + sizeof(type))
 
 typedef int32_t faltung_status;
@@ -32,10 +32,11 @@ enum {
   FALTUNG_INTERNAL_ERROR = 4
 };
 
-/* Why this thread's last failed call failed. Valid until its next one fails; never NULL. */
+/* Returns why this thread's last failed call failed. The text is never NULL, and is valid until
+ * another call of this thread fails. */
 const char* faltung_last_error(void);
 
-/* As in "0.1.0". */
+/* Returns the library's version, as in "0.1.0". */
 const char* faltung_version(void);
 
 /* Arrays ---------------------------------------------------------------------------------------*/
@@ -43,8 +44,9 @@ const char* faltung_version(void);
 enum { FALTUNG_FLOAT32 = 0, FALTUNG_FLOAT64 = 1, FALTUNG_FLOAT16 = 2, FALTUNG_BFLOAT16 = 3 };
 enum { FALTUNG_MAX_RANK = 12 };
 
-/* The caller's memory. Strides count elements, and may be zero or negative. `data` is the element
- * at index (0, ..., 0). Only a call's `out` is written. The initial strides are refused. */
+/* A view of the caller's memory. Strides count elements, and may be zero or negative. `data` points
+ * to the element at index (0, ..., 0). Only a call's `out` is written. The initial strides are
+ * refused. */
 typedef struct faltung_array {
   size_t tag;
   void* data;
@@ -69,8 +71,8 @@ faltung_status faltung_set_dense_strides(faltung_array* array, int32_t channels_
 typedef struct faltung_options {
   size_t tag;
   int32_t threads;
-  int32_t tune;            /* 0 or 1. */
-  int64_t workspace_limit; /* In bytes. */
+  int32_t tune;            /* 1 turns tuning on, and 0 turns it off. */
+  int64_t workspace_limit; /* The most bytes of scratch for one call. */
   double tune_seconds;
   const char* accuracy;  /* "strict", "standard" or "fast". */
   const char* algorithm; /* A candidate's name, or "auto". */
@@ -81,25 +83,26 @@ typedef struct faltung_options {
 #define FALTUNG_OPTIONS_INIT {FALTUNG_TAG(faltung_options), 0, -1, -1, 0, NULL, NULL, NULL}
 /* clang-format on */
 
-/* For the whole process. */
+/* Sets options for the whole process. */
 faltung_status faltung_configure(const faltung_options* options);
 
-/* The most threads that a call without options of its own uses. */
+/* Stores the number of threads that a call without options of its own uses at most. */
 faltung_status faltung_get_num_threads(int32_t* threads);
 
-/* Returns the scratch that the library keeps for later calls to the system. */
+/* Gives back to the system the scratch that the library keeps for later calls. */
 void faltung_release_memory(void);
 
 /* Explanations ---------------------------------------------------------------------------------*/
 
-/* What a call would do. Its strings live as long as it does. Given NULL, or a number that is out of
- * range, the functions that read it return NULL or 0. */
+/* An explanation says what a call would do. Its strings live as long as it does. Given NULL, or a
+ * number that is out of range, the functions that read it return NULL or 0. */
 typedef struct faltung_explanation faltung_explanation;
 
 faltung_status faltung_explain_line(const char* problem_line, faltung_explanation** explanation);
 void faltung_explanation_destroy(faltung_explanation* explanation);
 
-const char* faltung_explanation_text(const faltung_explanation* explanation); /* For people. */
+/* The text is the whole explanation, for people to read. */
+const char* faltung_explanation_text(const faltung_explanation* explanation);
 const char* faltung_explanation_problem(const faltung_explanation* explanation);
 const char* faltung_explanation_algorithm(const faltung_explanation* explanation);
 int32_t faltung_explanation_threads(const faltung_explanation* explanation);
@@ -117,20 +120,23 @@ const char* faltung_candidate_refusal(const faltung_explanation* explanation, in
 typedef void (*faltung_parallel_for)(void* user, int32_t count,
                                      void (*body)(void* job, int32_t index), void* job);
 
-/* How one call runs. NULL stands for the initial values. */
+/* The settings of one call. NULL stands for the initial values. */
 typedef struct faltung_call {
   size_t tag;
 
-  /* Added before the activation; it broadcasts to the result. Not for gradients. */
+  /* The residual is added before the activation, and broadcasts to the result. A gradient takes
+   * none. */
   const faltung_array* residual;
 
-  /* out = alpha * result + beta * out. If beta is 0, `out` is not read; if alpha is, no operand. */
+  /* A call stores out = alpha * result + beta * out. If beta is 0, `out` is not read, and if alpha
+   * is 0, no operand is. */
   double alpha;
   double beta;
 
   const faltung_options* options;
 
-  /* The caller's own scratch, aligned to 64 bytes. A plan that needs more gives way. */
+  /* The caller's own scratch, aligned to 64 bytes. A plan that needs more gives way to one that
+   * fits. */
   void* workspace;
   size_t workspace_bytes;
 
@@ -172,7 +178,10 @@ enum {
  * read, the outermost axis first. For a flipped kernel, give the weight negative strides. */
 typedef struct faltung_conv_params {
   size_t tag;
-  const faltung_array* bias; /* NULL, one value for each output channel, or one of rank 0. */
+
+  /* The bias is NULL, has one value for each output channel, or has rank 0. */
+  const faltung_array* bias;
+
   int64_t stride[3];
   int64_t padding_low[3];
   int64_t padding_high[3];
@@ -183,9 +192,9 @@ typedef struct faltung_conv_params {
   int32_t transposed;
   int32_t activation;
   int32_t pool_ceil_mode;
-  double slope;           /* Of FALTUNG_LEAKY_RELU. */
-  int64_t pool_kernel[3]; /* Of a max-pool after the activation. All 0 for none. */
-  int64_t pool_stride[3]; /* 0 for the kernel's size. */
+  double slope;           /* FALTUNG_LEAKY_RELU multiplies negative values by this. */
+  int64_t pool_kernel[3]; /* The window of a max-pool after the activation. All 0 means none. */
+  int64_t pool_stride[3]; /* A stride of 0 stands for the window's size. */
   int64_t pool_padding[3];
 } faltung_conv_params;
 
@@ -223,7 +232,7 @@ faltung_status faltung_conv_grad_bias(const faltung_array* grad_output, int32_t 
 
 typedef struct faltung_matmul_params {
   size_t tag;
-  const faltung_array* bias; /* NULL, one value for each column, or one of rank 0. */
+  const faltung_array* bias; /* The bias is NULL, has one value for each column, or has rank 0. */
   int32_t activation;
   double slope;
 } faltung_matmul_params;
@@ -241,13 +250,14 @@ faltung_status faltung_matmul_result(const faltung_array* a, const faltung_array
 
 /* Layers ---------------------------------------------------------------------------------------*/
 
-/* Holds a copy of its weight and bias, which it packs once. It takes any batch and spatial size. */
+/* A layer holds a copy of its weight and bias, which it packs once. It takes any batch and spatial
+ * size. */
 typedef struct faltung_layer faltung_layer;
 
 faltung_status faltung_conv_layer_create(const faltung_array* weight,
                                          const faltung_conv_params* params, faltung_layer** layer);
 
-/* input times the transpose of the (out, in) weight. */
+/* Creates a layer that multiplies its input by the transpose of the (out, in) weight. */
 faltung_status faltung_linear_layer_create(const faltung_array* weight,
                                            const faltung_matmul_params* params,
                                            faltung_layer** layer);

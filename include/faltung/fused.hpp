@@ -13,14 +13,15 @@
 
 namespace faltung {
 
-/// Nothing, one number (`1.0`, not `1`), or an array with one value or one for each output channel.
+/// A bias is nothing, one number (`1.0`, not `1`), or an array with one value or with one for each
+/// output channel.
 using Bias = std::variant<std::monostate, double, View>;
 
-/// A factor on the sums, in the same forms. Only the CPU takes one.
+/// A scale multiplies the sums, and has the same forms as a bias. Only the CPU takes one.
 using Scale = Bias;
 
-/// How a result is combined with what `out` holds. If beta is 0, `out` is not read, and if alpha is
-/// 0, no other array is. Only the CPU takes any but the default.
+/// A blend combines a result with what `out` holds. If beta is 0, `out` is not read, and if alpha
+/// is 0, no other array is. A GPU takes only the default.
 struct Blend {
   double alpha = 1;
   double beta = 0;
@@ -33,7 +34,7 @@ struct Activation {
   enum Kind : std::uint8_t { none, relu, relu6, leaky_relu, gelu, silu, hardswish, sigmoid, tanh };
 
   Kind kind = none;
-  double slope = 0;  ///< Of leaky_relu below zero.
+  double slope = 0;  ///< leaky_relu multiplies negative values by this.
 
   constexpr Activation() = default;
   constexpr Activation(Kind which, double negative_slope = 0.01)
@@ -44,10 +45,10 @@ struct Activation {
 
 std::string_view name_of(Activation::Kind kind);
 
-/// As torch.nn.MaxPool2d, for any rank. A window that holds a NaN gives NaN.
+/// Max-pooling as in torch.nn.MaxPool2d, for any rank. A window that holds a NaN gives NaN.
 struct MaxPool {
   PerAxis kernel_size = 2;
-  std::optional<PerAxis> stride{};  ///< The kernel size unless given.
+  std::optional<PerAxis> stride{};  ///< The default stride is the kernel size.
   PerAxis padding = 0;
   bool ceil_mode = false;
 };

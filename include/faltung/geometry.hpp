@@ -20,7 +20,8 @@ struct PerAxis {
   Index operator[](int axis) const { return values[values.size() == 1 ? 0 : axis]; }
 };
 
-/// `3`, `{1, 2}`, `Padding::sides({2}, {0})` or `Padding::same()`.
+/// The padding of the spatial axes, written as `3`, `{1, 2}`, `Padding::sides({2}, {0})` or
+/// `Padding::same()`.
 struct Padding {
   PerAxis low = 0;
   PerAxis high = 0;
@@ -30,7 +31,7 @@ struct Padding {
   Padding(Index all) : low(all), high(all) {}
   Padding(std::initializer_list<Index> each) : low(each), high(each) {}
 
-  /// Different amounts before and after the data.
+  /// Pads by different amounts before and after the data.
   static Padding sides(const PerAxis& before, const PerAxis& after) {
     Padding padding;
     padding.low = before;
@@ -38,7 +39,8 @@ struct Padding {
     return padding;
   }
 
-  /// As much as keeps the size, with the odd unit at the end. Needs a stride of 1.
+  /// Pads so that the output has the input's size. If the total is odd, the end gets one more. It
+  /// needs a stride of 1.
   static Padding same() {
     Padding padding;
     padding.keep_size = true;
@@ -46,7 +48,7 @@ struct Padding {
   }
 };
 
-/// What the padding holds, as in torch.nn.Conv2d.
+/// The ways to fill the padding, as in torch.nn.Conv2d.
 enum class PaddingMode : std::uint8_t { zeros, reflect, replicate, circular };
 
 std::string_view name_of(PaddingMode mode);

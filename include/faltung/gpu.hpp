@@ -17,16 +17,16 @@ namespace faltung {
 struct Gpu {
   int index = 0;
   std::string name;
-  std::string architecture;  ///< Such as "sm_90".
+  std::string architecture;  ///< An example is "sm_90".
   std::string libraries;     ///< The versions of cuDNN and cuBLASLt.
   std::size_t memory_bytes = 0;
   std::size_t shared_bytes = 0;  ///< The most shared memory that a block can ask for.
   int multiprocessors = 0;
-  double bandwidth = 0;  ///< The peak of its memory, in GB/s,
-  double gflops = 0;     ///< and of its float32 multiply-adds.
+  double bandwidth = 0;  ///< The peak bandwidth of the GPU's memory, in GB/s.
+  double gflops = 0;     ///< The peak rate of float32 multiply-adds, in GFLOP/s.
 };
 
-/// Throws a DeviceError that says what is missing, rather than return none.
+/// Returns the GPUs. If there is none to use, it throws a DeviceError that says what is missing.
 std::vector<Gpu> gpus();
 
 /// The host program's source of GPU memory, for results, workspace and the weights of layers.
@@ -34,11 +34,12 @@ class GpuAllocator {
  public:
   virtual ~GpuAllocator() = default;
 
-  /// Room for a dense array like this one, aligned to 256 bytes; null if there is none. It is used
-  /// on the present stream, and may be let go of while work on it is still queued there.
+  /// Returns memory for a dense array like this one, aligned to 256 bytes, or null if there is
+  /// none. The memory is used on the current stream, and may be released while work on it is still
+  /// queued there.
   virtual std::shared_ptr<void> allocate(const View& like) = 0;
 
-  /// What it holds of that GPU's memory, and has not given out.
+  /// Returns how much of that GPU's memory the allocator holds and has not given out.
   virtual std::size_t idle_bytes(int /*index*/) { return 0; }
 };
 

@@ -17,7 +17,7 @@
 namespace faltung {
 
 struct GradientTarget {
-  /// Where the gradient goes. It may overlap the other operands.
+  /// If this is given, the gradient is written here. It may overlap the other operands.
   std::optional<MutableView> out{};
   /// This adds the gradient to `out`, as a beta of 1 does, on any device.
   bool accumulate = false;
@@ -31,11 +31,11 @@ Array conv_grad_input(const View& grad_output, const View& weight, const Dims& i
 Array conv_grad_weight(const View& grad_output, const View& input, const Dims& weight_shape,
                        const ConvParams& params = {}, const GradientTarget& target = {});
 
-/// The sum over all axes but the channels', which is 1, or 0 without a batch.
+/// Sums `grad_output` over all axes but that of the channels, which is 1, or 0 without a batch.
 Array conv_grad_bias(const View& grad_output, int channel_axis = 1,
                      const GradientTarget& target = {});
 
-// What each would do with these arguments. They read no data and compute nothing.
+// These return what the functions above would do. They read no data and compute nothing.
 
 Explanation explain_conv_grad_input(const View& grad_output, const View& weight,
                                     const Dims& input_shape, const ConvParams& params = {},

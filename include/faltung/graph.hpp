@@ -23,7 +23,8 @@ struct Network;
 class Runner;
 }  // namespace graph
 
-/// In an input's shape, a size that each call chooses. A call must keep to all other sizes.
+/// In an input's shape, this marks a size that each call chooses. A call must keep to all other
+/// sizes.
 inline constexpr Index any_size = -1;
 
 /// No tensor of a network may be larger.
@@ -32,38 +33,39 @@ inline constexpr std::size_t max_tensor_bytes = std::size_t{16} << 30;
 /// A tensor of one graph. The default stands for an optional operand that is left out.
 struct Value {
   int number = -1;
-  std::uint64_t owner = 0;  ///< Tells one graph's from another's.
+  std::uint64_t owner = 0;  ///< This identifies the graph that the value belongs to.
 };
 
 using Integers = std::vector<Index>;
 using Attribute = std::variant<Index, double, std::string, Integers, Tensor>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
+/// The description of one of a model's inputs.
 struct Port {
   std::string name;
   ElementType type = ElementType::float32;
-  std::optional<Dims> shape;  ///< None if even its rank is free.
+  std::optional<Dims> shape;  ///< The shape is absent if even the rank is free.
 };
 
-/// What a run spent on one node, and on those that were fused into it.
+/// The time that a run spent on one node, and on the nodes that were fused into it.
 struct StepProfile {
   std::string name;
-  std::string operators;  ///< As in "Conv+Add+Relu".
-  std::string algorithm;  ///< Of a convolution or product, as is
-  std::string problem;    ///< its line. Both are empty for other steps.
-  Dims shape;             ///< Of its result.
-  double flops = 0;       ///< By the definition of a convolution or product.
-  double start = 0;       ///< In seconds since the run began.
+  std::string operators;  ///< The fused operators are joined, as in "Conv+Add+Relu".
+  std::string algorithm;  ///< Only a convolution or a product has an algorithm.
+  std::string problem;    ///< The problem line of a convolution or product; else empty.
+  Dims shape;             ///< The shape of the step's result.
+  double flops = 0;       ///< The operations that a convolution or product takes by definition.
+  double start = 0;       ///< The step began so many seconds after the run did.
   double seconds = 0;
 };
 
 struct Profile {
   std::vector<StepProfile> steps;
-  std::size_t arena_bytes = 0;  ///< That hold all tensors between the inputs and the outputs.
+  std::size_t arena_bytes = 0;  ///< The arena holds all tensors between the inputs and the outputs.
 };
 
-/// Any number of threads may call it. Copies share their state. Once it is moved from, its
-/// functions throw ValueError.
+/// A compiled network. Any number of threads may call it, and copies share their state. Once it is
+/// moved from, its functions throw ValueError.
 class Model {
  public:
   /// Takes the inputs in order, with any strides, and returns new dense outputs. Throws ValueError,
@@ -90,19 +92,21 @@ class Model {
   std::shared_ptr<graph::Runner> runner_;
 };
 
-/// Each function throws ValueError, and changes nothing, if it cannot take its arguments.
+/// A network that is being built. Each function throws ValueError, and changes nothing, if it
+/// cannot take its arguments.
 class Graph {
  public:
   Graph();
   ~Graph();
 
-  /// Its values move with it. What is left throws ValueError until it is assigned to.
+  /// A graph's values move with it. One that was moved from throws ValueError until it is assigned
+  /// to.
   Graph(Graph&&) noexcept;
   Graph& operator=(Graph&&) noexcept;
 
   Value input(const std::string& name, ElementType type, const std::optional<Dims>& shape = {});
 
-  /// Copies the elements.
+  /// Adds a constant, whose elements are copied.
   Value constant(const Tensor& tensor);
 
   /// Adds a node with one result, or with `results`. Its name appears in errors and profiles.
@@ -113,7 +117,7 @@ class Graph {
 
   void output(const std::string& name, Value value);
 
-  /// The graph stays as it is, and the model does not need it.
+  /// Returns a model of the graph. The graph stays as it is, and the model does not need it.
   Model compile() const;
 
   static std::vector<std::string_view> operators();

@@ -11,21 +11,24 @@ namespace faltung {
 
 struct Info {
   std::string version;
-  std::string cpu;                          ///< The model's name.
-  std::string isa;                          ///< The kernels that this thread's calls use.
-  std::vector<std::string> available_isas;  ///< Those that this CPU can run, the best first.
-  std::size_t l1_bytes = 0;                 ///< Data caches; the first two of one core.
+  std::string cpu;  ///< The name of the CPU's model.
+  std::string isa;  ///< The instruction set that this thread's calls use.
+
+  /// The instruction sets that this CPU can run, the best first.
+  std::vector<std::string> available_isas;
+
+  std::size_t l1_bytes = 0;  ///< These are data caches. L1 and L2 are those of one core.
   std::size_t l2_bytes = 0;
   std::size_t l3_bytes = 0;
-  int cores = 1;  ///< Usable ones, after the affinity mask and any cgroup quota.
+  int cores = 1;  ///< So many cores are usable, given the affinity mask and any cgroup quota.
   int machine_cores = 1;
-  std::string cores_source;        ///< "cores", "affinity mask" or "cgroup quota".
-  int threads = 1;                 ///< The most that this thread's calls use.
-  std::string threads_source;      ///< What decided that, such as "OMP_NUM_THREADS".
-  std::size_t pooled_bytes = 0;    ///< Memory of freed results that is kept for reuse,
-  std::size_t pool_limit = 0;      ///< and its bound.
-  std::size_t prepared_bytes = 0;  ///< What all layers hold: their weights and the packed forms.
-  std::string tuning_file;         ///< It need not exist.
+  std::string cores_source;  ///< The limit on `cores`: "cores", "affinity mask" or "cgroup quota".
+  int threads = 1;           ///< This thread's calls use at most so many threads.
+  std::string threads_source;    ///< The setting that decided `threads`, such as "OMP_NUM_THREADS".
+  std::size_t pooled_bytes = 0;  ///< So much memory of freed results is kept for reuse.
+  std::size_t pool_limit = 0;    ///< At most so many bytes may be kept for reuse.
+  std::size_t prepared_bytes = 0;  ///< The size of all layers' weights and their packed forms.
+  std::string tuning_file;  ///< The path of the file of tuning results, which need not exist.
 };
 
 Info info();

@@ -12,16 +12,16 @@
 namespace faltung {
 
 struct MatmulParams {
-  Bias bias{};  ///< An array holds one value for each column of the result.
+  Bias bias{};  ///< A bias that is an array holds one value for each column of the result.
   Activation activation{};
   Scale scale{};
 };
 
 /// The arrays of one call besides its factors.
 struct MatmulArrays {
-  /// Added before the activation; broadcasts to the result's shape.
+  /// The residual is added before the activation. It broadcasts to the result's shape.
   std::optional<View> residual{};
-  /// Where the result goes. It may overlap the other operands.
+  /// If this is given, the result is written here. It may overlap the other operands.
   std::optional<MutableView> out{};
   Blend blend{};
 };
@@ -30,13 +30,14 @@ struct MatmulArrays {
 Array matmul(const View& a, const View& b, const MatmulParams& params = {},
              const MatmulArrays& arrays = {});
 
-/// What matmul() would do with these arguments. Reads no data and computes nothing.
+/// Returns what matmul() would do with these arguments. It reads no data and computes nothing.
 Explanation explain_matmul(const View& a, const View& b, const MatmulParams& params = {},
                            const MatmulArrays& arrays = {});
 
-/// input x weight^T, as torch.nn.Linear, with its own copy of the (out, in) weight and the bias,
-/// packed once for the kernels. Any number of threads may call it. Copies share their state.
-/// A layer that was moved from throws ValueError until another is assigned to it.
+/// A layer that computes input x weight^T, as torch.nn.Linear does. It has its own copy of the
+/// (out, in) weight and the bias, packed once for the kernels. Any number of threads may call it.
+/// Copies share their state. A layer that was moved from throws ValueError until another is
+/// assigned to it.
 class Linear {
  public:
   explicit Linear(const View& weight, const MatmulParams& params = {});
@@ -45,10 +46,11 @@ class Linear {
   Array operator()(const View& input, const MatmulArrays& arrays = {}) const;
   Explanation explain(const View& input, const MatmulArrays& arrays = {}) const;
 
-  /// Its copies, and the packed forms that calls have asked for. It keeps at most four of those.
+  /// Returns the size of the layer's copies, and of the packed forms that calls have asked for. The
+  /// layer keeps at most four packed forms.
   std::size_t held_bytes() const;
 
-  /// The layer's own copies: dense, and valid while it lives.
+  /// These return the layer's own copies, which are dense, and valid while the layer lives.
   View weight() const;
   const MatmulParams& params() const;
 

@@ -11,28 +11,31 @@
 namespace faltung {
 
 enum class Accuracy : std::uint8_t {
-  strict,    ///< Plain sums of products.
+  strict,    ///< Each output is a plain sum of products.
   standard,  ///< Each output is within 1e-4 (float64: 1e-11) of the sum of its terms' sizes.
-  fast,      ///< Relative L2 error at most 1e-4; subnormal numbers are flushed to zero.
+  fast,      ///< The relative L2 error is at most 1e-4. Subnormal numbers are flushed to zero.
 };
 
 std::string_view name_of(Accuracy accuracy);
 
 /// A field that is not set leaves that option as it is.
 struct Options {
-  std::optional<int> threads{};  ///< At most this many; small calls use fewer.
+  std::optional<int> threads{};  ///< A call uses at most so many threads, a small one fewer.
   std::optional<Accuracy> accuracy{};
-  std::optional<std::size_t> workspace_limit{};  ///< Bytes of scratch for one call, in all.
-  std::optional<std::string> algorithm{};        ///< A candidate's name, or "auto".
-  std::optional<std::string> isa{};              ///< One of Info::available_isas, or "auto".
-  std::optional<bool> tune{};  ///< Whether a call times the candidates if no stored result matches,
-  std::optional<double> tune_seconds{};  ///< and for about how long at most.
+  std::optional<std::size_t> workspace_limit{};  ///< The most bytes of scratch for a whole call.
+  std::optional<std::string> algorithm{};        ///< This is a candidate's name, or "auto".
+  std::optional<std::string> isa{};  ///< This is one of Info::available_isas, or "auto".
+
+  /// If this is true, a call times the candidates unless a stored result matches.
+  std::optional<bool> tune{};
+
+  std::optional<double> tune_seconds{};  ///< The timing takes about so long at most.
 };
 
 /// Sets options for the process. Throws ValueError, and changes nothing, if one is invalid.
 void configure(const Options& options);
 
-/// The options of this thread's next call, with every field set.
+/// Returns the options of this thread's next call, with every field set.
 Options current_options();
 
 /// Sets options for this thread's calls while it lives. Scopes nest.

@@ -15,13 +15,15 @@ namespace faltung {
 /// Networks name the type of a tensor's elements as ONNX does.
 using ElementType = DType;
 
-/// A strided view, as View is. Copies share the elements.
+/// A strided view of elements of any type. Copies share the elements.
 struct Tensor {
   const void* data = nullptr;
   ElementType type = ElementType::float32;
   Dims shape;
   Dims strides;
-  std::shared_ptr<const void> owner;  ///< Keeps them alive; null if they are the caller's.
+
+  /// This keeps the elements alive. It is null if they are the caller's.
+  std::shared_ptr<const void> owner;
 
   Tensor() = default;
   Tensor(const void* first, ElementType element, const Dims& sizes)
@@ -44,16 +46,16 @@ struct Tensor {
     return *this;
   }
 
-  /// A vector of int64, as shapes and axes are.
+  /// Returns a vector of int64, the form in which operators take shapes and axes.
   static Tensor of(const std::vector<Index>& values);
 
-  /// With no axes.
+  /// Returns a tensor that has one element and no axes.
   static Tensor scalar(double value, ElementType type = ElementType::float32);
 
-  /// Throws TypeError unless it holds floating-point numbers.
+  /// Throws TypeError unless the tensor holds floating-point numbers.
   View view() const;
 
-  /// Copies of the elements, with the last axis running fastest.
+  /// These return copies of the elements, with the last axis running fastest.
   std::vector<double> reals() const;
   std::vector<Index> integers() const;
 };

@@ -9,17 +9,18 @@ namespace faltung {
 
 struct Timing {
   std::string algorithm;
-  double seconds = 0;  ///< Of one call.
+  double seconds = 0;  ///< One call takes so long.
 };
 
 struct Tuning {
-  std::string problem{};    ///< In canonical form.
-  std::string algorithm{};  ///< What calls use from now on.
-  std::string untuned{};    ///< What the cost model chooses.
-  /// The model's choice first. Empty if the result was known, or time or memory did not suffice.
+  std::string problem{};    ///< The line of the problem's canonical form.
+  std::string algorithm{};  ///< The algorithm that calls use from now on.
+  std::string untuned{};    ///< The algorithm that the cost model chooses.
+  /// The cost model's choice comes first. There are no timings if the result was known, or if the
+  /// time or the memory did not suffice.
   std::vector<Timing> timings{};
-  bool known = false;  ///< Whether a stored result matched, so that nothing was timed.
-  bool saved = false;  ///< Whether a new result reached the file.
+  bool known = false;  ///< A stored result matched, so nothing was timed.
+  bool saved = false;  ///< A new result was written to the tuning file.
 };
 
 /// Times the candidates for the problem with this line (see explain.hpp) under this thread's
