@@ -1,3 +1,5 @@
+// Brings problems into canonical form, so that calls which do the same work share one plan, and
+// solvers see few cases. The adjoint and the transpose of a problem are here too.
 #include <algorithm>
 #include <utility>
 
@@ -7,7 +9,7 @@
 namespace faltung {
 namespace {
 
-/// Merges `outer` into `inner` if it continues that, and returns whether it did.
+/// Merges `outer` into `inner` if one loop can walk both, and returns whether it did.
 bool absorb(BatchAxis& inner, const BatchAxis& outer) {
   if (!continues<&BatchAxis::a, &BatchAxis::b, &BatchAxis::bias, &BatchAxis::residual,
                  &BatchAxis::c>(inner, outer))
@@ -32,8 +34,8 @@ struct Axis {
 
   void simplify(Pass pass) {
     if (window.kernel == 1) {
-      if (pass != Pass::input_gradient)
-        window.dilation = 1;  // Or else it bounds the output padding.
+      // A transposed convolution keeps its dilation, which bounds its output padding.
+      if (pass != Pass::input_gradient) window.dilation = 1;
       weight = 0;
       if (pass != Pass::input_gradient && window.pad == 0 && !reads_padding()) {
         input *= std::exchange(window.stride, 1);  // A stride only selects from the input.
@@ -51,7 +53,8 @@ struct Axis {
     return {.size = window.input, .a = input, .residual = residual, .c = output};
   }
 
-  /// Takes in the next axis outwards, if the two can be walked as one.
+  /// Merges the next outer axis into this one if one loop can walk both, and returns whether it
+  /// did.
   bool absorb(const Axis& outer) {
     BatchAxis pixels = as_batch();
     if (!is_pointwise() || !outer.is_pointwise() || !faltung::absorb(pixels, outer.as_batch()))
@@ -71,7 +74,8 @@ void drop_unit_strides(ConvProblem& p) {
   if ((forward ? p.in_channels : p.out_channels) == 1) p.weight.channel = 0;
 }
 
-/// Products that share b are one taller product, if their rows are evenly spaced.
+/// Products that share B are one taller product, if their rows are evenly spaced. Returns whether
+/// the axis has become part of the rows.
 bool fold_into_rows(MatmulProblem& p, const BatchAxis& axis) {
   if (axis.b != 0 || p.prepared == Factor::a) return false;
   BatchAxis rows = {p.m, p.a.row, 0, p.bias.row, p.residual.row, p.c.row};
@@ -87,9 +91,10 @@ bool fold_into_rows(MatmulProblem& p, const BatchAxis& axis) {
   return true;
 }
 
-/// Folds what it can into the rows, merges what it can of the rest, and drops unit axes.
+/// Folds batch axes into the rows where it can, merges the others where it can, and drops those of
+/// size 1.
 void simplify_batch(MatmulProblem& p) {
-  std::array<BatchAxis, max_rank - 2> kept;  // The innermost first.
+  std::array<BatchAxis, max_rank - 2> kept;  // The innermost axis comes first.
   int count = 0;
   for (int at = p.batch_rank - 1; at >= 0; --at) {
     const BatchAxis axis = std::exchange(p.batch[at], {});

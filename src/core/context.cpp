@@ -1,3 +1,4 @@
+// Polling for the cancellation of a call.
 #include "core/context.hpp"
 
 namespace faltung {

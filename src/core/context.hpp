@@ -27,17 +27,17 @@ class Cancellation {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// `check` asks the host program, and may be null.
+  /// `check` asks the host program whether to stop. It may be null.
   explicit Cancellation(bool (*check)(), Clock::time_point deadline = Clock::time_point::max())
       : check_(check), deadline_(deadline) {}
 
   bool requested() const { return requested_.load(std::memory_order_relaxed); }
 
-  /// Whether it was the host that asked, rather than the deadline.
+  /// Returns whether the host program asked for the stop, rather than the deadline passing.
   bool interrupted() const { return interrupted_; }
 
-  /// Asks the host at most once in 50 ms, and returns requested(). Only the calling thread may
-  /// poll.
+  /// Asks the host at most once in 50 ms, and returns requested(). Only the thread that made the
+  /// call may poll.
   bool poll();
 
  private:
@@ -48,21 +48,23 @@ class Cancellation {
   std::atomic<bool> requested_ = false;
 };
 
-/// A cudaStream_t.
+/// A cudaStream_t, spelled so that no CUDA header is needed.
 using Stream = void*;
 
 struct Context {
-  std::span<std::byte>
-      workspace;  ///< As large as the plan asked for. Aligned to 64 bytes, or 256 on a GPU.
-  Executor* executor = nullptr;
-  Cancellation* cancellation = nullptr;  ///< Null if nobody can interrupt the call.
-  bool flush_subnormals = false;
-  Stream stream = nullptr;  ///< On a GPU, in place of the executor.
+  /// The workspace is as large as the plan asked for, and aligned to 64 bytes, or 256 on a GPU.
+  std::span<std::byte> workspace;
 
-  /// Counts the outputs that failed a transform's check and were computed again. May be null.
+  Executor* executor = nullptr;
+  Cancellation* cancellation = nullptr;  ///< It is null if nobody can interrupt the call.
+  bool flush_subnormals = false;
+  Stream stream = nullptr;  ///< A plan on a GPU uses the stream in place of the executor.
+
+  /// Unless it is null, this counts the outputs that failed a transform's accuracy check and were
+  /// computed again.
   std::atomic<std::int64_t>* recomputed = nullptr;
 
-  /// For a repair: whether it may keep those parts of the output that hold no NaN.
+  /// A plan that repairs a transform's result may keep the parts of the output that hold no NaN.
   bool only_nan = false;
 
   void count_recomputed(std::int64_t outputs) const {

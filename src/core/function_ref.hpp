@@ -1,3 +1,4 @@
+// A reference to a callable, like C++26's std::function_ref.
 #pragma once
 
 #include <type_traits>

@@ -1,4 +1,4 @@
-// What the library faltung_cuda gives to the one that loads it.
+// The interface that the GPU library, faltung_cuda, offers to the main library, which loads it.
 #pragma once
 
 #include <cstddef>
@@ -17,31 +17,33 @@ class LaunchRefused : public DeviceError {
   using DeviceError::DeviceError;
 };
 
-/// Any thread may call it. All but gpus() and select() act on the thread's selected GPU. Failures
-/// are DeviceErrors.
+/// The CUDA runtime, as far as the main library needs it. Any thread may call it. All functions but
+/// gpus() and select() act on the thread's selected GPU. A failure throws DeviceError.
 class GpuDriver {
  public:
   virtual ~GpuDriver() = default;
 
-  /// Valid for ever. Throws, and says what is missing, rather than return none.
+  /// Returns a list that stays valid for ever. If there is no GPU to use, it throws, and says what
+  /// is missing.
   virtual std::span<const Gpu> gpus() const = 0;
 
-  /// Returns the one that was selected before.
+  /// Selects a GPU for this thread, and returns the one that was selected before.
   virtual int select(int index) const = 0;
 
   virtual std::size_t free_bytes() const = 0;
 
-  /// In the order of the stream. Null if there is no room.
+  /// These take effect in the order of the stream. allocate() returns null if there is no room.
   virtual void* allocate(std::size_t bytes, Stream stream) const = 0;
   virtual void release(void* memory, Stream stream) const noexcept = 0;
 
-  /// Has read `from` when it returns.
+  /// Copies host memory to the GPU. `from` has been read by the time that it returns.
   virtual void upload(std::span<const std::byte> from, void* to, Stream stream) const = 0;
 
-  /// Whether work is being recorded into a graph, rather than run.
+  /// Returns whether the stream's work is being recorded into a CUDA graph, rather than run.
   virtual bool is_capturing(Stream stream) const = 0;
 
-  /// The seconds that the GPU takes for what `queue` puts on the stream. Only this call waits.
+  /// Returns the seconds that the GPU takes for what `queue` puts on the stream. No other function
+  /// here waits for the GPU.
   virtual double time(Stream stream, FunctionRef<void()> queue) const = 0;
 };
 
@@ -54,7 +56,8 @@ struct GpuLibrary {
   std::span<const Solver<ConvProblem>> weight_gradient_solvers;
   std::span<const Solver<MatmulProblem>> matmul_solvers;
 
-  // The views have one shape and type, and do not overlap. That of add() may have strides of 0.
+  // The two views have one shape and type, and do not overlap. The source of add() may have strides
+  // of 0.
   void (*copy)(const View& from, const MutableView& to, Stream stream);
   void (*add)(const View& from, const MutableView& to, Stream stream);
   void (*fill)(float value, const MutableView& to, Stream stream);
@@ -62,5 +65,5 @@ struct GpuLibrary {
 
 }  // namespace faltung
 
-/// The one symbol that it exports. Needs no driver.
+/// This is the only symbol that the GPU library exports. Calling it needs no driver.
 extern "C" const faltung::GpuLibrary* faltung_gpu_library();

@@ -1,3 +1,4 @@
+// Hashes problems for the plan cache.
 #include <bit>
 
 #include "core/problem.hpp"
@@ -5,7 +6,8 @@
 namespace faltung {
 namespace {
 
-/// It lies on the path of every call, so it takes only the fields in which problems tend to differ.
+/// Every call hashes its problem, so the hash takes only the fields in which problems tend to
+/// differ.
 class Hash {
  public:
   template <class... Values>

@@ -16,13 +16,14 @@ class LruCache {
     Entry entry;
   };
 
-  /// What the cache has dropped. The caller can thus free it after letting go of its lock.
+  /// The cache hands the entries that it drops to the caller, who can thus free them after
+  /// releasing its lock.
   using Dropped = std::list<Item>;
 
   explicit LruCache(std::size_t capacity) : capacity_(capacity) {}
 
-  /// Returns the entry with this hash that `matches`, and counts it as used; or else null. A small
-  /// cache may give all entries the same hash.
+  /// Returns the entry with this hash that `matches`, or null, and marks the entry as just used. A
+  /// small cache may give all entries the same hash.
   template <class Matches>
   Entry* find(std::size_t hash, const Matches& matches) {
     for (auto at = index_.find(hash); at != index_.end() && at->first == hash; ++at) {
@@ -33,7 +34,8 @@ class LruCache {
     return nullptr;
   }
 
-  /// Changes nothing if it throws.
+  /// Adds an entry, and drops the oldest if the cache is over its capacity. It changes nothing if
+  /// it throws.
   void insert(std::size_t hash, Entry entry, Dropped& dropped) {
     std::list<Item> fresh;
     fresh.push_back({hash, std::move(entry)});

@@ -23,8 +23,8 @@ template <auto... Strides, class Axis>
   return (in_array(inner.*Strides, outer.*Strides) && ...);
 }
 
-/// Merges each axis into the one before it, if it continues that. The innermost axis must come
-/// first. Returns the number of axes that are left.
+/// Merges each axis into the one before it, wherever continues() holds. The innermost axis must
+/// come first. Returns the number of axes that are left.
 template <auto... Strides, class Axis>
 [[gnu::always_inline]] constexpr int merge_axes(Axis* axes, int count) {
   int last = 0;

@@ -1,3 +1,4 @@
+// Converts between the enumerations and their names.
 #include "core/names.hpp"
 
 namespace faltung {

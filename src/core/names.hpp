@@ -24,12 +24,13 @@ inline constexpr std::array<std::string_view, 2> device_names = {"cpu", "cuda"};
 inline constexpr std::array<std::string_view, 3> pass_words = {"conv", "conv_transpose",
                                                                "conv_grad_weight"};
 
-// From an enumerator's name. Each throws a ValueError that lists the names.
+// These return the enumerator with this name, or throw a ValueError that lists the names.
 Activation parse_activation(std::string_view name);
 PaddingMode parse_padding_mode(std::string_view name);
 Accuracy parse_accuracy(std::string_view name);
 
-/// Throws a ValueError about `argument` that lists the names.
+/// Returns the enumerator at the position of `name`, or throws a ValueError about `argument` that
+/// lists the names.
 template <class Enum, std::size_t Count>
 Enum find_name(std::string_view argument, std::string_view name,
                const std::array<std::string_view, Count>& names) {

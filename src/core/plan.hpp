@@ -1,4 +1,5 @@
-// A plan: one algorithm for one problem, with its blocking. Immutable, and shared between threads.
+// A plan is one algorithm for one problem, with its blocking. It is immutable, and threads share
+// it.
 #pragma once
 
 #include <algorithm>
@@ -13,21 +14,22 @@ namespace faltung {
 
 /// The memory of one call. Shapes and strides are the problem's.
 struct Operands {
-  const void* input = nullptr;   ///< Of a product, a.
-  const void* weight = nullptr;  ///< Of a product, b.
-  const void* packed = nullptr;  ///< What Plan::pack wrote, if the plan has a packing.
+  const void* input = nullptr;   ///< In a matrix product, this is A.
+  const void* weight = nullptr;  ///< In a matrix product, this is B.
+  const void* packed = nullptr;  ///< This is what Plan::pack wrote, if the plan has a packing.
   const void* bias = nullptr;
   const void* residual = nullptr;
-  void* output = nullptr;  ///< Overlaps none of the others.
+  void* output = nullptr;  ///< The output overlaps no other operand.
   float number = 0;        ///< On a GPU, this is the scalar bias if `bias` is null.
   const void* scale = nullptr;
   Blend blend{};  ///< It counts only if the problem's epilogue blends.
 };
 
-/// A form of prepared weights. Plans with equal packings of one weight share one packed copy.
+/// The form into which a plan packs a layer's weights. Plans with equal packings of one weight
+/// share one packed copy.
 struct Packing {
   std::string form;
-  std::size_t bytes = 0;  ///< 0 if the plan reads the weight as it is.
+  std::size_t bytes = 0;  ///< The size is 0 if the plan reads the weight as it is.
 
   friend bool operator==(const Packing&, const Packing&) = default;
 };
@@ -36,15 +38,15 @@ class Plan {
  public:
   struct Summary {
     int threads = 1;
-    std::size_t workspace_bytes = 0;  ///< For all threads together.
-    Packing packing;                  ///< Only for a prepared problem.
+    std::size_t workspace_bytes = 0;  ///< The scratch of all threads together.
+    Packing packing;                  ///< Only the plan of a prepared problem has a packing.
   };
 
   virtual ~Plan() = default;
 
   const Summary& summary() const { return summary_; }
 
-  /// Its blocking, for people.
+  /// Returns a description of the plan's blocking, for people to read.
   virtual std::string describe() const = 0;
 
   /// Writes summary().packing.bytes at `packed`, which is aligned to 64 bytes.
@@ -55,7 +57,8 @@ class Plan {
   virtual void run(const Operands& operands, const Context& context) const = 0;
 
  protected:
-  /// Makes room for a part, which runs while this plan holds `beside` bytes of workspace itself.
+  /// Makes room in the summary for another plan that this one runs, while it holds `beside` bytes
+  /// of workspace itself.
   void include(const Summary& part, std::size_t beside) {
     summary_.threads = std::max(summary_.threads, part.threads);
     summary_.workspace_bytes = std::max(summary_.workspace_bytes, beside + part.workspace_bytes);

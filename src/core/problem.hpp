@@ -15,16 +15,16 @@
 
 namespace faltung {
 
-/// Which of the three bilinear maps of a convolution is wanted. A transposed convolution is the
-/// input gradient of the convolution with the same weight.
+/// The three bilinear maps of a convolution. A transposed convolution is the input gradient of the
+/// convolution with the same weight.
 enum class Pass : std::uint8_t { forward, input_gradient, weight_gradient };
 
 /// A bias is contiguous by the time that a plan sees it. On the CPU it has the type of the sums,
 /// and on a GPU that of the output.
 enum class BiasKind : std::uint8_t { none, scalar, vector };
 
-/// Which steps of the output stage a problem has; see faltung/fused.hpp. A convolution holds its
-/// pool itself.
+/// The steps of the output stage that a problem has; see faltung/fused.hpp. The pool is not among
+/// them, but in ConvProblem::pool.
 struct Epilogue {
   BiasKind bias = BiasKind::none;
   bool residual = false;
@@ -58,15 +58,15 @@ struct Window {
   Index kernel = 1;
   Index stride = 1;
   Index dilation = 1;
-  Index pad = 0;  ///< Negative, which crops, only in the parts of a rewritten problem.
+  Index pad = 0;  ///< A negative pad crops. Only the parts of a rewritten problem have one.
 
-  /// From the first tap to the last.
+  /// Returns the number of positions from the first tap to the last, both included.
   Index span() const { return (kernel - 1) * dilation + 1; }
 
-  /// How much of the source `count` neighbouring windows cover.
+  /// Returns how many positions of the source `count` neighbouring windows cover.
   Index reach(Index count) const { return (count - 1) * stride + span(); }
 
-  /// Whether each position of the result takes just the same position of the source.
+  /// Returns whether each position of the result reads only the same position of the source.
   bool is_identity() const { return kernel == 1 && stride == 1 && pad == 0 && input == output; }
 
   friend bool operator==(const Window&, const Window&) = default;
@@ -87,24 +87,24 @@ struct ConvProblem {
   Pass pass = Pass::forward;
   Types types;
   PaddingMode padding_mode = PaddingMode::zeros;
-  bool prepared = false;  ///< Whether the weights are packed once, or given anew at each call.
+  bool prepared = false;  ///< The weights are a layer's, and so can be packed ahead.
   Epilogue epilogue;
 
   Index batch = 1;
   Index groups = 1;
-  Index in_channels = 1;   ///< Of one group. May be 0.
-  Index out_channels = 1;  ///< Of one group.
-  Windows axes{};          ///< With fewer than three, the first ones are absent.
+  Index in_channels = 1;   ///< Each group has so many input channels, which may be 0.
+  Index out_channels = 1;  ///< Each group has so many output channels.
+  Windows axes{};          ///< With fewer than three spatial axes, the first ones are absent.
 
-  /// Max-pooling of the result: pool[i].input is axes[i].output. Without pooling, and on an axis
-  /// that it leaves alone, the kernel and stride are 1. Its padding never wins.
+  /// The result is max-pooled with these windows, so pool[i].input is axes[i].output. On an axis
+  /// that is not pooled, the kernel and the stride are 1. Padding is never taken as the maximum.
   Windows pool{};
 
   ImageStrides input{};
-  ImageStrides weight{};    ///< Within a group.
-  Index weight_group = 0;   ///< From one group's weights to the next's.
-  ImageStrides residual{};  ///< Over the result before pooling.
-  ImageStrides output{};    ///< Over the result after it.
+  ImageStrides weight{};    ///< These strides apply within one group.
+  Index weight_group = 0;   ///< The stride from one group's weights to the next's.
+  ImageStrides residual{};  ///< The residual has the result's shape before pooling.
+  ImageStrides output{};    ///< The output has the result's shape after pooling.
 
   bool pooled() const {
     for (const Window& window : pool) {
@@ -115,7 +115,7 @@ struct ConvProblem {
 
   Index taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
 
-  /// Of one image of the result, before pooling.
+  /// Returns the number of pixels in one image of the result, before pooling.
   Index pixels() const { return axes[0].output * axes[1].output * axes[2].output; }
 
   friend bool operator==(const ConvProblem&, const ConvProblem&) = default;
@@ -140,7 +140,7 @@ struct BatchAxis {
   friend bool operator==(const BatchAxis&, const BatchAxis&) = default;
 };
 
-/// Which factor holds prepared weights.
+/// Names the factor of a product that is a layer's weight, and so can be packed ahead.
 enum class Factor : std::uint8_t { neither, a, b };
 
 /// c (m x n) = a (m x k) times b (k x n), for each position of the batch axes.
@@ -151,16 +151,22 @@ struct MatmulProblem {
   Epilogue epilogue;
 
   Index m = 1;
-  Index k = 1;  ///< May be 0.
+  Index k = 1;  ///< The sum may have no terms.
   Index n = 1;
   MatrixStrides a;
   MatrixStrides b;
-  MatrixStrides bias;  ///< {0, 1} along columns, {1, 0} along rows, {0, 0} for a scalar or none.
+
+  /// The bias's strides are {0, 1} if it has a value for each column, {1, 0} if it has one for each
+  /// row, and otherwise {0, 0}.
+  MatrixStrides bias;
+
   MatrixStrides residual;
   MatrixStrides c;
 
   int batch_rank = 0;
-  std::array<BatchAxis, max_rank - 2> batch;  ///< The outermost first; unused ones are default.
+
+  /// The outermost axis comes first. Unused axes keep their default values.
+  std::array<BatchAxis, max_rank - 2> batch;
 
   Index batch_size() const {
     Index size = 1;
@@ -171,22 +177,24 @@ struct MatmulProblem {
   friend bool operator==(const MatmulProblem&, const MatmulProblem&) = default;
 };
 
-/// What takes the gradient of a convolution's output to that of its input, with the same weight.
-/// The convolution pads with zeros, and has no fused steps.
+/// Returns the problem that takes the gradient of a convolution's output to that of its input, with
+/// the same weight. The convolution must pad with zeros, and have no output stage.
 ConvProblem adjoint(ConvProblem problem);
 
-/// c^T = b^T a^T: the same computation, with the factors' pointers exchanged.
+/// Returns the product c^T = b^T a^T, which is the same computation with the factors' pointers
+/// exchanged.
 MatmulProblem transposed(MatmulProblem problem);
 
-/// The same computation on the same pointers, spelled in the one way that solvers see: unit axes
-/// are dropped, axes that can be merged are, and what has no effect has its default value.
+/// Returns the same computation on the same pointers, in the one form that solvers see: axes of
+/// size 1 are dropped, axes are merged where they can be, and a field that has no effect has its
+/// default value.
 ConvProblem canonical(ConvProblem problem);
 MatmulProblem canonical(MatmulProblem problem);
 
 std::size_t hash_of(const ConvProblem& problem);
 std::size_t hash_of(const MatmulProblem& problem);
 
-/// The problem as one line.
+/// Returns the problem line, the text that names a problem in logs, tests and the tuning file.
 std::string to_string(const ConvProblem& problem);
 std::string to_string(const MatmulProblem& problem);
 

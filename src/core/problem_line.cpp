@@ -23,13 +23,14 @@ class Line {
     text_ += concat(' ', parts...);
   }
 
-  /// One value if all axes have the same.
+  /// Writes a value for each axis, or just one if all are the same, or nothing if all are `usual`.
   void add_per_axis(std::string_view key, std::vector<std::string> values, std::string_view usual) {
     if (std::count(values.begin(), values.end(), values[0]) == std::ssize(values)) values.resize(1);
     if (values.size() > 1 || values[0] != usual) add(key, '=', join(values, "x"));
   }
 
-  /// Nothing for dense rows, `other_name` for `other`, and otherwise the strides themselves.
+  /// Writes `other_name` if the strides are `other`, or else the strides themselves. Dense
+  /// row-major strides are left out, unless `always` is set.
   void add_layout(std::string_view key, const Dims& shape, const Dims& strides,
                   std::string_view other_name, const Dims& other, bool always = false) {
     const auto matches = [&](const Dims& expected) {
@@ -66,10 +67,11 @@ class Line {
   std::string text_;
 };
 
-/// The padding at the far end, and a transposed convolution's output padding, that give the size.
+/// A window holds only its output's size. This finds a padding at the far end, and for a transposed
+/// convolution an output padding, that give that size.
 struct FarEnd {
   Index pad = 0;
-  Index extra = 0;
+  Index output_padding = 0;
 
   FarEnd(const Window& w, Pass pass) {
     if (pass != Pass::input_gradient) {
@@ -80,7 +82,7 @@ struct FarEnd {
     const Index net = w.reach(w.input) - w.output - w.pad;
     const bool symmetric = w.pad >= net && w.pad - net < std::max(w.stride, w.dilation);
     pad = symmetric ? w.pad : std::max<Index>(net, 0);
-    extra = pad - net;
+    output_padding = pad - net;
   }
 };
 
@@ -119,14 +121,14 @@ class ConvLine {
       const Index far = FarEnd(w, p_.pass).pad;
       return far == w.pad ? concat(far) : concat(w.pad, ':', far);
     };
-    const auto extra = [&](const Window& w) { return FarEnd(w, p_.pass).extra; };
+    const auto output_padding = [&](const Window& w) { return FarEnd(w, p_.pass).output_padding; };
     line_.add("batch=", p_.batch, " in=", p_.groups * p_.in_channels);
     line_.add("out=", p_.groups * p_.out_channels);
     line_.add("size=", join(each(p_.axes, &Window::input), "x"));
     line_.add("kernel=", join(each(p_.axes, &Window::kernel), "x"));
     line_.add_per_axis("stride", each(p_.axes, &Window::stride), "1");
     line_.add_per_axis("padding", each(p_.axes, padding), "0");
-    line_.add_per_axis("output_padding", each(p_.axes, extra), "0");
+    line_.add_per_axis("output_padding", each(p_.axes, output_padding), "0");
     line_.add_per_axis("dilation", each(p_.axes, &Window::dilation), "1");
     if (p_.groups != 1) line_.add("groups=", p_.groups);
     if (p_.padding_mode != PaddingMode::zeros) line_.add("padding_mode=", name_of(p_.padding_mode));
@@ -167,7 +169,7 @@ class ConvLine {
 
   const ConvProblem& p_;
   Line line_;
-  int first_ = 0;  ///< The first axis that is there.
+  int first_ = 0;  ///< The spatial axes before this one are absent.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A solver: one algorithm, which bids for a problem or says why it cannot. A bid is only an
+// A solver is one algorithm, which bids for a problem or says why it cannot. A bid is only an
 // estimate, so that the planner pays for building one plan rather than all.
 #pragma once
 
@@ -19,23 +19,24 @@ struct Gpu;
 struct KernelSet;
 struct Rates;
 
-/// What a plan may use.
+/// The hardware, memory and accuracy that a plan may use.
 struct Resources {
   const KernelSet* kernels = nullptr;
   int threads = 1;
   std::size_t workspace_limit = 0;
   Accuracy accuracy = Accuracy::standard;
   const Rates* rates = nullptr;  ///< If it is set, the cost model takes these rates.
-  int micro_kernel = 0;          ///< The solver is asked to bid with this family of `kernels`.
+  int micro_kernel = 0;  ///< The solver is to bid with this entry of KernelSet::micro_kernels.
 
-  /// For a problem on a GPU: which, and the bytes to which all operands but the bias are aligned.
-  /// That is either `vector_bytes` or the size of an element.
+  /// A problem on a GPU runs on this one. All of its operands but the bias are aligned to
+  /// `alignment` bytes, which is either `vector_bytes` or the size of an element.
   const Gpu* gpu = nullptr;
   int alignment = 0;
   static constexpr int vector_bytes = 16;
-  bool tf32 = false;  ///< Whether a GPU may round float32 operands for its tensor cores.
+  bool tf32 = false;  ///< A GPU may round float32 operands for its tensor cores.
 
-  /// What remains for the parts of a plan that holds so much itself.
+  /// Returns the resources that remain for the parts of a plan that holds `bytes` of workspace
+  /// itself.
   Resources without(std::size_t bytes) const {
     Resources rest = *this;
     rest.workspace_limit -= bytes < workspace_limit ? bytes : workspace_limit;
@@ -45,7 +46,7 @@ struct Resources {
   friend bool operator==(const Resources&, const Resources&) = default;
 };
 
-/// A plan, and what its bid said.
+/// A plan, with the algorithm's name and the cost from its bid.
 struct Choice {
   PlanPtr plan;
   std::string_view algorithm;
@@ -53,25 +54,32 @@ struct Choice {
 
   const Plan::Summary& summary() const { return plan->summary(); }
 
-  /// A run of under a millisecond or so is spared the readings of the clock that cancelling takes.
+  /// Returns whether a run is worth cancelling. One of under a millisecond or so is spared the
+  /// readings of the clock that this takes.
   bool is_long() const { return cost > 2e6; }
 
-  /// As the part of another plan.
+  /// Returns the text by which another plan describes this one as its part.
   std::string describe() const { return std::string(algorithm) + ": " + plan->describe(); }
 };
 
 inline constexpr double any_cost = std::numeric_limits<double>::infinity();
 
-/// Neither number depends on the threads, and so neither does the choice of an algorithm.
+/// A solver's estimate for a problem, and the means to build its plan. Neither number depends on
+/// the threads, and so neither does the choice of an algorithm. A bid without `build` is empty.
 struct Bid {
-  double cost = any_cost;           ///< Estimated cycles on one core, or nanoseconds on a GPU.
-  std::size_t workspace_bytes = 0;  ///< With one thread. The plan takes more only within the limit.
+  double cost = any_cost;  ///< The estimated cycles on one core, or nanoseconds on a GPU.
+
+  /// One thread needs so much workspace. The plan takes more for further threads only within the
+  /// limit.
+  std::size_t workspace_bytes = 0;
+
   std::function<PlanPtr()> build{};
-  std::string_view algorithm{};  ///< The planner fills it in.
+  std::string_view algorithm{};  ///< The planner fills in the solver's name.
 
   Choice accept() const { return {build(), algorithm, cost}; }
 
-  /// One that keeps to the limit beats any that does not.
+  /// Returns whether this bid is cheaper than `other`. But a bid that keeps to the workspace limit
+  /// beats any that does not, and any bid beats an empty one.
   bool beats(const Bid& other, std::size_t limit) const {
     if (!build || !other.build) return static_cast<bool>(build);
     const bool fits = workspace_bytes <= limit;
@@ -79,17 +87,18 @@ struct Bid {
   }
 };
 
-/// Plans the parts into which a solver has rewritten its problem. A part is made canonical first,
-/// and gets its cheapest plan whichever algorithm was forced on the whole. It outlives all bids.
+/// Plans the parts (FFTW's child problems) into which a solver has rewritten its problem. A part is
+/// made canonical first, and gets its cheapest plan whichever algorithm was forced on the whole.
+/// The PartPlanner outlives all bids.
 class PartPlanner {
  public:
   virtual ~PartPlanner() = default;
 
-  /// The bid is empty if none costs less than `to_beat`.
+  /// Returns the cheapest bid for the part, or an empty one if none costs less than `to_beat`.
   virtual Bid bid(const ConvProblem& part, const Resources& resources, double to_beat) const = 0;
   virtual Bid bid(const MatmulProblem& part, const Resources& resources, double to_beat) const = 0;
 
-  /// Remembers the plan, for parts that recur.
+  /// Returns the best plan through the plan cache, which pays for parts that recur.
   virtual Choice plan(const ConvProblem& part, const Resources& resources) const = 0;
   virtual Choice plan(const MatmulProblem& part, const Resources& resources) const = 0;
 };
@@ -102,8 +111,9 @@ struct BidRequest {
   double to_beat = any_cost;
 };
 
-/// Its reason follows the algorithm's name in a sentence: "needs a 1x1 kernel". Most solvers refuse
-/// most problems, and nobody reads why, so a literal is not copied.
+/// A solver's reason for not bidding. It follows the algorithm's name in a sentence, as in "needs a
+/// 1x1 kernel". Most solvers refuse most problems, and nobody reads why, so a literal is not
+/// copied.
 class Refusal {
  public:
   explicit Refusal(const char* literal) : literal_(literal) {}

@@ -31,7 +31,7 @@ void append(std::string& text, const Part& part) {
 
 }  // namespace detail
 
-/// Of numbers or words.
+/// Returns the items, which are numbers or words, with the separator between them.
 template <class Range>
 std::string join(const Range& items, std::string_view separator) {
   std::string text;
@@ -59,7 +59,7 @@ inline std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
-/// As Python writes a tuple.
+/// Writes a shape as Python writes a tuple.
 inline std::ostream& operator<<(std::ostream& text, const Dims& dims) {
   return text << '(' << join(dims, ", ") << (dims.size() == 1 ? ",)" : ")");
 }
@@ -79,7 +79,8 @@ std::string concat(const Parts&... parts) {
   }
 }
 
-/// A usual stream depends on the program's locale, and takes a lack of memory for the text's end.
+/// Returns a stream that reads the text. A plain stream would depend on the program's locale, and
+/// would take a lack of memory for the text's end.
 inline std::istringstream reader_of(std::string_view text) {
   std::istringstream reader{std::string(text)};
   reader.imbue(std::locale::classic());
@@ -87,13 +88,13 @@ inline std::istringstream reader_of(std::string_view text) {
   return reader;
 }
 
-/// As in "1 task" and "2 tasks".
+/// Returns a count with its noun, as in "1 task" and "2 tasks".
 template <class Number>
 std::string counted(Number count, std::string_view thing) {
   return concat(count, ' ', thing, count == 1 ? "" : "s");
 }
 
-/// As in "1.5 MiB".
+/// Returns a size with its unit, as in "1.5 MiB".
 inline std::string readable_bytes(std::size_t bytes) {
   if (bytes < 1024) return concat(bytes, " B");
   const bool large = bytes >= std::size_t{1} << 20;
@@ -101,7 +102,8 @@ inline std::string readable_bytes(std::size_t bytes) {
                 static_cast<double>(bytes) / (large ? 1 << 20 : 1 << 10), large ? " MiB" : " KiB");
 }
 
-/// Out of line, so that a check that passes costs only its comparison.
+/// Throws an error whose message joins the parts. It is out of line, so that a check that passes
+/// costs only its comparison.
 template <class Error = ValueError, class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
   throw Error(concat(parts...));

@@ -17,8 +17,8 @@ enum class TypeKind : std::uint8_t { floating, signed_integer, unsigned_integer,
 
 struct TypeFacts {
   TypeKind kind;
-  std::string_view name;  ///< NumPy calls it so.
-  std::string_view word;  ///< A problem's line calls it so.
+  std::string_view name;  ///< NumPy's name for the type.
+  std::string_view word;  ///< The type's name in a problem line.
   int onnx_code;
 };
 
@@ -95,7 +95,7 @@ constexpr decltype(auto) with_type(DType dtype, const Visit& visit) {
 /// Throws the TypeError for a type that has no convolutions and products.
 [[noreturn]] void refuse_non_float(DType dtype);
 
-/// Is like with_type(), for code that has only the four floating-point types.
+/// Does what with_type() does, for code that has only the four floating-point types.
 template <class Visit>
 constexpr decltype(auto) with_float_type(DType dtype, const Visit& visit) {
   switch (dtype) {

@@ -1,3 +1,4 @@
+// Writes an Explanation as text for people to read.
 #include <iomanip>
 
 #include "core/text.hpp"

@@ -1,4 +1,4 @@
-// The decisions that were used lately.
+// The plan cache, which keeps the decisions that were used lately.
 #pragma once
 
 #include <optional>
@@ -9,14 +9,15 @@
 
 namespace faltung {
 
-/// Any thread may call it.
+/// Any thread may use the cache.
 template <class Problem>
 class PlanCache {
  public:
   /// This is more than the distinct layers of any network, and each takes some kilobytes.
   static constexpr std::size_t capacity = 2048;
 
-  /// `edition` is that of the request's tuning results.
+  /// `edition` is the current Tunings::edition(). A decision that was made under another is not
+  /// found.
   std::optional<Decision> find(const Problem& problem, const Request& request,
                                std::uint64_t edition) {
     const std::size_t hash = hash_of(problem);

@@ -1,3 +1,5 @@
+// The planner's decisions: by force, by a tuning result or by the cost model, and again when memory
+// is short.
 #include "planner/planner.hpp"
 
 #include <pthread.h>
@@ -16,12 +18,13 @@
 namespace faltung {
 namespace {
 
-/// One thread times at once, as two would spoil each other's figures. The others do not wait.
+/// Only one thread times at once, as two would spoil each other's figures. The others do not wait.
 std::atomic<bool> timing = false;
 
 [[maybe_unused]] const int ends_at_fork = pthread_atfork(nullptr, nullptr, [] { timing = false; });
 
-/// False if another thread is timing, or the GPU is only recording.
+/// Tunes the problem, or returns false if another thread is timing or the stream is being captured
+/// into a CUDA graph.
 template <class Problem>
 bool try_to_tune(const Problem& problem, const Request& request) {
   if (request.resources.gpu != nullptr && gpu_library().driver.is_capturing(current_stream()))
@@ -55,7 +58,8 @@ Decision force(const Answer& forced, const Problem& problem, const Resources& re
        join(able, ", "), " can run ", to_string(problem));
 }
 
-/// The bid of a stored result's algorithm. It may refuse a nearby size, or be a later release's.
+/// Returns the bid of a stored result's algorithm. There is none if the result was for a nearby
+/// size and the algorithm refuses this one, or if only a later release has the algorithm.
 template <class Problem>
 std::optional<Bid> stored_bid(std::string_view algorithm, const Problem& problem,
                               const Resources& resources) {
@@ -90,9 +94,9 @@ std::string isa_of(const Resources& resources) {
 
 template <class Problem>
 Decision decide(const Problem& problem, const Request& request) {
-  // Never destroyed: another thread may be inside a call when the process exits.
+  // The cache is never destroyed, since another thread may be inside a call when the process exits.
   static auto& cache = *new PlanCache<Problem>();
-  // A new result outdates what was decided before it, this very decision included.
+  // A new tuning result outdates what was decided before it, this very decision included.
   const std::uint64_t edition = request.tunings != nullptr ? request.tunings->edition() : 0;
   if (std::optional<Decision> known = cache.find(problem, request, edition))
     return *std::move(known);
@@ -171,7 +175,7 @@ Decision decide_within(const Problem& problem, const Request& request, const Sho
   };
   std::stable_sort(answers.begin(), answers.end(),
                    [&](const Answer& a, const Answer& b) { return order(a) < order(b); });
-  // The reference is among the bids, and asks for nothing.
+  // The loop ends, since the reference solver is among the bids, and needs no memory.
   for (auto answer = answers.begin();; ++answer) {
     Choice choice = answer->bid()->accept();
     if (choice.summary().packing.bytes < shortage.packed_bytes)

@@ -1,3 +1,5 @@
+// The race. The candidates take short turns, round after round, so that a busy machine slows all of
+// them alike, and those that fall far behind are dropped.
 #include "planner/race.hpp"
 
 #include <algorithm>
@@ -13,13 +15,21 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-constexpr std::size_t most_rounds = 11;
-constexpr double turn_seconds = 1e-3;  // Many short turns share a busy moment more evenly.
+/// More rounds tell a smaller gain from the noise, and make tuning slower.
+constexpr std::size_t max_rounds = 11;
+
+/// A turn lasts about so long. Many short turns share a busy moment more evenly than a few long
+/// ones.
+constexpr double turn_seconds = 1e-3;
 
 /// A gain below this is not worth a change, however steady.
-constexpr double least_gain = 1.03;
+constexpr double min_gain = 1.03;
 
-// How far behind the best an entrant is dropped: the better the evidence, the sooner.
+/// Fewer than four rounds do not show the noise, so a gain must then be larger.
+constexpr double min_gain_after_few_rounds = 1.2;
+
+// An entrant is dropped if it takes so many times as long as the best. The better the evidence, the
+// smaller the margin.
 constexpr double margin_of_first_call = 5;
 constexpr double margin_after_two_rounds = 1.6;
 
@@ -41,7 +51,8 @@ typename Clock::time_point after(double seconds) {
   return Clock::now() + std::chrono::duration_cast<typename Clock::duration>(Seconds(seconds));
 }
 
-/// What is queued cannot be stopped, so there is no deadline.
+/// Returns the mean time of one call. Work that is queued cannot be stopped, so there is no
+/// deadline.
 double time_on_gpu(const Plan& plan, const Operands& operands, Index calls, const Gpu& gpu) {
   const std::size_t bytes = plan.summary().workspace_bytes;
   const std::shared_ptr<void> workspace = allocate_on_gpu(gpu, bytes);
@@ -55,54 +66,56 @@ double time_on_gpu(const Plan& plan, const Operands& operands, Index calls, cons
 
 }  // namespace
 
-bool clearly_beats(std::span<const double> challenger, std::span<const double> holder) {
+bool clearly_beats(std::span<const double> challenger, std::span<const double> incumbent) {
   std::vector<double> gains;
-  for (std::size_t round = 0; round < std::min(challenger.size(), holder.size()); ++round) {
-    gains.push_back(holder[round] / challenger[round]);
+  for (std::size_t round = 0; round < std::min(challenger.size(), incumbent.size()); ++round) {
+    gains.push_back(incumbent[round] / challenger[round]);
   }
-  // It has to be ahead in three rounds of four. Few rounds do not show the noise, so assume much.
-  return !gains.empty() && quantile(gains, 1) > (gains.size() < 4 ? 1.2 : least_gain);
+  // The challenger has to be ahead in three rounds of four.
+  return !gains.empty() &&
+         quantile(gains, 1) > (gains.size() < 4 ? min_gain_after_few_rounds : min_gain);
 }
 
 Race::Race(const Request& request)
     : request_(request),
       deadline_(after<Clock>(request.tune_seconds)),
-      host_(request.interrupt_check, deadline_) {}
+      cancellation_(request.interrupt_check, deadline_) {}
 
-void Race::run(const SampleOperands::Shape& shape, std::span<const Answer> answers, double reach) {
+void Race::run(const SampleOperands::Shape& shape, std::span<const Answer> answers,
+               double max_cost_ratio) {
   const Gpu* gpu = request_.resources.gpu;
   const std::size_t memory = gpu != nullptr ? gpu->memory_bytes : usable_memory();
-  room_ = memory_share * static_cast<double>(memory) - shape.bytes();
-  if (room_ < 0) return;
+  spare_bytes_ = memory_share * static_cast<double>(memory) - shape.bytes();
+  if (spare_bytes_ < 0) return;
   try {
-    const SampleOperands samples(shape, &host_, gpu);
+    const SampleOperands samples(shape, &cancellation_, gpu);
     for (const Answer& answer : answers) {
-      if (answer.cost() > reach * answers[0].cost()) break;
+      if (answer.cost() > max_cost_ratio * answers[0].cost()) break;
       if (!enter(*answer.bid(), samples.operands()) && entrants_.empty()) break;
     }
     run_rounds(samples.operands());
   } catch (const std::bad_alloc&) {
     lacked_memory_ = true;
   }
-  if (host_.interrupted()) throw Interrupted();
+  if (cancellation_.interrupted()) throw Interrupted();
 }
 
 bool Race::enter(const Bid& bid, const Operands& operands) try {
-  if (host_.poll()) return false;
+  if (cancellation_.poll()) return false;
   Entrant entrant = {bid.accept()};
   if (const std::size_t bytes = entrant.choice.summary().packing.bytes; bytes > 0) {
     const auto size = static_cast<double>(bytes);
-    if (size > std::min(room_, packed_bytes_per_second * seconds_left())) return false;
-    room_ -= size;
+    if (size > std::min(spare_bytes_, packed_bytes_per_second * seconds_left())) return false;
+    spare_bytes_ -= size;
     entrant.packed = allocate(bytes, "packed weights");
     entrant.choice.plan->pack(operands.weight, entrant.packed.get());
   }
-  // The first call touches fresh pages, and wakes the threads.
+  // The first call touches fresh pages and wakes the threads, so it gets so many seconds more.
   constexpr double allowance = 0.02;
-  double patience = seconds_left();
+  double time_limit = seconds_left();
   for (const Entrant& other : entrants_)
-    patience = std::min(patience, allowance + margin_of_first_call * other.seconds[0]);
-  const std::optional<double> first = time(entrant, operands, 1, after<Clock>(patience));
+    time_limit = std::min(time_limit, allowance + margin_of_first_call * other.seconds[0]);
+  const std::optional<double> first = time(entrant, operands, 1, after<Clock>(time_limit));
   if (!first) return false;
   entrant.seconds = {*first};
   entrants_.push_back(std::move(entrant));
@@ -115,7 +128,7 @@ bool Race::enter(const Bid& bid, const Operands& operands) try {
 }
 
 void Race::run_rounds(const Operands& operands) {
-  for (std::size_t round = 0; round < most_rounds; ++round) {
+  for (std::size_t round = 0; round < max_rounds; ++round) {
     // A round counts only if it is whole.
     std::vector<double> times(entrants_.size(), any_cost);
     for (std::size_t at = 0; at < entrants_.size(); ++at) {
@@ -123,7 +136,7 @@ void Race::run_rounds(const Operands& operands) {
       if (!entrant.running) continue;
       const double expected = std::ranges::min(entrant.seconds);
       const auto calls = static_cast<Index>(std::ceil(turn_seconds / std::max(expected, 1e-7)));
-      // The one before has taken the caches, which a short call would feel.
+      // The previous entrant has filled the caches, so a short call warms them up first.
       if (expected < 5 * turn_seconds) time(entrant, operands, 1, deadline_);
       const std::optional<double> seconds = time(entrant, operands, calls, deadline_);
       if (!seconds) return;
@@ -132,7 +145,7 @@ void Race::run_rounds(const Operands& operands) {
     double best = any_cost;
     for (std::size_t at = 0; at < entrants_.size(); ++at) {
       if (!entrants_[at].running) continue;
-      if (round == 0) entrants_[at].seconds.clear();  // The first calls only stood in for it.
+      if (round == 0) entrants_[at].seconds.clear();  // The first call's time was only a stand-in.
       entrants_[at].seconds.push_back(times[at]);
       best = std::min(best, std::ranges::min(entrants_[at].seconds));
     }
@@ -147,7 +160,7 @@ void Race::run_rounds(const Operands& operands) {
 
 std::optional<double> Race::time(const Entrant& entrant, Operands operands, Index calls,
                                  Clock::time_point deadline) {
-  if (host_.poll()) return std::nullopt;
+  if (cancellation_.poll()) return std::nullopt;
   const Resources& resources = request_.resources;
   if (resources.gpu != nullptr)
     return time_on_gpu(*entrant.choice.plan, operands, calls, *resources.gpu);
@@ -178,11 +191,11 @@ std::vector<Timing> Race::timings() const {
 }
 
 std::string_view Race::winner() const {
-  const Entrant& holder = entrants_.front();
-  const Entrant* best = &holder;
+  const Entrant& incumbent = entrants_.front();
+  const Entrant* best = &incumbent;
   for (const Entrant& entrant : entrants_) {
-    if (!clearly_beats(entrant.seconds, holder.seconds)) continue;
-    if (best == &holder || median(entrant.seconds) < median(best->seconds)) best = &entrant;
+    if (!clearly_beats(entrant.seconds, incumbent.seconds)) continue;
+    if (best == &incumbent || median(entrant.seconds) < median(best->seconds)) best = &entrant;
   }
   return best->choice.algorithm;
 }

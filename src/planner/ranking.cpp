@@ -1,3 +1,5 @@
+// Collects and orders the solvers' bids, for whole problems and for the parts that solvers rewrite
+// them into.
 #include "planner/ranking.hpp"
 
 #include <algorithm>
@@ -11,7 +13,7 @@
 namespace faltung {
 namespace {
 
-/// The registry: each device has its tables.
+/// Returns the table of solvers for the problem's device and pass.
 auto solvers_for(const ConvProblem& problem) {
   const bool of_weights = problem.pass == Pass::weight_gradient;
   if (problem.device == Device::cpu)
@@ -23,7 +25,7 @@ auto solvers_for(const MatmulProblem& problem) {
   return problem.device == Device::cpu ? cpu_matmul_solvers() : gpu_library().matmul_solvers;
 }
 
-class Parts final : public PartPlanner {
+class CheapestPartPlanner final : public PartPlanner {
  public:
   Bid bid(const ConvProblem& part, const Resources& resources, double to_beat) const override {
     return best_bid(canonical(part), resources, to_beat);
@@ -39,19 +41,20 @@ class Parts final : public PartPlanner {
   }
 };
 
-// Never destroyed: another thread may be inside a call when the process exits.
-union Immortal {
-  Parts parts;
-  constexpr Immortal() : parts() {}
-  ~Immortal() {}  // NOLINT(modernize-use-equals-default): the default would be deleted.
+// The union keeps its member from being destroyed, since another thread may be inside a call when
+// the process exits.
+union NeverDestroyed {
+  CheapestPartPlanner parts;
+  constexpr NeverDestroyed() : parts() {}
+  ~NeverDestroyed() {}  // NOLINT(modernize-use-equals-default): the default would be deleted.
 };
-constinit const Immortal immortal;
+constinit const NeverDestroyed never_destroyed;
 
 template <class Problem>
 Answer answer_of(const Solver<Problem>& solver, const Problem& problem, const Resources& resources,
                  double to_beat) {
   Answer answer = {solver.name,
-                   offer_adapted(solver, problem, {resources, immortal.parts, to_beat})};
+                   offer_adapted(solver, problem, {resources, never_destroyed.parts, to_beat})};
   if (Bid* bid = std::get_if<Bid>(&answer.offer)) {
     bid->algorithm = solver.name;
     if (bid->workspace_bytes > resources.workspace_limit) {

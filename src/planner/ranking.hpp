@@ -1,4 +1,4 @@
-// Asks the solvers for their bids. Each takes a canonical ConvProblem or MatmulProblem.
+// Asks the solvers for their bids. Each function takes a canonical ConvProblem or MatmulProblem.
 #pragma once
 
 #include <optional>
@@ -9,8 +9,8 @@
 
 namespace faltung {
 
-/// The names of all solvers, the GPU library's too once it is loaded. The views stay valid for
-/// ever.
+/// Returns the names of all solvers, including the GPU library's once that is loaded. The views
+/// stay valid for ever.
 std::vector<std::string_view> algorithm_names();
 
 /// One solver's answer. A bid that exceeds the workspace limit has become a refusal.
@@ -22,15 +22,17 @@ struct Answer {
   double cost() const { return bid() != nullptr ? bid()->cost : any_cost; }
 };
 
-/// Every solver's: the cheapest first, and refusals last. The first is always a bid.
+/// Returns every solver's answer, the cheapest first and refusals last. The first is always a bid.
 template <class Problem>
 std::vector<Answer> rank(const Problem& problem, const Resources& resources);
 
-/// The first of those, found with less work. It is empty if it does not cost less than `to_beat`.
+/// Returns the bid that rank() would put first, with less work. It is empty unless it costs less
+/// than `to_beat`.
 template <class Problem>
 Bid best_bid(const Problem& problem, const Resources& resources, double to_beat = any_cost);
 
-/// None if no solver of this kind of problem has the name.
+/// Returns the named solver's answer, or nothing if no solver for this kind of problem has the
+/// name.
 template <class Problem>
 std::optional<Answer> ask(std::string_view algorithm, const Problem& problem,
                           const Resources& resources);

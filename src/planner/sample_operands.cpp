@@ -1,3 +1,4 @@
+// Works out how much memory a problem's operands cover, and lays them out in one block of noise.
 #include "planner/sample_operands.hpp"
 
 #include <cstring>
@@ -30,7 +31,7 @@ Span span_of(DType dtype, std::initializer_list<Extent> axes) {
   return extended({0, static_cast<double>(size_of(dtype))}, dtype, axes);
 }
 
-/// With room to put the first element on a cache line.
+/// Returns the bytes to reserve for an array, with room to put its first element on a cache line.
 std::size_t room_for(const Span& span) {
   return static_cast<std::size_t>(span.high - span.low) + 128;
 }

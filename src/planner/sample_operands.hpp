@@ -12,7 +12,8 @@ namespace faltung {
 
 class SampleOperands {
  public:
-  /// The bytes under an array, relative to its first element. An absent one has none.
+  /// The range of bytes that an array covers, relative to its first element. It is empty for an
+  /// absent array.
   struct Span {
     double low = 0;
     double high = 0;
@@ -27,11 +28,12 @@ class SampleOperands {
   static Shape shape_of(const ConvProblem& problem);
   static Shape shape_of(const MatmulProblem& problem);
 
-  /// Leaves the arrays unfinished once `cancellation`, which may be null, is requested. Throws
-  /// std::bad_alloc. They are on `gpu`, which is selected, unless that is null.
+  /// Allocates and fills the arrays: on `gpu`, which must be the selected one, or on the CPU if
+  /// that is null. It stops filling once `cancellation`, which may be null, is requested. Throws
+  /// std::bad_alloc.
   SampleOperands(const Shape& shape, Cancellation* cancellation, const Gpu* gpu = nullptr);
 
-  /// Without packed weights.
+  /// Returns the arrays. The caller has to add any packed weights.
   const Operands& operands() const { return operands_; }
 
  private:

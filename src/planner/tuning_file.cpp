@@ -1,3 +1,5 @@
+// Reads and writes the tuning file. A writer takes a lock file, writes a draft and renames it, so a
+// reader needs no lock.
 #include "planner/tuning_file.hpp"
 
 #include <fcntl.h>
@@ -24,11 +26,11 @@ constexpr std::string_view signature = "faltung tuning ";
 constexpr std::string_view legend =
     "# CPU | instruction set | options | problem | algorithm | times";
 
-/// Hundreds of thousands of results. Anything larger is something else.
-constexpr std::uintmax_t most_bytes = 64 << 20;
+/// This holds hundreds of thousands of results, so a larger file cannot be a tuning file.
+constexpr std::uintmax_t max_file_bytes = 64 << 20;
 
 /// A writer holds the lock for milliseconds, unless its process has been stopped.
-constexpr std::chrono::seconds lock_patience{10};
+constexpr std::chrono::seconds lock_timeout{10};
 
 std::optional<TuningRecord> parse_record(std::string_view line) {
   std::vector<std::string_view> fields = split(line, '|');
@@ -41,7 +43,7 @@ std::optional<TuningRecord> parse_record(std::string_view line) {
                       std::string(fields[4]), std::string(fields[5])};
 }
 
-/// 0 if it is not a tuning file's first line.
+/// Returns the format's version, or 0 if this is not a tuning file's first line.
 int version_in(std::string_view line) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
@@ -54,7 +56,7 @@ int version_in(std::string_view line) {
 
 [[noreturn]] void fail_with(int error) { throw std::system_error(error, std::generic_category()); }
 
-/// Throws std::system_error, as the functions below do.
+/// An open file. Its functions throw std::system_error, as require_writable() and replace() do.
 class Descriptor {
  public:
   Descriptor(const fs::path& path, int flags)
@@ -68,9 +70,9 @@ class Descriptor {
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
 
-  /// The system lets go of it if the process dies.
+  /// Waits for an exclusive lock on the file. The system releases the lock if the process dies.
   void lock() const {
-    const auto deadline = std::chrono::steady_clock::now() + lock_patience;
+    const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
     while (flock(number_, LOCK_EX | LOCK_NB) != 0) {
       if (errno != EWOULDBLOCK && errno != EINTR) fail_with(errno);
       if (std::chrono::steady_clock::now() > deadline) fail_with(EBUSY);
@@ -93,7 +95,8 @@ class Descriptor {
 
 fs::path beside(fs::path path, std::string_view suffix) { return path += suffix; }
 
-/// A renaming would get past the mode of a file, and the superuser past a folder's too.
+/// Throws unless the file or folder, if it exists, may be written. A rename would ignore a
+/// read-only file's mode, and the superuser would ignore a folder's too.
 void require_writable(const fs::path& path) {
   constexpr fs::perms anyone =
       fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
@@ -103,14 +106,14 @@ void require_writable(const fs::path& path) {
   if (access(path.c_str(), W_OK) != 0) fail_with(errno);
 }
 
-/// The caller holds the lock.
+/// Replaces the file in one step. The caller holds the lock.
 void replace(const fs::path& path, const TuningFile& file) {
   std::string text = concat(signature, TuningFile::version, '\n', legend, '\n');
   for (const TuningRecord& r : file.records) {
     text += concat(r.setting, " | ", r.problem, " | ", r.algorithm, " | ", r.note, '\n');
   }
   const fs::path draft = beside(path, ".new");
-  fs::remove(draft);  // Of a writer that died.
+  fs::remove(draft);  // A writer that died may have left its draft behind.
   Descriptor(draft, O_WRONLY | O_CREAT | O_EXCL).write_all(text);
   if (fs::exists(path)) fs::permissions(draft, fs::status(path).permissions());
   if (!file.fault.empty()) {
@@ -155,14 +158,15 @@ TuningFile parse(std::istream& stream) {
 TuningFile TuningFile::read(const fs::path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
-  if (!fs::exists(status)) return {};  // Or its folder is closed, which only a writer need know.
+  // A folder that cannot be entered looks like a missing file. Only a writer needs to know better.
+  if (!fs::exists(status)) return {};
   std::ifstream stream;
   if (fs::is_regular_file(status)) stream.open(path);
   if (!stream.is_open()) return off_limits("cannot be read");
-  if (fs::file_size(path, error) > most_bytes)
-    return off_limits(concat("is larger than ", most_bytes >> 20, " MiB"));
+  if (fs::file_size(path, error) > max_file_bytes)
+    return off_limits(concat("is larger than ", max_file_bytes >> 20, " MiB"));
   try {
-    stream.exceptions(std::ios::badbit);  // Or it would swallow a lack of memory.
+    stream.exceptions(std::ios::badbit);  // Otherwise the stream would swallow a lack of memory.
     return parse(stream);
   } catch (const std::ios::failure&) {
     return off_limits("cannot be read");
@@ -171,7 +175,8 @@ TuningFile TuningFile::read(const fs::path& path) {
 
 TuningFile TuningFile::add(const fs::path& path, const TuningRecord& record) {
   try {
-    const fs::path target = fs::weakly_canonical(path);  // A link stays one.
+    // A symbolic link is followed, not replaced.
+    const fs::path target = fs::weakly_canonical(path);
     fs::create_directories(target.parent_path());
     require_writable(target.parent_path());
     require_writable(target);

@@ -1,3 +1,5 @@
+// Splits a problem line into the sizes that may vary and the rest, and measures how far two sets of
+// sizes are apart.
 #include "planner/tuning_key.hpp"
 
 #include <algorithm>
@@ -9,9 +11,11 @@
 namespace faltung {
 namespace {
 
-// Wider bounds mean fewer measurements, and more results used where another would have won.
-constexpr double most_ratio_of_a_size = 1.5;
-constexpr double most_ratio_of_the_work = 2;
+// Problems share a result if each size, and the product of all, differ by at most these ratios.
+// Wider bounds mean fewer measurements, and more results used where another algorithm would have
+// won.
+constexpr double max_size_ratio = 1.5;
+constexpr double max_work_ratio = 2;
 
 std::optional<std::vector<Index>> numbers_in(std::string_view text, char separator) {
   std::vector<Index> numbers;
@@ -31,7 +35,7 @@ std::optional<TuningKey> TuningKey::of(std::string_view line) {
   for (const std::string_view word : split(line, ' ')) {
     const std::string_view key = word.substr(0, word.find('='));
     const std::string_view value = word.substr(std::min(word.size(), key.size() + 1));
-    // These two follow from whether a size is even.
+    // pool_mode and output_padding follow from whether a size is even, so they do not count.
     if (word.empty() || key == "pool_mode" || key == "output_padding") continue;
     if (key == "batch" || key == "size" || key == "m" || key == "k" || key == "n") {
       const auto sizes = numbers_in(value, 'x');
@@ -57,8 +61,7 @@ double TuningKey::distance(const TuningKey& other) const {
     widest = std::max(widest, std::abs(sizes[at] - other.sizes[at]));
     total += sizes[at] - other.sizes[at];
   }
-  return std::max(widest / std::log(most_ratio_of_a_size),
-                  std::abs(total) / std::log(most_ratio_of_the_work));
+  return std::max(widest / std::log(max_size_ratio), std::abs(total) / std::log(max_work_ratio));
 }
 
 }  // namespace faltung

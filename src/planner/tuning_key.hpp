@@ -1,5 +1,6 @@
-// Which problems may share a tuning result: those that differ only, and only a little, in the sizes
-// that vary from call to call. It reads the problem's line, which is all that the file holds.
+// Decides which problems may share a tuning result: those that differ only a little, and only in
+// the sizes that vary from call to call. A key is read from the problem line, which is all that the
+// file holds.
 #pragma once
 
 #include <optional>
@@ -10,13 +11,16 @@
 namespace faltung {
 
 struct TuningKey {
-  std::string family;         ///< All that must be equal.
-  std::vector<double> sizes;  ///< The batch and the image, or the product's sizes, as logarithms.
+  std::string family;  ///< The parts of the line that must be equal.
 
-  /// None if it is no problem's line.
+  /// The logarithms of the batch and image sizes, or of the product's sizes.
+  std::vector<double> sizes;
+
+  /// Returns the key of a problem line, or nothing if the text is no such line.
   static std::optional<TuningKey> of(std::string_view line);
 
-  /// 0 for equal sizes, and up to 1 for those that are near enough. For one family only.
+  /// Returns 0 for equal sizes, and at most 1 for sizes that are near enough to share a result.
+  /// Both keys must be of one family.
   double distance(const TuningKey& other) const;
 };
 

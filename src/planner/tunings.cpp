@@ -1,3 +1,5 @@
+// Merges the file's tuning results with this process's own, and finds the one that is nearest to a
+// problem.
 #include "planner/tunings.hpp"
 
 #include <algorithm>
@@ -17,7 +19,8 @@ std::string setting_of(const Resources& resources) {
   const Gpu* gpu = resources.gpu;
   std::string model(trimmed(gpu != nullptr ? gpu->name : cpu().model));
   std::ranges::replace(model, '|', '/');
-  // Below "fast", TF32 brings in other engines than those that a plain result was timed among.
+  // Unless the accuracy is "fast", TF32 brings in cuDNN and cuBLASLt engines that a result without
+  // it was not timed against.
   const bool adds_tf32 = resources.tf32 && resources.accuracy != Accuracy::fast;
   return concat(model, " | ", gpu != nullptr ? gpu->libraries : resources.kernels->name,
                 adds_tf32 ? " with TF32" : "", " | threads=", resources.threads,
@@ -53,7 +56,7 @@ std::optional<std::string> Tunings::find(const Resources& resources, std::string
   std::optional<std::string> algorithm;
   double nearest = 1 + 1e-9;
   for (const auto& [key, number] : family->second) {
-    if (key.distance(*wanted) > nearest) continue;  // Of two as near, the later one counts.
+    if (key.distance(*wanted) > nearest) continue;  // In a tie, the later record wins.
     nearest = key.distance(*wanted);
     algorithm = results->records[number].algorithm;
   }
@@ -107,7 +110,7 @@ void Tunings::adopt(const TuningFile& file) {
     }
 
     lock.lock();
-    done = own_ == own;  // Or else another thread has added one meanwhile.
+    done = own_ == own;  // If another thread has added a result meanwhile, start again.
     if (done) results_ = results;
     if (done && before) ++edition_;
   }

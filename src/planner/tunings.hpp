@@ -14,27 +14,29 @@
 
 namespace faltung {
 
-/// Any thread may call it. Whatever is wrong with the file, it gives one warning and carries on.
+/// Any thread may use the results. Whatever is wrong with the file, there is one warning, and calls
+/// carry on.
 class Tunings {
  public:
   /// The file is read when it is first needed.
   explicit Tunings(std::filesystem::path path) : path_(std::move(path)) {}
 
-  /// The process's one for this file. It is never destroyed.
+  /// Returns the process's results for this file. They are never destroyed.
   static Tunings& at(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
 
-  /// Changes whenever the results do.
+  /// Returns a number that changes whenever the results do.
   std::uint64_t edition() const { return edition_.load(std::memory_order_acquire); }
 
   bool empty() { return current()->records.empty(); }
 
-  /// The algorithm of the nearest result for the problem with this line, if one is near enough. It
-  /// is "auto" where the time or the memory did not suffice to measure.
+  /// Returns the algorithm of the nearest result for the problem with this line, if one is near
+  /// enough. It is "auto" where the time or the memory did not suffice to measure.
   std::optional<std::string> find(const Resources& resources, std::string_view line);
 
-  /// Returns whether it reached the file, which it does not try unless it is `lasting`.
+  /// Adds a result, and also writes it to the file if it is `lasting`. Returns whether it was
+  /// written.
   bool add(const Resources& resources, const Tuning& tuning, bool lasting = true);
 
   void reload() { adopt(TuningFile::read(path_)); }
@@ -42,7 +44,7 @@ class Tunings {
  private:
   struct Results {
     std::vector<TuningRecord> records;
-    /// By setting and family: the sizes, and the number of the record.
+    /// This maps a setting and a family to their records' keys and positions.
     std::unordered_map<std::string, std::vector<std::pair<TuningKey, std::size_t>>> index;
   };
 
@@ -53,9 +55,11 @@ class Tunings {
   std::atomic<std::uint64_t> edition_ = 0;
   std::atomic<bool> warned_ = false;
 
-  // Under lock_shared_state().
+  // lock_shared_state() guards these two.
   std::shared_ptr<const Results> results_;
-  std::vector<TuningRecord> own_;  ///< What this process has measured. They stay, come what may.
+
+  /// This process's own results, which stay whatever happens to the file.
+  std::vector<TuningRecord> own_;
 };
 
 }  // namespace faltung

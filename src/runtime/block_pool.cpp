@@ -1,3 +1,4 @@
+// The block pool. Sizes are rounded up to classes, so that similar requests can share a block.
 #include "runtime/block_pool.hpp"
 
 #include <pthread.h>
@@ -15,21 +16,22 @@
 namespace faltung {
 namespace {
 
-/// What fills at least this much of a huge page gets all of it.
+/// A block that fills at least this much of a huge page gets all of it.
 constexpr std::size_t huge_from_bytes = os::huge_page_bytes / 2;
 
-/// More classes waste less memory, and fewer let more sizes share a block.
+/// More size classes waste less memory, and fewer let more sizes share a block.
 constexpr std::size_t classes_per_doubling = 8;
 
-/// A kept block may be this much larger than wanted. Results of varying size then share a few
-/// blocks, which stay in the cache.
-constexpr std::size_t widest_fit = 2;
+/// A kept block may be so many times as large as the request. Results of varying size then share a
+/// few blocks, which stay in the cache.
+constexpr std::size_t max_oversize = 2;
 
 /// A pool's blocks, in use or kept, take at most twice its peak and this much more. That holds a
 /// block of each size for a loop, but not one for each step of a size that keeps growing.
 constexpr std::size_t slack_bytes = std::size_t{32} << 20;
 
-/// It is used under lock_shared_state(), and never destroyed: arrays may outlive the destructors.
+/// Returns the list of pools, which lock_shared_state() guards. It is never destroyed, since arrays
+/// may outlive the static destructors.
 std::vector<BlockPool*>& all_pools() {
   static auto& pools = *new std::vector<BlockPool*>;
   return pools;
@@ -62,7 +64,7 @@ void BlockPool::Block::release() const {
 }
 
 BlockPool::BlockPool(std::size_t limit) : usage_{.bytes = 0, .limit = limit} {
-  kept_.reserve(max_blocks);  // So that freeing a block cannot throw.
+  kept_.reserve(max_blocks);  // Freeing a block then cannot throw.
   const Lock lock = lock_shared_state();
   all_pools().push_back(this);
 }
@@ -82,7 +84,7 @@ void BlockPool::close() {
 std::shared_ptr<void> BlockPool::allocate(std::size_t bytes, std::size_t most) {
   bytes = round_up(std::max<std::size_t>(bytes, 1), 64);
   most = std::max(most, bytes);
-  const std::optional<Block> kept = take(bytes, std::min(most, widest_fit * bytes));
+  const std::optional<Block> kept = take(bytes, std::min(most, max_oversize * bytes));
   const Block block = kept ? *kept : obtain(size_class(bytes) <= most ? size_class(bytes) : bytes);
   if (block.data == nullptr) return nullptr;
   return {block.data, [pool = shared_from_this(), block](void* /*data*/) { pool->keep(block); }};
@@ -103,7 +105,7 @@ bool BlockPool::sweep_all() {
       for (Block& block : pool->kept_) ++block.sweeps;
     }
   }
-  release_swept(last_sweep);
+  release_swept(max_sweeps);
   return all_kept_bytes > 0;
 }
 
@@ -136,8 +138,8 @@ BlockPool::Block BlockPool::obtain(std::size_t bytes) {
 }
 
 void BlockPool::keep(Block block) {
-  const bool is_much = all_kept_bytes + block.bytes > unswept_bytes;
-  if (is_much && !may_start_sweeper()) os::free_lazily(block.data, block.bytes);
+  const bool needs_sweeping = all_kept_bytes + block.bytes > unswept_bytes;
+  if (needs_sweeping && !may_start_sweeper()) os::free_lazily(block.data, block.bytes);
   Lock lock = lock_object(this);
   lent_bytes_ -= block.bytes;
   const auto fits = [&] { return block.bytes <= usage_.limit; };
@@ -151,7 +153,7 @@ void BlockPool::keep(Block block) {
   usage_.bytes += block.bytes;
   all_kept_bytes += block.bytes;
   lock.unlock();
-  if (is_much) start_sweeper();
+  if (needs_sweeping) start_sweeper();
 }
 
 BlockPool::Block BlockPool::remove(std::vector<Block>::iterator block) {

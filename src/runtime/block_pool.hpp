@@ -1,4 +1,5 @@
-// Large blocks of memory, and the store of those that were freed a moment ago.
+// A pool of large blocks of memory. It keeps those that were freed a moment ago, whose pages are
+// already mapped, for the next request.
 #pragma once
 
 #include <cstddef>
@@ -17,21 +18,22 @@ namespace faltung {
 /// it. A shared_ptr must own it, since its blocks keep it alive.
 class BlockPool : public std::enable_shared_from_this<BlockPool> {
  public:
-  /// Enough for the live results of a deep network, and few enough to search one by one.
+  /// A pool keeps at most so many blocks. That is enough for the live results of a deep network,
+  /// and few enough to search one by one.
   static constexpr std::size_t max_blocks = 128;
 
-  /// A block that nobody takes goes back to the system at this sweep after it was freed.
-  static constexpr int last_sweep = 3;
+  /// A block that nobody takes goes back to the system after so many sweeps; see sweeper.hpp.
+  static constexpr int max_sweeps = 3;
 
-  /// Keeps at most `limit` bytes.
+  /// The pool keeps at most `limit` bytes of freed blocks.
   explicit BlockPool(std::size_t limit = std::numeric_limits<std::size_t>::max());
   ~BlockPool();
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
 
-  /// The fitting block that is the likeliest to be in this thread's cache, or a new one; in either
-  /// case of at most `most` bytes. Aligned to 64 bytes, and from 1 MiB to a huge page. Null if the
-  /// system has none.
+  /// Returns the fitting block that is the likeliest to be in this thread's cache, or else a new
+  /// one, or null if the system has none. The block has at most `most` bytes. It is aligned to 64
+  /// bytes, and from 1 MiB on to a huge page.
   std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most);
 
   /// Returns the kept blocks to the system, and keeps none from now on.
@@ -42,7 +44,8 @@ class BlockPool : public std::enable_shared_from_this<BlockPool> {
   /// Returns the blocks of all pools to the system.
   static void drain_all();
 
-  /// Returns those whose time is up, and tells whether any block is left.
+  /// Ages the kept blocks of all pools, and releases those whose time is up. Returns whether any
+  /// block is left.
   static bool sweep_all();
 
  private:
@@ -52,7 +55,7 @@ class BlockPool : public std::enable_shared_from_this<BlockPool> {
     std::thread::id freed_by{};
     int sweeps = 0;  ///< The number of sweeps since it was freed.
 
-    /// `data` is null on failure.
+    /// Gets a block from the system. Its `data` is null on failure.
     static Block obtain(std::size_t bytes);
     void release() const;
   };
@@ -61,22 +64,23 @@ class BlockPool : public std::enable_shared_from_this<BlockPool> {
   Block obtain(std::size_t bytes);
   void keep(Block block);
 
-  // The caller of these two holds the pool's lock. The second lets go of it while it unmaps, which
-  // can take milliseconds.
+  // The caller of these two holds the pool's lock. release_oldest() lets go of the lock while it
+  // unmaps, which can take milliseconds.
   Block remove(std::vector<Block>::iterator block);
   void release_oldest(Lock& lock);
 
+  /// Releases the blocks of all pools that have been kept for at least so many sweeps.
   static void release_swept(int least_sweeps);
 
-  /// A child would have to copy the pages before it could use them, and may never make a call.
+  /// Releases the kept blocks in a forked child, which would have to copy their pages before it
+  /// could use them, and may never make a call.
   static void drain_after_fork();
   static const int drains_after_fork;
 
-  std::vector<Block> kept_;  ///< The oldest is first.
+  std::vector<Block> kept_;  ///< The oldest block comes first.
   PoolUsage usage_;
   std::size_t lent_bytes_ = 0;  ///< The size of the blocks that are in use.
-  std::size_t peak_bytes_ =
-      0;  ///< The most that was in use at once, since it was last swept empty.
+  std::size_t peak_bytes_ = 0;  ///< The peak of lent_bytes_ since the pool was last swept empty.
 };
 
 }  // namespace faltung

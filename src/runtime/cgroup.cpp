@@ -1,3 +1,5 @@
+// Reads the limits of control groups. It finds their file systems in /proc/self/mountinfo, and
+// walks from this process's group up to the root of each.
 #include "runtime/cgroup.hpp"
 
 #include <fstream>
@@ -7,7 +9,8 @@
 namespace faltung {
 namespace {
 
-/// Empty if the file cannot be read. A stream's own functions would swallow a lack of memory too.
+/// Returns a file's text, or nothing if it cannot be read. It avoids a stream's own functions,
+/// which would swallow a lack of memory too.
 std::string text_of(const std::string& path) {
   std::ifstream file(path);
   try {
@@ -19,8 +22,8 @@ std::string text_of(const std::string& path) {
 
 using Limit = std::optional<std::int64_t>;
 
-bool lists(const std::string& commas, const std::string& word) {
-  return ("," + commas + ",").find("," + word + ",") != std::string::npos;
+bool list_contains(const std::string& list, const std::string& word) {
+  return ("," + list + ",").find("," + word + ",") != std::string::npos;
 }
 
 /// A line of /proc/self/mountinfo.
@@ -41,7 +44,7 @@ Mount parse_mount(const std::string& line) {
   return mount;
 }
 
-/// This process's group for a v1 controller or, if that is empty, in v2.
+/// Returns this process's group for a v1 controller or, if `controller` is empty, its group in v2.
 std::string own_group(const std::string& root, const std::string& controller) {
   std::istringstream file = reader_of(text_of(root + "/proc/self/cgroup"));
   std::string number;
@@ -49,17 +52,18 @@ std::string own_group(const std::string& root, const std::string& controller) {
   std::string group;
   while (std::getline(file, number, ':') && std::getline(file, controllers, ':') &&
          std::getline(file, group)) {
-    if (lists(controllers, controller)) return group;
+    if (list_contains(controllers, controller)) return group;
   }
   return "";
 }
 
-/// `group` as a path under the mount's folder: empty, or with a leading slash.
+/// Returns `group` as a path under the mount's folder. The path is empty, or starts with a slash.
 std::string path_under(const Mount& mount, const std::string& group) {
   const std::string top = mount.group == "/" ? "" : mount.group;
   return group != "/" && group.starts_with(top + "/") ? group.substr(top.size()) : "";
 }
 
+/// Returns the lowest limit that `read` finds in this process's group and its ancestors.
 Limit tightest(const std::string& root, const std::string& controller,
                Limit (*read)(const std::string& folder)) {
   Limit least;
@@ -68,7 +72,7 @@ Limit tightest(const std::string& root, const std::string& controller,
     if (line.find(" - cgroup") == std::string::npos) continue;
     const Mount mount = parse_mount(line);
     const bool unified = mount.type == "cgroup2";
-    if (!unified && !lists(mount.options, controller)) continue;
+    if (!unified && !list_contains(mount.options, controller)) continue;
     const std::string top = root + mount.folder;
     std::string path = path_under(mount, own_group(root, unified ? "" : controller));
     for (;; path.erase(path.rfind('/'))) {

@@ -8,10 +8,10 @@
 
 namespace faltung {
 
-/// The CPU quota in cores, rounded up.
+/// Returns the CPU quota in cores, rounded up, if there is one.
 std::optional<std::int64_t> cgroup_cores(const std::string& root = "");
 
-/// The memory limit in bytes.
+/// Returns the memory limit in bytes, if there is one.
 std::optional<std::int64_t> cgroup_memory(const std::string& root = "");
 
 }  // namespace faltung

@@ -1,3 +1,4 @@
+// Detects the processor's instruction sets, its caches, and the cores that this process may use.
 #include "runtime/cpu.hpp"
 
 #ifdef __x86_64__
@@ -14,7 +15,8 @@
 namespace faltung {
 namespace {
 
-// For systems that do not tell. Blocks that are too small cost less than blocks that are too large.
+// These sizes are assumed where the system does not report its caches. They are low, since blocks
+// that are too small cost less than blocks that are too large.
 constexpr std::size_t assumed_l1_bytes = std::size_t{32} << 10;
 constexpr std::size_t assumed_l2_bytes = std::size_t{512} << 10;
 
@@ -28,7 +30,7 @@ Cpu detect() {
   found.model = os::cpu_model();
   if (found.model.empty()) found.model = "unknown";
 #ifdef __x86_64__
-  // These also ask whether the operating system saves the registers.
+  // The compiler's built-ins also check that the operating system saves the vector registers.
   __builtin_cpu_init();
   std::array<unsigned, 4> leaf{};
   const bool f16c =
@@ -48,7 +50,8 @@ Cpu detect() {
   return found;
 }
 
-// A child that was forked in the middle of another thread's detection would wait for it forever.
+// Detection runs when the library is loaded. A child that was forked in the middle of another
+// thread's detection would wait for it forever.
 [[maybe_unused]] const Cpu& detected_on_load = cpu();
 
 }  // namespace

@@ -7,16 +7,21 @@
 namespace faltung {
 
 struct Cpu {
-  std::string model;    ///< With its family and number, since virtual machines blur the name.
-  bool avx2 = false;    ///< With FMA and F16C, and enabled by the operating system.
-  bool avx512 = false;  ///< F, VL, BW and DQ, likewise.
-  bool halves_avx512 = false;  ///< Whether it runs those vectors as two halves, as Zen 4 does.
-  std::size_t l1_bytes = 0;    ///< Data caches: the first two of one core. Never 0.
+  /// The name includes the family and model numbers, since virtual machines blur the rest.
+  std::string model;
+
+  bool avx2 = false;    ///< AVX2, FMA and F16C are there, and the operating system enables them.
+  bool avx512 = false;  ///< AVX-512 F, VL, BW and DQ are there, and enabled.
+  bool halves_avx512 = false;  ///< The CPU runs 512-bit vectors as two halves, as Zen 4 does.
+
+  /// These are the sizes of the data caches, and are never 0. L1 and L2 are those of one core.
+  std::size_t l1_bytes = 0;
+
   std::size_t l2_bytes = 0;
-  std::size_t l3_bytes = 0;  ///< The last level, which is the second if there is no third.
+  std::size_t l3_bytes = 0;  ///< A CPU without an L3 has the size of its L2 here.
 };
 
-/// Detected once.
+/// Returns this machine's processor, which is detected once.
 const Cpu& cpu();
 
 struct UsableCores {

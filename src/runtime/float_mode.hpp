@@ -15,7 +15,8 @@ struct FloatMode {
   static FloatMode current();
   void apply() const;
 
-  /// This mode with rounding to nearest and no traps, so that a result is the same on any thread.
+  /// Returns this mode with rounding to nearest and no traps, so that a result is the same on any
+  /// thread.
   FloatMode for_kernels(bool flush_subnormals) const;
 };
 
@@ -25,7 +26,8 @@ inline FloatMode FloatMode::current() { return {_mm_getcsr()}; }
 inline void FloatMode::apply() const { _mm_setcsr(static_cast<unsigned>(bits)); }
 
 inline FloatMode FloatMode::for_kernels(bool flush_subnormals) const {
-  constexpr std::uint64_t raised_flags = 0x003f;  // Kept, since raising one anew stalls the core.
+  // The flags that are raised stay so, since raising one anew stalls the core.
+  constexpr std::uint64_t raised_flags = 0x003f;
   constexpr std::uint64_t no_traps = 0x1f80;
   constexpr std::uint64_t flush_results_and_operands = 0x8040;
   return {(bits & raised_flags) | no_traps | (flush_subnormals ? flush_results_and_operands : 0)};
@@ -54,7 +56,7 @@ inline FloatMode FloatMode::for_kernels(bool /*flush_subnormals*/) const { retur
 
 #endif
 
-/// Puts back, when it ends, the mode that it found.
+/// Saves the thread's floating-point mode, and restores it at the end of the scope.
 class FloatModeScope {
  public:
   FloatModeScope() = default;

@@ -1,3 +1,5 @@
+// Finds and loads the GPU library, allocates on a GPU, and remembers when a GPU was short of
+// memory.
 #include "runtime/gpu.hpp"
 
 #include <dlfcn.h>
@@ -18,11 +20,13 @@ constexpr const char* library_name = "libfaltung_cuda.so";
 
 std::atomic<const GpuLibrary*> loaded = nullptr;
 
-/// Asking a GPU what is free takes as long as a small call, and so little is seldom lacking.
-constexpr std::size_t least_to_ask_for = std::size_t{32} << 20;
+/// A smaller request is assumed to fit. Asking a GPU for its free memory takes as long as a small
+/// call, and so little is seldom lacking.
+constexpr std::size_t min_bytes_to_query = std::size_t{32} << 20;
 
-/// The longer it lasts, the rarer the waits, and the later the best plans return.
-constexpr std::chrono::seconds length_of_a_shortage{2};
+/// A failed allocation is remembered for so long. A longer time makes the waits for a failing
+/// allocator rarer, but the best plans return later.
+constexpr std::chrono::seconds shortage_duration{2};
 
 using Clock = std::chrono::steady_clock;
 
@@ -31,7 +35,7 @@ struct LastShortage {
   std::atomic<Clock::time_point> end{};
 };
 
-/// By GPU. With more, some share one.
+/// Each GPU has an entry. If there are more GPUs than entries, some share one.
 std::array<LastShortage, 16> shortages;
 
 LastShortage& shortage_on(const Gpu& gpu) { return shortages.at(gpu.index % shortages.size()); }
@@ -39,7 +43,8 @@ LastShortage& shortage_on(const Gpu& gpu) { return shortages.at(gpu.index % shor
 thread_local Stream thread_stream = nullptr;
 thread_local GpuAllocator* thread_allocator = nullptr;
 
-/// The variable's, or one beside the file that holds this code, or one for the linker to find.
+/// Returns the path in FALTUNG_CUDA_LIBRARY, or else that of a library beside the file that holds
+/// this code, or else a bare name for the dynamic linker to find.
 std::string library_path() {
   const char* given = std::getenv("FALTUNG_CUDA_LIBRARY");  // NOLINT(concurrency-mt-unsafe)
   if (given != nullptr && *given != 0) return given;
@@ -73,7 +78,7 @@ const GpuLibrary* load() {
 }  // namespace
 
 const GpuLibrary& gpu_library() {
-  if (loaded == nullptr) loaded = load();  // Two threads at once get the same.
+  if (loaded == nullptr) loaded = load();  // Two threads that load it at once get the same library.
   return *loaded;
 }
 
@@ -144,7 +149,7 @@ std::size_t available_on_gpu(const Gpu& gpu, std::size_t wanted) {
   const LastShortage& last = shortage_on(gpu);
   if (const std::size_t refused = last.refused_bytes; refused > 0 && Clock::now() < last.end.load())
     wanted = std::min(wanted, refused / 2);
-  if (wanted < least_to_ask_for) return wanted;
+  if (wanted < min_bytes_to_query) return wanted;
   std::size_t bytes = gpu_library().driver.free_bytes();
   if (bytes < wanted && thread_allocator != nullptr)
     bytes += thread_allocator->idle_bytes(gpu.index);
@@ -152,7 +157,7 @@ std::size_t available_on_gpu(const Gpu& gpu, std::size_t wanted) {
 }
 
 void note_gpu_shortage(const Gpu& gpu, std::size_t refused_bytes) {
-  shortage_on(gpu).end = Clock::now() + length_of_a_shortage;
+  shortage_on(gpu).end = Clock::now() + shortage_duration;
   shortage_on(gpu).refused_bytes = refused_bytes;
 }
 

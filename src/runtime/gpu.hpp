@@ -7,13 +7,15 @@
 
 namespace faltung {
 
-/// Loads it at the first call. Throws a DeviceError that says what is missing.
+/// Returns the GPU library, which the first call loads. Throws a DeviceError that says what is
+/// missing.
 const GpuLibrary& gpu_library();
 
-/// Null unless it has been loaded.
+/// Returns the GPU library, or null if it has not been loaded.
 const GpuLibrary* loaded_gpu_library();
 
-/// Throws DeviceError, or ValueError if there is no GPU of this number.
+/// Returns the GPU with this number. Throws DeviceError if no GPU can be used, and ValueError if
+/// none has the number.
 const Gpu& gpu_at(int index);
 
 Stream current_stream();
@@ -37,17 +39,20 @@ class SelectedGpu {
   std::optional<int> outer_;
 };
 
-/// From this thread's allocator, for a dense array like this one. Throws std::bad_alloc.
+/// Returns memory for a dense array like this one, from this thread's allocator. Throws
+/// std::bad_alloc.
 std::shared_ptr<void> allocate_on_gpu(const View& like, std::size_t bytes);
 
-/// The same for scratch. Null if no bytes are wanted.
+/// Returns scratch from this thread's allocator, or null if no bytes are wanted. Throws
+/// std::bad_alloc.
 std::shared_ptr<void> allocate_on_gpu(const Gpu& gpu, std::size_t bytes);
 
-/// As much of `wanted` as this thread's allocator is likely to find on the GPU, which is selected.
+/// Returns as much of `wanted` as this thread's allocator is likely to find on the GPU, which must
+/// be the selected one.
 std::size_t available_on_gpu(const Gpu& gpu, std::size_t wanted);
 
-/// Lowers that for a while. An allocator that fails may first empty its cache and wait for the GPU,
-/// which must not happen at every call.
+/// Lowers the result of available_on_gpu() for a while. An allocator that fails may first empty its
+/// cache and wait for the GPU, which must not happen at every call.
 void note_gpu_shortage(const Gpu& gpu, std::size_t refused_bytes);
 void forget_gpu_shortages();
 

@@ -11,11 +11,12 @@ namespace faltung {
 /// Returns memory that is aligned to 64 bytes, or null to leave the request to the library.
 using HostAllocator = std::shared_ptr<void> (*)(std::size_t bytes);
 
-/// It serves only the calls that run on the host's threads.
+/// The host's allocator serves only the calls that run on the host's threads.
 inline std::atomic<HostAllocator> host_allocator = nullptr;
 
-/// As allocate(), for an array that may be handed to the caller. The host's allocator may wait for
-/// a lock of its own, so none of the library's may be held here or where the memory is freed.
+/// Does what allocate() does, for an array that may be handed to the caller. The host's allocator
+/// may wait for a lock of its own, so none of the library's locks may be held here or where the
+/// memory is freed.
 inline std::shared_ptr<void> allocate_result(std::size_t bytes, std::string_view purpose,
                                              BlockPool* pool = nullptr) {
   if (const HostAllocator ask = host_allocator;

@@ -1,3 +1,5 @@
+// Chooses the threads that a call runs on: the caller's executor, the host's OpenMP team, or the
+// pool.
 #include "runtime/host_threads.hpp"
 
 #include <pthread.h>
@@ -27,8 +29,9 @@ thread_local const Loan* loan = nullptr;
 
 [[maybe_unused]] const int noted_at_fork = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
-/// Whether this process is a copy of its parent, also if the library was loaded after the fork.
-/// True if the system does not tell, since the library's own pool is always safe.
+/// Returns whether this process was forked without an exec, even if the library was loaded after
+/// the fork. If the system does not tell, it returns true, since the library's own pool is always
+/// safe.
 bool is_forked() {
 #ifdef __APPLE__
   std::array name = {CTL_KERN, KERN_PROC, KERN_PROC_PID, getpid()};
@@ -56,7 +59,8 @@ class OpenMpTeam final : public Executor {
       int workers;
       FunctionRef<void(int)> body;
     } job = {workers, body};
-    // Always the whole team: GCC's runtime ends the threads that a smaller one leaves out.
+    // The whole team is always started, since GCC's runtime ends the threads that a smaller one
+    // leaves out.
     parallel.load()(
         [](void* data) {
           const Job& given = *static_cast<Job*>(data);
@@ -92,7 +96,8 @@ std::span<std::byte> lent_workspace() {
 Executor& current_executor() {
   if (loan != nullptr && loan->executor != nullptr) return *loan->executor;
   if (team_size == 0 || forked || parallel == nullptr) return thread_pool();
-  static OpenMpTeam& team = *new OpenMpTeam;  // Never destroyed: calls may outlast main().
+  // The team is never destroyed, since calls may outlast main().
+  static OpenMpTeam& team = *new OpenMpTeam;
   return team;
 }
 

@@ -1,22 +1,24 @@
-// Running on a host program's threads. Those of OpenMP spin for long after each of the host's own
-// loops, and would take the cores from a second pool.
+// Running on the threads of a host program, such as PyTorch. OpenMP's threads spin for long after
+// each of the host's own loops, and would take the cores from a second pool.
 #pragma once
 
 #include "core/context.hpp"
 
 namespace faltung {
 
-/// Two entries of a runtime that the host has loaded. GCC's, LLVM's and Intel's all have them.
+/// Two entry points of the OpenMP runtime that the host has loaded. GCC's, LLVM's and Intel's all
+/// have them.
 struct OpenMP {
   void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
   int (*thread_number)();
 };
 
-/// Has no effect in a forked child, where the runtime would wait for threads that are gone.
+/// Lets calls run on this runtime's thread teams. It has no effect in a forked child, where the
+/// runtime would wait for threads that are gone.
 void adopt_openmp(const OpenMP& runtime);
 
-/// The size of the host's team for this thread's calls, or 0 if they are not the host's. Returns
-/// the previous one.
+/// Sets the size of the host's thread team for this thread's calls, and returns the previous size.
+/// With 0, the calls do not run on the host's threads.
 int set_host_threads(int threads);
 int host_threads();
 
@@ -36,10 +38,11 @@ class Loan {
   const Loan* outer_;
 };
 
-/// Its data is null unless some is lent.
+/// Returns the scratch that is lent to this thread's calls. Its data is null if there is none.
 std::span<std::byte> lent_workspace();
 
-/// One that is lent; or the host's team, if this thread's calls are the host's; or else the pool.
+/// Returns the executor that is lent to this thread's calls; or else the host's thread team, if
+/// they are to run on that; or else the library's pool.
 Executor& current_executor();
 
 }  // namespace faltung

@@ -1,3 +1,4 @@
+// The mutexes behind the library's locks, and the handlers that hold them all across a fork().
 #include "runtime/lock.hpp"
 
 #include <pthread.h>
@@ -11,6 +12,7 @@ struct alignas(64) PaddedMutex {
   std::mutex mutex;
 };
 
+/// Objects share 2^object_bits mutexes. More would collide less often, but fork() takes them all.
 constexpr int object_bits = 5;
 
 struct Mutexes {

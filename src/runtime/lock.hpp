@@ -12,7 +12,7 @@ using Lock = std::unique_lock<std::mutex>;
 /// Locks what the whole process shares, such as the plan cache and the options.
 [[nodiscard]] Lock lock_shared_state();
 
-/// Locks one model, layer or pool. Its address picks one of some dozen mutexes, so a thread that
+/// Locks one model, layer or pool. Its address picks one of a few dozen mutexes, so a thread that
 /// holds such a lock must take no other lock of either kind.
 [[nodiscard]] Lock lock_object(const void* object);
 

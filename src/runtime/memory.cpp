@@ -1,3 +1,5 @@
+// Allocation. Small blocks come from malloc, and large ones from a block pool or straight from the
+// system.
 #include "runtime/memory.hpp"
 
 #include <algorithm>
@@ -16,7 +18,8 @@ namespace {
 
 constexpr std::size_t alignment = 64;
 
-/// From about here malloc returns freed memory to the system, and its pages fault again.
+/// Blocks of at least this size are pooled. From about here on, malloc returns freed memory to the
+/// system, and its pages fault again at the next use.
 constexpr std::size_t pooled_from_bytes = std::size_t{128} << 10;
 
 /// The pool keeps at most this much, and at most this fraction of the memory.
@@ -39,7 +42,8 @@ Heap& heap() {
   return heap;
 }
 
-// A child that was forked in the middle of another thread's first call would wait for it forever.
+// The heap is created when the library is loaded. A child that was forked in the middle of another
+// thread's first call would wait for it forever.
 [[maybe_unused]] const Heap& heap_created_on_load = heap();
 
 constexpr std::size_t header_bytes = 64;

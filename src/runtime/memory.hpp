@@ -13,22 +13,23 @@ namespace faltung {
 
 class BlockPool;
 
-/// The machine's, or less if a control group limits it.
+/// Returns the size of the machine's memory, or the limit of a control group if that is lower.
 std::size_t usable_memory();
 
-/// Uninitialised, aligned to 64 bytes, and never null. To make blocks alike it may take more than
-/// `bytes`, but not more than `most`. Throws a std::bad_alloc that names the purpose, at once if
-/// the request is larger than the memory. A large block comes from `pool` or, if that is null, from
-/// the one that the process shares.
+/// Returns uninitialised memory that is aligned to 64 bytes, and never null. So that blocks can be
+/// reused, it may take more than `bytes`, but not more than `most`. Throws a std::bad_alloc that
+/// names the purpose, at once if the request is larger than the memory. A large block comes from
+/// `pool` or, if that is null, from the pool that the process shares.
 std::shared_ptr<void> allocate(std::size_t bytes, std::string_view purpose,
                                std::size_t most = std::numeric_limits<std::size_t>::max(),
                                BlockPool* pool = nullptr);
 
-/// The same, for weights and whatever else no loop makes anew. It takes no more than `bytes`, and
-/// is not kept once it is freed.
+/// Does what allocate() does, for weights and other memory that no loop allocates again. It takes
+/// no more than `bytes`, and the block is not kept once it is freed.
 std::shared_ptr<void> allocate_once(std::size_t bytes, std::string_view purpose);
 
-/// The size of a block from allocate_once(), or 0 if it is a small one or came from elsewhere.
+/// Returns the size of a block from allocate_once(), or 0 if the block is small or came from
+/// elsewhere.
 std::size_t mapped_size(const std::shared_ptr<const void>& block);
 
 /// Scratch for one call. A large block comes from the pool. Each thread keeps its last small one,
@@ -45,7 +46,7 @@ class Workspace {
 
  private:
   std::shared_ptr<void> block_;
-  std::size_t capacity_ = 0;  ///< 0 unless the thread is to keep the block.
+  std::size_t capacity_ = 0;  ///< It is 0 unless the thread is to keep the block.
   std::size_t size_ = 0;
 };
 

@@ -19,7 +19,7 @@ class OutOfMemory : public std::bad_alloc {
   const char* what() const noexcept override { return message_->c_str(); }
 
  private:
-  std::shared_ptr<const std::string> message_;  // Shared, so that copying cannot throw.
+  std::shared_ptr<const std::string> message_;  // The text is shared, so a copy cannot throw.
 };
 
 }  // namespace faltung

@@ -1,3 +1,5 @@
+// The parallel loop. Each thread has a share of the tasks, and steals from the others' shares when
+// its own is done.
 #include "runtime/parallel.hpp"
 
 #include <algorithm>
@@ -16,7 +18,8 @@ struct alignas(64) Share {
   std::atomic<Index> next;
   Index end;
 
-  /// `end` or more if none is left. Looking first leaves a spent share's cache line where it is.
+  /// Returns the next task, or at least `end` if none is left. It reads before it writes, so that
+  /// the cache line of an empty share does not move between cores.
   Index take() {
     if (next.load(std::memory_order_relaxed) >= end) return end;
     return next.fetch_add(1, std::memory_order_relaxed);
@@ -43,7 +46,7 @@ class Shares {
   }
 
  private:
-  /// Left uninitialised, so that a call touches only the cache lines that it uses.
+  /// A slot is left uninitialised, so that a call touches only the cache lines that it uses.
   union Slot {
     Slot() {}  // NOLINT(modernize-use-equals-default): the default would be deleted.
     Share share;

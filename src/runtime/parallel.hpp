@@ -1,4 +1,4 @@
-// The loop by which plans divide their work.
+// The parallel loop, by which plans divide their tasks among a team of threads.
 #pragma once
 
 #include <cstddef>
@@ -12,22 +12,25 @@ namespace faltung {
 
 /// One of the threads inside parallel_for.
 struct Worker {
-  std::byte* scratch;          ///< Its own part of the workspace.
-  Cancellation* cancellation;  ///< May be null.
+  std::byte* scratch;          ///< This thread's own part of the workspace.
+  Cancellation* cancellation;  ///< It is null if nobody can interrupt the call.
   bool is_caller;
-  FloatMode host_mode{};  ///< The caller's own, in which its interrupt check runs.
+  FloatMode host_mode{};  ///< The caller's floating-point mode, in which its interrupt check runs.
 
-  /// For a task to note what it has left in the scratch, which this thread's next may reuse.
+  /// A task may note here what it has left in the scratch, so that this thread's next task can
+  /// reuse it.
   mutable Index holds = -1;
 
-  /// A task that can last more than some milliseconds asks now and then, and returns if so.
+  /// Returns whether the call is to stop. A task that can last more than some milliseconds asks now
+  /// and then, and returns if so.
   bool cancelled() const;
 };
 
+/// How a plan's work is divided: the number of its tasks, and the thread team that runs them.
 struct Division {
   Index tasks = 1;
   int threads = 1;
-  std::size_t scratch_bytes = 0;  ///< For each thread; a multiple of 64.
+  std::size_t scratch_bytes = 0;  ///< Each thread gets so much, which is a multiple of 64.
 };
 
 using LoopBody = FunctionRef<void(Index task, const Worker& worker)>;
@@ -37,8 +40,8 @@ using LoopBody = FunctionRef<void(Index task, const Worker& worker)>;
 /// is still in its cache; when that is done it takes over what the others have left.
 void parallel_for(const Context& context, const Division& division, LoopBody body);
 
-/// Lets a test play more cores than its machine has: if set, it gets the loops that the executor's
-/// threads would share.
+/// A test sets this to simulate more cores than its machine has. It then gets the loops that the
+/// executor's threads would share.
 inline void (*simulated_cores)(const Context&, const Division&, LoopBody) = nullptr;
 
 }  // namespace faltung

@@ -1,3 +1,4 @@
+// The sweeper's thread, which ages the pools' blocks and trims the heap.
 #include "runtime/sweeper.hpp"
 
 #include <pthread.h>
@@ -15,8 +16,8 @@
 namespace faltung {
 namespace {
 
-/// A block thus stays for two to three seconds. A loop that is slower than that hardly notices the
-/// cost of fresh pages.
+/// The sweeps come so far apart, so a freed block stays for two to three seconds. A loop that is
+/// slower than that hardly notices the cost of fresh pages.
 constexpr std::chrono::seconds period{1};
 
 /// A sweeper that is `wanted` has been asked for since its round began, so it does another.

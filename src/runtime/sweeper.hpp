@@ -6,17 +6,19 @@
 
 namespace faltung {
 
-/// So little is not worth a thread, and a small program never gets one.
+/// Up to so many kept bytes are not worth a thread, so a small program never gets one.
 inline constexpr std::size_t unswept_bytes = std::size_t{16} << 20;
 
-/// False during a call whose caller has lent its threads, and was promised that none is started.
+/// Returns false during a call whose caller has lent its own threads, and was promised that the
+/// library starts none.
 bool may_start_sweeper();
 
-/// Sweeps the pools until they are empty. If the system refuses the thread, drains them at once.
+/// Starts the thread, which sweeps the pools until they are empty. If the system refuses the
+/// thread, the pools are drained at once.
 void start_sweeper();
 
-/// Tells that about so much went back to malloc, which holds on to most of what it is given. The
-/// sweeper trims the heap once that has added up and then stopped.
+/// Records that about so much went back to malloc, which holds on to most of what it is given. The
+/// sweeper trims the heap once the total has grown and then stopped growing.
 void note_freed_heap(std::size_t bytes);
 
 }  // namespace faltung

@@ -1,3 +1,4 @@
+// The system calls for memory, threads and the CPU's description, on Linux and on macOS.
 #include "runtime/system.hpp"
 
 #include <algorithm>
@@ -72,7 +73,8 @@ std::string home_folder() {
 int online_cores() { return static_cast<int>(std::max(1L, sysconf(_SC_NPROCESSORS_ONLN))); }
 
 bool start_thread(std::function<void()> body) {
-  // A thread inherits its mask. Faults stay unblocked, so that a crash handler still sees them.
+  // The new thread inherits this one's signal mask. Faults stay unblocked, so that a crash handler
+  // still sees them.
   sigset_t blocked;
   sigset_t previous;
   sigfillset(&blocked);
@@ -93,7 +95,7 @@ bool start_thread(std::function<void()> body) {
 namespace {
 
 std::size_t sysctl_number(const char* name) {
-  std::size_t value = 0;  // Little-endian, so a 32-bit answer fits too.
+  std::size_t value = 0;  // The CPU is little-endian, so a 32-bit answer fits too.
   std::size_t size = sizeof value;
   return sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? value : 0;
 }
@@ -119,8 +121,8 @@ std::size_t cache_bytes(int level) {
 
 int allowed_cores() { return online_cores(); }
 
-void Detour::begin(pthread_t /*sleeper*/) {}
-void Detour::end() {}
+void WakeAffinity::begin(pthread_t /*sleeper*/) {}
+void WakeAffinity::end() {}
 
 #else
 
@@ -166,7 +168,7 @@ int allowed_cores() {
   return CPU_COUNT_S(sizeof mask, mask.data());
 }
 
-void Detour::begin(pthread_t sleeper) {
+void WakeAffinity::begin(pthread_t sleeper) {
   const int here = sched_getcpu();
   if (here < 0 || pthread_getaffinity_np(sleeper, sizeof mask_, &mask_) != 0) return;
   cpu_set_t elsewhere = mask_;
@@ -175,7 +177,7 @@ void Detour::begin(pthread_t sleeper) {
             pthread_setaffinity_np(sleeper, sizeof elsewhere, &elsewhere) == 0;
 }
 
-void Detour::end() {
+void WakeAffinity::end() {
   if (std::exchange(active_, false)) sched_setaffinity(0, sizeof mask_, &mask_);
 }
 

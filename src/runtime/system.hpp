@@ -12,8 +12,8 @@ namespace faltung::os {
 
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
-/// Fresh pages. From half a huge page on, they start on one, and are backed by huge pages if the
-/// system allows it. Null on failure.
+/// Maps fresh pages, or returns null. A block of at least half a huge page is aligned to one, and
+/// is backed by huge pages if the system allows it.
 void* map_huge(std::size_t bytes);
 void unmap(void* first, std::size_t bytes);
 
@@ -25,38 +25,39 @@ void trim_heap();
 
 std::size_t physical_memory();
 
-/// From the system's list of users; "/" if this one is not on it.
+/// Returns the user's home from the system's list of users, or "/" if the user is not on it.
 std::string home_folder();
 
-/// Where programs keep what they can make again, relative to the user's home.
+/// The folder for programs' caches, relative to the user's home.
 #ifdef __APPLE__
 inline constexpr const char* cache_folder = "Library/Caches";
 #else
 inline constexpr const char* cache_folder = ".cache";
 #endif
 
-/// Empty if the system does not tell.
+/// Returns the name of the CPU's model, or an empty string if the system does not tell.
 std::string cpu_model();
 
-/// The data cache at level 1, 2 or 3, or 0 if the system does not tell.
+/// Returns the size of the L1, L2 or L3 data cache, or 0 if the system does not tell.
 std::size_t cache_bytes(int level);
 
 int online_cores();
 
-/// The cores in this thread's affinity mask.
+/// Returns the number of cores in this thread's affinity mask.
 int allowed_cores();
 
-/// Starts a detached thread that leaves signals to the program's own. False on failure.
+/// Starts a detached thread that leaves signals to the program's own threads. Returns false on
+/// failure.
 bool start_thread(std::function<void()> body);
 
 /// Keeps a thread off the core of the one that wakes it. Linux often queues it there although
 /// other cores are idle, above all in a virtual machine, and takes milliseconds to move it.
-class Detour {
+class WakeAffinity {
  public:
-  /// Called by the waker, while `sleeper` sleeps.
+  /// The waker calls this while `sleeper` sleeps, to take its own core out of the sleeper's mask.
   void begin(pthread_t sleeper);
 
-  /// Called by the sleeper once it runs.
+  /// The sleeper calls this once it runs, to get its mask back.
   void end();
 
 #ifdef __linux__

@@ -1,3 +1,5 @@
+// The thread pool. There is no shared queue: each worker has a mailbox, and a caller hands its job
+// to those that are idle.
 #include "runtime/thread_pool.hpp"
 
 #include <algorithm>
@@ -15,25 +17,28 @@
 namespace faltung {
 namespace {
 
-/// Bridges the gap between two layers of a network; any longer takes cores from other libraries.
-constexpr std::chrono::microseconds worker_patience{200};
+/// An idle worker spins for so long, which bridges the gap between two layers of a network. Any
+/// longer would take cores from other libraries.
+constexpr std::chrono::microseconds worker_spin_time{200};
 
-/// A caller that sleeps pays for two wakings, so it first waits for many times their cost.
-constexpr std::chrono::microseconds caller_patience{2000};
+/// A caller that sleeps pays for two wake-ups, so it first spins for many times their cost.
+constexpr std::chrono::microseconds caller_spin_time{2000};
 
 using Job = FunctionRef<void(int)>;
 
-/// All that a worker shares with the caller that has claimed it. A hand-off moves one cache line.
+/// A mailbox holds all that a worker shares with the caller that has claimed it. A hand-off moves
+/// one cache line.
 class alignas(128) Mailbox {
  public:
-  /// On success the mailbox is this caller's until collect(). `earlier` links it to the others.
+  /// Offers the job to the worker, and returns false if that is busy. On success the mailbox is
+  /// this caller's until collect(). `earlier` links it to the caller's other mailboxes.
   bool try_offer(const Job& job, int index, Mailbox* earlier) {
     if (!advance(State::idle, State::claimed)) return false;
     job_ = &job;
     index_ = index;
     earlier_ = earlier;
     state_ = State::offered;
-    worker_bell_.ring([&] { detour_.begin(thread_); });
+    worker_signal_.wake([&] { wake_affinity_.begin(thread_); });
     return true;
   }
 
@@ -42,26 +47,26 @@ class alignas(128) Mailbox {
     Mailbox* earlier = earlier_;
     if (advance(State::offered, State::idle)) return earlier;
     const auto done = [&] { return state_ == State::done; };
-    while (!spin_until(done, caller_patience)) caller_bell_.sleep_unless(done);
+    while (!spin_until(done, caller_spin_time)) caller_signal_.sleep_unless(done);
     state_.store(State::idle, std::memory_order_release);
     return earlier;
   }
 
-  /// The worker's life. It spins after every waking, even if the offer has gone: otherwise a
-  /// series of calls that are shorter than a waking would never get help.
+  /// This is the worker's main loop. It spins after every wake-up, even if the offer has gone:
+  /// otherwise a series of calls that are shorter than a wake-up would never get help.
   [[noreturn]] void serve() {
     thread_ = pthread_self();
     const auto offered = [&] { return state_ == State::offered; };
     for (;;) {
-      while (spin_until(offered, worker_patience)) {
+      while (spin_until(offered, worker_spin_time)) {
         if (!advance(State::offered, State::running)) continue;
         (*job_)(index_);
         state_ = State::done;
         // A caller that is woken may land on this core. Sleeping makes room for it.
-        if (caller_bell_.ring([] {})) break;
+        if (caller_signal_.wake([] {})) break;
       }
-      worker_bell_.sleep_unless(offered);
-      detour_.end();
+      worker_signal_.sleep_unless(offered);
+      wake_affinity_.end();
     }
   }
 
@@ -76,10 +81,10 @@ class alignas(128) Mailbox {
   const Job* job_ = nullptr;
   Mailbox* earlier_ = nullptr;
 
-  alignas(64) Doorbell worker_bell_;
-  Doorbell caller_bell_;
+  alignas(64) WakeSignal worker_signal_;
+  WakeSignal caller_signal_;
   pthread_t thread_{};
-  os::Detour detour_;
+  os::WakeAffinity wake_affinity_;
 };
 
 class ThreadPool final : public Executor {
@@ -88,7 +93,8 @@ class ThreadPool final : public Executor {
     pthread_atfork(nullptr, nullptr, [] { instance().forget_workers(); });
   }
 
-  /// Never destroyed: workers and other threads' calls may outlive the destructors.
+  /// The pool is never destroyed, since workers and other threads' calls may outlive the static
+  /// destructors.
   static ThreadPool& instance() {
     static ThreadPool& pool = *new ThreadPool;
     return pool;
@@ -136,7 +142,8 @@ class ThreadPool final : public Executor {
   std::array<Mailbox*, max_threads - 1> mailboxes_{};
 };
 
-// A child that was forked in the middle of another thread's first call would wait for it forever.
+// The pool is created when the library is loaded. A child that was forked in the middle of another
+// thread's first call would wait for it forever.
 [[maybe_unused]] const ThreadPool& pool_created_on_load = ThreadPool::instance();
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Sends warnings to the user's handler, or to standard error.
 #include "runtime/warning.hpp"
 
 #include <atomic>

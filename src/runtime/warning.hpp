@@ -5,7 +5,7 @@
 
 namespace faltung {
 
-/// Passes it to the handler of set_warning_handler(). No lock may be held.
+/// Passes the message to the handler from set_warning_handler(). The caller must hold no lock.
 void warn(std::string_view message);
 
 }  // namespace faltung
