@@ -1,4 +1,5 @@
-// The activations that do not fit beside a tile in the registers.
+// The activations that need too many registers to be applied to a micro-kernel's accumulators, and
+// the exponential of which they are made.
 #pragma once
 
 #include <cstdint>
@@ -17,9 +18,12 @@ struct Constants<float> {
   using Bits [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
   static constexpr int mantissa_bits = 23;
   static constexpr int exp_terms = 7;
-  static constexpr float lowest_exponent = -104;  ///< The exponential of anything less is 0,
-  static constexpr float highest_exponent = 89;   ///< and that of this is infinite.
+  static constexpr float lowest_exponent = -104;  ///< The exponential of anything less is 0.
+  static constexpr float highest_exponent = 89;   ///< The exponential of this is infinite.
+
+  /// The lower coefficients, highest power first, of the polynomial for exp(-r) in sigmoid().
   static constexpr float decay[] = {0.0418979293F, -0.166676362F, 0.499991495F, -0.999999707F, 1};
+
   static constexpr float tail[] = {
       -0.000162616316F, 0.000129340123F, 0.00157575208F, -0.00347619646F, -0.00752125553F,
       0.0603953134F,    -0.186524184F,   0.387137559F,   -0.607896596F,   0.755285127F};
@@ -57,15 +61,16 @@ struct Functions {
   static V abs(V x) { return value(bits(x) & ~bits(-V{})); }
   static V with_sign(V size, V sign) { return value(bits(size) | (bits(sign) & bits(-V{}))); }
 
-  /// Takes a power of two that lies just outside the normal numbers well into them.
+  /// Multiplying by this takes a power of two that lies just outside the normal numbers well into
+  /// them.
   static constexpr T lift = 0x1p64;
 
-  /// exp(x) as 2^n * (1 + excess), which also gives exp(x) - 1 without cancellation.
+  /// Holds exp(x) as 2^n * (1 + excess), which also gives exp(x) - 1 without cancellation.
   struct Exponential {
-    Bits power;  ///< n, in the place of the exponent's bits.
+    Bits power;  ///< This is n, shifted to the place of the exponent's bits.
     V excess;
 
-    /// For x from lowest_exponent to highest_exponent.
+    /// x must lie between lowest_exponent and highest_exponent.
     FALTUNG_INLINE explicit Exponential(V x) {
       // Adding this rounds to an integer, and leaves it in the lowest bits.
       constexpr T rounder = T{3} * (std::uint64_t{1} << (Constants<T>::mantissa_bits - 1));
@@ -85,13 +90,14 @@ struct Functions {
       power = bits(rounded) << Constants<T>::mantissa_bits;
     }
 
-    /// 2^n times `unit`, a power of two that makes the product a normal number.
+    /// Returns 2^n times `unit`, which must be a power of two that makes the product a normal
+    /// number.
     V scale(V unit) const { return value(power + bits(unit)); }
   };
 
-  /// exp(x), for x <= 0. Only the last multiplication can give a subnormal number, so that is
-  /// rounded once. Masks make the far end common, and some cores are slow to underflow, so a
-  /// result of 0 comes from a scale of 0.
+  /// Returns exp(x), for x <= 0. Only the last multiplication can give a subnormal number, so that
+  /// is rounded once. A softmax's masks make very negative x common, and some cores are slow to
+  /// underflow, so a result of 0 comes from a scale of 0.
   FALTUNG_INLINE static V decay(V x) {
     const V lowest = splat(Constants<T>::lowest_exponent);
     const Exponential e(at_least(x, lowest));
@@ -99,14 +105,15 @@ struct Functions {
     return fma(scale, e.excess, scale) * (1 / lift);
   }
 
-  /// exp(x) - 1, for x <= 0.
+  /// Returns exp(x) - 1, for x <= 0.
   FALTUNG_INLINE static V decay_minus_one(V x) {
     const Exponential e(at_least(x, splat(T{-64})));  // The result is -1 long before.
     const V scale = e.scale(splat(T{1}));
     return fma(scale, e.excess, scale - 1);
   }
 
-  /// 1 / (1 + exp(-x)). Networks spend a good part of their time here.
+  /// Returns 1 / (1 + exp(-x)). Networks spend a good part of their time here, so float has a
+  /// shorter path of its own.
   FALTUNG_INLINE static V sigmoid(V x) {
     if constexpr (sizeof(T) == sizeof(float)) {
       // Both sides of the fraction are scaled by 2^-32, so that the denominator is finite wherever
@@ -118,7 +125,7 @@ struct Functions {
       const V rounded = fma(bounded, splat(-log2_e), splat(rounder));
       const V n = rounded - rounder;
       const V r = fma(n, splat(ln2_low), fma(n, splat(ln2_high), bounded));
-      // exp(-r), with the least relative error.
+      // The series is the polynomial for exp(-r) with the least relative error.
       V series = splat(T{-0.00829031463});
       FALTUNG_UNROLL for (const T term : Constants<T>::decay) series = fma(series, r, splat(term));
       return unit / fma(value(bits(rounded) << 23), series, splat(unit));
@@ -133,7 +140,7 @@ struct Functions {
     return with_sign(abs(e / (e + 2)), x);
   }
 
-  /// Of the normal distribution, for x >= 0.
+  /// Returns the probability that a standard normal variable exceeds x, for x >= 0.
   FALTUNG_INLINE static V upper_tail(V x) {
     const V distance = at_most(x, splat(T{40}));  // The tail is 0 from here on.
     const V inverse = 1 / (distance + 4);
@@ -160,7 +167,7 @@ inline bool fits_in_registers(const Activation& activation) {
   return activation.kind == Activation::none || is_rectifier(activation);
 }
 
-/// Applies one of the others to a block that was just stored.
+/// Applies an activation for which fits_in_registers() is false, to a block that was just stored.
 template <class T>
 [[gnu::noinline]] void activate(const Activation& activation, Rows<T> block, Index rows,
                                 Index columns) {

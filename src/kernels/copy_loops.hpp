@@ -6,7 +6,8 @@
 
 namespace faltung::FALTUNG_ISA {
 
-// Each of these puts a vector or a single value in its place.
+// Each of these four can be a copy's `Put`, which writes a vector or a single value to the
+// destination.
 
 struct Assign {
   template <class To, class Part>
@@ -62,13 +63,14 @@ struct PutBlended {
 
 constexpr int even_lanes(int lane, int /*count*/) { return 2 * lane; }
 
-/// The lanes of the first or the second halves of two vectors, in turn.
+/// A pattern for shuffle() that interleaves the lanes of the first halves of two vectors, or of
+/// their second halves.
 template <int Half>
-constexpr int in_turn(int lane, int count) {
+constexpr int interleaved_lanes(int lane, int count) {
   return lane % 2 * count + Half * count / 2 + lane / 2;
 }
 
-/// Every `Step`-th of the `span` elements at `from`.
+/// Loads every `Step`-th of the `span` elements at `from`, and reads nothing beyond them.
 template <int Step, class From, class T = Working<From>>
 FALTUNG_INLINE Vector<T> load_every(const From* from, Index span) {
   if constexpr (Step > 1) {
@@ -93,13 +95,15 @@ FALTUNG_INLINE void transpose(Vector<T> (&square)[lanes<T>]) {
   if constexpr (Block > 1) transpose<T, Block / 2>(square);
 }
 
-/// Copies of two axes, of which `inner` has the smaller stride in the destination.
+/// The ways to copy a plane of two axes, of which `inner` has the smaller stride in the
+/// destination.
 template <class From, class To, class Put>
-struct Planes {
+struct PlaneCopies {
   using T = Working<To>;
   using Copy = void (*)(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put);
 
-  /// Short rows end before the hardware's prefetchers have noticed them.
+  /// A copy prefetches so many rows ahead, since short rows end before the hardware's prefetchers
+  /// have noticed them.
   static constexpr Index rows_ahead = 8;
 
   static void by_element(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put) {
@@ -109,7 +113,7 @@ struct Planes {
     }
   }
 
-  /// inner.from is Step, and inner.to is 1.
+  /// Copies row by row, in vectors. inner.from must be Step, and inner.to must be 1.
   template <int Step>
   [[gnu::flatten]] static void by_row(const From* from, To* to, CopyAxis outer, CopyAxis inner,
                                       Put put) {
@@ -135,13 +139,14 @@ struct Planes {
       const Vector<T> a = load(from + at, read);
       const Vector<T> b = load(from + inner.from + at, read);
       for_each_vector<T>(2 * min(lanes<T>, outer.size - at), [&](Index half, auto written) {
-        put(to + 2 * at + half, half == 0 ? shuffle<in_turn<0>>(a, b) : shuffle<in_turn<1>>(a, b),
+        put(to + 2 * at + half,
+            half == 0 ? shuffle<interleaved_lanes<0>>(a, b) : shuffle<interleaved_lanes<1>>(a, b),
             written);
       });
     });
   }
 
-  /// outer.from and inner.to are 1.
+  /// Transposes squares of lanes x lanes elements. outer.from and inner.to must be 1.
   [[gnu::flatten]] static void by_square(const From* from, To* to, CopyAxis outer, CopyAxis inner,
                                          Put put) {
     for_each_vector<T>(inner.size, [&](Index i, auto written) {
@@ -164,7 +169,8 @@ struct Planes {
   }
 };
 
-/// The axes of a copy, with the destination's innermost first, and merged where they can be.
+/// The loop nest of a copy. Its axes are sorted with the destination's innermost first, and are
+/// merged where they can be.
 class Loops {
  public:
   Loops(const CopyAxis* axes, int rank) {
@@ -203,9 +209,9 @@ class Loops {
 
   /// Picks the copy for the first two axes, and may bring a better second axis forward.
   template <class From, class To, class Put>
-  typename Planes<From, To, Put>::Copy choose() {
+  typename PlaneCopies<From, To, Put>::Copy choose() {
     using T = Working<To>;
-    using P = Planes<From, To, Put>;
+    using P = PlaneCopies<From, To, Put>;
     if (axes_[0].to == 1) {
       if (axes_[0].size == 2 && axes_[1].to == 2 && axes_[1].from == 1) return P::by_pair;
       if (axes_[0].from == 0) return P::template by_row<0>;
@@ -221,7 +227,9 @@ class Loops {
         }
       }
     }
-    if (axes_[0].size < 8 && axes_[1].size > axes_[0].size) swap(0, 1);
+    // An inner loop that is shorter than this spends much of its time on starting and ending.
+    constexpr Index short_loop = 8;
+    if (axes_[0].size < short_loop && axes_[1].size > axes_[0].size) swap(0, 1);
     return P::by_element;
   }
 
@@ -233,7 +241,9 @@ class Loops {
     }
   }
 
-  union {  // Left uninitialised: clearing it would take as long as a small copy.
+  // The union leaves the axes uninitialised, since clearing them would take as long as a small
+  // copy.
+  union {
     CopyAxis axes_[max_rank];
   };
   Index from_start_ = 0;

@@ -15,6 +15,7 @@ class DepthwiseTile {
   using V = Vector<T>;
   static constexpr int size = DepthwiseRun<T>::most_outputs;
 
+  /// Computes and stores the tile's outputs, for one vector of channels.
   template <class Part>
   FALTUNG_INLINE void form(const DepthwiseRun<T>& run, Index channel, Part part) {
     const PostOps<T>& ops = run.post_ops;
@@ -50,7 +51,8 @@ class DepthwiseTile {
     each(run, [&](int at, V& sum) { store(to + at * run.output_step, sum, part); });
   }
 
-  /// The tile holds the gradients of its outputs, and each tap gets one sum over them.
+  /// Adds the tile's terms to the weight gradient. The tile holds the gradients of its outputs, and
+  /// each tap gets one sum over them.
   template <class Part>
   FALTUNG_INLINE void form_gradient(const DepthwiseRun<T>& run, Index channel, Part part) {
     const Stored* from = static_cast<const Stored*>(run.residual) + channel;
@@ -70,7 +72,8 @@ class DepthwiseTile {
                                     Part part, const Meet& meet) {
     const Stored* from = static_cast<const Stored*>(run.input) + taps.input + channel;
     FALTUNG_UNROLL for (int at = 0; at < (size - 1) * Stride + Taps; ++at, from += run.input_step) {
-      asm("" : "+r"(from));  // One address register, rather than an offset for each input.
+      // This makes GCC step one address register, rather than hold an offset for each input.
+      asm("" : "+r"(from));
       if (at % Stride >= Taps || (Edge && (taps.inside >> at & 1) == 0)) continue;
       const V x = in_register(load(from, part));
       FALTUNG_UNROLL for (int tap = at % Stride; tap < Taps; tap += Stride) {

@@ -5,17 +5,18 @@
 
 namespace faltung::FALTUNG_ISA {
 
-/// A tile is 4 or 2 rows of a by 4 rows of b.
+/// A tile pairs 4 or 2 rows of A with 4 rows of B.
 inline constexpr int dot_height = vector_registers / 8;
 inline constexpr int dot_width = 4;
 
-/// Adds the halves of `a` and of `b`, in blocks of `Block` lanes, into one vector.
+/// Adds each even block of `Block` lanes to the odd one after it, in `a` and in `b`, and
+/// interleaves the two results in one vector.
 template <int Block, class V>
 FALTUNG_INLINE V fold(V a, V b) {
   return shuffle<even_blocks<Block>>(a, b) + shuffle<odd_blocks<Block>>(a, b);
 }
 
-/// Lane i of totals is the sum of the lanes of sums[i]. Each is added up in the same order.
+/// Sets totals[i] to the sum of the lanes of sums[i]. Each is added up in the same order.
 template <class T>
 FALTUNG_INLINE void add_lanes(const Vector<T> (&sums)[dot_width], T (&totals)[dot_width]) {
   const Vector<T> low = fold<1>(sums[0], sums[1]);
@@ -31,7 +32,8 @@ FALTUNG_INLINE void add_lanes(const Vector<T> (&sums)[dot_width], T (&totals)[do
   }
 }
 
-/// At the right edge the tile repeats b's last row, and drops those sums.
+/// Adds one tile of dot products to C. At the right edge the tile repeats B's last row, and drops
+/// those sums.
 template <class Stored, int Height, class T>
 [[gnu::flatten]] void add_dot_tile(const Dots<T>& d, Index row, Index column) {
   const Index width = min(dot_width, d.columns - column);
@@ -81,7 +83,7 @@ void add_dot_rows(const Dots<T>& d, Index row, Index column) {
   if constexpr (Height > 1) add_dot_rows<Stored, Height - 1>(d, row, column);
 }
 
-/// Reads b once, and a once for every four rows of b.
+/// Adds all dot products to C. It reads B once, and A once for every four rows of B.
 template <class Stored>
 void add_dots(const Dots<Working<Stored>>& d) {
   for (Index column = 0; column < d.columns; column += dot_width) {

@@ -1,4 +1,5 @@
-// Passes that treat each element alone.
+// The element-wise passes of Winograd's algorithm, the FFT and Strassen's. TransformKernels in
+// kernel_set.hpp says what each does.
 #pragma once
 
 #include "kernels/post_ops.hpp"

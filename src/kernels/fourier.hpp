@@ -22,8 +22,8 @@ struct Complex {
   }
 };
 
-/// The stages of 2^Stages rows that lie `gap` apart, the first of which is row `phase` of its
-/// block. In the last pass the gap is 1, and most roots are 1 or -i.
+/// Applies `Stages` stages of radix 2 to 2^Stages rows that lie `gap` apart, the first of which is
+/// row `phase` of its block. In the last pass the gap is 1, and most twiddle factors are 1 or -i.
 template <class T, bool Forward, int Stages, bool Last>
 FALTUNG_INLINE void butterflies(Complex<T> (&z)[1 << Stages], Split<const T> roots, Index root_step,
                                 Index phase, Index gap) {
@@ -34,7 +34,7 @@ FALTUNG_INLINE void butterflies(Complex<T> (&z)[1 << Stages], Split<const T> roo
     FALTUNG_UNROLL for (int i = 0; i < count; ++i) {
       if ((i & half) != 0) continue;
       const int place = i % half;
-      const auto turned = [&](Complex<T> x) -> Complex<T> {
+      const auto twiddled = [&](Complex<T> x) -> Complex<T> {
         if (Last && place == 0) return x;
         if (Last && 2 * place == half)
           return Forward ? Complex<T>{x.im, -x.re} : Complex<T>{-x.im, x.re};
@@ -42,14 +42,15 @@ FALTUNG_INLINE void butterflies(Complex<T> (&z)[1 << Stages], Split<const T> roo
         return x.times(roots.re[root], Forward ? roots.im[root] : -roots.im[root]);
       };
       const Complex<T> a = z[i];
-      const Complex<T> b = Forward ? z[i + half] : turned(z[i + half]);
+      const Complex<T> b = Forward ? z[i + half] : twiddled(z[i + half]);
       z[i] = a + b;
-      z[i + half] = Forward ? turned(a - b) : a - b;
+      z[i + half] = Forward ? twiddled(a - b) : a - b;
     }
   }
 }
 
-/// Over blocks of `length` rows.
+/// Makes one pass over the matrix, which applies `Stages` stages within each block of `length`
+/// rows.
 template <class T, bool Forward, int Stages, bool Last>
 [[gnu::flatten]] void fourier_pass(const Columns<T> c, Index length) {
   constexpr int count = 1 << Stages;
@@ -75,7 +76,8 @@ template <class T, bool Forward, int Stages, bool Last>
   }
 }
 
-/// All stages within blocks of `length` rows. The short pass, if any, has the longest blocks.
+/// Applies all stages within blocks of `length` rows. If one pass has fewer stages than the others,
+/// it is that with the longest blocks.
 template <class T, bool Forward, int Stages = stages_in_a_pass>
 void fourier_stages(const Columns<T>& c, Index length) {
   const int left = __builtin_ctzll(length);

@@ -25,7 +25,8 @@ constexpr const MicroKernelFamily* micro_kernels[] = {
     nullptr,
 };
 
-/// As many independent sums as a tile has, with nothing to load.
+/// Runs multiply-adds on as many independent accumulators as a tile has, with nothing to load.
+/// Returns the number of operations.
 template <class T>
 double multiply_adds(Index rounds) {
   constexpr int count = vector_registers * 3 / 4;
@@ -71,8 +72,8 @@ constexpr Kernels<T> kernels = {.lanes = lanes<T>,
                                 .copy = copy<T, T, Assign>,
                                 .add = copy<T, T, Add>,
                                 .transforms = {.to_points = to_points<T>,
-                                               .from_points = between<T, false>,
-                                               .outputs_to_points = between<T, true>,
+                                               .from_points = output_transform<T, false>,
+                                               .outputs_to_points = output_transform<T, true>,
                                                .finish = finish<T>,
                                                .forward = fourier<T, true>,
                                                .backward = fourier<T, false>,

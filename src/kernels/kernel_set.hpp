@@ -188,8 +188,8 @@ struct Kernels {
   void (*end_streaming)();
 
   const PerType<Copies>* copies;
-  Copy copy;  ///< This copies from T to T,
-  Copy add;   ///< and this adds.
+  Copy copy;  ///< This copies from T to T.
+  Copy add;   ///< This adds a T to a T.
 
   TransformKernels<T> transforms;
   const CheckKernels<T>* checks;
@@ -200,6 +200,7 @@ struct Kernels {
 
 struct OperatorSet;
 
+/// All kernels that were compiled for one instruction set.
 struct KernelSet {
   const char* name;
   PerType<Kernels<float>, Kernels<double>> kernels;

@@ -1,4 +1,5 @@
-// Functions of up to three elements, any of which may be repeated along a row.
+// The element-wise operators of networks. Each has up to three operands, any of which may be
+// broadcast along a row.
 #pragma once
 
 #include "kernels/math.hpp"

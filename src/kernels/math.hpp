@@ -20,7 +20,9 @@ struct Math : Functions<T> {
   static constexpr bool single = sizeof(T) == sizeof(float);
   static constexpr int mantissa_bits = Constants<T>::mantissa_bits;
   static constexpr T infinity = __builtin_inf();
-  static constexpr T all_whole = std::uint64_t{1} << mantissa_bits;  ///< From here on.
+
+  /// Every number of at least this size is an integer.
+  static constexpr T all_integers = std::uint64_t{1} << mantissa_bits;
 
   static V greatest(V a, V b) { return is_nan(b) ? b : at_least(a, b); }
   static V least(V a, V b) { return is_nan(b) ? b : at_most(a, b); }
@@ -37,10 +39,10 @@ struct Math : Functions<T> {
     return AllLanes<T>().load(each);
   }
 
-  /// Ties go to the even number.
+  /// Rounds to the nearest integer, and ties to even.
   static V round(V x) {
     const V size = abs(x);
-    return size < all_whole ? with_sign(size + all_whole - all_whole, x) : x;
+    return size < all_integers ? with_sign(size + all_integers - all_integers, x) : x;
   }
 
   static V floor(V x) {
@@ -58,13 +60,14 @@ struct Math : Functions<T> {
 
   FALTUNG_INLINE static V expm1(V x) {
     const Exponential e(at_most(at_least(x, splat(T{-64})), splat(Constants<T>::highest_exponent)));
-    const V unit = x > 1 ? splat(T{0.5}) : splat(T{1});  // The largest power of two is no number.
+    // Near the top of the range 2^n itself overflows, so a large result is formed at half its size.
+    const V unit = x > 1 ? splat(T{0.5}) : splat(T{1});
     const V scale = e.scale(unit);
     const V part = fma(scale, e.excess, scale - unit);
     return x > 1 ? part + part : part;
   }
 
-  /// log((1 + s) / (1 - s)), for |s| up to 0.172.
+  /// Returns log((1 + s) / (1 - s)), for |s| up to 0.172.
   FALTUNG_INLINE static V log_ratio(V s) {
     V series{};
     FALTUNG_UNROLL for (int odd = single ? 9 : 21; odd > 0; odd -= 2) {
@@ -77,12 +80,12 @@ struct Math : Functions<T> {
     constexpr T ln2 = 0.6931471805599453;
     constexpr T root_half = 0.7071067811865476;
     constexpr T bias = single ? 127 : 1023;
-    const auto small = x < 1 / all_whole;  // It may be subnormal.
+    const auto small = x < 1 / all_integers;  // A small x may be subnormal, and is scaled up first.
     const Bits moved =
-        bits(small ? x * all_whole : x) + (bits(splat(T{1})) - bits(splat(root_half)));
+        bits(small ? x * all_integers : x) + (bits(splat(T{1})) - bits(splat(root_half)));
     const Bits exponent = moved >> mantissa_bits;
     const V mantissa = value(moved - (exponent << mantissa_bits) + bits(splat(root_half)));
-    const V power = value(exponent | bits(splat(all_whole))) - (all_whole + bias);
+    const V power = value(exponent | bits(splat(all_integers))) - (all_integers + bias);
     const V result = fma(small ? power - mantissa_bits : power, splat(ln2),
                          log_ratio((mantissa - 1) / (mantissa + 1)));
     const V beyond = x < 0 ? splat<T>(__builtin_nan("")) : x == 0 ? splat(-infinity) : x;
@@ -91,9 +94,9 @@ struct Math : Functions<T> {
 
   FALTUNG_INLINE static V power(V base, V exponent) {
     const V size = abs(base) == 1 ? splat(T{1}) : exp(exponent * log(abs(base)));
-    const auto whole = round(exponent) == exponent;
-    const auto odd = whole & (round(exponent / 2) != exponent / 2);
-    const auto has_no_root = (base < 0) & (base > -infinity) & ~whole;
+    const auto is_integer = round(exponent) == exponent;
+    const auto odd = is_integer & (round(exponent / 2) != exponent / 2);
+    const auto has_no_root = (base < 0) & (base > -infinity) & ~is_integer;
     const V result = has_no_root ? splat<T>(__builtin_nan("")) : odd ? with_sign(size, base) : size;
     return exponent == 0 ? splat(T{1}) : result;
   }
@@ -101,7 +104,7 @@ struct Math : Functions<T> {
   FALTUNG_INLINE static V erf(V x) {
     constexpr T root_two = 1.4142135623730951;
     constexpr T two_over_root_pi = 1.1283791670955126;
-    // Near 0, where the tail would cancel, Taylor's series.
+    // Near 0 the tail would cancel, so Taylor's series is used there.
     constexpr int terms = single ? 6 : 12;
     T factorial = 1;
     FALTUNG_UNROLL for (int n = 2; n <= terms; ++n) factorial *= n;
@@ -113,7 +116,7 @@ struct Math : Functions<T> {
     return abs(x) < T{0.5} ? series * x : x < 0 ? -far : far;
   }
 
-  /// log(1 + x), for x >= 0.
+  /// Returns log(1 + x), for x >= 0.
   FALTUNG_INLINE static V log1p(V x) {
     return 1 + x == 1 ? x : x < T{0.4} ? log_ratio(x / (x + 2)) : log(1 + x);
   }

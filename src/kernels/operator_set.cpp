@@ -1,4 +1,4 @@
-// Compiled once for each instruction set.
+// The table of the kernels for networks' operators. It is compiled once for each instruction set.
 #include "kernels/maps.hpp"
 #include "kernels/reductions.hpp"
 

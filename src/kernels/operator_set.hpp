@@ -39,8 +39,8 @@ enum class Map : std::uint8_t {
   clip,          ///< a, between b and c
   elu,           ///< Below 0, b (exp(a c) - 1).
   hard_sigmoid,  ///< a b + c, between 0 and 1
-  modulo,        ///< With the sign of b,
-  remainder,     ///< and of a. These two have no vector kernel.
+  modulo,        ///< The remainder of a / b with the sign of b. It has no vector kernel.
+  remainder,     ///< The remainder of a / b with the sign of a. It has no vector kernel.
 };
 
 /// to = activation(function(operands)), for rows x width values. `to` may be an operand.
@@ -48,8 +48,8 @@ template <class T>
 struct Mapping {
   struct Operand {
     const T* data;
-    Index row;
-    Index step;  ///< 1 or 0.
+    Index row;   ///< The stride from one row to the next.
+    Index step;  ///< The stride along a row is 1, or 0 to broadcast.
   };
 
   Map function;
@@ -62,8 +62,8 @@ struct Mapping {
 
 enum class Fold : std::uint8_t { sum, absolute_sum, square_sum, product, least, greatest };
 
-/// Each output is `scale` times the fold of `count` elements that lie `step` apart. Either that
-/// step is 1, or both of the outputs' are.
+/// Each output is `scale` times the reduction of `count` elements that lie `step` apart. Either
+/// `step` is 1, or both strides of `outputs` are.
 template <class T>
 struct Reduction {
   Fold fold;
@@ -77,7 +77,8 @@ struct Reduction {
 
 enum class Scaling : std::uint8_t { standard, root_mean_square, softmax, log_softmax };
 
-/// Scales each row by its own statistics. Only the first two kinds use the last three fields.
+/// The argument of a kernel that normalises each row by its own statistics. The two kinds of
+/// softmax ignore `epsilon`, `gain` and `shift`.
 template <class T>
 struct RowScaling {
   Scaling kind;
@@ -98,11 +99,11 @@ struct Resampling {
   T* to;
   CopyAxis rows;
   Index width;
-  const Index* starts;  ///< At the first row's position,
-  Index advance;        ///< which grows by this from row to row.
-  const Index* offsets;
-  const T* weights;  ///< Null for the largest.
-  T outside;         ///< For a position without taps.
+  const Index* starts;   ///< This points to the entry for the first row's position.
+  Index advance;         ///< The position grows by so much from one row to the next.
+  const Index* offsets;  ///< Each tap lies so far from the start of its row of `from`.
+  const T* weights;      ///< If it is null, the result is the largest tap.
+  T outside;             ///< A position without taps gets this value.
 };
 
 template <class T>

@@ -1,4 +1,4 @@
-// The copies that copy.cpp compiles, and the usual packers, which are made of them.
+// The usual packers for A and B. They are made of the strided copies that copy.cpp compiles.
 #pragma once
 
 #include "kernels/stored.hpp"
@@ -8,13 +8,14 @@ namespace faltung::FALTUNG_ISA {
 struct Assign;
 struct Add;
 
-/// copy.cpp instantiates it for each conversion to the type of the sums.
+/// A strided copy, which copy.cpp instantiates for each conversion to the type of the sums.
 template <class From, class To, class Put>
 void copy(const void* from, void* to, const CopyAxis* axes, int rank);
 
 extern const PerType<Copies> copies;
 
-/// Copies some lines of a block. Their terms are put `term_stride` apart.
+/// Copies some of a block's lines, which are rows of A or columns of B. The terms of each are put
+/// `term_stride` apart.
 template <class Stored, class T>
 void pack_lines(const PackBlock<T>& block, CopyAxis panels, CopyAxis lines, Index term_stride) {
   CopyAxis axes[] = {block.repeat, panels, lines, {}, {}, {}, {}};
@@ -23,13 +24,14 @@ void pack_lines(const PackBlock<T>& block, CopyAxis panels, CopyAxis lines, Inde
   copy<Stored, T, Assign>(block.from, block.to, axes, 7);
 }
 
-/// Makes each row of A contiguous.
+/// Packs A so that each row is contiguous.
 template <class Stored, class T = Working<Stored>>
 void pack_rows(const PackBlock<T>& block) {
   pack_lines<Stored>(block, {}, {block.lines.size, block.lines.stride, block.width}, 1);
 }
 
-/// Cuts B into panels, and stores each term after term. The last may have unwritten columns.
+/// Packs B into panels, each of which is stored term after term. The last panel may have unwritten
+/// columns.
 template <class Stored, class T = Working<Stored>>
 void pack_panels(const PackBlock<T>& block) {
   const auto* const first = static_cast<const Stored*>(block.from);

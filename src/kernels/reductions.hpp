@@ -1,4 +1,5 @@
-// What combines many elements: reductions, norms and softmax along rows, and resampling.
+// The operators of networks that combine many elements: reductions, norms and softmax along rows,
+// and resampling.
 #pragma once
 
 #include "kernels/math.hpp"
@@ -7,19 +8,20 @@
 namespace faltung::FALTUNG_ISA {
 
 template <int Distance>
-constexpr int partner(int lane, int /*count*/) {
+constexpr int partner_lane(int lane, int /*count*/) {
   return lane ^ Distance;
 }
 
-/// An associative operation.
+/// Reduces values with an associative operation, `join`, whose identity is `neutral`.
 template <class T, class Join>
-struct Folder {
+struct Reducer {
   using V = Vector<T>;
 
   T neutral;
   Join join;
 
-  /// Of term(0) ... term(count - 1), lane by lane. Two levels keep a long sum's error small.
+  /// Reduces term(0) ... term(count - 1), lane by lane. Reducing each block on its own first keeps
+  /// a long sum's error small, and its four accumulators hide the operation's latency.
   template <class Term>
   FALTUNG_INLINE V down(Index count, const Term& term) const {
     constexpr Index block = 512;
@@ -36,7 +38,7 @@ struct Folder {
     return total;
   }
 
-  /// Of term(position, AllLanes or FirstLanes) along a row. Every lane has the result.
+  /// Reduces term(position, AllLanes or FirstLanes) along a row. Every lane gets the result.
   template <class Term>
   FALTUNG_INLINE V along(Index width, const Term& term) const {
     const Index whole = width / lanes<T>;
@@ -50,22 +52,23 @@ struct Folder {
     return across(total);
   }
 
+  /// Reduces the lanes of one vector. Every lane gets the result.
   template <int Distance = lanes<T> / 2>
   FALTUNG_INLINE V across(V x) const {
     if constexpr (Distance == 0) {
       return x;
     } else {
-      return across<Distance / 2>(join(x, shuffle<partner<Distance>>(x, x)));
+      return across<Distance / 2>(join(x, shuffle<partner_lane<Distance>>(x, x)));
     }
   }
 };
 
 template <class T>
-struct Folders {
+struct Reducers {
   using V = Vector<T>;
 
   template <class Join>
-  static constexpr Folder<T, Join> of(T neutral, Join join) {
+  static constexpr Reducer<T, Join> of(T neutral, Join join) {
     return {neutral, join};
   }
   static auto sum() {
@@ -82,28 +85,28 @@ struct Folders {
   }
 };
 
-template <class T, class Folder, class Prepare>
-[[gnu::flatten, gnu::noinline]] void reduce_by(const Reduction<T>& given, const Folder& folder,
+template <class T, class Reducer, class Prepare>
+[[gnu::flatten, gnu::noinline]] void reduce_by(const Reduction<T>& given, const Reducer& reducer,
                                                const Prepare& prepare) {
   const Reduction<T> r = given;
   if (r.step == 1) {
     for (Index output = 0; output < r.outputs.size; ++output) {
       const T* from = r.from + output * r.outputs.from;
       const auto term = [&](Index at, auto part) { return prepare(part.load(from + at)); };
-      r.to[output * r.outputs.to] = folder.along(r.count, term)[0] * r.scale;
+      r.to[output * r.outputs.to] = reducer.along(r.count, term)[0] * r.scale;
     }
     return;
   }
   for_each_vector<T>(r.outputs.size, [&](Index column, auto part) {
     const auto term = [&](Index at) { return prepare(part.load(r.from + at * r.step + column)); };
-    part.store(r.to + column, folder.down(r.count, term) * r.scale);
+    part.store(r.to + column, reducer.down(r.count, term) * r.scale);
   });
 }
 
 template <class T>
 void reduce(const Reduction<T>& r) {
   using V = Vector<T>;
-  using F = Folders<T>;
+  using F = Reducers<T>;
   const auto itself = [](V x) { return x; };
   switch (r.fold) {
     case Fold::sum: return reduce_by(r, F::sum(), itself);
@@ -119,7 +122,7 @@ template <class T>
 FALTUNG_INLINE void standardize(const RowScaling<T>& s, const T* from, T* to) {
   using V = Vector<T>;
   const T share = 1 / static_cast<T>(s.width);
-  const auto sum = Folders<T>::sum();
+  const auto sum = Reducers<T>::sum();
   const auto element = [&](Index at, auto part) { return part.load(from + at); };
   const V mean = s.kind == Scaling::standard ? sum.along(s.width, element) * share : V{};
   const V squares = sum.along(s.width, [&](Index at, auto part) {
@@ -136,11 +139,11 @@ FALTUNG_INLINE void standardize(const RowScaling<T>& s, const T* from, T* to) {
 template <class T>
 FALTUNG_INLINE void softmax(const RowScaling<T>& s, const T* from, T* to) {
   using V = Vector<T>;
-  const V largest = Folders<T>::greatest().along(
+  const V largest = Reducers<T>::greatest().along(
       s.width, [&](Index at, auto part) { return part.load(from + at); });
   const auto shifted = [&](Index at, auto part) { return part.load(from + at) - largest; };
   const auto weight = [](V x) { return Math<T>::decay(at_most(x, V{})); };
-  const auto sum = Folders<T>::sum();
+  const auto sum = Reducers<T>::sum();
   if (s.kind == Scaling::softmax) {
     const V inverse = 1 / sum.along(s.width, [&](Index at, auto part) {
       const V share = weight(shifted(at, part));

@@ -1,3 +1,4 @@
+// Lists the kernel sets that this CPU can run. Unlike the kernels, it is compiled only once.
 #include "kernels/select.hpp"
 
 #include <array>

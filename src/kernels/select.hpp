@@ -32,7 +32,7 @@ const Entry& entry_for(const PerType<ForFloat, ForDouble>& all, DType dtype) {
   });
 }
 
-/// T must be the type of the sums.
+/// Returns the kernels for a problem's types. T must be the type of the sums.
 template <class T>
 const Kernels<T>& kernels_for(const KernelSet& set, const Types& types) {
   return entry_for<Kernels<T>>(set.kernels, types.input);

@@ -19,7 +19,8 @@
 #include "kernels/isa/portable.hpp"
 #endif
 
-/// For loops over registers, and the functions that hold them.
+/// Loops over an array of vectors are unrolled, and the functions that hold them are inlined, so
+/// that the array stays in registers.
 #ifndef FALTUNG_UNROLL
 #define FALTUNG_UNROLL _Pragma("GCC unroll 32")
 #endif
@@ -27,6 +28,7 @@
 
 namespace faltung::FALTUNG_ISA {
 
+/// The size of a cache line, in bytes.
 inline constexpr int cache_line = 64;
 
 template <class T>
@@ -37,6 +39,7 @@ inline constexpr int lanes = vector_bytes / sizeof(T);
 
 constexpr Index min(Index a, Index b) { return a < b ? a : b; }
 
+/// Broadcasts a value to all lanes.
 template <class T>
 FALTUNG_INLINE Vector<T> splat(T value) {
   return value - Vector<T>{};
@@ -47,7 +50,8 @@ FALTUNG_INLINE auto is_nan(V x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
-/// For a loaded vector that is used several times: GCC would rather load it again for each use.
+/// Keeps a loaded vector in a register. If it is used several times, GCC would rather load it again
+/// for each use.
 template <class V>
 FALTUNG_INLINE V in_register(V x) {
 #if defined(__x86_64__) && !defined(FALTUNG_SIXTEEN)
@@ -56,7 +60,8 @@ FALTUNG_INLINE V in_register(V x) {
   return x;
 }
 
-/// The counterpart of FirstLanes.
+/// Reads and writes whole vectors, with the interface of FirstLanes. A kernel's parameter `part` is
+/// one of the two, so that one body serves both the whole vectors of a run and its tail.
 template <class T>
 struct AllLanes {
   FALTUNG_INLINE Vector<T> load(const T* from) const {
@@ -97,13 +102,14 @@ FALTUNG_INLINE V shuffle(V a, V b) {
   (std::make_integer_sequence<int, count>{});
 }
 
-/// With both vectors cut into blocks of `Block` lanes: the even blocks of a and b in turn,
+/// A pattern for shuffle(). It cuts both vectors into blocks of `Block` lanes, and interleaves the
+/// even blocks of a with those of b.
 template <int Block>
 constexpr int even_blocks(int lane, int count) {
   return (lane & Block) == 0 ? lane : count + lane - Block;
 }
 
-/// and the odd ones.
+/// A pattern for shuffle() that interleaves the odd blocks of a with those of b.
 template <int Block>
 constexpr int odd_blocks(int lane, int count) {
   return even_blocks<Block>(lane, count) + Block;

@@ -5,6 +5,7 @@
 
 namespace faltung::FALTUNG_ISA {
 
+/// The type of the sums for elements of type `Stored`.
 template <class Stored>
 using Working = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
 
@@ -13,7 +14,7 @@ inline Floats widen(BFloat16 /*type*/, Halves x) {
   return __builtin_bit_cast(Floats, extend(x) << 16);
 }
 
-// Both round to the nearest, and ties to even.
+// Both conversions round to the nearest, and ties to even.
 inline Halves narrow(Float16 /*type*/, Floats x) { return to_float16(x); }
 inline Halves narrow(BFloat16 /*type*/, Floats x) {
   const auto bits = __builtin_bit_cast(Words, x);
@@ -21,7 +22,7 @@ inline Halves narrow(BFloat16 /*type*/, Floats x) {
   return __builtin_convertvector((is_nan(x) ? bits | 0x400000 : rounded) >> 16, Halves);
 }
 
-/// `part` is AllLanes or FirstLanes.
+/// Loads a vector, and converts it to the type of the sums. `part` is AllLanes or FirstLanes.
 template <class Stored, class Part>
 FALTUNG_INLINE Vector<Working<Stored>> load(const Stored* from, Part part) {
   if constexpr (sizeof(Stored) == 2) {

@@ -43,11 +43,12 @@ FALTUNG_INLINE void for_each_line(const Lines<T> lines, const Transform& transfo
   }
 }
 
+/// Applies B^T, the input transform.
 template <class T, int Points>
 [[gnu::flatten]] void lines_to_points(const Lines<T>& lines) {
   static constexpr WinogradMatrices matrices(Points, 2);
   for_each_line<Points, Points>(lines, [](const auto& x, auto& y) {
-    // Every other term of a row, from its leading 1 downwards.
+    // This sums every other term of a row, from its leading 1 downwards.
     const auto terms = [&](int row, int highest) {
       KnownSum<T> sum;
       FALTUNG_UNROLL for (int i = highest; i >= 0; i -= 2) sum.add(matrices.input[row][i], x[i]);
@@ -64,6 +65,7 @@ template <class T, int Points>
   });
 }
 
+/// Applies A^T, the output transform.
 template <class T, int Points, int Outputs>
 [[gnu::flatten]] void lines_from_points(const Lines<T>& lines) {
   static constexpr WinogradMatrices matrices(Points, Outputs);
@@ -80,13 +82,14 @@ template <class T, int Points, int Outputs>
   });
 }
 
+/// Applies A, which a weight gradient needs for the gradient of the outputs.
 template <class T, int Points, int Outputs>
 [[gnu::flatten]] void lines_of_outputs_to_points(const Lines<T>& lines) {
   static constexpr WinogradMatrices matrices(Points, Outputs);
   for_each_line<Outputs, Points>(lines, [](const auto& x, auto& y) {
     y[0] = x[0];
     FALTUNG_UNROLL for (int i = 1; i < Points - 1; i += 2) {
-      KnownSum<T> sums[2];  // Of the even and of the odd powers.
+      KnownSum<T> sums[2];  // These sum the even and the odd powers.
       FALTUNG_UNROLL for (int row = 0; row < Outputs; ++row) sums[row % 2].add(
           matrices.output[row][i], x[row]);
       y[i] = sums[0].value + sums[1].value;
@@ -103,11 +106,12 @@ void to_points(const Lines<T>& lines, int points) {
   lines_to_points<T, 8>(lines);
 }
 
-/// A^T or, if it is `ToPoints`, A.
+/// Applies A^T or, if `ToPoints` is set, A. It counts `Outputs` down until that equals `outputs`.
 template <class T, bool ToPoints, int Points, int Outputs = Points - 1>
-void between_so_many(const Lines<T>& lines, int outputs) {
+void output_transform_with(const Lines<T>& lines, int outputs) {
   if constexpr (Outputs > 2) {
-    if (outputs < Outputs) return between_so_many<T, ToPoints, Points, Outputs - 1>(lines, outputs);
+    if (outputs < Outputs)
+      return output_transform_with<T, ToPoints, Points, Outputs - 1>(lines, outputs);
   }
   if constexpr (ToPoints) {
     lines_of_outputs_to_points<T, Points, Outputs>(lines);
@@ -117,10 +121,10 @@ void between_so_many(const Lines<T>& lines, int outputs) {
 }
 
 template <class T, bool ToPoints>
-void between(const Lines<T>& lines, int points, int outputs) {
-  if (points == 4) return between_so_many<T, ToPoints, 4>(lines, outputs);
-  if (points == 6) return between_so_many<T, ToPoints, 6>(lines, outputs);
-  between_so_many<T, ToPoints, 8>(lines, outputs);
+void output_transform(const Lines<T>& lines, int points, int outputs) {
+  if (points == 4) return output_transform_with<T, ToPoints, 4>(lines, outputs);
+  if (points == 6) return output_transform_with<T, ToPoints, 6>(lines, outputs);
+  output_transform_with<T, ToPoints, 8>(lines, outputs);
 }
 
 }  // namespace faltung::FALTUNG_ISA

@@ -24,7 +24,8 @@ struct WinogradMatrices {
     const int finite = points - 1;
     const int taps = points - outputs + 1;
     for (int row = 0; row < points; ++row) {
-      // The polynomial that vanishes at every other finite point, and its value at this one.
+      // The row of B^T holds the polynomial that vanishes at all other finite points, and `scale`
+      // is its value at this point.
       input[row][0] = 1;
       double scale = 1;
       for (int other = 0; other < finite; ++other) {
@@ -45,7 +46,8 @@ struct WinogradMatrices {
     filter[finite][taps - 1] = output[outputs - 1][finite] = 1;
   }
 
-  /// The squared error of an output, in that of one rounding of one product, if all is noise.
+  /// Returns the squared error of one output, in units of the squared rounding error of one
+  /// product, if the inputs and the taps are random noise.
   constexpr double noise_gain(int row) const {
     double gain = 0;
     for (int point = 0; point < most_points; ++point) {
@@ -61,8 +63,8 @@ struct WinogradMatrices {
   }
 
  private:
-  /// Points near the unit circle and its inverses err least. Their bits are few, so that B^T and
-  /// A^T are exact in float32.
+  /// Returns one of the finite points. Those near 1 in size, with their inverses, err least. They
+  /// have few bits, so that B^T and A^T are exact in float32.
   static constexpr double point(int points, int index) {
     constexpr double positive[][3] = {{1}, {0.625, 1.5}, {0.5, 1, 2}};
     if (index == 0) return 0;

@@ -1,4 +1,5 @@
-// What the kernels need of AVX2, FMA and F16C beyond the compiler's vector operators.
+// What the kernels need of AVX2, FMA and F16C beyond the compiler's vector operators. portable.hpp
+// says what each function does.
 #pragma once
 
 #include <immintrin.h>
@@ -52,7 +53,7 @@ class FirstLanes {
   Floats load(const float* from) const { return _mm256_maskload_ps(from, mask_); }
   Doubles load(const double* from) const { return _mm256_maskload_pd(from, mask_); }
 
-  /// In pieces, since a masked store takes some 20 cycles on AMD cores before Zen 4.
+  /// Stores in pieces, since a masked store takes some 20 cycles on AMD cores before Zen 4.
   void store(float* to, Floats x) const {
     if (words_ == 8) return _mm256_storeu_ps(to, x);
     __m128 rest = _mm256_castps256_ps128(x);
@@ -73,7 +74,8 @@ class FirstLanes {
     store(reinterpret_cast<float*>(to), _mm256_castpd_ps(x));
   }
 
-  /// In pairs and an odd one. Gathered through memory, they would stall the load that follows.
+  /// Loads pairs of elements under a mask, and then any odd one. Gathering them in memory would
+  /// stall the load that follows.
   Halves load_halves(const void* from) const {
     const __m128i pairs = _mm_cmpgt_epi32(_mm_set1_epi32(words_ / 2), _mm_setr_epi32(0, 1, 2, 3));
     const auto x =
@@ -89,7 +91,7 @@ class FirstLanes {
   }
 
  private:
-  int words_;
+  int words_;  ///< So many 32-bit lanes are in use.
   __m256i mask_;
 };
 

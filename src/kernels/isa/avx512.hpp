@@ -1,4 +1,5 @@
-// What the kernels need of AVX-512 beyond the compiler's vector operators.
+// What the kernels need of AVX-512 beyond the compiler's vector operators. portable.hpp says what
+// each function does.
 #pragma once
 
 #include <immintrin.h>
@@ -14,7 +15,8 @@ using Doubles [[gnu::vector_size(vector_bytes)]] = double;
 inline Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 inline Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
 
-// The masked forms, because GCC 12 warns about the undefined operand of the plain ones.
+// These use the masked intrinsics, because GCC 12 warns about the undefined operand of the plain
+// ones.
 inline Floats at_least(Floats x, Floats low) { return _mm512_maskz_max_ps(0xffff, low, x); }
 inline Doubles at_least(Doubles x, Doubles low) { return _mm512_maskz_max_pd(0xff, low, x); }
 inline Floats at_most(Floats x, Floats high) { return _mm512_maskz_min_ps(0xffff, high, x); }

@@ -22,9 +22,11 @@ inline constexpr int vector_registers = 16;
 using Floats [[gnu::vector_size(vector_bytes)]] = float;
 using Doubles [[gnu::vector_size(vector_bytes)]] = double;
 
+/// These have one 16-bit element, or one 32-bit integer, for each lane of Floats.
 using Halves [[gnu::vector_size(vector_bytes / 2)]] = std::uint16_t;
 using Words [[gnu::vector_size(vector_bytes)]] = std::uint32_t;
 
+/// Zero-extends each lane to 32 bits.
 inline Words extend(Halves x) { return __builtin_convertvector(x, Words); }
 
 // fma(a, b, c) is a * b + c. at_least and at_most pass a NaN in `x` on.
@@ -78,7 +80,7 @@ V at_most(V x, V high) {
   return high < x ? high : x;
 }
 
-/// A bit for each lane in which x >= low.
+/// Returns a mask with a bit set for each lane in which x >= low.
 template <class V>
 unsigned lanes_reaching(V x, V low) {
   const auto reaches = x >= low;
@@ -88,16 +90,17 @@ unsigned lanes_reaching(V x, V low) {
   return bits;
 }
 
-/// Stores to an aligned address, past the caches if the CPU can.
+/// Stores to an aligned address, with a non-temporal store if the CPU has one.
 template <class T, class V>
 void stream(T* to, V x) {
 #ifdef FALTUNG_SIXTEEN
-  if (reinterpret_cast<std::uintptr_t>(to) % sizeof x != 0) __builtin_trap();  // As that would.
+  // AVX-512 would fault here too.
+  if (reinterpret_cast<std::uintptr_t>(to) % sizeof x != 0) __builtin_trap();
 #endif
   __builtin_memcpy(to, &x, sizeof x);
 }
 
-/// Orders the streamed stores before all later ones.
+/// Orders the non-temporal stores so far before all later stores.
 inline void end_streaming() {}
 
 /// Reads and writes the first `count` lanes of a vector, from one to all, and no other memory.
@@ -108,7 +111,7 @@ class FirstLanes {
 
   explicit FirstLanes(int count) : count_(count) {}
 
-  /// The other lanes are zero.
+  /// Loads the first lanes, and sets the others to zero.
   Vector load(const T* from) const {
     Vector x{from[0]};
     for (int lane = 1; lane < lanes; ++lane) {

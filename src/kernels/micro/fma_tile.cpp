@@ -9,20 +9,26 @@
 namespace faltung::FALTUNG_ISA {
 namespace {
 
-/// Three quarters of the registers hold sums: 6 rows of 4 vectors, or of 2. That leaves room for
-/// one row of B and one element of A.
+/// Three quarters of the registers are accumulators: 6 rows of 4 vectors, or of 2. That leaves room
+/// for one row of B and one element of A.
 constexpr int accumulators = vector_registers * 3 / 4;
 constexpr int panel_vectors = vector_registers / 8;
 
+/// A panel of B has so many columns, which is BLIS's nr.
 template <class T>
 constexpr int panel = panel_vectors* lanes<T>;
 
 /// Each row of a tile takes an address register, which bounds the height of a narrow one.
 constexpr int max_tile_rows = 8;
 
+/// Returns the most rows that a tile of `width` vectors can have.
 constexpr int tallest(int width) {
   return static_cast<int>(min(max_tile_rows, accumulators / width));
 }
+
+/// A sum of at least so many terms hides the wait for its own tile of C, which it prefetches. A
+/// shorter one would stall, so it prefetches the next tile.
+constexpr Index terms_to_hide_c = 64;
 
 /// A rectangle of tiles of one shape.
 struct Region {
@@ -34,7 +40,7 @@ struct Region {
 };
 
 /// Fills a region with tiles. A tile's rows of A stay in L1 while the panels of B pass by.
-template <class T, Walk How, int Height, int Width, bool Ragged>
+template <class T, Addressing How, int Height, int Width, bool Ragged>
 [[gnu::flatten]] void fill(const Product<T>& p, const Region& region, Prefetcher& prefetcher) {
   const FirstLanes<T> last(region.last_lanes);
   const PostOps<T>& ops = p.post_ops;
@@ -47,9 +53,8 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
       const Index column = index * panel<T>;
       T* c = p.c.data + row * p.c.stride + column;
       Tile<T, Height, Width, Ragged> tile(last);
-      // A long sum hides the wait for its own part of c. A short one asks for the next tile's.
-      const Index ahead = p.depth < 64 ? Height * p.c.stride : 0;
-      if (!p.stream && (ahead == 0 || How != Walk::right_table))
+      const Index ahead = p.depth < terms_to_hide_c ? Height * p.c.stride : 0;
+      if (!p.stream && (ahead == 0 || How != Addressing::right_table))
         tile.prefetch({c + ahead, p.c.stride});
       const auto residual = [&] {
         return Rows<const T>{p.residual.data + row * p.residual.stride + column, p.residual.stride};
@@ -70,9 +75,10 @@ template <class T, Walk How, int Height, int Width, bool Ragged>
   }
 }
 
-/// A thin layer has so few terms that the bookkeeping of fill() would take as long as the sums.
-/// This has only what such a layer needs, and forms the same bits.
-template <class T, Walk How, int Height, int Width>
+/// Fills a region whose sums are short. A thin layer has so few terms that the bookkeeping of
+/// fill() would take as long as the sums. This has only what such a layer needs, and forms the same
+/// bits.
+template <class T, Addressing How, int Height, int Width>
 [[gnu::flatten]] void fill_shallow(const Product<T>& p, const Region& region,
                                    Prefetcher& /*none*/) {
   const Offset* const table = has_left_tables(How) ? p.a.depths : p.b.depths;
@@ -103,18 +109,20 @@ template <class T, Walk How, int Height, int Width>
     for (Index index = region.first_panel; index < region.end_panel;
          ++index, c += panel<T>, b += b_panel) {
       Tile<T, Height, Width, false> tile{FirstLanes<T>(lanes<T>)};
-      if (How != Walk::right_table && !streaming) tile.prefetch({c + Height * c_stride, c_stride});
+      if (How != Addressing::right_table && !streaming)
+        tile.prefetch({c + Height * c_stride, c_stride});
       if (by_column) {
         tile.start(bias, {0, 1}, 0, index * panel<T>);
       } else {
-        const T* hidden = by_row;  // GCC would hold them in registers, and spill the factors.
+        // Unless the address is hidden, GCC holds the biases in registers, and spills the factors.
+        const T* hidden = by_row;
         asm volatile("" : "+r"(hidden));
         tile.start(hidden, {1, 0}, 0, 0);
       }
       Index k = 0;
       do {
         tile.template step<How>(a, has_left_tables(How) ? table[k] : k * a_step,
-                                b + (How == Walk::right_table ? table[k] : k * b_step));
+                                b + (How == Addressing::right_table ? table[k] : k * b_step));
       } while (++k < depth);
       if (kind != Activation::none) tile.clamp(kind);
       tile.store({c, c_stride}, streaming);
@@ -122,6 +130,7 @@ template <class T, Walk How, int Height, int Width>
   }
 }
 
+/// Returns whether fill_shallow() can form the product, and is worth it.
 template <class T>
 bool is_shallow(const Product<T>& p) {
   constexpr Index most_terms = 32;
@@ -133,7 +142,8 @@ bool is_shallow(const Product<T>& p) {
 template <class T>
 using Fill = void (*)(const Product<T>&, const Region&, Prefetcher&);
 
-template <class T, Walk How, bool Ragged, int... Shape>
+/// Returns the instance of fill() for a tile of `height` rows and `width` vectors.
+template <class T, Addressing How, bool Ragged, int... Shape>
 Fill<T> fill_for(int height, int width, std::integer_sequence<int, Shape...> /*shapes*/) {
   constexpr auto width_of = [](int shape) { return shape / max_tile_rows + 1; };
   static constexpr Fill<T> table[] = {
@@ -145,14 +155,16 @@ Fill<T> fill_for(int height, int width, std::integer_sequence<int, Shape...> /*s
 template <class T, bool Ragged>
 Fill<T> fill_for(const Product<T>& p, int height, int width) {
   constexpr std::make_integer_sequence<int, panel_vectors * max_tile_rows> shapes;
-  if (p.a.by_column) return fill_for<T, Walk::left_by_column, Ragged>(height, width, shapes);
-  if (p.a.rows != nullptr) return fill_for<T, Walk::left_tables, Ragged>(height, width, shapes);
-  if (p.b.depths != nullptr) return fill_for<T, Walk::right_table, Ragged>(height, width, shapes);
-  return fill_for<T, Walk::strides, Ragged>(height, width, shapes);
+  if (p.a.by_column) return fill_for<T, Addressing::left_by_column, Ragged>(height, width, shapes);
+  if (p.a.rows != nullptr)
+    return fill_for<T, Addressing::left_tables, Ragged>(height, width, shapes);
+  if (p.b.depths != nullptr)
+    return fill_for<T, Addressing::right_table, Ragged>(height, width, shapes);
+  return fill_for<T, Addressing::strides, Ragged>(height, width, shapes);
 }
 
-/// A narrow panel has a shallow form only for its tallest tile, which covers most of a long
-/// product.
+/// Returns the instance of fill_shallow() for a tile, or that of fill() if there is none. A narrow
+/// panel has one only for its tallest tile, which covers most of a long product.
 template <class T, int Width = panel_vectors, int Height = tallest(Width)>
 Fill<T> shallow_fill_for(const Product<T>& p, int height, int width) {
   if constexpr (Width > 1 && Height == tallest(Width)) {
@@ -163,16 +175,17 @@ Fill<T> shallow_fill_for(const Product<T>& p, int height, int width) {
       return shallow_fill_for<T, Width, Height - 1>(p, height, width);
     return fill_for<T, false>(p, height, width);
   }
-  if (p.a.rows != nullptr) return fill_shallow<T, Walk::left_tables, Height, Width>;
-  if (p.b.depths != nullptr) return fill_shallow<T, Walk::right_table, Height, Width>;
-  return fill_shallow<T, Walk::strides, Height, Width>;
+  if (p.a.rows != nullptr) return fill_shallow<T, Addressing::left_tables, Height, Width>;
+  if (p.b.depths != nullptr) return fill_shallow<T, Addressing::right_table, Height, Width>;
+  return fill_shallow<T, Addressing::strides, Height, Width>;
 }
 
-/// The regions of a product: whole panels and a narrower one, each with tiles of two heights.
+/// Cuts a product into at most four regions: its whole panels and a narrower last one, each with
+/// tiles of two heights.
 template <class T>
-class Cover {
+class Regions {
  public:
-  explicit Cover(const Product<T>& p) {
+  explicit Regions(const Product<T>& p) {
     const Index whole = p.columns / panel<T>;
     const auto rest = static_cast<int>(p.columns % panel<T>);
     if (whole > 0) add(p, 0, whole, panel<T>);
@@ -188,7 +201,8 @@ class Cover {
   }
 
  private:
-  /// Shares the rows evenly: a tile of one or two rows would wait for its own sums.
+  /// Adds the regions for some panels. The rows are shared evenly among the tiles, since a tile of
+  /// one or two rows has too few accumulators to hide the latency of a multiply-add.
   void add(const Product<T>& p, Index first_panel, Index end_panel, int columns) {
     const int width = (columns + lanes<T> - 1) / lanes<T>;
     const int last_lanes = columns - (width - 1) * lanes<T>;
@@ -213,7 +227,7 @@ class Cover {
   Region regions_[4];
 };
 
-/// Streaming pays only if it writes whole cache lines, and nothing reads them back.
+/// Non-temporal stores pay only if they write whole cache lines, and nothing reads those back.
 template <class T>
 bool can_stream(const Product<T>& p) {
   const auto lengths = static_cast<std::uintptr_t>(p.c.stride | p.repeat.c | p.columns) * sizeof(T);
@@ -225,9 +239,9 @@ template <class T>
 void multiply(const Product<T>& product) {
   Product<T> p = product;
   p.stream = p.stream && can_stream(p);
-  const Cover<T> cover(p);
+  const Regions<T> regions(p);
   for (Index left = p.repeat.size;;) {
-    cover.run(p);
+    regions.run(p);
     if (--left == 0) break;
     p.a.data += p.repeat.a;
     p.b.data += p.repeat.b;
@@ -249,7 +263,8 @@ BlockSizes block_sizes(CacheSizes caches) {
           .b_block = caches.l2 / 2};
 }
 
-/// Every core that has these vectors starts two multiply-adds in a cycle, and takes four over each.
+/// Every core that has these vectors starts two multiply-adds in a cycle, and each takes four
+/// cycles.
 template <class Stored, class T = Working<Stored>>
 constexpr MicroKernel<T> record = {.shape = {.name = "fma",
                                              .mr = tallest(panel_vectors),

@@ -1,4 +1,5 @@
-// A tile of sums that is held in registers, and grows by one fused multiply-add for each term.
+// The accumulators of a micro-kernel: a tile of sums that is held in registers, and grows by one
+// fused multiply-add for each term.
 #pragma once
 
 #include "kernels/simd.hpp"
@@ -7,10 +8,10 @@ namespace faltung::FALTUNG_ISA {
 
 /// The ways in which a Product may address its factors: by strides, through A's tables, through
 /// those with an A for each column, or through B's table.
-enum class Walk : std::uint8_t { strides, left_tables, left_by_column, right_table };
+enum class Addressing : std::uint8_t { strides, left_tables, left_by_column, right_table };
 
-constexpr bool has_left_tables(Walk how) {
-  return how == Walk::left_tables || how == Walk::left_by_column;
+constexpr bool has_left_tables(Addressing how) {
+  return how == Addressing::left_tables || how == Addressing::left_by_column;
 }
 
 FALTUNG_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
@@ -59,20 +60,22 @@ class Tile {
   }
 
   /// Adds one term to each sum: the element a[row][at] times the row of B at `b`.
-  template <Walk How>
+  template <Addressing How>
   FALTUNG_INLINE void step(const T* const (&a)[Height], Index at, const T* b) {
     V right[Width];
     FALTUNG_UNROLL for (int v = 0; v < Width; ++v) right[v] =
         Height > 1 ? in_register(load(b, v)) : load(b, v);
     each([&](int r, int v, V& sum) {
-      sum = fma(How == Walk::left_by_column ? load(a[r] + at, v) : splat(a[r][at]), right[v], sum);
+      sum = fma(How == Addressing::left_by_column ? load(a[r] + at, v) : splat(a[r][at]), right[v],
+                sum);
     });
   }
 
-  template <Walk How>
+  /// Adds all terms of the product, and prefetches once for each cache line's worth of them.
+  template <Addressing How>
   FALTUNG_INLINE void multiply(const Product<T>& p, const T* const (&a)[Height], Index column,
                                const T* b, Prefetcher& prefetcher) {
-    const Index shift = How == Walk::left_by_column ? column : 0;
+    const Index shift = How == Addressing::left_by_column ? column : 0;
     const Index depth = p.depth;
     const Index a_step = p.a.depth;
     const Index b_step = p.b.depth;
@@ -80,13 +83,13 @@ class Tile {
     for (Index k = 0; k < depth;) {
       if (depth > line) {
         prefetcher.advance(line);
-        if (How == Walk::strides) {  // Fetch the same terms of the next tile's rows.
+        if (How == Addressing::strides) {  // Fetch the same terms of the next tile's rows.
           FALTUNG_UNROLL for (const T* row : a) prefetch_to_l2(row + Height * p.a.row + k * a_step);
         }
       }
       for (const Index end = min(depth, k + line); k < end; ++k) {
         step<How>(a, has_left_tables(How) ? table[k] + shift : k * a_step,
-                  b + (How == Walk::right_table ? table[k] : k * b_step));
+                  b + (How == Addressing::right_table ? table[k] : k * b_step));
       }
     }
   }
@@ -109,6 +112,7 @@ class Tile {
     }
   }
 
+  /// Applies ReLU or ReLU6, and ignores any other activation.
   FALTUNG_INLINE void clamp(Activation::Kind kind) {
     if (kind != Activation::relu && kind != Activation::relu6) return;
     each([&](int, int, V& sum) { sum = at_least(sum, V{}); });
@@ -129,7 +133,7 @@ class Tile {
     });
   }
 
-  /// Asks for the tile's part of a matrix, so that it arrives while the sums are formed.
+  /// Prefetches the tile's part of a matrix, so that it arrives while the sums are formed.
   FALTUNG_INLINE void prefetch(Rows<const T> from) {
     each(from, [&](const T* row, int v, V&) {
       if (v * vector_bytes % cache_line == 0) __builtin_prefetch(row + v * lanes<T>);
