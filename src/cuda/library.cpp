@@ -1,4 +1,4 @@
-// The tables of the GPU solvers, and the library's one entry.
+// The tables of the GPU solvers, and the one function that this library exports.
 #include <array>
 
 #include "cuda/kernels/map.hpp"
@@ -21,7 +21,7 @@ Offer cublas(const MatmulProblem& problem, const BidRequest& request) {
   return offer_cublas(problem, request, {Fuses, Place});
 }
 
-// Asking a vendor takes long, so the others come first: their bids may spare it.
+// Asking a vendor for engines is slow, so our own solvers come first: a low bid may spare it.
 constexpr auto conv_solvers = std::to_array<Solver<ConvProblem>>({
     {"cuda-thin", offer_thin},
     {"cuda-depthwise", offer_depthwise},
@@ -61,7 +61,7 @@ constexpr auto matmul_solvers = std::to_array<Solver<MatmulProblem>>({
     {"reference-product", offer_reference_product},
 });
 
-/// `to` is also the residual, should one be wanted.
+/// Returns the map from an array with these strides to `to`, which also serves as the residual.
 Map map_between(const Dims& from_strides, const MutableView& to) {
   Map map = {.dtype = to.dtype};
   for (int axis = 0; axis < to.shape.size(); ++axis) {
@@ -77,7 +77,8 @@ void copy(const View& from, const MutableView& to, Stream stream) {
 void add(const View& from, const MutableView& to, Stream stream) {
   for (int axis = 0; axis < to.shape.size(); ++axis) {
     if (to.shape[axis] == 1 || to.strides[axis] != 0) continue;
-    // Threads would race for the one element. Only paddings are summed so, and they are narrow.
+    // Threads would race to add into one element, so each slice gets its own launch. Only paddings
+    // are summed in this way, and they are narrow.
     View slice = from;
     MutableView sum = to;
     slice.shape[axis] = sum.shape[axis] = 1;

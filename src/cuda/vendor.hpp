@@ -1,5 +1,5 @@
-// All that the solvers need of NVIDIA's libraries. nvidia/ has the real thing, and the tests have
-// one of their own on the host.
+// All that the solvers need of NVIDIA's libraries. nvidia/ implements it with CUDA, cuDNN and
+// cuBLASLt, and tests/cuda/emulated/ implements it on the host.
 #pragma once
 
 #include <functional>
@@ -16,20 +16,23 @@ const GpuDriver& driver();
 /// 256 bytes.
 using Launcher = std::function<void(const Operands& operands, void* workspace, Stream stream)>;
 
-/// One way of the vendor's to compute something, and what it says about that.
+/// One of a vendor's kernel configurations for a problem, and the properties that the vendor
+/// reports for it.
 struct Engine {
-  std::string name;                 ///< With its settings, for people.
-  std::size_t workspace_bytes = 0;  ///< Its launcher needs no more.
+  std::string name;  ///< The name includes the settings, and is shown in explanations.
+  std::size_t workspace_bytes = 0;  ///< The launcher needs no more than this.
 
   bool last_resort = false;   ///< It is listed because it works, not because it is fast.
-  bool tensor_cores = false;  ///< On float32, that means TF32.
+  bool tensor_cores = false;  ///< It uses tensor cores, which on float32 means TF32.
   bool imprecise = false;     ///< It narrows its inputs, or sums in less than float32.
-  bool transforms = false;    ///< Winograd or FFT.
-  bool varies = false;        ///< From run to run.
-  bool keeps_nan = false;     ///< Through a fused activation. cuDNN vouches only for its slowest.
-  bool compiles = false;      ///< When it is built, which takes seconds. So none is.
+  bool transforms = false;    ///< It uses Winograd's algorithm or an FFT.
+  bool varies = false;        ///< Its result may vary from run to run.
+  /// Its fused activation passes NaN on. cuDNN promises that only of its slowest engine.
+  bool keeps_nan = false;
+  /// Building it compiles code, which takes seconds. No solver uses such an engine.
+  bool compiles = false;
 
-  /// Returns an empty launcher if the vendor now turns it down.
+  /// Builds the engine. The launcher is empty if the vendor rejects the engine after all.
   std::function<Launcher()> build{};
 };
 
@@ -38,16 +41,16 @@ struct Engine {
 struct DenseConv {
   Pass pass = Pass::forward;
   DType dtype = DType::float32;
-  bool channels_last = false;  ///< Of the images and the weight alike. None has gaps.
-  int alignment = 0;           ///< Of every operand, in bytes.
-  /// Only in Pass::forward. A bias is a vector, and a residual is laid out as the output.
+  bool channels_last = false;  ///< The images and the weight share this layout, and have no gaps.
+  int alignment = 0;           ///< Every operand is aligned to so many bytes.
+  /// Only Pass::forward has post-ops. A bias is a vector, and a residual is laid out as the output.
   Epilogue epilogue;
 
   Index batch = 1;
   Index groups = 1;
-  Index in_channels = 1;  ///< Of one group.
+  Index in_channels = 1;  ///< Each group has so many input channels.
   Index out_channels = 1;
-  Windows axes;  ///< `pad` is at both ends, and gives `output` as torch.nn.functional would.
+  Windows axes;  ///< `pad` applies at both ends, and gives `output` as torch.nn.functional would.
 
   friend bool operator==(const DenseConv&, const DenseConv&) = default;
 };
@@ -56,16 +59,16 @@ struct DenseConv {
 /// matrices stored by columns.
 struct Gemm {
   struct Matrix {
-    bool transposed = false;  ///< Never the residual or the output.
-    Index leading = 1;        ///< From one stored column to the next; at least its length.
-    Index step = 0;           ///< From one of the batch to the next. May be 0, but for the output.
+    bool transposed = false;  ///< The residual and the output are never transposed.
+    Index leading = 1;        ///< This stride between stored columns is at least their length.
+    Index step = 0;           ///< This stride between matrices may be 0, except in the output.
 
     friend bool operator==(const Matrix&, const Matrix&) = default;
   };
 
   DType dtype = DType::float32;
   bool tf32 = false;
-  int alignment = 0;  ///< Of every matrix of the batch and the bias, in bytes.
+  int alignment = 0;  ///< The bias and every matrix of the batch are aligned to so many bytes.
   /// A bias is a vector of m. The activation is none or relu.
   Epilogue epilogue;
   std::size_t workspace_limit = 0;
@@ -79,8 +82,8 @@ struct Gemm {
   friend bool operator==(const Gemm&, const Gemm&) = default;
 };
 
-// For the selected GPU, in the order in which the vendor expects them to be fastest. Empty if it
-// has none.
+// These list the vendor's engines for the selected GPU, with those that it expects to be fastest
+// first. The list is empty if the vendor has none.
 std::vector<Engine> vendor_engines(const DenseConv& conv, const Gpu& gpu);
 std::vector<Engine> vendor_engines(const Gemm& gemm, const Gpu& gpu);
 

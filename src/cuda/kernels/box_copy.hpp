@@ -7,7 +7,7 @@
 
 namespace faltung::cuda {
 
-/// Counts through the points of a box.
+/// Turns a number into the coordinates of a point in a box.
 class BoxCounter {
  public:
   BoxCounter(const Box& size, bool channels_last)
@@ -16,24 +16,24 @@ class BoxCounter {
         spatial_{Divisor(size[1]), Divisor(size[2]), Divisor(size[3])} {}
 
   FALTUNG_DEVICE Box at(unsigned number) const {
-    Box point = peel_inner(number);
+    Box point = divmod_inner(number);
     point[0] += static_cast<int>(number);
     return point;
   }
 
-  /// Leaves in `number` how many whole boxes come before.
-  FALTUNG_DEVICE Box peel(unsigned& number) const {
-    Box point = peel_inner(number);
-    point[0] += outer_channels_.peel(number);
+  /// Returns the point, and leaves in `number` how many whole boxes come before it.
+  FALTUNG_DEVICE Box divmod(unsigned& number) const {
+    Box point = divmod_inner(number);
+    point[0] += outer_channels_.divmod(number);
     return point;
   }
 
  private:
-  FALTUNG_DEVICE Box peel_inner(unsigned& number) const {
+  FALTUNG_DEVICE Box divmod_inner(unsigned& number) const {
     Box point;
-    point[0] = inner_channels_.peel(number);
+    point[0] = inner_channels_.divmod(number);
     FALTUNG_UNROLL
-    for (int axis = spatial_axes; axis > 0; --axis) point[axis] = spatial_[axis - 1].peel(number);
+    for (int axis = spatial_axes; axis > 0; --axis) point[axis] = spatial_[axis - 1].divmod(number);
     return point;
   }
 
@@ -62,7 +62,8 @@ class BoxCopy {
         starts_(flattened(box.size, box.walked_axis(channels_last)), channels_last),
         is_spread_(image.spread != Box{}) {}
 
-  /// The box's corner lies at `origin` in the image, which starts at `offset` in the array.
+  /// Starts the copy from the image into the box. The box's corner lies at `origin` in the image,
+  /// which starts at `offset` in the array.
   template <class T>
   FALTUNG_DEVICE void fetch(const T* array, int offset, const Box& origin, float* box,
                             int thread) const {
@@ -70,7 +71,7 @@ class BoxCopy {
     fetch_lines<false>(array, offset, origin, box, thread);
   }
 
-  /// The same, for an image that is known to be spread or not.
+  /// Does what fetch() does, where it is known at compile time whether the image is spread.
   template <bool Spread, class T>
   FALTUNG_DEVICE void fetch_lines(const T* array, int offset, Box origin, float* box,
                                   int thread) const {
@@ -80,19 +81,19 @@ class BoxCopy {
     for (int index = thread; index < lines_; index += Threads) {
       const Line line = line_at<Spread>(index, origin, offset);
       const int size = line.inside ? walk_.size : 0;
-      fetch_all<9>(
+      fetch_all<DepthwiseTiling::fetch_batch>(
           walk_.length,
           [&](int nth) {
             const int at = start + nth;
-            return Wanted<T>{array, line.offset + (at >> spread) * walk_.stride,
-                             holds(at, size, spread)};
+            return GlobalElement<T>{array, line.offset + (at >> spread) * walk_.stride,
+                                    holds(at, size, spread)};
           },
           [&](int nth) { return box + line.place + nth * walk_.pitch; });
     }
   }
 
-  /// The other way, `Batch` at a time and through finish(value). The image is not spread, and holds
-  /// `origin`.
+  /// Copies the box into the image through finish(value), `Batch` elements at a time. The image
+  /// must not be spread, and must contain `origin`.
   template <int Batch, class T, class Finish>
   FALTUNG_DEVICE void store(T* array, int offset, Box origin, const float* box, int thread,
                             const Finish& finish) const {
@@ -125,7 +126,8 @@ class BoxCopy {
     int size;
     int stride;
     int spread;
-    Box direction{};  ///< A unit vector: an index would move a Box out of its registers.
+    /// This is a unit vector, because indexing by an axis would move a Box out of registers.
+    Box direction{};
 
     Walk(const SharedBox& box, const SpreadImage& image, int axis)
         : length(box.size[axis]),
@@ -138,9 +140,9 @@ class BoxCopy {
   };
 
   struct Line {
-    int place;    ///< Of its start, in the box.
-    int offset;   ///< In the array.
-    bool inside;  ///< The image, along the other axes.
+    int place;    ///< The line starts at this offset in the box.
+    int offset;   ///< The line starts at this offset in the array.
+    bool inside;  ///< The line is inside the image along the other axes.
   };
 
   static Box flattened(Box size, int axis) {
@@ -167,7 +169,7 @@ class BoxCopy {
   FALTUNG_DEVICE Line line_at(int index, const Box& origin, int offset) const {
     const Box local = starts_.at(index);
     unsigned column = local[3];
-    const int phase = period_.peel(column);
+    const int phase = period_.divmod(column);
     Line line = {phase * phase_pitch_ + static_cast<int>(column), offset, true};
     FALTUNG_UNROLL
     for (int axis = 0; axis <= spatial_axes; ++axis) {

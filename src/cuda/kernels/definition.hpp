@@ -1,4 +1,5 @@
-// One sum of a convolution, by the definition.
+// Computes one sum of a convolution straight from the definition. The reference kernel uses it, and
+// so does the repair after a Winograd or FFT engine.
 #pragma once
 
 #include <numeric>
@@ -15,7 +16,7 @@ FALTUNG_DEVICE Index offset_of(const ImageStrides& strides, Index outer, Index c
          at[1] * strides.spatial[1] + at[2] * strides.spatial[2];
 }
 
-/// What a position of the padded axis repeats, or -1 for a zero.
+/// Returns the input position that a position of the padded axis reads, or -1 if it reads a zero.
 template <class Integer>
 FALTUNG_DEVICE Integer unpadded(Integer at, Integer size, PaddingMode mode) {
   if (at >= 0 && at < size) return at;
@@ -28,7 +29,7 @@ FALTUNG_DEVICE Integer unpadded(Integer at, Integer size, PaddingMode mode) {
   return -1;
 }
 
-/// Calls visit(position) for what a pooling window covers, its padding apart.
+/// Calls visit(position) for each position in a pooling window that is not padding.
 template <class Visit>
 FALTUNG_DEVICE void for_each_pooled(const Windows& pool, const Extent& pixel, const Visit& visit) {
   const auto along = [&](int axis, const auto& next) {
@@ -48,7 +49,8 @@ struct Definition {
   ConvProblem p;
   const T* input;
   const T* weight;
-  /// From one tap that reaches a position of the result to the next, and from source to source.
+  /// The taps that reach one position of the result lie tap_steps apart, and the inputs that they
+  /// read lie source_steps apart.
   Extent tap_steps{};
   Extent source_steps{};
 

@@ -1,3 +1,5 @@
+// The depthwise kernel, which depthwise.hpp describes. A block takes three steps: it fetches its
+// patch and filters, forms its sums in strips, and stores them through the activation.
 #include "cuda/kernels/depthwise.hpp"
 
 #include <bit>
@@ -10,7 +12,7 @@ namespace {
 constexpr int strip = DepthwiseTiling::strip;
 
 /// Adds up to four taps to a strip, whose window starts in the quads `a` and `b` and goes on in
-/// `c`. A tap that is not there is skipped rather than 0, which would spread a NaN.
+/// `c`. A missing tap is skipped, since a weight of 0 in its place would spread a NaN.
 FALTUNG_DEVICE void add_taps(const Quad& a, const Quad& b, const Quad& c, const Quad weights,
                              int taps, float (&sums)[strip]) {
   FALTUNG_UNROLL
@@ -24,7 +26,8 @@ FALTUNG_DEVICE void add_taps(const Quad& a, const Quad& b, const Quad& c, const 
   }
 }
 
-/// Two loads feed 32 multiply-adds. The three quads take turns, so that nothing is moved.
+/// Adds one row of taps to a strip. Two loads feed 32 multiply-adds, and the three quads rotate
+/// their roles, so that no register is moved.
 FALTUNG_DEVICE void add_row(const Quad* inputs, const Quad* weights, int taps,
                             float (&sums)[strip]) {
   Quad a = inputs[0];
@@ -48,7 +51,8 @@ FALTUNG_DEVICE void add_row(const Quad* inputs, const Quad* weights, int taps,
   add_taps(c, a, b, weights[2], taps - 8, sums);
 }
 
-/// Calls body(taps), with a constant if it is small: a short row has no time for branches.
+/// Calls body(taps), with a compile-time constant if it is small: branches would dominate a short
+/// row.
 template <class Body>
 FALTUNG_DEVICE void with_taps(int taps, const Body& body) {
   switch (taps) {
@@ -62,7 +66,7 @@ FALTUNG_DEVICE void with_taps(int taps, const Body& body) {
   }
 }
 
-/// For the channels, and then what `of` gives for each spatial axis.
+/// Returns the box {channels, of(0), of(1), of(2)}.
 template <class Of>
 Box box_of(Index channels, const Of& of) {
   return {narrow(channels), narrow(of(0)), narrow(of(1)), narrow(of(2))};
@@ -87,7 +91,7 @@ SpreadImage result_image(const ConvProblem& p, const ImageStrides& strides) {
           box_of(p.out_channels * strides.channel, [&](int at) { return strides.spatial[at]; })};
 }
 
-/// From one image to the next, and from one output channel of a group to the next.
+/// The strides from one image to the next, and from one output channel of a group to the next.
 struct OuterSteps {
   int image;
   int member;
@@ -163,7 +167,7 @@ class Depthwise {
     });
     block.step([&](int thread) {
       const int offset = place.offset(output_steps_);
-      if (call_.only_floors) {
+      if (call_.activation_is_max) {
         output_.store<4>(call_.output, offset, place.origin, memory + sums_at_, thread,
                          [&](float sum) { return larger(sum, call_.floor); });
       } else {
@@ -174,9 +178,9 @@ class Depthwise {
   }
 
  private:
-  /// Of a block's tile.
+  /// The position of a block's tile in the result.
   struct Place {
-    int member;  ///< Which output channel of each group.
+    int member;  ///< The block forms this output channel of each group.
     Box origin;
     int image;
 
@@ -187,15 +191,15 @@ class Depthwise {
 
   FALTUNG_DEVICE Place place_of(unsigned block) const {
     Place place;
-    place.member = members_.peel(block);
-    place.origin = tiles_.peel(block);
+    place.member = members_.divmod(block);
+    place.origin = tiles_.divmod(block);
     place.image = static_cast<int>(block);
     FALTUNG_UNROLL
     for (int axis = 0; axis <= spatial_axes; ++axis) place.origin[axis] *= tiling_.sums.size[axis];
     return place;
   }
 
-  /// Each row of taps is dealt out over the phases of the stride, as the patch is.
+  /// Each row of taps is de-interleaved into the phases of the stride, as the patch is.
   FALTUNG_DEVICE void fetch_filters(const Place& place, float* memory, int thread) const {
     FALTUNG_NO_UNROLL
     for (int index = thread; index < all_weights_; index += threads) {
@@ -208,9 +212,9 @@ class Depthwise {
         offset += (flipped_ ? kernel_[axis] - 1 - at[axis] : at[axis]) * weight_strides_[axis];
       }
       unsigned tap = at[3];
-      const int row = (at[1] * kernel_[2] + at[2]) * stride_[3] + tap_phases_.peel(tap);
+      const int row = (at[1] * kernel_[2] + at[2]) * stride_[3] + tap_phases_.divmod(tap);
       float* filter = memory + filters_at_ + at[0] * tiling_.filter_floats;
-      fetch(filter + row * 4 * tiling_.phase_quads + tap, Wanted<T>{call_.weight, offset});
+      fetch(filter + row * 4 * tiling_.phase_quads + tap, GlobalElement<T>{call_.weight, offset});
     }
     FALTUNG_NO_UNROLL
     for (int at = thread; at < kernel_[0] && place.origin[0] + at < groups_; at += threads) {
@@ -249,7 +253,7 @@ class Depthwise {
   FALTUNG_DEVICE void sum_strips(int index, float* memory) const {
     const auto [first_channel, along, z, y] = strips_.at(index);
     unsigned phase = along;
-    const int x = strips_in_phase_.peel(phase) * strip;
+    const int x = strips_in_phase_.divmod(phase) * strip;
     const auto place = [&](const SharedBox& box, int plane, int row) {
       return static_cast<int>(phase) * box.phase_pitch + plane * box.pitch[1] + row * box.pitch[2] +
              x;
@@ -274,7 +278,7 @@ class Depthwise {
     }
   }
 
-  Call<T> call_;
+  CallArguments<T> call_;
   DepthwiseTiling tiling_;
   BoxCopy<threads> input_, residual_, output_;
   OuterSteps input_steps_, weight_steps_, residual_steps_, output_steps_;
@@ -283,10 +287,12 @@ class Depthwise {
   BoxCounter tiles_, weights_, strips_;
   Divisor strips_in_phase_, tap_phases_;
   int groups_, all_strips_, round_channels_, all_weights_;
-  int row_step_, plane_step_;                 ///< From tap to tap in the patch,
-  int row_floats_;                            ///< and from row to row of a filter.
-  int longest_phase_, long_phases_, phases_;  ///< The other phases have one tap fewer.
-  int sums_at_, filters_at_, biases_at_;      ///< In shared memory, which the patch begins.
+  int row_step_, plane_step_;  ///< These are the patch's strides from tap to tap.
+  int row_floats_;             ///< This is a filter's stride from row to row.
+  /// The first long_phases_ phases have longest_phase_ taps, and the others have one fewer.
+  int longest_phase_, long_phases_, phases_;
+  /// These are offsets in shared memory, where the patch comes first.
+  int sums_at_, filters_at_, biases_at_;
   bool flipped_;
 };
 

@@ -1,6 +1,7 @@
-// Convolution of each channel by itself. A block copies the patch under its tile of the result
-// into shared memory, each thread slides a window of registers along a row of it, and the sums
-// leave through shared memory too. So only the two copies know the arrays' layouts.
+// The depthwise kernel, which convolves each channel by itself. A block copies the patch of input
+// under its tile of the result into shared memory, each thread slides a window of registers along a
+// row of it, and the sums leave through shared memory too. So only the two copies depend on the
+// arrays' layouts.
 #pragma once
 
 #include <array>
@@ -11,13 +12,13 @@
 
 namespace faltung::cuda {
 
-/// A number for the channels, and then one for each spatial axis.
+/// One number for the channels, followed by one for each spatial axis.
 using Box = std::array<int, 1 + spatial_axes>;
 
 constexpr int volume(const Box& box) { return box[0] * box[1] * box[2] * box[3]; }
 
-/// A transposed convolution is a plain one with the kernel flipped, over an input that has zeros
-/// between its elements.
+/// Returns an axis as that of a forward convolution. A transposed convolution is a forward one with
+/// the kernel flipped, over an input that has zeros between its elements.
 inline Window as_forward(const ConvProblem& p, int axis) {
   Window w = p.axes[axis];
   if (w.kernel == 1) w.dilation = 1;
@@ -25,8 +26,8 @@ inline Window as_forward(const ConvProblem& p, int axis) {
   return {(w.input - 1) * w.stride + 1, w.output, w.kernel, 1, w.dilation, w.span() - 1 - w.pad};
 }
 
-/// A box of floats in shared memory. Each row is dealt out over `period` phases, so that a stride
-/// or a dilation along it becomes a step of 1.
+/// A box of floats in shared memory. Each row is de-interleaved into `period` phases, so that a
+/// stride or a dilation along it becomes a step of 1.
 struct SharedBox {
   Box size{};
   int period = 1;
@@ -44,8 +45,8 @@ struct SharedBox {
 
   int floats() const { return size[0] * pitch[0]; }
 
-  /// To copy the box, a thread finds where a line of it starts and then walks along that. The
-  /// axis that is contiguous in global memory is left to the threads side by side.
+  /// Returns the axis along which one thread walks when the box is copied. The axis that is
+  /// contiguous in global memory is left to neighbouring threads, so that their accesses coalesce.
   int walked_axis(bool channels_last) const {
     const int other = channels_last ? 3 : 0;
     const int longer = size[1] > size[2] ? 1 : 2;
@@ -55,20 +56,25 @@ struct SharedBox {
 
 struct DepthwiseTiling {
   static constexpr int threads = 128;
-  static constexpr int strip = 8;  ///< Sums that a thread forms at a time, along a row.
+  static constexpr int strip = 8;  ///< A thread forms so many sums of a row at a time.
+
+  /// A thread starts so many loads of 16-bit elements before it waits for one; see fetch_all().
+  static constexpr int fetch_batch = 9;
 
   bool input_channels_last = false;
   bool output_channels_last = false;
-  int strips = 0;       ///< In one phase of a row of the tile.
-  int phase_quads = 0;  ///< Of the taps in one phase of a row of the kernel.
+  int strips = 0;       ///< One phase of a row of the tile has so many strips.
+  int phase_quads = 0;  ///< The taps in one phase of a row of the kernel fill so many quads.
   int filter_floats = 0;
-  int rounds = 1;  ///< Channels in which a thread forms the same strip. It divides the tile's.
+  /// A thread forms the same strip in so many channels, one in each round. The number divides the
+  /// tile's channels.
+  int rounds = 1;
   SharedBox patch;
-  SharedBox sums;  ///< Its size is the tile's.
+  SharedBox sums;  ///< This box has the size of the tile.
 
   DepthwiseTiling() = default;
 
-  /// The last axis does not have both a stride and a dilation.
+  /// The last axis must not have both a stride and a dilation.
   DepthwiseTiling(const ConvProblem& p, const Box& tile)
       : input_channels_last(is_channels_last(p.input)),
         output_channels_last(is_channels_last(p.output)) {
@@ -89,7 +95,7 @@ struct DepthwiseTiling {
 
   const Box& tile() const { return sums.size; }
 
-  /// Of the first round: channels, strips of a row, planes and rows.
+  /// Returns the work of one round: its channels, strips of a row, planes and rows.
   Box round() const { return {tile()[0] / rounds, sums.period * strips, tile()[1], tile()[2]}; }
 
   Index blocks(const ConvProblem& p) const {
@@ -100,7 +106,7 @@ struct DepthwiseTiling {
     return count;
   }
 
-  /// The patch, the sums, and each channel's filter and bias.
+  /// Shared memory holds the patch, the sums, and each channel's filter and bias.
   std::size_t shared_bytes() const {
     return sizeof(float) * (patch.floats() + sums.floats() + tile()[0] * (filter_floats + 1));
   }
@@ -112,8 +118,8 @@ struct DepthwiseTiling {
   }
 };
 
-/// For a problem with one input channel a group, padding with zeros, no pooling, and offsets that
-/// fit in 32 bits. If it is transposed, its strides are powers of two.
+/// The problem must have one input channel a group, padding with zeros, no pooling, and offsets
+/// that fit in 32 bits. If it is transposed, its strides must be powers of two.
 void launch_depthwise(const ConvProblem& problem, const DepthwiseTiling& tiling,
                       const Operands& operands, Stream stream);
 

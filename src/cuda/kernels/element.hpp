@@ -17,7 +17,7 @@
 
 namespace faltung::cuda {
 
-/// Calls visit(T{}) for the type of the elements, which is not float64.
+/// Calls visit(T{}), where T is the C++ type of `dtype`. The type must not be float64.
 template <class Visit>
 void with_element(DType dtype, const Visit& visit) {
   with_float_type(dtype, [&]<class T>(T element) {
@@ -72,13 +72,13 @@ inline void round_to(BFloat16& to, float value) {
 
 #endif
 
-/// Neighbouring elements, which one instruction loads or stores.
+/// Adjacent elements that one instruction loads or stores.
 template <class T, int Count>
 struct alignas(sizeof(T) * Count) Run {
   T values[Count];
 };
 
-/// NaN if either is.
+/// Returns the maximum, or NaN if either argument is NaN.
 FALTUNG_DEVICE float larger(float a, float b) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   float result;
@@ -108,7 +108,7 @@ class LongSum {
   float excess_ = 0;
 };
 
-/// An Activation without its double, which is slow on most GPUs. It passes NaN on.
+/// An Activation with its slope as a float, since doubles are slow on most GPUs. It passes NaN on.
 struct Activate {
   Activation::Kind kind = Activation::none;
   float slope = 0;
@@ -133,12 +133,13 @@ struct Activate {
   }
 };
 
-/// Divides numbers below 2^31 by a multiplication, where a GPU would take some twenty instructions.
+/// Divides integers below 2^31 with a multiplication and a shift. A GPU's own division takes some
+/// twenty instructions.
 class Divisor {
  public:
   Divisor() = default;
 
-  /// From 1 to 2^31 - 1.
+  /// The divisor must be from 1 to 2^31 - 1.
   explicit Divisor(Index divisor)
       : value_(static_cast<unsigned>(divisor)),
         shift_(static_cast<unsigned>(std::bit_width(value_ - 1))) {
@@ -148,7 +149,7 @@ class Divisor {
   FALTUNG_DEVICE int value() const { return static_cast<int>(value_); }
 
   /// Leaves the quotient in `number`, and returns the remainder.
-  FALTUNG_DEVICE int peel(unsigned& number) const {
+  FALTUNG_DEVICE int divmod(unsigned& number) const {
     const unsigned whole = number;
     number = (static_cast<unsigned>(std::uint64_t{whole} * magic_ >> 32) + whole) >> shift_;
     return static_cast<int>(whole - number * value_);

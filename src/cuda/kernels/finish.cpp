@@ -1,3 +1,5 @@
+// The kernels that run after a vendor's engine: the repair of sums that a transform has spoilt, and
+// pooling with the post-ops. Post-ops without pooling are left to launch_map().
 #include "cuda/kernels/definition.hpp"
 #include "cuda/kernels/image.hpp"
 #include "cuda/kernels/image_grid.hpp"
@@ -7,13 +9,14 @@
 namespace faltung::cuda {
 namespace {
 
-/// Forms each sum that is not finite anew. It is a pass of its own, which only reads as a rule,
-/// because the definition's registers would leave the others too few threads to stream.
+/// Recomputes each sum that is not finite. It is a pass of its own, which usually only reads,
+/// because the definition needs so many registers that a fused kernel would have too few threads to
+/// stream.
 template <class T>
 struct Repairer {
   static constexpr int threads = ImageGrid::threads;
   static constexpr int resident_blocks = 2;
-  /// Of a thread. So many loads in flight make up for the few threads.
+  /// A thread checks so many channels. That many loads in flight make up for the few threads.
   static constexpr int channels = 16;
   static constexpr int length = strip_length<T>;
 
@@ -23,9 +26,9 @@ struct Repairer {
   ImageGrid grid{};
 
   FALTUNG_DEVICE void operator()(Block& block) const {
-    grid.visit(block, [&](const ImageGrid::Spot& spot) {
-      const Index left = definition.p.groups * definition.p.out_channels - spot.channel;
-      const Index start = offset_of(strides, spot.image, spot.channel, spot.pixel);
+    grid.visit(block, [&](const ImageGrid::WorkItem& item) {
+      const Index left = definition.p.groups * definition.p.out_channels - item.channel;
+      const Index start = offset_of(strides, item.image, item.channel, item.pixel);
       Strip<T> given[channels / length];
       FALTUNG_UNROLL
       for (int at = 0; at < channels; at += length) {
@@ -41,7 +44,7 @@ struct Repairer {
       for (int at = 0; spoilt != 0; ++at, spoilt >>= 1) {
         if ((spoilt & 1) == 0) continue;
         round_to(sums[start + at * strides.channel],
-                 definition.sum(spot.image, spot.channel + at, spot.pixel));
+                 definition.sum(item.image, item.channel + at, item.pixel));
       }
     });
   }
@@ -53,36 +56,36 @@ struct Pooler {
   static constexpr int threads = ImageGrid::threads;
   static constexpr int resident_blocks = 3;
   static constexpr int length = strip_length<T>;
-  using Spot = ImageGrid::Spot;
+  using WorkItem = ImageGrid::WorkItem;
 
   ConvProblem p;
   const T* sums;
   ImageStrides strides;
   T* output;
-  Steps<T> steps;
-  /// Whether the steps keep the order of a channel's sums, so that only the largest needs them.
+  GpuPostOps<T> post_ops;
+  /// If the post-ops keep the order of a channel's sums, only the largest sum needs them.
   bool pools_first =
       !p.epilogue.residual && p.pool[1].dilation == 1 && p.pool[2].dilation == 1 &&
       p.pool[0].is_identity() &&
-      (steps.activate.kind == Activation::none || steps.activate.kind == Activation::relu ||
-       steps.activate.kind == Activation::relu6);
+      (post_ops.activate.kind == Activation::none || post_ops.activate.kind == Activation::relu ||
+       post_ops.activate.kind == Activation::relu6);
   ImageGrid grid{};
 
-  FALTUNG_DEVICE StripPlace place(const ImageStrides& of, const Spot& spot,
+  FALTUNG_DEVICE StripPlace place(const ImageStrides& of, const WorkItem& item,
                                   const Extent& at) const {
-    return {offset_of(of, spot.image, spot.channel, at), of.channel, 0,
-            strip_end<T>(p.groups * p.out_channels - spot.channel)};
+    return {offset_of(of, item.image, item.channel, at), of.channel, 0,
+            strip_end<T>(p.groups * p.out_channels - item.channel)};
   }
 
-  FALTUNG_DEVICE StripPlace bias_place(const Spot& spot) const {
-    return place({.channel = p.epilogue.bias == BiasKind::vector ? 1 : 0}, spot, {});
+  FALTUNG_DEVICE StripPlace bias_place(const WorkItem& item) const {
+    return place({.channel = p.epilogue.bias == BiasKind::vector ? 1 : 0}, item, {});
   }
 
-  /// Takes squares of four, to have as many loads in flight. At an edge some are the same.
-  FALTUNG_DEVICE void pool_then_step(const Spot& spot, float (&largest)[length]) const {
+  /// Loads 2x2 squares, to keep four loads in flight. At an edge, some of the four coincide.
+  FALTUNG_DEVICE void pool_before_post_ops(const WorkItem& item, float (&largest)[length]) const {
     const auto range = [&](int axis) {
       const Window& w = p.pool[axis];
-      const Index start = spot.pixel[axis] * w.stride - w.pad;
+      const Index start = item.pixel[axis] * w.stride - w.pad;
       return std::array{std::max<Index>(start, 0), std::min(start + w.kernel, w.input)};
     };
     const auto [top, bottom] = range(1);
@@ -93,7 +96,7 @@ struct Pooler {
       for (Index x = left; x < right; x += 2) {
         const Index down = y + 1 < bottom ? strides.spatial[1] : 0;
         const Index across = x + 1 < right ? strides.spatial[2] : 0;
-        const StripPlace corner = place(strides, spot, {spot.pixel[0], y, x});
+        const StripPlace corner = place(strides, item, {item.pixel[0], y, x});
         Strip<T> square[4];
         FALTUNG_UNROLL
         for (int at = 0; at < 4; ++at)
@@ -104,31 +107,32 @@ struct Pooler {
           largest[at % length] = larger(largest[at % length], square[at / length][at % length]);
       }
     }
-    steps(largest, bias_place(spot), {});
+    post_ops(largest, bias_place(item), {});
   }
 
-  FALTUNG_DEVICE void step_then_pool(const Spot& spot, float (&largest)[length]) const {
-    for_each_pooled(p.pool, spot.pixel, [&](const Extent& at) {
+  FALTUNG_DEVICE void pool_after_post_ops(const WorkItem& item, float (&largest)[length]) const {
+    for_each_pooled(p.pool, item.pixel, [&](const Extent& at) {
       Strip<T> given;
       Strip<T> residuals;
-      given.load(sums, place(strides, spot, at));
-      if (steps.residual != nullptr) residuals.load(steps.residual, place(p.residual, spot, at));
+      given.load(sums, place(strides, item, at));
+      if (post_ops.residual != nullptr)
+        residuals.load(post_ops.residual, place(p.residual, item, at));
       float values[length];
       FALTUNG_UNROLL
       for (int i = 0; i < length; ++i) values[i] = given[i];
-      steps(values, bias_place(spot), residuals);
+      post_ops(values, bias_place(item), residuals);
       FALTUNG_UNROLL
       for (int i = 0; i < length; ++i) largest[i] = larger(largest[i], values[i]);
     });
   }
 
   FALTUNG_DEVICE void operator()(Block& block) const {
-    grid.visit(block, [&](const Spot& spot) {
+    grid.visit(block, [&](const WorkItem& item) {
       float largest[length];
       FALTUNG_UNROLL
       for (float& value : largest) value = -HUGE_VALF;
-      pools_first ? pool_then_step(spot, largest) : step_then_pool(spot, largest);
-      Strip<T>::rounded(largest).store(output, place(p.output, spot, spot.pixel));
+      pools_first ? pool_before_post_ops(item, largest) : pool_after_post_ops(item, largest);
+      Strip<T>::rounded(largest).store(output, place(p.output, item, item.pixel));
     });
   }
 };
@@ -146,13 +150,13 @@ void repair(const ConvProblem& p, const Sums& sums, const Operands& operands, St
 void pool(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
   with_element(p.types.input, [&]<class T>(T) {
     Pooler<T> kernel = {p, static_cast<const T*>(sums.data), sums.strides,
-                        static_cast<T*>(operands.output), Steps<T>(p.epilogue, operands)};
+                        static_cast<T*>(operands.output), GpuPostOps<T>(p.epilogue, operands)};
     ImageGrid::launch_over(kernel, output_shape(p), strip_length<T>, sums.strides, p.output,
                            stream);
   });
 }
 
-void map_steps(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
+void map_post_ops(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
   const bool biased = p.epilogue.bias != BiasKind::none;
   Map map = {.dtype = p.types.input, .activation = p.epilogue.activation};
   map.add({p.batch, sums.strides.outer, 0, p.residual.outer, p.output.outer});
@@ -175,10 +179,10 @@ void map_steps(const ConvProblem& p, const Sums& sums, const Operands& operands,
 
 void launch_finish(const ConvProblem& p, const Sums& sums, const Operands& operands,
                    Stream stream) {
-  if (sums.suspect) repair(p, sums, operands, stream);
+  if (sums.needs_repair) repair(p, sums, operands, stream);
   if (p.pooled()) return pool(p, sums, operands, stream);
   if (sums.data != operands.output || p.epilogue != Epilogue{})
-    map_steps(p, sums, operands, stream);
+    map_post_ops(p, sums, operands, stream);
 }
 
 }  // namespace faltung::cuda

@@ -1,3 +1,6 @@
+// The gather kernel, which gather.hpp describes. A block lists the offsets of its lines in tables,
+// sums over the terms in a double-buffered pipeline, applies the post-ops and stores. With pooling,
+// it lists and sums anew for each position of the pool's window.
 #include "cuda/kernels/gather.hpp"
 
 #include <bit>
@@ -26,14 +29,15 @@ struct Side {
         lane_bits(std::countr_zero(static_cast<unsigned>(lanes))),
         run(run_length) {}
 
-  /// Threads take turns, a run at a time, so that each store of a warp is contiguous.
+  /// Returns the row or column that a slot holds. Threads take turns, a run at a time, so that each
+  /// store of a warp is contiguous.
   FALTUNG_DEVICE int line_in(int slot) const {
     const int lane = slot >> 2 & ((1 << lane_bits) - 1);
     const int nth = (slot >> 2 >> lane_bits << 2) + (slot & 3);
     return ((nth & -run) << lane_bits) + lane * run + (nth & (run - 1));
   }
 
-  /// A thread's entries of a table whose quads of slots lie `pitch` quads apart.
+  /// Reads a thread's entries from a table whose quads of slots lie `pitch` quads apart.
   template <class Entry, int Count>
   FALTUNG_DEVICE void read(const Entry* table, int pitch, int lane, Entry (&entries)[Count]) const {
     const auto* quads = reinterpret_cast<const Run<Entry, 4>*>(table);
@@ -54,7 +58,8 @@ struct Tables {
   int* outputs;
   int* residuals;
   int* cuts;
-  float* starts;  ///< One more term: the bias of a filter, and 1 for a cell.
+  /// The bias is one more term of the sum: this holds it for a filter, and 1 for a cell.
+  float* starts;
   float* matrices;
 
   FALTUNG_DEVICE Tables(Source* memory, int slots)
@@ -68,7 +73,7 @@ struct Tables {
         matrices(starts + slots) {}
 };
 
-/// Out of line, or each sum of a thread would have its own copy of every activation.
+/// This is not inlined, or each sum of a thread would have its own copy of every activation.
 #ifdef __CUDACC__
 __device__ __noinline__
 #endif
@@ -109,7 +114,8 @@ class Gather {
     PerThread<Tile, threads> sums;
     FALTUNG_NO_UNROLL
     for (int tap = 0; tap < pool_taps_; ++tap) {
-      const bool has_weights = tap > 0 && terms_ <= depth_;  // The tap before has left all there.
+      // The previous tap has left all of the weights in shared memory.
+      const bool has_weights = tap > 0 && terms_ <= depth_;
       block.step([&](int thread) {
         list_lines(tables, block.index(), tap, thread);
         if (!has_weights) list_terms(tables, 0, 0, thread);
@@ -132,15 +138,15 @@ class Gather {
     float at[rows][Columns];
   };
 
-  /// What a table holds for a thread's rows and columns.
+  /// A table's entries for one thread's rows and columns.
   template <class Entry>
   struct Edges {
     Entry row[rows];
     Entry column[Columns];
   };
 
-  /// So many threads share the terms of a line, as a power of two. Those of a filter are often
-  /// contiguous, and so it pays to give them several.
+  /// Returns log2 of the number of threads that share the terms of a line. A filter's terms are
+  /// often contiguous, so it pays to give them several threads.
   static int split_bits(const Side& side, int least) {
     return std::countr_zero(static_cast<unsigned>(std::max(least, threads / side.slots)));
   }
@@ -175,8 +181,8 @@ class Gather {
   }
 
   FALTUNG_DEVICE void list_lines(const Tables& tables, unsigned block, int tap, int thread) const {
-    const int first_filter = filter_tiles_.peel(block) * filters_.slots;
-    const int first_cell = cell_tiles_.peel(block) * cells_.slots;
+    const int first_filter = filter_tiles_.divmod(block) * filters_.slots;
+    const int first_cell = cell_tiles_.divmod(block) * cells_.slots;
     const int group = static_cast<int>(block);
     const auto enter = [&](int slot, const Line& line) {
       tables.sources[slot] = line.source;
@@ -222,7 +228,7 @@ class Gather {
          slot += threads >> split) {
       const Source line = tables.sources[slot];
       float* to = matrices + (slot & -4) * pitch_ + (slot & 3);
-      fetch_all<5>(
+      fetch_all<GatherTiling::fetch_batch>(
           mine, [&](int nth) { return wanted(line, listed + nth); },
           [&](int nth) { return to + 4 * nth; });
     }
@@ -231,7 +237,7 @@ class Gather {
   FALTUNG_DEVICE void gather_weights(const Tables& tables, int count, int buffer,
                                      int thread) const {
     fill(tables, filters_, filter_split_, count, buffer, thread, [&](const Source& line, int term) {
-      return Wanted<T>{call_.weight, line.offset + tables.term_weights[term]};
+      return GlobalElement<T>{call_.weight, line.offset + tables.term_weights[term]};
     });
   }
 
@@ -239,11 +245,11 @@ class Gather {
     if (padded_) {
       fill(tables, cells_, cell_split_, count, buffer, thread, [&](const Source& line, int term) {
         const Source tap = tables.term_inputs[term];
-        return Wanted<T>{call_.input, line.offset + tap.offset, lines_.is_inside(line, tap)};
+        return GlobalElement<T>{call_.input, line.offset + tap.offset, lines_.is_inside(line, tap)};
       });
     } else {
       fill(tables, cells_, cell_split_, count, buffer, thread, [&](const Source& line, int term) {
-        return Wanted<T>{call_.input, line.offset + tables.term_inputs[term].offset};
+        return GlobalElement<T>{call_.input, line.offset + tables.term_inputs[term].offset};
       });
     }
   }
@@ -258,7 +264,8 @@ class Gather {
     }
   }
 
-  /// Each step lists the next terms, gathers those listed before, and multiplies those before them.
+  /// Forms the sums in a pipeline. Each step multiplies one chunk of terms, gathers the next chunk,
+  /// and lists the offsets of the one after that.
   FALTUNG_DEVICE void sum(Block& block, const Tables& tables, bool has_weights,
                           PerThread<Tile, threads>& sums) const {
     block.step([&](int thread) {
@@ -297,7 +304,7 @@ class Gather {
         tile.at[row][column] += widened(call_.residual[offsets.row[row] + offsets.column[column]]);
       });
     }
-    if (call_.only_floors) {
+    if (call_.activation_is_max) {
       each([&](int row, int column) {
         tile.at[row][column] = larger(tile.at[row][column], call_.floor);
       });
@@ -337,12 +344,12 @@ class Gather {
     });
   }
 
-  Call<T> call_;
+  CallArguments<T> call_;
   Lines lines_;
   Side columns_;
   Side rows_;
-  Side cells_;    ///< One of those two,
-  Side filters_;  ///< and the other.
+  Side cells_;    ///< This is a copy of columns_ or of rows_.
+  Side filters_;  ///< This is a copy of the side that cells_ is not.
   Divisor filter_tiles_;
   Divisor cell_tiles_;
   int cell_split_;

@@ -1,5 +1,6 @@
-// A convolution as the product of two matrices that are gathered into shared memory, a few terms
-// of the sums at a time: one with a line for each cell of the result, one for each filter.
+// The gather kernel: a convolution as an implicit GEMM. A block gathers the two factors into shared
+// memory, a few terms of the sums at a time. One factor has a line for each cell of the result, and
+// the other a line for each filter. A quad is four floats, which one instruction reads.
 //
 // Usually a cell is a position and a filter is an output channel. In a transposed convolution a
 // cell is the stride's worth of positions that read the same inputs, and each of these phases of a
@@ -13,14 +14,15 @@
 
 namespace faltung::cuda {
 
-/// One spatial axis, in cells.
+/// One spatial axis, measured in cells.
 struct CellAxis {
-  Window window;     ///< From the input to the cells, before pooling. Its dilation may be -1.
-  Index cells = 1;   ///< After pooling.
-  Index phases = 1;  ///< Positions in a cell.
-  Index crop = 0;    ///< Phases of the first cell that lie before the result.
+  Window window;     ///< This maps the input to the cells, before pooling. Its dilation may be -1.
+  Index cells = 1;   ///< The axis has so many cells after pooling.
+  Index phases = 1;  ///< A cell has so many positions of the result.
+  Index crop = 0;    ///< So many phases of the first cell lie before the start of the result.
 
-  /// A transposed convolution has no dilation or pooling, and its stride divides its kernel.
+  /// A transposed convolution must have no dilation or pooling, and its stride must divide its
+  /// kernel.
   CellAxis(const ConvProblem& p, int axis) : window(p.axes[axis]), cells(p.pool[axis].output) {
     if (p.pass == Pass::forward) return;
     const Window& w = p.axes[axis];
@@ -37,7 +39,7 @@ struct GatherSizes {
   Index filters;
   Index terms;
   Index pool_taps = 1;
-  bool padded = false;  ///< Whether any window leaves the input.
+  bool padded = false;  ///< Some window reaches outside the input.
 
   explicit GatherSizes(const ConvProblem& p)
       : cells(p.batch), filters(p.out_channels), terms(p.in_channels) {
@@ -62,16 +64,22 @@ struct GatherTiling {
   static constexpr int rows = 8;
   static constexpr int most_depth = 32;
 
-  /// For each row and column of a block, beside the two matrices; and for each term.
+  /// A thread starts so many loads of 16-bit elements before it waits for one; see fetch_all().
+  static constexpr int fetch_batch = 5;
+
+  /// Beside the two matrices, a block's tables take so many bytes for each of its rows and columns,
+  /// and so many for each term.
   static constexpr int line_bytes = 32;
   static constexpr int term_bytes = 20;
 
   bool filters_are_columns = false;
-  bool channels_first = true;  ///< Whether filters count through the phases of a channel first.
-  int columns = 4;             ///< Or 8.
-  int lanes = 1;               ///< Threads side by side.
-  int run = 1;                 ///< Columns in one store, of at most 16 bytes.
-  int depth = 1;               ///< Terms at a time.
+  /// If this is set, consecutive filters are the phases of one channel. Otherwise they are the
+  /// channels of one phase.
+  bool channels_first = true;
+  int columns = 4;  ///< A thread has 4 or 8 columns.
+  int lanes = 1;    ///< So many threads lie side by side along the columns.
+  int run = 1;      ///< One store writes so many columns, which are at most 16 bytes.
+  int depth = 1;    ///< So many terms are gathered at a time.
 
   int block_columns() const { return lanes * columns; }
   int block_rows() const { return threads / lanes * rows; }
@@ -79,15 +87,15 @@ struct GatherTiling {
   int block_filters() const { return filters_are_columns ? block_columns() : block_rows(); }
   int lines() const { return block_columns() + block_rows(); }
 
-  /// The matrices are stored as a quad of lines for each term, and then the next four lines. With
-  /// an odd number of quads between, neighbouring threads read from different banks.
+  /// The matrices are stored in groups of four lines, with one quad for each term. Groups lie an
+  /// odd number of quads apart, so that neighbouring threads read from different banks.
   int quad_pitch() const { return depth | 1; }
 
   Index blocks(const GatherSizes& sizes) const {
     return ((sizes.cells - 1) / block_cells() + 1) * ((sizes.filters - 1) / block_filters() + 1);
   }
 
-  /// With two buffers, unless all terms fit in one.
+  /// Returns the size of the matrices, which are double-buffered unless all terms fit at once.
   int matrix_floats(const GatherSizes& sizes) const {
     return (sizes.terms > depth ? 2 : 1) * quad_pitch() * lines();
   }
@@ -99,7 +107,7 @@ struct GatherTiling {
   }
 };
 
-/// For a problem that pads with zeros, has input channels, and whose offsets fit in 32 bits.
+/// The problem must pad with zeros and have input channels, and its offsets must fit in 32 bits.
 void launch_gather(const ConvProblem& problem, const GatherTiling& tiling, const Operands& operands,
                    Stream stream);
 

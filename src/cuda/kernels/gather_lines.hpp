@@ -1,5 +1,5 @@
-// Where the cells, filters and terms of a gathered product lie in a convolution's arrays. Every
-// address is the sum of two offsets, which a block works out once and keeps in tables.
+// Where the cells, filters and terms of the gather kernel lie in a convolution's arrays. Every
+// address is the sum of two offsets, which a block computes once and keeps in tables.
 #pragma once
 
 #include "cuda/kernels/gather.hpp"
@@ -7,23 +7,25 @@
 
 namespace faltung::cuda {
 
-/// An offset into the input or the weight, and with the input the same in coordinates.
+/// An offset into the input or the weight. For the input, `at` gives the same offset as
+/// coordinates, which tell whether it falls in the padding.
 struct alignas(16) Source {
   int offset;
   int at[spatial_axes];
 };
 
-/// A cell or a filter.
+/// The offsets of one cell or one filter into each array.
 struct Line {
   Source source{};
   int output = 0;
   int residual = 0;
-  int channel = 0;  ///< Of a filter.
+  int channel = 0;  ///< Only a filter has an output channel.
   /// A sum is dropped if its cell and its filter share a bit. For each end of each axis, one bit
   /// marks the cell at that end and the phases that overhang it.
   int cuts = 0;
 };
 
+/// The offsets that one term of the sums adds to those of a cell and of a filter.
 struct Term {
   Source input;
   int weight;
@@ -34,7 +36,8 @@ class Lines {
   Lines(const ConvProblem& p, const GatherTiling& tiling)
       : Lines(p, tiling.channels_first, GatherSizes(p)) {}
 
-  /// One beyond the last reads as the last does, and is cut.
+  /// Returns the line of a cell. An index past the end reads the last cell's inputs, and its sums
+  /// are dropped.
   FALTUNG_DEVICE Line cell(int group, int index, unsigned pool_tap) const {
     Line line = {.cuts = index < cells_ ? no_filter : no_filter | no_cell};
     unsigned rest = index < cells_ ? index : cells_ - 1;
@@ -42,12 +45,12 @@ class Lines {
     for (int at = spatial_axes - 1; at >= 0; --at) {
       const Axis& axis = axes_[at];
       if (axis.absent) continue;
-      int cell = axis.cells.peel(rest);
+      int cell = axis.cells.divmod(rest);
       line.cuts |= ends(at, cell == 0, cell == axis.cells.value() - 1);
       line.output += cell * axis.phases.value() * axis.output;
       if (axis.pooled) {
-        // In place of the padding, another position of the same window is taken twice.
-        cell = cell * axis.pool_stride + axis.pool_taps.peel(pool_tap) - axis.pool_pad;
+        // Padding is replaced by another position of the same window, which keeps the maximum.
+        cell = cell * axis.pool_stride + axis.pool_taps.divmod(pool_tap) - axis.pool_pad;
         cell = cell < 0 ? 0 : cell > axis.last_sum ? axis.last_sum : cell;
       }
       line.residual += cell * axis.phases.value() * axis.residual;
@@ -64,13 +67,13 @@ class Lines {
   FALTUNG_DEVICE Line filter(int group, int index) const {
     Line line = {.cuts = index < filters_ ? no_cell : no_cell | no_filter};
     unsigned rest = index < filters_ ? index : filters_ - 1;
-    int channel = inner_channels_.peel(rest);
+    int channel = inner_channels_.divmod(rest);
     FALTUNG_UNROLL
     for (int at = spatial_axes - 1; at >= 0; --at) {
       const Axis& axis = axes_[at];
       if (axis.phases.value() == 1) continue;
-      const int phase = axis.phases.peel(rest);
-      line.cuts |= ends(at, phase<axis.crop, phase> axis.last_phase);
+      const int phase = axis.phases.divmod(rest);
+      line.cuts |= ends(at, (phase < axis.crop), (phase > axis.last_phase));
       line.source.offset += phase * axis.weight;
       line.output += (phase - axis.crop) * axis.output;
       line.residual += (phase - axis.crop) * axis.residual;
@@ -88,7 +91,7 @@ class Lines {
     FALTUNG_UNROLL
     for (int at = spatial_axes - 1; at >= 0; --at) {
       const Axis& axis = axes_[at];
-      const int tap = axis.taps.peel(index);
+      const int tap = axis.taps.divmod(index);
       term.input.at[at] = tap * axis.dilation;
       term.input.offset += term.input.at[at] * axis.input;
       term.weight += tap * axis.phases.value() * axis.weight;
@@ -98,7 +101,8 @@ class Lines {
     return term;
   }
 
-  /// Without a branch, which would keep the fetches that depend on it from overlapping.
+  /// Returns whether a cell's term lies inside the input. It has no branch, which would keep the
+  /// fetches that depend on it from overlapping.
   FALTUNG_DEVICE bool is_inside(const Source& cell, const Source& term) const {
     bool inside = true;
     FALTUNG_UNROLL

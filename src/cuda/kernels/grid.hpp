@@ -16,10 +16,12 @@ class Grid {
  public:
   using Sizes = std::array<Index, Rank>;
 
-  /// What a Divisor can take, with room for the idle threads of a last block.
+  /// A grid has at most so many positions. That suits a Divisor, and leaves room for the idle
+  /// threads of the last block.
   static constexpr Index most_positions = Index{1} << 30;
 
-  /// Calls visit(grid) for pieces that together cover the box, of which `rank` axes count.
+  /// Calls visit(grid) for pieces that together cover the box. Only the first `rank` sizes are
+  /// used.
   template <class Visit>
   static void cover(const Sizes& sizes, int rank, const Visit& visit,
                     Index limit = most_positions) {
@@ -34,15 +36,15 @@ class Grid {
     FALTUNG_UNROLL
     for (int axis = 0; axis < Rank; ++axis) {
       if (axis == rank_) break;
-      visit(axis, origin_[axis] + sizes_[axis].peel(number));
+      visit(axis, origin_[axis] + sizes_[axis].divmod(number));
     }
   }
 
-  /// Of a grid that has all `Rank` axes.
+  /// Returns the coordinates of the position with this number. The grid must use all `Rank` axes.
   FALTUNG_DEVICE Sizes operator[](unsigned number) const {
     Sizes at;
     FALTUNG_UNROLL
-    for (int axis = 0; axis < Rank; ++axis) at[axis] = origin_[axis] + sizes_[axis].peel(number);
+    for (int axis = 0; axis < Rank; ++axis) at[axis] = origin_[axis] + sizes_[axis].divmod(number);
     return at;
   }
 

@@ -1,4 +1,4 @@
-// What a convolution needs before and after an engine that only sums.
+// The kernels that run before and after an engine that only sums: padding, post-ops and pooling.
 #pragma once
 
 #include "core/plan.hpp"
@@ -6,22 +6,23 @@
 
 namespace faltung::cuda {
 
-/// Copies what the windows of a convolution that is not transposed cover, with its padding in any
-/// mode, into an image of axes[i].reach(axes[i].output) positions along each axis.
+/// Copies the input, with its padding in any mode, into an image that has
+/// axes[i].reach(axes[i].output) positions along each axis. The convolution must not be transposed.
 void launch_pad(const ConvProblem& problem, const void* input, const ImageStrides& to_strides,
                 void* to, Stream stream);
 
-/// The plain sums of a convolution, in its type.
+/// The sums of a convolution before any post-op, stored in the type of its elements.
 struct Sums {
   void* data = nullptr;
   ImageStrides strides;
-  /// Whether a transform may have spread a NaN or an infinity. Each sum that is not finite is then
-  /// formed anew, by the definition and in place. That takes one more pass, which reads the sums.
-  bool suspect = false;
+  /// Set this if a Winograd or FFT engine may have spread a NaN or an infinity. Each sum that is
+  /// not finite is then recomputed in place from the definition. That takes one more pass over the
+  /// sums.
+  bool needs_repair = false;
 };
 
 /// Applies the problem's bias, residual, activation and pooling. Without pooling, the sums may be
-/// the output itself. Not for Pass::weight_gradient.
+/// the output itself. It does not take Pass::weight_gradient.
 void launch_finish(const ConvProblem& problem, const Sums& sums, const Operands& operands,
                    Stream stream);
 

@@ -8,7 +8,7 @@
 
 namespace faltung::cuda {
 
-/// Whether an image's channels are closer together than its pixels.
+/// Returns whether an image's channels are closer together than its pixels.
 inline bool has_channels_last(const ImageStrides& strides) {
   return std::ranges::all_of(strides.spatial, [&](Index stride) {
     return stride == 0 || std::abs(strides.channel) < std::abs(stride);
@@ -25,9 +25,10 @@ class ImageGrid {
  public:
   static constexpr int threads = 256;
 
-  struct Spot {
+  /// The pixel and the channels on which one thread works.
+  struct WorkItem {
     Index image = 0;
-    Index channel = 0;  ///< The first.
+    Index channel = 0;  ///< This is the first of the thread's channels.
     Extent pixel{};
   };
 
@@ -52,23 +53,23 @@ class ImageGrid {
         });
   }
 
-  /// One step, in which each thread that has a spot calls visit(spot).
+  /// Runs one step, in which each thread that has work calls visit(its item).
   template <class Visit>
   FALTUNG_DEVICE void visit(Block& block, const Visit& visit) const {
     block.step([&](int thread) {
       const unsigned number = block.index() * threads + thread;
       if (number >= grid_.count()) return;
       const auto at = grid_[number];
-      const Spot spot = {at[5], at[0] * near_step_ + at[4] * far_step_, {at[3], at[2], at[1]}};
-      if (spot.channel < channels_) visit(spot);
+      const WorkItem item = {at[5], at[0] * near_step_ + at[4] * far_step_, {at[3], at[2], at[1]}};
+      if (item.channel < channels_) visit(item);
     });
   }
 
  private:
   static constexpr int rank = spatial_axes + 3;
 
-  /// Between two layouts, so many neighbouring threads share a pixel. More of them serve the side
-  /// with the channels last, and fewer the other.
+  /// When only one of the two arrays is channels-last, so many neighbouring threads share a pixel.
+  /// More of them coalesce the accesses to that array better, and fewer those to the other.
   static constexpr Index near_strips = 4;
 
   Grid<rank> grid_;
@@ -77,7 +78,7 @@ class ImageGrid {
   Index far_step_ = 0;
 };
 
-/// Of a convolution's output, after pooling.
+/// Returns the shape of a convolution's output, after pooling.
 inline ImageShape output_shape(const ConvProblem& p) {
   return {
       p.batch, p.groups * p.out_channels, {p.pool[0].output, p.pool[1].output, p.pool[2].output}};

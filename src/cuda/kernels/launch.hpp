@@ -1,7 +1,9 @@
-// What lets a kernel's one source run on a GPU and, for the tests, on the host.
+// The launch layer, which lets the same source of a kernel run on a GPU and, for tests, on the
+// host.
 //
 // A kernel is a struct of its arguments, with `static constexpr int threads` and an operator() that
-// does the work of one block as a series of steps. On the host a step is a loop over the threads.
+// does the work of one thread block as a series of steps. On a GPU, barriers separate the steps. On
+// the host, a step is a loop over the threads.
 #pragma once
 
 #include <cstddef>
@@ -25,7 +27,7 @@
 
 namespace faltung::cuda {
 
-/// Of one launch.
+/// One launch has at most so many blocks.
 inline constexpr Index most_blocks = (Index{1} << 31) - 1;
 
 #ifdef __CUDACC__
@@ -35,14 +37,15 @@ class Block {
   FALTUNG_DEVICE unsigned index() const { return blockIdx.x; }
   FALTUNG_DEVICE unsigned count() const { return gridDim.x; }
 
-  /// Uninitialised, and aligned to 16 bytes.
+  /// Returns the block's shared memory, which is uninitialised and aligned to 16 bytes.
   template <class T>
   FALTUNG_DEVICE T* shared() const {
     extern __shared__ __align__(16) unsigned char memory[];
     return reinterpret_cast<T*>(memory);
   }
 
-  /// Each thread calls body(its number), after all have ended the step before. All must come here.
+  /// Each thread calls body(its number), once all have ended the previous step. This is a barrier,
+  /// so every thread of the block must reach it.
   template <class Body>
   FALTUNG_DEVICE void step(const Body& body) {
     if (stepped_) __syncthreads();
@@ -54,15 +57,15 @@ class Block {
   bool stepped_ = false;
 };
 
-/// What each thread keeps from one step to the next.
+/// A value that each thread keeps from one step to the next.
 template <class T, int Threads>
 struct PerThread {
   FALTUNG_DEVICE T& operator[](int /*thread*/) { return value; }
   T value;
 };
 
-/// A kernel that declares `resident_blocks` keeps to so few registers that as many fit a
-/// multiprocessor.
+/// If a kernel declares `resident_blocks`, the compiler limits its registers so that so many blocks
+/// fit on a multiprocessor.
 template <class Kernel>
 constexpr int resident_blocks_of() {
   if constexpr (requires { Kernel::resident_blocks; }) {
@@ -106,7 +109,7 @@ class Block {
     return static_cast<T*>(shared_);
   }
 
-  /// Blocks take their threads in opposite orders, so that a race within a step shows.
+  /// Odd and even blocks run their threads in opposite orders, which exposes races within a step.
   template <class Body>
   void step(const Body& body) const {
     for (int at = 0; at < threads_; ++at) body(index_ % 2 == 1 ? at : threads_ - 1 - at);
@@ -122,7 +125,7 @@ class Block {
 template <class T, int Threads>
 using PerThread = std::array<T, Threads>;
 
-/// Whoever runs kernels on the host hears of each launch, and throws if a GPU would refuse it.
+/// The emulated driver defines this. It records a launch, and throws if a GPU would refuse it.
 void note_launch(Index blocks, std::size_t shared_bytes, Stream stream);
 
 template <class Kernel>
@@ -130,7 +133,7 @@ void launch(const Kernel& kernel, Index blocks, std::size_t shared_bytes, Stream
   note_launch(blocks, shared_bytes, stream);
   std::vector<std::byte> shared(shared_bytes);
   for (Index at = blocks - 1; at >= 0; --at) {
-    std::ranges::fill(shared, std::byte{0xff});  // NaN in every type.
+    std::ranges::fill(shared, std::byte{0xff});  // These bytes are NaN in every type.
     Block block(static_cast<unsigned>(at), static_cast<unsigned>(blocks), Kernel::threads,
                 shared.data());
     kernel(block);

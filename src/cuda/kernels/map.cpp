@@ -1,5 +1,6 @@
-// The host orders and merges the axes, and picks one of two kernels: one that streams, and one that
-// turns tiles in shared memory where the input and the output are contiguous along different axes.
+// The kernels of launch_map(). The host sorts and merges the axes, and picks one of two kernels:
+// one that streams, and one that transposes tiles in shared memory where the input and the output
+// are contiguous along different axes.
 #include "cuda/kernels/map.hpp"
 
 #include <algorithm>
@@ -16,10 +17,11 @@ namespace {
 /// Along a shorter axis, a tile would leave most of its threads idle.
 constexpr Index shortest_tiled_axis = 8;
 
-/// A row whose strips may be cut at both ends must be this many strips long to be worth packing.
+/// A row whose strips may be cut at both ends must be this many strips long to repay vector
+/// accesses.
 constexpr Index fewest_ragged_strips = 4;
 
-/// Where each operand is, or how far it moves.
+/// An offset or a stride for each operand.
 struct Offsets {
   Index input = 0;
   Index bias = 0;
@@ -34,7 +36,7 @@ struct Offsets {
   }
 };
 
-/// One strip of all the operands.
+/// Where one strip lies in each of the operands.
 struct Place {
   Offsets start;
   Offsets step;
@@ -73,7 +75,8 @@ struct Layout {
                axes.data(), rank));
   }
 
-  /// The axis along which the input moves least, but does move; or else the first.
+  /// Returns the axis along which the input has its smallest stride other than 0. It returns axis 0
+  /// if the input is broadcast along that.
   int input_axis() const {
     int found = 0;
     for (int at = 1; at < rank && axes[0].input != 0; ++at) {
@@ -92,7 +95,7 @@ struct Layout {
     return all;
   }
 
-  /// Whether all rows of an operand along this axis are contiguous and start at an aligned address.
+  /// Returns whether all rows of an operand along this axis are contiguous and aligned.
   template <class T>
   bool has_aligned_rows(const T* data, Index start, Index MapAxis::*stride, int along) const {
     Index starts = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data) / sizeof(T)) + start;
@@ -105,18 +108,18 @@ template <class T>
 struct Arrays {
   const T* input;
   T* output;
-  Steps<T> steps;
+  GpuPostOps<T> post_ops;
 
   FALTUNG_DEVICE void finish(typename Strip<T>::Values& values, const Strip<T>& residuals,
                              const Place& place) const {
-    steps(values, place.bias(), residuals);
+    post_ops(values, place.bias(), residuals);
     Strip<T>::rounded(values).store(output, place.output());
   }
 };
 
-/// Strips lie along the axis `along`, of which the grid has one position for each. If `spacing` is
-/// 0, a strip's elements are neighbours, and it starts where the output is aligned. Otherwise they
-/// are so far apart, and it is neighbouring threads that have neighbouring elements.
+/// The streaming kernel. Strips lie along the axis `along`, on which the grid has one position for
+/// each strip. If `spacing` is 0, a strip's elements are adjacent, and it starts where the output
+/// is aligned. Otherwise they are `spacing` apart, and neighbouring threads have adjacent elements.
 template <class T>
 struct Streamer {
   static constexpr int threads = 256;
@@ -165,8 +168,8 @@ struct Streamer {
         if (first + at * threads >= grid.count()) break;
         places[at] = place_of(first + at * threads);
         if (arrays.input != nullptr) inputs[at].load(arrays.input, places[at].input());
-        if (arrays.steps.residual != nullptr)
-          residuals[at].load(arrays.steps.residual, places[at].residual());
+        if (arrays.post_ops.residual != nullptr)
+          residuals[at].load(arrays.post_ops.residual, places[at].residual());
       }
       FALTUNG_UNROLL
       for (int at = 0; at < strips; ++at) {
@@ -174,14 +177,16 @@ struct Streamer {
         float values[length];
         FALTUNG_UNROLL
         for (int i = 0; i < length; ++i) values[i] = arrays.input != nullptr ? inputs[at][i] : -0.F;
-        places[at].step = step;  // Which tells the compiler that it takes no registers.
+        // This shows the compiler that the copy of `step` needs no registers.
+        places[at].step = step;
         arrays.finish(values, residuals[at], places[at]);
       }
     });
   }
 };
 
-/// The output is contiguous along axis 0, and the input along axis 1. A block takes one tile.
+/// The transposing kernel. The output is contiguous along axis 0, and the input along axis 1. A
+/// block takes one tile.
 template <class T>
 struct Transposer {
   static constexpr int threads = 256;
@@ -189,8 +194,9 @@ struct Transposer {
   static constexpr int length = strip_length<T>;
   static constexpr int strips = (1 << tile_bits) / length / threads;
 
-  /// How the threads share a tile on one side. Neighbours are always neighbours along the axis on
-  /// which that side is contiguous; a strip lies along it too only if it can be moved at once.
+  /// How the threads share a tile when they read or write it. Neighbouring threads always lie along
+  /// the array's contiguous axis. A strip lies along it too only if one instruction can move the
+  /// strip.
   struct Side {
     int contiguous = 0;
     bool packed = false;
@@ -205,7 +211,7 @@ struct Transposer {
 
   Arrays<T> arrays;
   Layout layout;
-  int bits[2]{};  ///< The logarithms of the tile's sides.
+  int bits[2]{};  ///< These are log2 of the tile's two sides.
   bool packed_input = false;
   bool packed_output = false;
   Grid<max_rank> grid{};
@@ -215,7 +221,7 @@ struct Transposer {
 
   struct Tile {
     Offsets corner;
-    int width = 0;  ///< Along axis 0, without what lies past the end.
+    int width = 0;  ///< The width is along axis 0, and leaves out what lies past the end.
     int height = 0;
   };
 
@@ -274,8 +280,8 @@ struct Transposer {
         const Cell cell = cell_of(tile, {0, packed_output}, at * threads + thread);
         if (cell.place.end == 0) continue;
         Strip<T> residuals;
-        if (arrays.steps.residual != nullptr)
-          residuals.load(arrays.steps.residual, cell.place.residual());
+        if (arrays.post_ops.residual != nullptr)
+          residuals.load(arrays.post_ops.residual, cell.place.residual());
         float values[length];
         FALTUNG_UNROLL
         for (int i = 0; i < length; ++i) values[i] = shared[cell.start + i * cell.step];
@@ -341,7 +347,7 @@ void launch_map(const Map& map, const Operands& operands, Stream stream) {
   const Epilogue epilogue = {biased ? BiasKind::vector : BiasKind::none, true, map.activation};
   with_element(map.dtype, [&]<class T>(T) {
     const Arrays<T> arrays = {static_cast<const T*>(operands.input),
-                              static_cast<T*>(operands.output), Steps<T>(epilogue, operands)};
+                              static_cast<T*>(operands.output), GpuPostOps<T>(epilogue, operands)};
     (tiled ? launch_transposer<T> : launch_streamer<T>)(arrays, layout, stream);
   });
 }

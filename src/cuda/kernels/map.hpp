@@ -1,4 +1,5 @@
-// One pass over strided arrays: a copy, a fill, a sum, or the steps that follow a product.
+// A map is one elementwise pass over strided arrays: a copy, a fill, an addition, or the post-ops
+// that follow a product.
 #pragma once
 
 #include <array>
@@ -8,8 +9,7 @@
 
 namespace faltung::cuda {
 
-/// An axis, and how far each operand moves along it. That of the output is not 0 unless its size
-/// is 1.
+/// An axis, and each operand's stride along it. The output's stride may be 0 only if the size is 1.
 struct MapAxis {
   Index size = 1;
   Index input = 0;
@@ -22,14 +22,14 @@ struct Map {
   DType dtype = DType::float32;
   Activation activation{};
   int rank = 0;
-  std::array<MapAxis, max_rank> axes{};  ///< In any order. None has size 0.
+  std::array<MapAxis, max_rank> axes{};  ///< The axes may be in any order, and none has size 0.
 
   void add(const MapAxis& axis) { axes.at(rank++) = axis; }
 };
 
-/// output = activation(input + (bias or number) + residual), where any of the three may be null.
-/// The input or the residual may be the output itself, with its strides. A copy keeps the sign of
-/// 0.
+/// Computes output = activation(input + (bias or number) + residual), where any of the three arrays
+/// may be null. The input or the residual may be the output itself, with the same strides. A copy
+/// keeps the sign of zero.
 void launch_map(const Map& map, const Operands& operands, Stream stream);
 
 }  // namespace faltung::cuda

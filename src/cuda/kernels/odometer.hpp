@@ -10,7 +10,7 @@ struct Odometer {
   Index image = 0;
   Extent pixel{};
 
-  /// At the pixel with this number, in images of the windows' outputs.
+  /// Returns the position of the pixel with this number. The images have the windows' output sizes.
   static constexpr Odometer at(Index number, const Windows& axes) {
     const Index row = number / axes[2].output;
     const Index plane = row / axes[1].output;
@@ -18,6 +18,7 @@ struct Odometer {
             {plane % axes[0].output, row % axes[1].output, number % axes[2].output}};
   }
 
+  /// Adds `step` to this position, and carries from each axis to the next outer one.
   FALTUNG_DEVICE void advance(const Odometer& step, const Windows& axes) {
     Index carry = 0;
     FALTUNG_UNROLL

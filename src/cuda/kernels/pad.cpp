@@ -1,3 +1,5 @@
+// The kernel that copies an image with its padding, for engines that cannot pad it themselves. Each
+// thread moves one strip of a pixel's channels.
 #include "cuda/kernels/definition.hpp"
 #include "cuda/kernels/image.hpp"
 #include "cuda/kernels/image_grid.hpp"
@@ -20,18 +22,18 @@ struct Padder {
   ImageGrid grid{};
 
   FALTUNG_DEVICE void operator()(Block& block) const {
-    grid.visit(block, [&](const ImageGrid::Spot& spot) {
+    grid.visit(block, [&](const ImageGrid::WorkItem& item) {
       Extent source;
       FALTUNG_UNROLL
       for (int axis = 0; axis < spatial_axes; ++axis)
-        source[axis] = unpadded(spot.pixel[axis] - axes[axis].pad, axes[axis].input, mode);
-      const int end = strip_end<T>(channels - spot.channel);
+        source[axis] = unpadded(item.pixel[axis] - axes[axis].pad, axes[axis].input, mode);
+      const int end = strip_end<T>(channels - item.channel);
       Strip<T> strip;
       if (source[0] >= 0 && source[1] >= 0 && source[2] >= 0) {
-        strip.load(from, {offset_of(from_strides, spot.image, spot.channel, source),
+        strip.load(from, {offset_of(from_strides, item.image, item.channel, source),
                           from_strides.channel, 0, end});
       }
-      strip.store(to, {offset_of(to_strides, spot.image, spot.channel, spot.pixel),
+      strip.store(to, {offset_of(to_strides, item.image, item.channel, item.pixel),
                        to_strides.channel, 0, end});
     });
   }

@@ -1,3 +1,5 @@
+// The kernels of a weight gradient by slabs. ChannelSums sums a slab for a bias, and TapSums for a
+// weight. SlabSums then adds the slabs, if there are several.
 #include "cuda/kernels/reduction.hpp"
 
 #include "cuda/kernels/definition.hpp"
@@ -7,7 +9,7 @@
 namespace faltung::cuda {
 namespace {
 
-/// The sum of each channel of grad_output, in strips along its channels or along its rows.
+/// Sums each channel of grad_output, in strips along its channels or along its rows.
 template <class T>
 struct ChannelSums : FirstStage<T> {
   static constexpr int threads = Reduction::threads;
@@ -17,7 +19,7 @@ struct ChannelSums : FirstStage<T> {
 
   FALTUNG_DEVICE StripPlace place_of(unsigned number, Index channel) const {
     const ImageStrides& strides = this->p.output;
-    const Shares::Position at = this->shares[number];
+    const ThreadShares::Position at = this->shares[number];
     const Index row = offset_of(strides, at.image, channel, {at.z, at.y, 0});
     if (this->r.channels_last) {
       return {row + at.x * strides.spatial[2], strides.channel, 0,
@@ -33,7 +35,7 @@ struct ChannelSums : FirstStage<T> {
   }
 
   FALTUNG_DEVICE void sum(unsigned slab, Index channel, int thread, LongSum (&sums)[length]) const {
-    const Shares& shares = this->shares;
+    const ThreadShares& shares = this->shares;
     const unsigned end = channel < this->channels ? shares.end(slab) : 0;
     for (unsigned next = shares.first(slab, thread); next < end;) {
       Strip<T> loaded[strips];
@@ -53,10 +55,10 @@ struct ChannelSums : FirstStage<T> {
   }
 
   FALTUNG_DEVICE void operator()(Block& block) const {
-    const Shares& shares = this->shares;
+    const ThreadShares& shares = this->shares;
     auto* totals = block.shared<float>();
     unsigned slab = block.index();
-    const Index first_lane = Index{this->channel_blocks.peel(slab)} * shares.channel_lanes();
+    const Index first_lane = Index{this->channel_blocks.divmod(slab)} * shares.channel_lanes();
     const int count = this->r.channels_last ? length : 1;
     const auto channel_of = [&](int thread) {
       return (first_lane + shares.channel_lane(thread)) * count;
@@ -85,7 +87,7 @@ struct ChannelSums : FirstStage<T> {
 };
 
 /// A thread sums a tile of taps for several output channels, which share the work on indices and,
-/// without groups, the loads of the input. The taps' rereading is left to the cache.
+/// without groups, the loads of the input. Overlapping windows read the input again from the cache.
 template <class T, int Rows>
 struct TapSums : FirstStage<T> {
   static constexpr int threads = Reduction::threads;
@@ -117,7 +119,8 @@ struct TapSums : FirstStage<T> {
     int inputs[outs]{};
   };
 
-  /// Where a tap reads along one axis, or -1 if it meets a zero or is past the kernel's end.
+  /// Returns where a tap reads along one axis, or -1 if it meets a zero or is past the kernel's
+  /// end.
   FALTUNG_DEVICE int source(int axis, int position, int tap) const {
     const Window& w = this->p.axes[axis];
     const auto narrow = [](Index value) { return static_cast<int>(value); };
@@ -126,8 +129,8 @@ struct TapSums : FirstStage<T> {
                     narrow(w.input), this->p.padding_mode);
   }
 
-  FALTUNG_DEVICE void add_pixel(const Tile& tile, const Shares::Position& at, const Channels& own,
-                                float (&sums)[outs][taps]) const {
+  FALTUNG_DEVICE void add_pixel(const Tile& tile, const ThreadShares::Position& at,
+                                const Channels& own, float (&sums)[outs][taps]) const {
     const ConvProblem& p = this->p;
     const int z = source(0, at.z, tile.z);
     if (z < 0) return;
@@ -169,13 +172,13 @@ struct TapSums : FirstStage<T> {
 
   /// The totals are volatile, or else the compiler would keep them in registers too.
   FALTUNG_DEVICE void sum(const Tile& tile, int thread, volatile float* totals) const {
-    const Shares& shares = this->shares;
+    const ThreadShares& shares = this->shares;
     Channels own = {.first = channel_of(tile, thread, 0)};
     FALTUNG_UNROLL
     for (int out = 0; out < outs; ++out) {
       auto group = static_cast<unsigned>(channel_of(tile, thread, out));
       if (group < this->channels) own.count = out + 1;
-      group_outs.peel(group);
+      group_outs.divmod(group);
       own.inputs[out] = static_cast<int>(group) * ins.value() + tile.in;
     }
     for (int at = 0; at < outs * taps; ++at) totals[at * threads] = 0;
@@ -195,15 +198,15 @@ struct TapSums : FirstStage<T> {
 
   FALTUNG_DEVICE void operator()(Block& block) const {
     const ConvProblem& p = this->p;
-    const Shares& shares = this->shares;
+    const ThreadShares& shares = this->shares;
     auto* totals = block.shared<float>();
     // Blocks that read the same slab are neighbours, so that they meet in the cache.
     Tile tile = {.slab = block.index()};
-    tile.x = column_tiles.peel(tile.slab) * columns;
-    tile.y = row_tiles.peel(tile.slab) * Rows;
-    tile.z = planes.peel(tile.slab);
-    tile.in = ins.peel(tile.slab);
-    tile.channel = this->channel_blocks.peel(tile.slab) * shares.channel_lanes() * outs;
+    tile.x = column_tiles.divmod(tile.slab) * columns;
+    tile.y = row_tiles.divmod(tile.slab) * Rows;
+    tile.z = planes.divmod(tile.slab);
+    tile.in = ins.divmod(tile.slab);
+    tile.channel = this->channel_blocks.divmod(tile.slab) * shares.channel_lanes() * outs;
     block.step([&](int thread) { sum(tile, thread, totals + thread); });
     shares.add(block, outs * taps);
     block.step([&](int thread) {
@@ -225,7 +228,8 @@ struct TapSums : FirstStage<T> {
 template <class T>
 struct SlabSums {
   static constexpr int threads = Reduction::threads;
-  static constexpr int weights = 8;  ///< Of a block: one sector of each slab.
+  /// A block adds so many weights, which are one sector of each slab.
+  static constexpr int weights = 8;
   static constexpr int lanes = threads / weights;
 
   SlabTotals<T> gradient;
@@ -266,7 +270,7 @@ void launch_reduction(const ConvProblem& p, const Reduction& r, const Operands& 
                    spatial_axes + 3, [&](const Weights& all) { gradient.weights = all; });
     const FirstStage<T> stage = {p,
                                  r,
-                                 Shares(p, r),
+                                 ThreadShares(p, r),
                                  static_cast<const T*>(operands.input),
                                  static_cast<const T*>(operands.weight),
                                  gradient,

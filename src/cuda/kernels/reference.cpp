@@ -1,3 +1,4 @@
+// The reference kernels of a convolution and of its weight gradient.
 #include "cuda/kernels/reference.hpp"
 
 #include "cuda/kernels/definition.hpp"
@@ -14,20 +15,20 @@ struct Convolution {
 
   Definition<T> definition;
   T* output;
-  Steps<T> steps;
+  GpuPostOps<T> post_ops;
   ImageGrid grid{};
 
   FALTUNG_DEVICE void operator()(Block& block) const {
-    grid.visit(block, [&](const ImageGrid::Spot& spot) {
+    grid.visit(block, [&](const ImageGrid::WorkItem& item) {
       const ConvProblem& p = definition.p;
-      const Index bias_at = p.epilogue.bias == BiasKind::vector ? spot.channel : 0;
+      const Index bias_at = p.epilogue.bias == BiasKind::vector ? item.channel : 0;
       float largest = -HUGE_VALF;
-      for_each_pooled(p.pool, spot.pixel, [&](const Extent& at) {
-        const float sum = definition.sum(spot.image, spot.channel, at);
-        largest = larger(largest,
-                         steps(sum, bias_at, offset_of(p.residual, spot.image, spot.channel, at)));
+      for_each_pooled(p.pool, item.pixel, [&](const Extent& at) {
+        const float sum = definition.sum(item.image, item.channel, at);
+        largest = larger(
+            largest, post_ops(sum, bias_at, offset_of(p.residual, item.image, item.channel, at)));
       });
-      round_to(output[offset_of(p.output, spot.image, spot.channel, spot.pixel)], largest);
+      round_to(output[offset_of(p.output, item.image, item.channel, item.pixel)], largest);
     });
   }
 };
@@ -107,7 +108,7 @@ struct WeightGradient {
 void launch_reference(const ConvProblem& p, const Operands& operands, Stream stream) {
   with_element(p.types.input, [&]<class T>(T) {
     Convolution<T> kernel = {Definition<T>(p, operands), static_cast<T*>(operands.output),
-                             Steps<T>(p.epilogue, operands)};
+                             GpuPostOps<T>(p.epilogue, operands)};
     ImageGrid::launch_over(kernel, output_shape(p), 1, p.input, p.output, stream);
   });
 }

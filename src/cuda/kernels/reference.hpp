@@ -1,4 +1,5 @@
-// The definitions, in float32 with compensated sums. They take every problem.
+// The reference kernels, which follow the definitions in float32 with compensated sums. They take
+// every problem.
 #pragma once
 
 #include "core/plan.hpp"
@@ -6,17 +7,18 @@
 
 namespace faltung::cuda {
 
-/// One thread for each element of the output. Not for Pass::weight_gradient.
+/// Runs one thread for each element of the output. It does not take Pass::weight_gradient.
 void launch_reference(const ConvProblem& problem, const Operands& operands, Stream stream);
 
-/// The threads of a block of the next.
+/// A block of the weight gradient's kernel has so many threads.
 inline constexpr int most_lanes = 256;
 
-/// `lanes` threads, a power of two, share the sum of each weight.
+/// Computes a weight gradient. The sum for each weight is shared by `lanes` threads, which must be
+/// a power of two.
 void launch_gradient_reference(const ConvProblem& problem, int lanes, const Operands& operands,
                                Stream stream);
 
-/// A block of the next computes a square of this side, from squares of the factors.
+/// A block of the product's kernel computes a square tile of this side.
 inline constexpr int product_tile = 32;
 
 void launch_reference_product(const MatmulProblem& problem, const Operands& operands,

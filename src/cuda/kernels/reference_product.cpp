@@ -1,3 +1,5 @@
+// The reference kernel of a matrix product. A block forms one square tile of the result from square
+// tiles of the factors, which it copies into shared memory.
 #include <cstdlib>
 
 #include "cuda/kernels/grid.hpp"
@@ -13,14 +15,14 @@ struct Panel {
   const T* data;
   Index rows;
   MatrixStrides strides;
-  /// Whether neighbouring threads load along the sum.
+  /// If this is set, neighbouring threads load neighbouring terms of the sum.
   bool along_sum = strides.row == 0 || std::abs(strides.column) < std::abs(strides.row);
 };
 
 template <class T>
 struct Product {
   static constexpr int tile = product_tile;
-  static constexpr int pitch = tile + 1;  ///< Odd, which spreads a column over the banks.
+  static constexpr int pitch = tile + 1;  ///< An odd pitch spreads a column over the banks.
   static constexpr int rows_a_thread = 4;
   static constexpr int threads = tile * tile / rows_a_thread;
 
@@ -28,8 +30,9 @@ struct Product {
   Panel<T> a;
   Panel<T> b;
   T* c;
-  Steps<T> steps;
-  Grid<max_rank> grid{};  ///< Tiles along the columns and the rows, then the batch axes.
+  GpuPostOps<T> post_ops;
+  /// The grid's axes are the tiles' columns, their rows, and then the batch.
+  Grid<max_rank> grid{};
 
   /// Copies the square at (row, term), with zeros for what lies past the end of the sum.
   FALTUNG_DEVICE void stage(const Panel<T>& panel, Index start, Index row, Index term, float* to,
@@ -90,8 +93,8 @@ struct Product {
         const Index j = column + thread % tile;
         if (i >= p.m || j >= p.n) return;
         const auto at = [&](const MatrixStrides& of) { return i * of.row + j * of.column; };
-        round_to(c[start.c + at(p.c)], steps(sums[thread][r].value(), start.bias + at(p.bias),
-                                             start.residual + at(p.residual)));
+        round_to(c[start.c + at(p.c)], post_ops(sums[thread][r].value(), start.bias + at(p.bias),
+                                                start.residual + at(p.residual)));
       }
     });
   }
@@ -107,7 +110,7 @@ void launch_reference_product(const MatmulProblem& p, const Operands& operands, 
                          {static_cast<const T*>(operands.input), p.m, p.a},
                          {static_cast<const T*>(operands.weight), p.n, {p.b.column, p.b.row}},
                          static_cast<T*>(operands.output),
-                         Steps<T>(p.epilogue, operands)};
+                         GpuPostOps<T>(p.epilogue, operands)};
     Grid<max_rank>::cover(sizes, 2 + p.batch_rank, [&](const Grid<max_rank>& grid) {
       kernel.grid = grid;
       launch(kernel, grid.count(), sizeof(float) * 2 * product_tile * Product<T>::pitch, stream);

@@ -1,4 +1,4 @@
-// How the kernels of a Reduction share the positions of a slab, and add up their shares.
+// How the threads of the reduction kernels share the positions of a slab, and add up their sums.
 #pragma once
 
 #include "cuda/kernels/grid.hpp"
@@ -6,8 +6,9 @@
 
 namespace faltung::cuda {
 
-/// Each thread has left `count` floats in shared memory, a block's width apart. Adds those of
-/// `lanes` threads, which are `stride` apart, into the first of them. Both are powers of two.
+/// Adds the sums of `lanes` threads, which are `stride` apart, into those of the first. Both
+/// numbers are powers of two. Each thread has left `count` floats in shared memory, a block's width
+/// apart.
 FALTUNG_DEVICE void add_lanes(Block& block, int count, int lanes, int stride) {
   auto* shared = block.shared<float>();
   for (int half = lanes / 2; half > 0; half /= 2) {
@@ -19,8 +20,8 @@ FALTUNG_DEVICE void add_lanes(Block& block, int count, int lanes, int stride) {
   }
 }
 
-/// Where sums go: to the workspace or, with one slab, to the weight's gradient. The weights are
-/// numbered as in a dense array.
+/// The destination of a slab's sums: the workspace or, if there is only one slab, the weight's
+/// gradient. The weights are numbered as in a dense array.
 template <class T>
 struct SlabTotals {
   T* data;
@@ -41,8 +42,8 @@ struct SlabTotals {
   }
 };
 
-/// Which positions and channels each thread of the first stage has.
-class Shares {
+/// Assigns positions and channels to each thread of a kernel that sums a slab.
+class ThreadShares {
  public:
   struct Position {
     int image = 0;
@@ -51,7 +52,7 @@ class Shares {
     int x = 0;
   };
 
-  Shares(const ConvProblem& p, const Reduction& r)
+  ThreadShares(const ConvProblem& p, const Reduction& r)
       : channel_lanes_(r.channel_lanes),
         position_lanes_(r.position_lanes()),
         channels_last_(r.channels_last),
@@ -72,7 +73,7 @@ class Shares {
     return channels_last_ ? thread / channel_lanes_ : thread % position_lanes_;
   }
 
-  /// A thread has every position_lanes()-th position from the one to the other.
+  /// A thread has every position_lanes()-th position from first() up to end().
   FALTUNG_DEVICE unsigned first(unsigned slab, int thread) const {
     return slab * slab_ + position_lane(thread);
   }
@@ -81,9 +82,9 @@ class Shares {
   }
 
   FALTUNG_DEVICE Position operator[](unsigned number) const {
-    const int x = width_.peel(number);
-    const int y = height_.peel(number);
-    const int z = depth_.peel(number);
+    const int x = width_.divmod(number);
+    const int y = height_.divmod(number);
+    const int z = depth_.divmod(number);
     return {static_cast<int>(number), z, y, x};
   }
 
@@ -107,7 +108,7 @@ template <class T>
 struct FirstStage {
   ConvProblem p;
   Reduction r;
-  Shares shares;
+  ThreadShares shares;
   const T* input;
   const T* grad_output;
   SlabTotals<T> gradient;

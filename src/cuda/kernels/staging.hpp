@@ -1,4 +1,5 @@
-// The way into shared memory and the way out of it, for kernels that work on float32 tiles there.
+// Loads into shared memory and the arguments of a call, for the gather and depthwise kernels. Both
+// work on float32 tiles there, whatever the type of the arrays.
 #pragma once
 
 #include <limits>
@@ -15,20 +16,20 @@
 
 namespace faltung::cuda {
 
-/// What one instruction reads of shared memory.
+/// Four floats, which one instruction reads from shared memory.
 using Quad = Run<float, 4>;
 
-/// Of a size or a stride, once the solver has checked that all of them fit.
+/// Converts a size or a stride to int. The solver has checked that all of them fit.
 constexpr int narrow(Index number) { return static_cast<int>(number); }
 
-/// Whether 0 <= at < size.
+/// Returns whether 0 <= at < size.
 FALTUNG_DEVICE bool within(int at, int size) {
   return static_cast<unsigned>(at) < static_cast<unsigned>(size);
 }
 
 /// An element of an array in global memory or, unless `inside`, a zero.
 template <class T>
-struct Wanted {
+struct GlobalElement {
   const T* array = nullptr;
   int offset = 0;
   bool inside = true;
@@ -39,7 +40,7 @@ struct Wanted {
 /// Starts a copy into shared memory. A float32 passes through no register, so that a thread can
 /// have all of its copies in flight at once.
 template <class T>
-FALTUNG_DEVICE void fetch(float* to, const Wanted<T>& from) {
+FALTUNG_DEVICE void fetch(float* to, const GlobalElement<T>& from) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<T, float>) {
     asm volatile(
@@ -54,18 +55,18 @@ FALTUNG_DEVICE void fetch(float* to, const Wanted<T>& from) {
   *to = from.load();
 }
 
-/// Fetches from(n) to to(n) for each n below `count`. The other types must pass through registers,
-/// and so `Batch` loads start before the first is waited for: more hide more latency, but idle
-/// more often at the end.
+/// Fetches from(n) to to(n) for each n below `count`. The 16-bit types must pass through registers,
+/// so `Batch` loads start before the first is waited for. A larger batch hides more latency, but
+/// has more idle slots at the end.
 template <int Batch, class From, class To>
 FALTUNG_DEVICE void fetch_all(int count, const From& from, const To& to) {
-  if constexpr (std::is_same_v<decltype(from(0)), Wanted<float>>) {
-    // A read of shared memory before a copy stalls it, so the reads of four come first.
+  if constexpr (std::is_same_v<decltype(from(0)), GlobalElement<float>>) {
+    // Reading shared memory stalls the copy after it, so four copies' reads come first.
     int first = 0;
     FALTUNG_NO_UNROLL
     for (; first + 4 <= count; first += 4) {
-      const Wanted<float> wanted[] = {from(first), from(first + 1), from(first + 2),
-                                      from(first + 3)};
+      const GlobalElement<float> wanted[] = {from(first), from(first + 1), from(first + 2),
+                                             from(first + 3)};
       FALTUNG_UNROLL
       for (int at = 0; at < 4; ++at) fetch(to(first + at), wanted[at]);
     }
@@ -87,28 +88,28 @@ FALTUNG_DEVICE void fetch_all(int count, const From& from, const To& to) {
   }
 }
 
-/// What a thread has fetched is there for the others in the step after this call.
+/// Waits for this thread's fetches. The other threads can read them in the next step.
 FALTUNG_DEVICE void await_fetches() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
 
-/// The arrays of a call, and its fused steps.
+/// The arrays of a call, and its post-ops.
 template <class T>
-struct Call {
+struct CallArguments {
   const T* input;
   const T* weight;
   const T* bias;
-  const T* residual;  ///< Null if there is none.
+  const T* residual;  ///< It is null if the call has no residual.
   T* output;
   float number;
   int bias_stride;
   Activate activate;
-  bool only_floors;  ///< Whether the activation is larger(x, floor), which is one instruction.
+  bool activation_is_max;  ///< The activation is larger(x, floor), which is one instruction.
   float floor;
 
-  Call(const ConvProblem& p, const Operands& operands)
+  CallArguments(const ConvProblem& p, const Operands& operands)
       : input(static_cast<const T*>(operands.input)),
         weight(static_cast<const T*>(operands.weight)),
         bias(p.epilogue.bias == BiasKind::none ? nullptr : static_cast<const T*>(operands.bias)),
@@ -117,14 +118,14 @@ struct Call {
         number(p.epilogue.bias == BiasKind::scalar ? operands.number : 0),
         bias_stride(p.epilogue.bias == BiasKind::vector ? 1 : 0),
         activate(p.epilogue.activation),
-        only_floors(activate.kind == Activation::none || activate.kind == Activation::relu),
+        activation_is_max(activate.kind == Activation::none || activate.kind == Activation::relu),
         floor(activate.kind == Activation::relu ? 0 : -std::numeric_limits<float>::infinity()) {}
 
   FALTUNG_DEVICE void fetch_bias(float* to, int channel) const {
     if (bias == nullptr) {
       *to = number;
     } else {
-      fetch(to, Wanted<T>{bias, channel * bias_stride});
+      fetch(to, GlobalElement<T>{bias, channel * bias_stride});
     }
   }
 };

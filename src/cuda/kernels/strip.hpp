@@ -1,5 +1,5 @@
-// What a thread of a streaming kernel works on: evenly spaced elements that fill 16 bytes. Where
-// they are neighbours and aligned, one instruction moves them all.
+// A strip is what a thread of a streaming kernel works on: evenly spaced elements that fill 16
+// bytes. Where they are adjacent and aligned, one instruction moves them all.
 #pragma once
 
 #include <cstdint>
@@ -15,14 +15,14 @@ inline constexpr int strip_bytes = 16;
 template <class T>
 inline constexpr int strip_length = strip_bytes / sizeof(T);
 
-/// By how many elements data[at] misses the alignment of a strip.
+/// Returns by how many elements data[at] lies past the alignment of a strip.
 template <class T>
 FALTUNG_DEVICE int misalignment(const T* data, Index at) {
   return static_cast<int>((reinterpret_cast<std::uintptr_t>(data) / sizeof(T) + at) %
                           strip_length<T>);
 }
 
-/// Element i of a strip is at `offset + i * stride`, and is there if `first <= i < end`.
+/// Element i of a strip is at `offset + i * stride`, and exists if `first <= i < end`.
 struct StripPlace {
   Index offset = 0;
   Index stride = 0;
@@ -37,21 +37,21 @@ struct StripPlace {
   }
 };
 
-/// How many elements of a strip are there, if `left` are before the end of its axis.
+/// Returns how many elements of a strip exist, if `left` remain before the end of its axis.
 template <class T>
 FALTUNG_DEVICE int strip_end(Index left) {
   return left < strip_length<T> ? static_cast<int>(left) : strip_length<T>;
 }
 
-/// A strip as it is stored. A thread waits for a load only when it uses the elements, so it keeps
-/// them so until it has asked for all that it needs.
+/// A strip in its stored type. A thread waits for a load only when it uses the elements, so it
+/// leaves them unconverted until it has started all of its loads.
 template <class T>
 class Strip {
  public:
   static constexpr int length = strip_length<T>;
   using Values = float[length];
 
-  /// Elements that are not there are 0.
+  /// Elements that do not exist are loaded as 0.
   FALTUNG_DEVICE void load(const T* data, const StripPlace& place) {
     if (place.is_packed(data)) {
       words_ = *reinterpret_cast<const Words*>(data + place.offset);
@@ -89,7 +89,8 @@ class Strip {
   }
 
  private:
-  /// Whole registers: nvcc would unpack an array of 16-bit elements as soon as it is loaded.
+  /// The strip is held in 32-bit words, because nvcc would unpack an array of 16-bit elements as
+  /// soon as it is loaded.
   struct alignas(strip_bytes) Words {
     std::conditional_t<std::is_same_v<T, float>, float, std::uint32_t> at[4];
   } __attribute__((may_alias));
@@ -102,7 +103,7 @@ class Strip {
     }
   }
 
-  /// Into a place that holds 0.
+  /// Sets an element, which must hold 0 beforehand.
   FALTUNG_DEVICE void put(int at, T element) {
     if constexpr (std::is_same_v<T, float>) {
       words_.at[at] = element;
@@ -116,14 +117,14 @@ class Strip {
 
 /// The bias, residual and activation of a call. The first two may be null.
 template <class T>
-struct Steps {
+struct GpuPostOps {
   const T* bias = nullptr;
   const T* residual = nullptr;
-  float number = -0.F;  ///< In place of a null bias. Adding -0 keeps the sign of every 0.
+  float number = -0.F;  ///< This stands in for a null bias. Adding -0 keeps the sign of every zero.
   Activate activate;
 
-  Steps() = default;
-  Steps(const Epilogue& epilogue, const Operands& operands) : activate(epilogue.activation) {
+  GpuPostOps() = default;
+  GpuPostOps(const Epilogue& epilogue, const Operands& operands) : activate(epilogue.activation) {
     if (epilogue.bias != BiasKind::none) {
       bias = static_cast<const T*>(operands.bias);
       number = operands.number;
@@ -148,7 +149,7 @@ struct Steps {
       each(sums, [&](float sum, int) { return sum + one; });
     }
     if (residual != nullptr) each(sums, [&](float sum, int at) { return sum + residuals[at]; });
-    // The usual two are spared a switch for each element.
+    // The two usual activations, none and ReLU, avoid a switch for each element.
     if (activate.kind == Activation::relu) {
       each(sums, [](float sum, int) { return larger(sum, 0); });
     } else if (activate.kind != Activation::none) {

@@ -1,3 +1,4 @@
+// Describes a convolution and its post-ops to cuDNN, as a graph of backend operations.
 #include "cuda/nvidia/conv_graph.hpp"
 
 #include <algorithm>
@@ -9,16 +10,17 @@ namespace {
 
 using Numbers = std::vector<std::int64_t>;
 
-/// The ids of the tensors. Those that pass from one operation to the next count up from the last.
+/// The ids of the tensors. Those that only pass from one operation to the next, which cuDNN calls
+/// virtual, count up from first_virtual.
 enum Id : std::int64_t { input_id = 1, weight_id, output_id, bias_id, residual_id, first_virtual };
 
-/// What cuDNN calls the parts of a pass's operation, with the tensors named as in Pass::forward.
+/// cuDNN's names for the parts of a pass's operation. x, w and y are as in Pass::forward.
 struct PassNames {
   cudnnBackendDescriptorType_t operation;
   Descriptor::Name x, w, y, convolution, alpha, beta;
 };
 
-/// In the order of Pass.
+/// The entries are in the order of enum Pass.
 constexpr std::array<PassNames, 3> pass_names = {{
     {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
@@ -46,7 +48,7 @@ cudnnDataType_t data_type(DType dtype) {
   });
 }
 
-/// One field of each spatial axis, after the `leading` numbers.
+/// Returns the `leading` numbers, followed by one field of each spatial axis.
 Numbers along_axes(const DenseConv& conv, Index Window::*field, Numbers leading = {}) {
   for (int axis = spatial_axes - spatial_rank(conv); axis < spatial_axes; ++axis)
     leading.push_back(conv.axes[axis].*field);
@@ -109,7 +111,7 @@ Descriptor pointwise(cudnnPointwiseMode_t mode) {
       .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
 }
 
-/// Both of these lack their operand and their result.
+/// addition() and relu() return operations whose input and result the caller must still set.
 Descriptor addition(const Descriptor& term) {
   return Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, pointwise(CUDNN_POINTWISE_ADD).finalize())
@@ -124,17 +126,18 @@ Descriptor relu() {
       .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize());
 }
 
-/// In the order that cuDNN's precompiled engines match: the residual comes before the bias.
-std::vector<Descriptor> fused_steps(const DenseConv& conv, const Numbers& result) {
-  std::vector<Descriptor> steps;
-  if (conv.epilogue.residual) steps.push_back(addition(tensor(conv, residual_id, result)));
+/// Returns the post-ops in the order that cuDNN's precompiled engines match: the residual comes
+/// before the bias.
+std::vector<Descriptor> fused_post_ops(const DenseConv& conv, const Numbers& result) {
+  std::vector<Descriptor> post_ops;
+  if (conv.epilogue.residual) post_ops.push_back(addition(tensor(conv, residual_id, result)));
   if (conv.epilogue.bias != BiasKind::none) {
     Numbers shape(result.size(), 1);
     shape[1] = result[1];
-    steps.push_back(addition(tensor(conv, bias_id, shape)));
+    post_ops.push_back(addition(tensor(conv, bias_id, shape)));
   }
-  if (conv.epilogue.activation.kind == Activation::relu) steps.push_back(relu());
-  return steps;
+  if (conv.epilogue.activation.kind == Activation::relu) post_ops.push_back(relu());
+  return post_ops;
 }
 
 /// Only these patterns have fast precompiled engines. For others, cuDNN 9.19 takes a tenth of a
@@ -179,16 +182,16 @@ std::vector<Descriptor> conv_operations(const DenseConv& conv) {
     operations = {convolution(conv, tensor(conv, input_id, x), tensor(conv, output_id, w),
                               tensor(conv, weight_id, y))};
   } else {
-    std::vector<Descriptor> steps = fused_steps(conv, y);
+    std::vector<Descriptor> post_ops = fused_post_ops(conv, y);
     const auto result_after = [&](std::int64_t done) {
-      return tensor(conv, done == std::ssize(steps) ? output_id : first_virtual + done, y);
+      return tensor(conv, done == std::ssize(post_ops) ? output_id : first_virtual + done, y);
     };
     Descriptor result = result_after(0);
     operations = {convolution(conv, tensor(conv, input_id, x), tensor(conv, weight_id, w), result)};
-    for (Descriptor& step : steps) {
-      step.set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, result);
+    for (Descriptor& post_op : post_ops) {
+      post_op.set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, result);
       result = result_after(std::ssize(operations));
-      operations.push_back(step.set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result));
+      operations.push_back(post_op.set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result));
     }
   }
   for (const Descriptor& operation : operations) {

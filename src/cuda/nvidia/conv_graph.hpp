@@ -9,13 +9,14 @@
 
 namespace faltung::cuda {
 
-/// 2 or 3: cuDNN has no convolution of fewer axes.
+/// Returns 2 or 3, since cuDNN has no convolution with fewer axes.
 int spatial_rank(const DenseConv& conv);
 
-/// In the order in which they run. Empty if cuDNN cannot express it, or is not worth asking.
+/// Returns the operations in the order in which they run. The list is empty if cuDNN cannot express
+/// the convolution, or has no fast engine for its post-ops.
 std::vector<Descriptor> conv_operations(const DenseConv& conv);
 
-/// The variant pack that gives those operations their memory.
+/// Returns cuDNN's "variant pack", which gives the operations' tensors their addresses.
 Descriptor bind_operands(const Epilogue& epilogue, const Operands& operands, void* workspace);
 
 }  // namespace faltung::cuda

@@ -1,4 +1,4 @@
-// cuBLASLt's algorithms for a product.
+// Describes a product to cuBLASLt, and lists the algorithms that it suggests as engines.
 #include "cuda/nvidia/cublas.hpp"
 
 #include <algorithm>
@@ -14,10 +14,11 @@
 namespace faltung::cuda {
 namespace {
 
-/// More would lengthen the search for each new size, and tuning tries only the first few.
+/// Listing more algorithms would lengthen the search at each new size, and tuning tries only the
+/// first few.
 constexpr int most_algorithms = 8;
 
-/// What NVIDIA recommends for Hopper, and more than it does for older GPUs.
+/// NVIDIA recommends this much workspace for Hopper, and less for older GPUs.
 constexpr std::size_t useful_workspace = std::size_t{32} << 20;
 
 constexpr const char* describing = "describing a product";
@@ -35,7 +36,7 @@ bool uses_tf32(const Gemm& gemm) { return gemm.tf32 && gemm.dtype == DType::floa
 template <class Opaque>
 std::shared_ptr<Opaque> owned(Opaque* descriptor, cublasStatus_t (*destroy)(Opaque*)) {
   return {descriptor, [destroy](Opaque* dead) {
-            if (!is_abandoned()) destroy(dead);
+            if (!is_exiting_or_forked()) destroy(dead);
           }};
 }
 
@@ -77,7 +78,7 @@ cublasLtEpilogue_t epilogue_of(const Epilogue& epilogue) {
   return relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
 }
 
-/// 0 if cuBLASLt does not tell.
+/// Returns one of an algorithm's settings, or 0 if cuBLASLt does not report it.
 std::uint32_t setting(const cublasLtMatmulAlgo_t& algorithm,
                       cublasLtMatmulAlgoConfigAttributes_t name) {
   std::uint32_t value = 0;
@@ -112,7 +113,7 @@ struct Product {
   cublasLtMatmulHeuristicResult_t choice;
 
   void operator()(const Operands& operands, void* workspace, Stream stream) const {
-    // The operation holds the bias's address, so then calls cannot share one.
+    // The operation holds the bias's address, so each call with a bias needs its own.
     const MatmulOperation own =
         gemm.epilogue.bias == BiasKind::none ? operation : operation_of(gemm, operands.bias);
     const float alpha = 1;
@@ -135,7 +136,7 @@ bool suits_cublas(const Gemm& gemm) {
   const Activation::Kind kind = gemm.epilogue.activation.kind;
   if (gemm.dtype == DType::float64 || gemm.epilogue.bias == BiasKind::scalar) return false;
   if (kind != Activation::none && kind != Activation::relu) return false;
-  // PyTorch keeps these sizes from the epilogues, so few users would have met a fault there.
+  // PyTorch avoids the epilogues at these sizes, so a fault there could have gone unnoticed.
   if (epilogue_of(gemm.epilogue) != CUBLASLT_EPILOGUE_DEFAULT && (gemm.m == 1 || gemm.k == 1))
     return false;
   const Index residual = gemm.epilogue.residual ? gemm.residual.leading : 1;
@@ -208,7 +209,7 @@ std::vector<Engine> vendor_engines(const Gemm& gemm, const Gpu& gpu) {
   std::vector<Engine> engines;
   for (const auto& choice : std::span(choices).first(count)) {
     if (choice.state != CUBLAS_STATUS_SUCCESS) continue;
-    // Some differ only in settings that the name leaves out.
+    // Some algorithms differ only in settings that the name leaves out.
     std::string name = name_of(choice.algo);
     if (std::ranges::count(engines, name, &Engine::name) > 0) name += concat('_', engines.size());
     engines.push_back({.name = name,

@@ -13,12 +13,12 @@ using MatmulOperation = std::shared_ptr<cublasLtMatmulDescOpaque_t>;
 using MatmulPreference = std::shared_ptr<cublasLtMatmulPreferenceOpaque_t>;
 using MatrixLayout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
 
-/// d = a b + beta c.
+/// The layouts of the matrices in cuBLASLt's product d = a b + beta c.
 struct GemmLayouts {
   MatrixLayout a, b, c, d;
 };
 
-/// Whether cuBLASLt can be trusted with it.
+/// Returns whether cuBLASLt supports the product, and can be trusted with it.
 bool suits_cublas(const Gemm& gemm);
 
 GemmLayouts layouts_of(const Gemm& gemm);

@@ -16,15 +16,16 @@
 namespace faltung::cuda {
 namespace {
 
-/// More than any engine has.
+/// No engine has as many notes or knobs as these.
 constexpr std::int64_t most_notes = 32;
 constexpr std::int64_t most_knobs = 16;
 
-/// cuDNN has up to 40, and takes 0.1 ms over each at every new size. Tuning tries fewer than this.
+/// cuDNN suggests up to 40 engines, and takes 0.1 ms over each at every new size. So for 16-bit
+/// types only this many are fetched, which is more than tuning tries.
 constexpr std::int64_t most_suggestions = 16;
 
-/// Whether cuDNN agreed. Throws if the fault lies with the installation rather than the problem,
-/// where going on to slower solvers would only hide it.
+/// Returns whether a call succeeded. It throws if the fault lies with the installation rather than
+/// the problem, since going on to slower solvers would only hide that.
 bool accepted(cudnnStatus_t status, const char* doing) {
   if (status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH ||
       status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED) {
@@ -57,8 +58,8 @@ class ExecutionPlan {
   std::mutex mutex_;
 };
 
-/// What building an engine takes.
-struct Recipe {
+/// Builds one engine's execution plan when it is called.
+struct EngineBuilder {
   Descriptor config;
   Epilogue epilogue;
   std::size_t workspace_bytes;
@@ -86,7 +87,7 @@ struct Recipe {
   }
 };
 
-/// As cuDNN's logs and its front end spell it: "eng28_k2=1_k3=0".
+/// Returns an engine's name as cuDNN's logs and its front end spell it: "eng28_k2=1_k3=0".
 std::string name_of(std::int64_t index, const Descriptor& config) {
   std::vector<std::pair<int, std::int64_t>> settings;
   for (const Descriptor& knob : config.parts(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES,
@@ -102,7 +103,8 @@ std::string name_of(std::int64_t index, const Descriptor& config) {
   return name;
 }
 
-/// Returns false for an engine that wants its operands rearranged.
+/// Copies cuDNN's notes on an engine into its flags. Returns false for an engine that needs its
+/// operands rearranged.
 bool read_notes(const Descriptor& source, Engine& engine) {
   for (const auto note : source.values<cudnnBackendNumericalNote_t>(
            CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, most_notes)) {
@@ -140,15 +142,15 @@ std::optional<Engine> engine_of(const Descriptor& config, const DenseConv& conv,
   if (!bytes || *bytes < 0) return {};
   Engine engine = {.name = name_of(*index, config),
                    .workspace_bytes = static_cast<std::size_t>(*bytes)};
-  // The generic fused engine ends many lists of suggestions, and alone vouches for NaN. Taken for a
-  // fast one, it would displace a good engine that is followed by a kernel of ours.
+  // The generic fused engine ends many lists of suggestions, and is the only one that promises to
+  // keep NaN. If it counted as fast, it would displace a good engine plus a kernel of ours.
   engine.last_resort = conv.epilogue != Epilogue{} && *index == 0;
   if (!read_notes(source[0], engine)) return {};
-  engine.build = Recipe{config, conv.epilogue, engine.workspace_bytes, target};
+  engine.build = EngineBuilder{config, conv.epilogue, engine.workspace_bytes, target};
   return engine;
 }
 
-/// Adds those among the `most` first of a mode's engines that are new.
+/// Appends the first `most` engines that a heuristic mode suggests, unless they are already listed.
 void add_engines(const Descriptor& graph, cudnnBackendHeurMode_t mode, std::int64_t most,
                  const DenseConv& conv, const Target& target, std::vector<Engine>& engines) {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
@@ -166,8 +168,8 @@ void add_engines(const Descriptor& graph, cudnnBackendHeurMode_t mode, std::int6
   }
 }
 
-/// Whether no workspace limit and no accuracy rules it out.
-bool always_serves(const Engine& engine) {
+/// Returns whether the engine is usable under every workspace limit and every accuracy.
+bool is_always_usable(const Engine& engine) {
   return engine.workspace_bytes == 0 && !engine.tensor_cores && !engine.imprecise &&
          !engine.transforms && !engine.varies && !engine.compiles;
 }
@@ -185,14 +187,14 @@ std::vector<Engine> cudnn_engines(const DenseConv& conv, const Target& target) {
 
   constexpr std::int64_t all = std::numeric_limits<std::int64_t>::max();
   std::vector<Engine> engines;
-  // Those that do true float32 come last.
+  // The engines that do true float32 come last, so that type needs the whole list.
   const std::int64_t wanted = conv.dtype == DType::float32 ? all : most_suggestions;
   add_engines(graph, CUDNN_HEUR_MODE_A, wanted, conv, target, engines);
   // The fallbacks end with one that compiles, which takes cuDNN some 8 ms to check. So they are
   // fetched only as far as need be.
   for (const std::int64_t most : {std::int64_t{2}, std::int64_t{3}, all}) {
     add_engines(graph, CUDNN_HEUR_MODE_FALLBACK, most, conv, target, engines);
-    if (std::ranges::any_of(engines, always_serves)) break;
+    if (std::ranges::any_of(engines, is_always_usable)) break;
   }
   std::stable_partition(engines.begin(), engines.end(), std::not_fn(&Engine::last_resort));
   static std::once_flag watching;

@@ -12,17 +12,19 @@
 
 namespace faltung::cuda {
 
+/// The GPU for which engines are listed.
 struct Target {
   int index = 0;
   std::string architecture;
-  /// A device descriptor, in place of the selected GPU. Engines can then be built, but not
-  /// launched.
+  /// If a device descriptor is given, it stands in for the selected GPU. Engines can then be built,
+  /// but not launched.
   std::optional<Descriptor> properties{};
 };
 
 std::vector<Engine> cudnn_engines(const DenseConv& conv, const Target& target);
 
-/// Whether that version of cuDNN is known to get it wrong with the engine of this index.
+/// Returns whether the engine with this index is known to be faulty for the convolution, in this
+/// version of cuDNN and on this architecture.
 bool is_faulty(const DenseConv& conv, std::int64_t engine, std::size_t version,
                std::string_view architecture);
 

@@ -1,3 +1,4 @@
+// Wraps cuDNN's backend descriptors, and turns cuDNN's errors into exceptions.
 #include "cuda/nvidia/descriptor.hpp"
 
 #include <algorithm>
@@ -27,7 +28,7 @@ void check(cudnnStatus_t status, const char* doing) {
 }
 
 Descriptor::Owner::~Owner() {
-  if (descriptor != nullptr && !is_abandoned()) cudnnBackendDestroyDescriptor(descriptor);
+  if (descriptor != nullptr && !is_exiting_or_forked()) cudnnBackendDestroyDescriptor(descriptor);
 }
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {

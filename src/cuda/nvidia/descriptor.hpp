@@ -36,14 +36,14 @@ class Descriptor {
     return set(name, type, 1, &value);
   }
 
-  /// For a descriptor that cuDNN has no reason to refuse.
+  /// Throws if cuDNN refuses the descriptor. Where a refusal is expected, use try_finalize().
   Descriptor& finalize();
   [[nodiscard]] cudnnStatus_t try_finalize() const { return cudnnBackendFinalize(get()); }
 
-  /// Empty if cuDNN does not tell.
+  /// Returns an integer attribute, or nothing if cuDNN does not report it.
   std::optional<std::int64_t> number(Name name) const;
 
-  /// Up to `most` of an attribute's values.
+  /// Returns up to `most` of an attribute's values.
   template <class T>
   std::vector<T> values(Name name, Type type, std::int64_t most) const {
     std::vector<T> all(most);
@@ -51,11 +51,11 @@ class Descriptor {
     return all;
   }
 
-  /// Up to `most` of the descriptors in an attribute. They keep this one alive.
+  /// Returns up to `most` of the descriptors in an attribute. They keep this one alive.
   std::vector<Descriptor> parts(Name name, cudnnBackendDescriptorType_t type,
                                 std::int64_t most) const;
 
-  /// How many descriptors an attribute may hold.
+  /// Returns how many descriptors an attribute may hold.
   std::int64_t count(Name name) const;
 
  private:
@@ -66,7 +66,7 @@ class Descriptor {
     std::vector<Descriptor> kept;
   };
 
-  /// Returns how many it wrote.
+  /// Reads up to `most` of an attribute's values, and returns how many it read.
   std::int64_t read(Name name, Type type, std::int64_t most, void* values) const;
 
   std::shared_ptr<Owner> owner_ = std::make_shared<Owner>();

@@ -1,5 +1,5 @@
-// The GpuDriver of the CUDA runtime. That is linked statically, so its last error and its memory
-// pools are not the host program's. Contexts and streams are shared with it.
+// Implements GpuDriver with the CUDA runtime. The runtime is linked statically, so its last error
+// and its memory pools are separate from the host program's. Contexts and streams are shared.
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
@@ -22,11 +22,11 @@ namespace {
 
 constexpr std::size_t oldest_cudnn = 90800;
 
-/// Our pool keeps up to this share of a GPU's memory when its stream is waited for. More would
-/// spare more calls the milliseconds that mapping takes, and leave other libraries less.
-constexpr std::size_t kept_share = 8;
+/// Our pool keeps up to 1 / pool_divisor of a GPU's memory when its stream is waited for. Keeping
+/// more would spare more calls the milliseconds that mapping takes, and leave other libraries less.
+constexpr std::size_t pool_divisor = 8;
 
-/// What select() returns for a thread that had no context, and takes to leave it so.
+/// select() returns this for a thread that had no context. Given this, it restores that state.
 constexpr int no_context = -2;
 
 constexpr const char* fork_advice =
@@ -40,7 +40,7 @@ cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
 
 std::string cuda_version(int number) { return concat(number / 1000, '.', number % 1000 / 10); }
 
-/// Of cuDNN and cuBLASLt.
+/// Formats a version number of cuDNN or cuBLASLt.
 std::string library_version(std::size_t number) {
   return concat(number / 10000, '.', number / 100 % 100, '.', number % 100);
 }
@@ -78,12 +78,12 @@ int selected_gpu() {
   return index;
 }
 
-/// Creates no context.
+/// Returns a GPU's properties, without creating a context on it.
 Gpu describe(int index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "asking about a GPU");
   const int capability = 10 * properties.major + properties.minor;
-  const int lanes = capability <= 80 ? 64 : 128;  // For float32, in each multiprocessor.
+  const int lanes = capability <= 80 ? 64 : 128;  // A multiprocessor has so many float32 lanes.
   const double gigahertz = attribute(cudaDevAttrClockRate, index) * 1e-6;
   const double memory_gigahertz = attribute(cudaDevAttrMemoryClockRate, index) * 1e-6;
   return {.index = index,
@@ -109,7 +109,8 @@ std::vector<Gpu> find_gpus() {
   return all;
 }
 
-/// Linking to the driver would keep the library from loading, and explaining, where there is none.
+/// Looks up a function of the driver at run time. If this library linked to the driver, it could
+/// not be loaded on a machine without one, and so could not say what is missing.
 template <class Function>
 Function* driver_function(const char* name) {
   constexpr unsigned abi = 12000;
@@ -182,7 +183,7 @@ class Driver final : public GpuDriver {
   }
 
   void release(void* memory, Stream stream) const noexcept override {
-    if (is_abandoned()) return;
+    if (is_exiting_or_forked()) return;
     const RelaxedCapture relaxed;
     if (cudaFreeAsync(memory, native(stream)) != cudaSuccess) cudaGetLastError();
   }
@@ -206,7 +207,8 @@ class Driver final : public GpuDriver {
   bool is_capturing(Stream stream) const override {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     const cudaError_t status = cudaStreamIsCapturing(native(stream), &capture);
-    if (status == cudaErrorStreamCaptureImplicit) {  // The default stream would join another's.
+    // The default stream would synchronise with another stream that is being captured.
+    if (status == cudaErrorStreamCaptureImplicit) {
       cudaGetLastError();
       return true;
     }
@@ -239,7 +241,7 @@ class Driver final : public GpuDriver {
     properties.location.id = index;
     cudaMemPool_t made = nullptr;
     check(cudaMemPoolCreate(&made, &properties), "creating a memory pool");
-    std::uint64_t kept = gpus()[index].memory_bytes / kept_share;
+    std::uint64_t kept = gpus()[index].memory_bytes / pool_divisor;
     check(cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &kept),
           "creating a memory pool");
     watch_for_exit();
@@ -277,6 +279,6 @@ void watch_for_exit() {
   std::atexit([] { exiting = true; });
 }
 
-bool is_abandoned() { return forked || exiting; }
+bool is_exiting_or_forked() { return forked || exiting; }
 
 }  // namespace faltung::cuda

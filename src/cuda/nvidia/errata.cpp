@@ -1,5 +1,5 @@
-// Engines that give wrong results or touch memory that is not theirs. cuDNN lists them all the
-// same; these are the ones that PyTorch 2.16 leaves out.
+// The engines that give wrong results or touch memory that is not theirs. cuDNN lists them all the
+// same. The table holds those that PyTorch 2.16 leaves out.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -10,24 +10,25 @@
 namespace faltung::cuda {
 namespace {
 
-constexpr std::size_t not_yet = std::numeric_limits<std::size_t>::max();
+constexpr std::size_t never_mended = std::numeric_limits<std::size_t>::max();
 
 struct Erratum {
   Pass pass;
-  std::int64_t engine;  ///< Among those of the pass alone: a fused graph numbers its own.
+  /// This is the index among the pass's plain engines; a fused graph numbers its own.
+  std::int64_t engine;
   std::size_t since;
   std::size_t mended;
-  int rank = 0;                     ///< 0 for any.
-  std::string_view architecture{};  ///< Empty for any.
+  int rank = 0;                     ///< This is the number of spatial axes, or 0 for any.
+  std::string_view architecture{};  ///< An empty name matches every architecture.
 };
 
 constexpr auto errata = std::to_array<Erratum>({
     {Pass::forward, 23, 90800, 91500, 3},
-    {Pass::input_gradient, 23, 0, not_yet, 3},
+    {Pass::input_gradient, 23, 0, never_mended, 3},
     {Pass::forward, 5, 92301, 92400, 0, "sm_86"},
-    {Pass::forward, 58, 92300, not_yet, 0, "sm_120"},
-    {Pass::input_gradient, 63, 92300, not_yet, 0, "sm_120"},
-    {Pass::weight_gradient, 63, 92300, not_yet, 0, "sm_120"},
+    {Pass::forward, 58, 92300, never_mended, 0, "sm_120"},
+    {Pass::input_gradient, 63, 92300, never_mended, 0, "sm_120"},
+    {Pass::weight_gradient, 63, 92300, never_mended, 0, "sm_120"},
 });
 
 }  // namespace

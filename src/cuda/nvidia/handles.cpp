@@ -1,3 +1,4 @@
+// Creates the handles of cuDNN and cuBLASLt on demand, and recycles those of threads that end.
 #include "cuda/nvidia/handles.hpp"
 
 #include <map>
@@ -10,7 +11,7 @@
 namespace faltung::cuda {
 namespace {
 
-/// By GPU.
+/// The handles that no thread owns, keyed by the index of their GPU.
 struct Shared {
   std::mutex mutex;
   std::multimap<int, cudnnHandle_t> spare;
@@ -24,7 +25,7 @@ Shared& shared() {
 
 struct ThreadHandles {
   ~ThreadHandles() {
-    if (is_abandoned()) return;
+    if (is_exiting_or_forked()) return;
     const std::scoped_lock lock(shared().mutex);
     shared().spare.merge(held);
   }
@@ -32,7 +33,7 @@ struct ThreadHandles {
   std::map<int, cudnnHandle_t> held;
 };
 
-/// The caller holds the lock.
+/// The caller must hold the lock.
 auto find_or_make_spare(int index) {
   auto& spare = shared().spare;
   if (const auto found = spare.find(index); found != spare.end()) return found;

@@ -1,17 +1,18 @@
-// When the process may call on NVIDIA's libraries.
+// Guards for the times when NVIDIA's libraries must not be called as usual: at exit, after a fork,
+// and during a graph capture.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 namespace faltung::cuda {
 
-/// From now on, is_abandoned() notices an exit. Call it after the libraries have set themselves up:
-/// what is registered last runs first.
+/// Makes is_exiting_or_forked() notice an exit. Call it after the libraries have set themselves up,
+/// because the exit handler that is registered last runs first.
 void watch_for_exit();
 
-/// Whether the process is exiting, or is a forked child. What the libraries own must then be left
-/// alone, since their state may be gone.
-bool is_abandoned();
+/// Returns whether the process is exiting, or is a forked child. What the libraries own must then
+/// be left alone, since their state may be gone.
+bool is_exiting_or_forked();
 
 /// Lets this thread set things up while a graph is being captured, which CUDA otherwise takes for a
 /// mistake that spoils the graph.

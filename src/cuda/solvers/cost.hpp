@@ -1,5 +1,6 @@
-// The GPU's cost model, in nanoseconds: a launch, and then the longer of the arithmetic and the
-// traffic. Its shares of the peaks are estimates; none has been fitted to a GPU.
+// The GPU's cost model, in nanoseconds. It is a roofline: a kernel costs one launch, plus the
+// longer of its arithmetic and its memory traffic. An efficiency is the fraction of a peak rate
+// that a kernel reaches. All efficiencies are estimates; none has been fitted to a GPU.
 #pragma once
 
 #include <algorithm>
@@ -9,27 +10,30 @@
 
 namespace faltung::cuda {
 
-/// What one more kernel adds to a stream.
+/// Each kernel that is queued on a stream adds so many nanoseconds.
 inline constexpr double launch_cost = 3000;
 
-/// What a kernel that only streams reaches of the memory's peak.
-inline constexpr double streaming_share = 0.8;
+/// A kernel that only streams data reaches this fraction of the peak memory bandwidth.
+inline constexpr double streaming_efficiency = 0.8;
 
-/// `share` is what the kernel reaches of the float32 peak; tensor cores have more than 1.
+/// Returns the time of one kernel that reaches the fraction `efficiency` of the float32 peak. With
+/// tensor cores that fraction exceeds 1.
 inline double kernel_cost(const Gpu& gpu, double bytes, double multiply_adds = 0,
-                          double share = 1) {
-  return launch_cost + std::max(bytes / (streaming_share * gpu.bandwidth),
-                                2 * multiply_adds / (share * gpu.gflops));
+                          double efficiency = 1) {
+  return launch_cost + std::max(bytes / (streaming_efficiency * gpu.bandwidth),
+                                2 * multiply_adds / (efficiency * gpu.gflops));
 }
 
 inline double real(Index count) { return static_cast<double>(count); }
 
-/// The least that a convolution's arrays hold, and the least that it takes.
+inline Index divide_up(Index total, Index part) { return (total + part - 1) / part; }
+
+/// The least memory traffic and arithmetic that a convolution needs. Array sizes are in bytes.
 struct Work {
-  double input = 0;  ///< In bytes.
+  double input = 0;
   double weight = 0;
-  double sums = 0;    ///< The result before pooling,
-  double output = 0;  ///< and after.
+  double sums = 0;    ///< This is the size of the result before pooling.
+  double output = 0;  ///< This is the size of the result after pooling.
   double multiply_adds = 0;
 
   explicit Work(const ConvProblem& p) {

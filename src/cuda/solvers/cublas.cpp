@@ -1,6 +1,6 @@
-// cublas: one of cuBLASLt's algorithms. They take matrices with one contiguous axis, evenly spaced
-// in a batch, and write by columns; so a result that lies by rows is formed as c^T = b^T a^T, and
-// what fits neither way passes through the workspace.
+// cublas: reduces a product to one of cuBLASLt's algorithms. They take matrices with one contiguous
+// axis, evenly spaced in a batch, and write a column-major result. So a row-major result is formed
+// as C^T = B^T A^T, and an operand that fits neither way is copied through the workspace.
 #include <optional>
 #include <utility>
 
@@ -11,19 +11,20 @@
 namespace faltung::cuda {
 namespace {
 
-// What a good algorithm reaches of the float32 peak on large matrices.
-constexpr double gemm_single_share = 0.75;
-constexpr double gemm_tf32_share = 5;
-constexpr double gemm_half_share = 10;
+// On large matrices, a good algorithm reaches these multiples of the float32 peak.
+constexpr double gemm_float32_efficiency = 0.75;
+constexpr double gemm_tf32_efficiency = 5;
+constexpr double gemm_half_efficiency = 10;
 
-/// Algorithms pad each side of the result to about this size,
+/// Algorithms pad each side of the result to about this size.
 constexpr double side_of_a_tile = 64;
-constexpr double gemm_least_share = 0.05;  // but there are special ones for vectors.
+// Special algorithms for vectors reach at least this efficiency.
+constexpr double gemm_least_efficiency = 0.05;
 
-/// What is left to the tensor cores when columns do not start on whole vectors.
-constexpr double unaligned_share = 0.3;
+/// Tensor cores keep this fraction of their speed when columns are not aligned to 16 bytes.
+constexpr double unaligned_efficiency = 0.3;
 
-/// What NVIDIA recommends for its largest GPUs. More gains nothing.
+/// NVIDIA recommends this much workspace for its largest GPUs. More gains nothing.
 constexpr std::size_t most_useful_workspace = std::size_t{32} << 20;
 
 /// One operand of a product.
@@ -33,7 +34,7 @@ struct Matrices {
   MatrixStrides strides;
   Index BatchAxis::*step;
 
-  /// None unless cuBLASLt can take them as they lie.
+  /// Returns the matrices as cuBLASLt describes them, or nothing if it cannot read them in place.
   std::optional<Gemm::Matrix> in_place(const MatmulProblem& p, bool may_transpose) const {
     const Index first = p.batch_rank > 0 ? p.batch[p.batch_rank - 1].*step : 0;
     for (Index at = p.batch_rank - 1, expected = first; at >= 0; expected *= p.batch[at--].size) {
@@ -50,7 +51,8 @@ struct Matrices {
     return std::nullopt;
   }
 
-  /// Returns the map to a dense copy, in which a batch of equal matrices is one.
+  /// Returns the map to a dense copy, and describes that copy in `copy`. A matrix that the whole
+  /// batch shares is copied once.
   Map stage(const MatmulProblem& p, Gemm::Matrix& copy, bool may_transpose) const {
     const bool by_rows =
         may_transpose && strides.column != 0 && std::abs(strides.column) < std::abs(strides.row);
@@ -68,7 +70,8 @@ struct Matrices {
   }
 };
 
-/// Whether c^T is the one to write by columns. Of a vector, it is the one with the bias along them.
+/// Returns whether to form C^T rather than C. The one that is formed should be column-major. A
+/// vector is formed as a column, since cuBLASLt takes a bias only along the columns.
 bool is_exchanged(const MatmulProblem& p) {
   if (p.m == 1 || p.n == 1) return p.n > 1;
   return std::abs(p.c.column) < std::abs(p.c.row);
@@ -80,13 +83,13 @@ struct GemmStaging {
   bool fuses;
   Gemm gemm;
 
-  Stages stages;
-  Stage input, weight, output;
+  StagingArea stages;
+  StagingBuffer input, weight, output;
   Map input_map, weight_map;
-  Map finish;  ///< From the sums to the result.
+  Map finish;  ///< This map applies the post-ops to the sums, and writes the result.
   FusedBias bias;
 
-  GemmStaging(const MatmulProblem& problem, const Resources& resources, Pick pick)
+  GemmStaging(const MatmulProblem& problem, const Resources& resources, WantedEngine pick)
       : exchanged(is_exchanged(problem)),
         p(exchanged ? transposed(problem) : problem),
         fuses(pick.fuses) {
@@ -95,12 +98,12 @@ struct GemmStaging {
       const std::optional<Gemm::Matrix> as_given = given.in_place(p, may_transpose);
       map = given.stage(p, matrix, may_transpose);
       if (as_given) matrix = *as_given;
-      return as_given ? Stage{} : stages.add(bytes_of(map));
+      return as_given ? StagingBuffer{} : stages.add(bytes_of(map));
     };
     input = place({p.m, p.k, p.a, &BatchAxis::a}, gemm.input, input_map, true);
     weight = place({p.k, p.n, p.b, &BatchAxis::b}, gemm.weight, weight_map, true);
     output = place({p.m, p.n, p.c, &BatchAxis::c}, gemm.output, finish, false);
-    map_steps();
+    map_post_ops();
     if (fuses) {
       bias = {p.epilogue.bias, p.types.input, p.m, stages};
       gemm.epilogue = {bias.as_fused(), p.epilogue.residual, p.epilogue.activation};
@@ -108,8 +111,9 @@ struct GemmStaging {
     }
     gemm.dtype = p.types.input;
     gemm.tf32 = resources.tf32;
-    gemm.alignment = is_whole(&Gemm::Matrix::step) ? resources.alignment
-                                                   : static_cast<int>(size_of(p.types.input));
+    gemm.alignment = is_vector_aligned(&Gemm::Matrix::step)
+                         ? resources.alignment
+                         : static_cast<int>(size_of(p.types.input));
     gemm.workspace_limit =
         std::min(resources.without(stages.bytes()).workspace_limit, most_useful_workspace);
     gemm.batch = p.batch_size();
@@ -118,10 +122,10 @@ struct GemmStaging {
     gemm.n = p.n;
   }
 
-  /// Null if nothing keeps the engine from applying the steps.
-  const char* obstacle() const {
+  /// Returns why the engine cannot apply the post-ops, or null if it can.
+  const char* why_not_fused() const {
     const Activation::Kind activation = p.epilogue.activation.kind;
-    if (!has_steps(p.epilogue)) return "has no steps to fuse";
+    if (!has_post_ops(p.epilogue)) return "has no steps to fuse";
     if (activation != Activation::none && activation != Activation::relu)
       return "can fuse no activation but relu";
     if (p.bias.column != 0 || std::ranges::any_of(p.batch, &BatchAxis::bias))
@@ -135,20 +139,20 @@ struct GemmStaging {
     const auto filled = [](Index size) {
       return std::min(1.0, static_cast<double>(size) / side_of_a_tile);
     };
-    double share = p.types.input != DType::float32 ? gemm_half_share
-                   : gemm.tf32                     ? gemm_tf32_share
-                                                   : gemm_single_share;
+    double efficiency = p.types.input != DType::float32 ? gemm_half_efficiency
+                        : gemm.tf32                     ? gemm_tf32_efficiency
+                                                        : gemm_float32_efficiency;
     const bool aligned =
-        gemm.alignment == Resources::vector_bytes && is_whole(&Gemm::Matrix::leading);
-    if (share > 1 && !aligned) share *= unaligned_share;
+        gemm.alignment == Resources::vector_bytes && is_vector_aligned(&Gemm::Matrix::leading);
+    if (efficiency > 1 && !aligned) efficiency *= unaligned_efficiency;
     const double multiply_adds =
         static_cast<double>(gemm.batch * p.m * p.n) * static_cast<double>(p.k);
     return kernel_cost(
         gpu, static_cast<double>(bytes_of(input_map) + bytes_of(weight_map) + bytes_of(finish)),
-        multiply_adds, std::max(share * filled(p.m) * filled(p.n), gemm_least_share));
+        multiply_adds, std::max(efficiency * filled(p.m) * filled(p.n), gemm_least_efficiency));
   }
 
-  bool finishes() const { return output || (!fuses && has_steps(p.epilogue)); }
+  bool finishes() const { return output || (!fuses && has_post_ops(p.epilogue)); }
 
   double own_cost(const Gpu& gpu) const {
     const auto cost = [&](bool passes, const Map& map) {
@@ -163,15 +167,16 @@ struct GemmStaging {
     return Matrices{p.m, p.n, p.residual, &BatchAxis::residual}.in_place(p, false);
   }
 
-  /// Whether this distance is a multiple of the lanes in all matrices.
-  bool is_whole(Index Gemm::Matrix::*distance) const {
+  /// Returns whether this stride is a multiple of 16 bytes in all matrices.
+  bool is_vector_aligned(Index Gemm::Matrix::*distance) const {
     const Index all = gemm.input.*distance | gemm.weight.*distance | gemm.output.*distance |
                       (gemm.epilogue.residual ? gemm.residual.*distance : 0);
     return all * size_of(p.types.input) % Resources::vector_bytes == 0;
   }
 
-  /// Turns the result's map to a dense copy into the one that finishes the sums.
-  void map_steps() {
+  /// `finish` starts as the map from the result to a dense copy. This reverses it, and adds the
+  /// post-ops.
+  void map_post_ops() {
     finish.activation = p.epilogue.activation;
     for (int at = 0; at < finish.rank; ++at) {
       MapAxis& axis = finish.axes[at];
@@ -203,11 +208,11 @@ class CublasPlan final : public Plan {
   void run(const Operands& operands, const Context& context) const override {
     Operands given = operands;
     if (s_.exchanged) std::swap(given.input, given.weight);
-    const Operands dense = {.input = s_.input.bring(s_.input_map, given.input, context),
-                            .weight = s_.weight.bring(s_.weight_map, given.weight, context),
-                            .bias = s_.fuses ? s_.bias.bring(given, context) : nullptr,
+    const Operands dense = {.input = s_.input.copy_in(s_.input_map, given.input, context),
+                            .weight = s_.weight.copy_in(s_.weight_map, given.weight, context),
+                            .bias = s_.fuses ? s_.bias.copy_in(given, context) : nullptr,
                             .residual = s_.fuses ? given.residual : nullptr,
-                            .output = s_.output ? s_.output.in(context) : given.output};
+                            .output = s_.output ? s_.output.address(context) : given.output};
     engine_.launch(dense, context.workspace.data() + s_.stages.bytes(), context.stream);
     given.input = dense.output;
     if (s_.finishes()) launch_map(s_.finish, given, context.stream);
@@ -220,19 +225,19 @@ class CublasPlan final : public Plan {
 
 }  // namespace
 
-Offer offer_cublas(const MatmulProblem& p, const BidRequest& request, Pick pick) {
+Offer offer_cublas(const MatmulProblem& p, const BidRequest& request, WantedEngine pick) {
   if (p.k == 0) return Refusal{"needs a sum of at least one term"};
   const Resources& resources = request.resources;
   const GemmStaging staging(p, resources, pick);
-  if (const char* obstacle = staging.obstacle(); staging.fuses && obstacle != nullptr)
-    return Refusal{obstacle};
-  const EngineTerms terms = {.resources = resources,
-                             .pick = pick,
-                             .staged_bytes = staging.stages.bytes(),
-                             .engine_cost = staging.engine_cost(*resources.gpu),
-                             .own_cost = staging.own_cost(*resources.gpu),
-                             .to_beat = request.to_beat};
-  return offer_with<CublasPlan>(staging, pick_engine(staging.gemm, terms));
+  if (const char* reason = staging.why_not_fused(); staging.fuses && reason != nullptr)
+    return Refusal{reason};
+  const EngineRequest engine_request = {.resources = resources,
+                                        .pick = pick,
+                                        .staged_bytes = staging.stages.bytes(),
+                                        .engine_cost = staging.engine_cost(*resources.gpu),
+                                        .own_cost = staging.own_cost(*resources.gpu),
+                                        .to_beat = request.to_beat};
+  return offer_with<CublasPlan>(staging, pick_engine(staging.gemm, engine_request));
 }
 
 }  // namespace faltung::cuda

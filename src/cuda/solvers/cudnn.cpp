@@ -1,6 +1,6 @@
-// cudnn: one of cuDNN's engines. They take dense arrays in one of two layouts, and the same zero
-// padding at both ends; whatever is not so passes through the workspace. The steps that follow the
-// sums are the engine's, or else one more kernel of ours.
+// cudnn: reduces a convolution to one of cuDNN's engines. They take dense arrays in one of two
+// layouts, with the same zero padding at both ends; other operands are copied through the
+// workspace. The post-ops are applied by the engine, or else by one more kernel of ours.
 #include <array>
 #include <utility>
 
@@ -12,28 +12,29 @@
 namespace faltung::cuda {
 namespace {
 
-// What a good engine reaches of the float32 peak on a wide layer.
-constexpr double single_share = 0.6;
-constexpr double tf32_share = 4;
-constexpr double half_share = 8;
+// On a wide layer, a good engine reaches these multiples of the float32 peak.
+constexpr double float32_efficiency = 0.6;
+constexpr double tf32_efficiency = 4;
+constexpr double half_efficiency = 8;
 
-/// Engines pad the channels of a group to about this many,
+/// Engines pad the channels of a group to about this many.
 constexpr double channels_of_a_tile = 32;
-constexpr double least_share = 0.04;  // but have special kernels for very few.
+// Special kernels for very few channels reach at least this efficiency.
+constexpr double least_efficiency = 0.04;
 
 /// Past a stride of 4, an input gradient mostly multiplies zeros.
 constexpr Index widest_fast_stride = 4;
-constexpr double wide_stride_share = 0.1;
+constexpr double wide_stride_efficiency = 0.1;
 
 /// Few engines fuse, so the best of them is likely to be slower than the best of all.
 constexpr double fused_slowdown = 1.15;
 
-/// An operand as it is given, which is its map's input, and as the engine has it.
+/// An operand's map from the caller's strides to the dense ones that the engine takes.
 struct Operand {
   Map map;
   ImageStrides dense;
 
-  /// Only a weight has `groups`, each `group` after the one before.
+  /// Only a weight has several `groups`, which lie `group` elements apart.
   Operand(const DenseConv& conv, Index outer, Index channels, const Extent& sizes,
           const ImageStrides& given, Index groups = 1, Index group = 0)
       : map{.dtype = conv.dtype}, dense(dense_image(channels, sizes, conv.channels_last)) {
@@ -50,14 +51,15 @@ struct Operand {
   }
 };
 
-/// Whether the same zeros at both ends give the size of the result.
+/// Returns whether equal zero padding at both ends gives the window's output size.
 bool is_symmetric(const Window& w) {
   const Index room = w.input + 2 * w.pad - w.span();
   return w.pad >= 0 && room >= 0 && room / w.stride + 1 == w.output;
 }
 
-/// The forward convolution behind a problem. It has no padding if cuDNN cannot do that: the wider
-/// image is then padded beforehand or, if it is the result, cropped afterwards.
+/// Returns the forward convolution behind a problem. If cuDNN cannot do the padding, the result has
+/// none. The convolution's input is then padded beforehand or, if it is what an input gradient
+/// writes, cropped afterwards.
 DenseConv dense_conv(const ConvProblem& p, bool channels_last, int alignment) {
   DenseConv conv = {p.pass,  p.types.input, channels_last, alignment,      {},
                     p.batch, p.groups,      p.in_channels, p.out_channels, p.axes};
@@ -75,19 +77,20 @@ DenseConv dense_conv(const ConvProblem& p, bool channels_last, int alignment) {
   return conv;
 }
 
-/// How a problem reaches an engine in one layout. The operands are in the order of Operands.
+/// The copies that bring a problem to an engine in one layout. `operands` holds the input, the
+/// weight and the output, in the roles that struct Operands gives them.
 struct Staging {
   ConvProblem p;
   DenseConv conv;
   std::array<Operand, 3> operands;
-  bool resized;  ///< Whether the wider image is padded or cropped.
+  bool resized;  ///< The forward convolution's input is padded or cropped by a kernel of ours.
   bool fuses;
 
-  Stages stages;
-  Stage input, weight, output;
+  StagingArea stages;
+  StagingBuffer input, weight, output;
   FusedBias bias;
 
-  Staging(const ConvProblem& problem, const DenseConv& dense, Pick pick)
+  Staging(const ConvProblem& problem, const DenseConv& dense, WantedEngine pick)
       : p(problem),
         conv(dense),
         operands(operands_of(p, conv)),
@@ -95,7 +98,7 @@ struct Staging {
         fuses(pick.fuses) {
     const bool transposed = p.pass == Pass::input_gradient;
     const auto stage = [&](const Operand& operand, bool anyway) {
-      return anyway || !operand.is_dense() ? stages.add(bytes_of(operand.map)) : Stage{};
+      return anyway || !operand.is_dense() ? stages.add(bytes_of(operand.map)) : StagingBuffer{};
     };
     input = stage(operands[0], pick.misaligned || (resized && !transposed));
     weight = stage(operands[1], false);
@@ -116,7 +119,7 @@ struct Staging {
       return passes ? pass_cost(gpu, bytes_of(operand.map)) : 0;
     };
     return cost(bool(input), operands[0]) + cost(bool(weight), operands[1]) +
-           cost(output || (!fuses && has_steps(p.epilogue)), operands[2]) + bias.cost();
+           cost(output || (!fuses && has_post_ops(p.epilogue)), operands[2]) + bias.cost();
   }
 
  private:
@@ -159,15 +162,16 @@ class CudnnPlan final : public Plan {
   }
 
   void run(const Operands& given, const Context& context) const override {
-    Operands dense = {.input = s_.input.in(context),
-                      .weight = s_.weight.bring(s_.operands[1].map, given.weight, context),
-                      .bias = s_.fuses ? s_.bias.bring(given, context) : nullptr,
+    Operands dense = {.input = s_.input.address(context),
+                      .weight = s_.weight.copy_in(s_.operands[1].map, given.weight, context),
+                      .bias = s_.fuses ? s_.bias.copy_in(given, context) : nullptr,
                       .residual = s_.fuses ? given.residual : nullptr,
-                      .output = s_.output ? s_.output.in(context) : given.output};
+                      .output = s_.output ? s_.output.address(context) : given.output};
     if (pads()) {
-      launch_pad(s_.p, given.input, s_.operands[0].dense, s_.input.in(context), context.stream);
+      launch_pad(s_.p, given.input, s_.operands[0].dense, s_.input.address(context),
+                 context.stream);
     } else {
-      dense.input = s_.input.bring(s_.operands[0].map, given.input, context);
+      dense.input = s_.input.copy_in(s_.operands[0].map, given.input, context);
     }
     engine_.launch(dense, context.workspace.data() + s_.stages.bytes(), context.stream);
     if (finishes()) finish(dense.output, given, context.stream);
@@ -176,7 +180,7 @@ class CudnnPlan final : public Plan {
  private:
   bool pads() const { return s_.resized && s_.p.pass != Pass::input_gradient; }
   bool finishes() const {
-    return s_.output || engine_.transforms || (!s_.fuses && has_steps(s_.p.epilogue));
+    return s_.output || engine_.transforms || (!s_.fuses && has_post_ops(s_.p.epilogue));
   }
 
   void finish(void* sums, const Operands& given, Stream stream) const {
@@ -195,27 +199,29 @@ class CudnnPlan final : public Plan {
 
   Staging s_;
   PickedEngine engine_;
-  Map back_;  ///< From a staged weight's gradient to its place.
+  Map back_;  ///< This map copies a weight's gradient from the workspace to the caller's array.
 };
 
 double engine_cost(const ConvProblem& p, const Resources& resources) {
   const auto filled = [](Index channels) {
     return std::min(1.0, static_cast<double>(channels) / channels_of_a_tile);
   };
-  double share = p.types.input != DType::float32 ? half_share
-                 : resources.tf32                ? tf32_share
-                                                 : single_share;
-  share = std::max(share * filled(p.in_channels) * filled(p.out_channels), least_share);
+  double efficiency = p.types.input != DType::float32 ? half_efficiency
+                      : resources.tf32                ? tf32_efficiency
+                                                      : float32_efficiency;
+  efficiency =
+      std::max(efficiency * filled(p.in_channels) * filled(p.out_channels), least_efficiency);
   if (p.pass == Pass::input_gradient &&
       std::ranges::max(extent_of(p.axes, &Window::stride)) > widest_fast_stride)
-    share *= wide_stride_share;
+    efficiency *= wide_stride_efficiency;
   const Work work(p);
   return kernel_cost(*resources.gpu, work.input + work.weight + work.sums, work.multiply_adds,
-                     share);
+                     efficiency);
 }
 
-/// In the layout that takes fewer copies; all else being equal, in the one of the tensor cores.
-Staging better_staging(const ConvProblem& p, const Resources& resources, Pick pick) {
+/// Returns the staging in the layout that copies fewer bytes. A tie goes to channels-last if tensor
+/// cores may be used, and to channels-first otherwise.
+Staging better_staging(const ConvProblem& p, const Resources& resources, WantedEngine pick) {
   const bool tensor_cores = p.types.input != DType::float32 || resources.tf32;
   const Staging usual(p, dense_conv(p, tensor_cores, resources.alignment), pick);
   const Staging other(p, dense_conv(p, !tensor_cores, resources.alignment), pick);
@@ -224,10 +230,10 @@ Staging better_staging(const ConvProblem& p, const Resources& resources, Pick pi
 
 }  // namespace
 
-Offer offer_cudnn(const ConvProblem& p, const BidRequest& request, Pick pick) {
+Offer offer_cudnn(const ConvProblem& p, const BidRequest& request, WantedEngine pick) {
   const Resources& resources = request.resources;
   if (p.in_channels == 0) return Refusal{"needs at least one input channel"};
-  if (pick.fuses && !has_steps(p.epilogue)) return Refusal{"has no steps to fuse"};
+  if (pick.fuses && !has_post_ops(p.epilogue)) return Refusal{"has no steps to fuse"};
   if (pick.fuses && (p.pass != Pass::forward || p.pooled())) {
     return Refusal{p.pooled() ? "cannot pool" : "cannot do a transposed convolution"};
   }
@@ -240,7 +246,7 @@ Offer offer_cudnn(const ConvProblem& p, const BidRequest& request, Pick pick) {
   if (staging.fuses && !staging.can_fuse())
     return Refusal{"needs the result and the residual to be dense, and laid out as the input"};
 
-  const EngineTerms terms = {
+  const EngineRequest engine_request = {
       .resources = resources,
       .pick = pick,
       .staged_bytes = staging.stages.bytes(),
@@ -249,7 +255,7 @@ Offer offer_cudnn(const ConvProblem& p, const BidRequest& request, Pick pick) {
       .own_cost = staging.own_cost(*resources.gpu),
       .repair_cost = kernel_cost(*resources.gpu, Work(p).sums),
       .to_beat = request.to_beat};
-  return offer_with<CudnnPlan>(staging, pick_engine(staging.conv, terms));
+  return offer_with<CudnnPlan>(staging, pick_engine(staging.conv, engine_request));
 }
 
 }  // namespace faltung::cuda

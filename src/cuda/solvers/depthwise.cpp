@@ -1,6 +1,7 @@
-// Convolutions with one input channel a group, transposed or not. The tile grows from one strip,
-// each time along the axis where that helps most: small maps get several channels a block, and
-// large kernels get tiles that repay their borders.
+// cuda-depthwise: convolutions with one input channel a group, transposed or not. It reduces them
+// to one launch of the depthwise kernel, and searches greedily for that kernel's tile. The tile
+// grows from one strip, each time along the axis where that helps most: small maps get several
+// channels a block, and large kernels get tiles that are large beside their halos.
 #include "cuda/kernels/depthwise.hpp"
 
 #include <algorithm>
@@ -17,10 +18,11 @@ namespace {
 constexpr int threads = DepthwiseTiling::threads;
 constexpr int strip = DepthwiseTiling::strip;
 
-/// Beyond this, a block has long since repaid its setting up.
+/// A tile has at most so many sums. By then a block has long since repaid its set-up.
 constexpr int most_sums = 64 * threads;
 
-/// Contiguous elements of a tile. More copy in fewer turns; fewer leave room for a large window.
+/// The first tile is widened to so many contiguous elements. More are copied in fewer transactions;
+/// fewer leave room for a large window.
 constexpr int least_run = 16;
 
 class DepthwisePlan final : public Plan {
@@ -44,40 +46,49 @@ class DepthwisePlan final : public Plan {
 };
 
 /// Counts a loop that a block's threads share, with so many instructions for each item.
-void add_loop(Load& load, int items, double instructions) {
-  load.instructions += static_cast<double>(count_of(items, threads)) * instructions;
+void add_loop(LaunchProfile& profile, int items, double instructions) {
+  profile.instructions += static_cast<double>(divide_up(items, threads)) * instructions;
 }
 
-/// Returns how many elements each thread copies.
-double add_copy(Load& load, const SharedBox& box, bool channels_last, double for_each_element) {
+/// Counts a copy between global and shared memory. Returns how many elements each thread copies.
+double add_copy(LaunchProfile& profile, const SharedBox& box, bool channels_last,
+                double for_each_element) {
   const int length = box.size[box.walked_axis(channels_last)];
   const int lines = volume(box.size) / length;
-  add_loop(load, lines, 80 + for_each_element * length);
-  const double runs = 1 + 32.0 / box.size[channels_last ? 0 : 3];  // In a warp's access.
-  load.wavefronts += volume(box.size) / 32.0 * (runs + (channels_last ? 4 : 1));
-  return static_cast<double>(count_of(lines, threads) * length);
+  add_loop(profile, lines, 80 + for_each_element * length);
+  // One access by a warp touches so many contiguous runs.
+  const double runs = 1 + 32.0 / box.size[channels_last ? 0 : 3];
+  profile.wavefronts += volume(box.size) / 32.0 * (runs + (channels_last ? 4 : 1));
+  return static_cast<double>(divide_up(lines, threads) * length);
 }
 
-Load load_of(const ConvProblem& p, const DepthwiseTiling& tiling) {
+/// Returns the work of a launch. The plain numbers are counts of instructions and of accesses to
+/// shared memory in the kernel's machine code, and must follow any change to the kernel.
+LaunchProfile profile_of(const ConvProblem& p, const DepthwiseTiling& tiling) {
   const auto real = [](Index count) { return static_cast<double>(count); };
-  const bool single = p.types.input == DType::float32;
+  const bool is_float32 = p.types.input == DType::float32;
+  constexpr int resident_blocks = 9;  // The kernel's registers allow so many on a multiprocessor.
+  constexpr double set_up_instructions = 220;
+  constexpr double instructions_a_weight = 70;
   const Box& tile = tiling.tile();
-  Load load = {
-      .blocks = tiling.blocks(p), .most_resident = 9, .shared_bytes = tiling.shared_bytes()};
-  add_loop(load, threads, 220);
-  add_loop(load, tile[0] * static_cast<int>(p.taps()), 70);
-  const double fetches = add_copy(load, tiling.patch, tiling.input_channels_last, single ? 9 : 12);
-  add_copy(load, tiling.sums, tiling.output_channels_last, p.epilogue.residual ? 16 : 8);
-  if (!single) load.waits = 1 + fetches / 9;
+  LaunchProfile profile = {.blocks = tiling.blocks(p),
+                           .most_resident = resident_blocks,
+                           .shared_bytes = tiling.shared_bytes()};
+  add_loop(profile, threads, set_up_instructions);
+  add_loop(profile, tile[0] * static_cast<int>(p.taps()), instructions_a_weight);
+  const double fetches =
+      add_copy(profile, tiling.patch, tiling.input_channels_last, is_float32 ? 9 : 12);
+  add_copy(profile, tiling.sums, tiling.output_channels_last, p.epilogue.residual ? 16 : 8);
+  if (!is_float32) profile.waits = 1 + fetches / DepthwiseTiling::fetch_batch;
 
   const Window x = as_forward(p, 2);
   const double rows = real(p.axes[0].kernel * p.axes[1].kernel * std::min(x.stride, x.kernel));
   const double instructions = 70 + strip * real(p.taps()) + rows * (8 + 2.5 * tiling.phase_quads);
   const int strips = volume(tiling.round());
-  add_loop(load, strips, 70 + tiling.rounds * instructions);
+  add_loop(profile, strips, 70 + tiling.rounds * instructions);
   const double conflicts = tile[2] < 8 || as_forward(p, 1).stride % 2 == 0 ? 2 : 1;
-  load.wavefronts += real(count_of(strips, 32) * tiling.rounds) * rows *
-                     (4 * conflicts * (2 + tiling.phase_quads) + 2 * tiling.phase_quads);
+  profile.wavefronts += real(divide_up(strips, 32) * tiling.rounds) * rows *
+                        (4 * conflicts * (2 + tiling.phase_quads) + 2 * tiling.phase_quads);
 
   const auto waste = [&](const Box& box, Index row, bool channels_last) {
     const bool whole = channels_last ? box[0] >= p.groups : box[3] >= row;
@@ -85,10 +96,11 @@ Load load_of(const ConvProblem& p, const DepthwiseTiling& tiling) {
   };
   const Work work(p);
   const double results = work.sums * (p.epilogue.residual ? 2 : 1);
-  load.bytes = work.input + results;
-  load.wasted_bytes = work.input * waste(tiling.patch.size, x.input, tiling.input_channels_last) +
-                      results * waste(tile, x.output, tiling.output_channels_last);
-  return load;
+  profile.bytes = work.input + results;
+  profile.wasted_bytes =
+      work.input * waste(tiling.patch.size, x.input, tiling.input_channels_last) +
+      results * waste(tile, x.output, tiling.output_channels_last);
+  return profile;
 }
 
 struct Candidate {
@@ -96,9 +108,9 @@ struct Candidate {
   Duration time;
 };
 
-/// A tile with its best number of rounds, if it fits.
+/// Returns the tile with its best number of rounds. The time is infinite if the tile does not fit.
 Candidate candidate(const ConvProblem& p, const Box& tile, const Gpu& gpu) {
-  // The layout is worked out in ints, and so only for a tile that is not far too large.
+  // The layout is computed in ints, so a tile that could overflow them is rejected first.
   constexpr double far_too_many = 1 << 24;
   const Window x = as_forward(p, 2);
   double floats = static_cast<double>(x.stride * x.dilation) * tile[0];
@@ -111,25 +123,26 @@ Candidate candidate(const ConvProblem& p, const Box& tile, const Gpu& gpu) {
   DepthwiseTiling tiling(p, tile);
   if (tiling.shared_bytes() > gpu.shared_bytes) return {};
   for (; tile[0] % tiling.rounds == 0; tiling.rounds *= 2) {
-    const Duration time(gpu, load_of(p, tiling));
+    const Duration time(gpu, profile_of(p, tiling));
     if (time.beats(best.time)) best = {tiling, time};
     if (volume(tiling.round()) <= threads / 2) break;
   }
   return best;
 }
 
-/// The size that follows, for an axis of a tile. Rows hold whole strips; channels come in powers of
-/// two, to be shared out in rounds; and the other axes are cut into equal parts.
+/// Returns the next larger size for one axis of a tile. Rows hold whole strips; channels come in
+/// powers of two, to be shared out in rounds; and the other axes are cut into equal parts.
 int grown(const ConvProblem& p, const Box& tile, int axis) {
   if (axis == 0) return tile[0] < p.groups ? 2 * tile[0] : tile[0];
   const Window w = as_forward(p, axis - 1);
   const Index unit = axis == spatial_axes ? strip * w.dilation : 1;
-  const Index units = count_of(w.output, unit);
-  const Index parts = count_of(count_of(units, count_of(tile[axis], unit)), 2);
-  return static_cast<int>(std::min({count_of(units, parts) * unit, w.output, Index{most_sums}}));
+  const Index units = divide_up(w.output, unit);
+  const Index parts = divide_up(divide_up(units, divide_up(tile[axis], unit)), 2);
+  return static_cast<int>(std::min({divide_up(units, parts) * unit, w.output, Index{most_sums}}));
 }
 
-/// A tile that is not narrow where the output is contiguous, if there is room for one.
+/// Returns the tile at which the search starts. If there is room, it is wide along the axis on
+/// which the output is contiguous.
 Candidate first_candidate(const ConvProblem& p, const Gpu& gpu) {
   Box tile = {1, 1, 1, static_cast<int>(std::min<Index>(strip, p.axes[2].output))};
   Candidate first = candidate(p, tile, gpu);

@@ -1,5 +1,6 @@
-// Picks one of a vendor's engines by accuracy and workspace. Vendors give an order and no times,
-// so an engine's place in that order stands for its speed.
+// Picks one of a vendor's engines by accuracy and workspace. An engine is one kernel configuration
+// of cuDNN or cuBLASLt. The vendors rank their engines but give no times, so an engine's place in
+// the ranking stands for its speed.
 #pragma once
 
 #include <string>
@@ -10,36 +11,41 @@
 
 namespace faltung::cuda {
 
-struct EngineTerms {
+/// What a solver asks of an engine, and what the solver's own kernels add to its cost.
+struct EngineRequest {
   const Resources& resources;
-  Pick pick;
-  std::size_t staged_bytes = 0;  ///< Of the workspace, which the solver takes for itself.
-  bool may_transform = false;    ///< Whether the solver can mend what Winograd or an FFT spreads.
+  WantedEngine pick;
+  /// The solver keeps so many bytes of the workspace for copies of the operands.
+  std::size_t staged_bytes = 0;
+  /// A Winograd or FFT engine is allowed only if the solver can repair the NaNs that it spreads.
+  bool may_transform = false;
 
-  // The cost is that of the engine, times its slowdown, and that of our own kernels around it.
+  // A bid costs engine_cost times the slowdown of the engine's place, plus own_cost for our kernels
+  // that run before and after the engine.
   double engine_cost = 0;
   double own_cost = 0;
-  double repair_cost = 0;  ///< After a transform.
+  double repair_cost = 0;  ///< This is added for a Winograd or FFT engine.
   double to_beat = any_cost;
 };
 
 struct PickedEngine {
   double cost = 0;
-  std::size_t workspace_bytes = 0;  ///< With the staged ones.
+  std::size_t workspace_bytes = 0;  ///< This includes the copies of the operands.
   bool transforms = false;
-  std::string description;  ///< Says so if faster ones exceed the limit.
+  std::string description;  ///< It mentions any faster engines that exceed the workspace limit.
   Launcher launch;
 };
 
-/// Nothing, if none would beat the cost. The vendor is asked for as little as will do.
-using Picking = std::variant<std::monostate, PickedEngine, Refusal>;
+/// The result of pick_engine(). It is empty if no engine could cost less than `to_beat`.
+using PickResult = std::variant<std::monostate, PickedEngine, Refusal>;
 
-Picking pick_engine(const DenseConv& conv, const EngineTerms& terms);
-Picking pick_engine(const Gemm& gemm, const EngineTerms& terms);
+/// Listing and building engines is slow, so these ask the vendor for as little as possible.
+PickResult pick_engine(const DenseConv& conv, const EngineRequest& request);
+PickResult pick_engine(const Gemm& gemm, const EngineRequest& request);
 
-/// The bid of a plan that is made from `staging` and the engine.
+/// Turns the result of pick_engine() into an offer, whose plan is EnginePlan(staging, engine).
 template <class EnginePlan, class Staging>
-Offer offer_with(const Staging& staging, Picking picking) {
+Offer offer_with(const Staging& staging, PickResult picking) {
   if (Refusal* refusal = std::get_if<Refusal>(&picking)) return std::move(*refusal);
   const PickedEngine* engine = std::get_if<PickedEngine>(&picking);
   if (engine == nullptr) return Bid{};

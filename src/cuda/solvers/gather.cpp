@@ -1,3 +1,5 @@
+// Chooses the tiling of the gather kernel. It tries each tile width and each shape of a block, and
+// bids the one that the model of tiled.hpp finds fastest. kernels/gather.hpp explains the terms.
 #include "cuda/solvers/gather.hpp"
 
 #include <algorithm>
@@ -13,7 +15,8 @@
 namespace faltung::cuda {
 namespace {
 
-/// For a block's matrices. More saves barriers; less lets more blocks hide each other's waits.
+/// A block's matrices take about so much shared memory. More saves barriers; less lets more blocks
+/// hide each other's waits.
 constexpr int matrix_bytes = 32 << 10;
 
 class GatherPlan final : public Plan {
@@ -36,10 +39,12 @@ class GatherPlan final : public Plan {
   GatherTiling tiling_;
 };
 
-/// How the columns lie in the output.
+/// How the columns of the product lie in the output array.
 struct Columns {
-  Index contiguous = 1;  ///< So many in a row are neighbours in memory.
-  Index aligned = 0;     ///< A run whose length divides this is aligned, and kept or cut whole.
+  Index contiguous = 1;  ///< So many consecutive columns are adjacent in memory.
+  /// A run of columns whose length divides this number is aligned, and is either all inside the
+  /// result or all outside.
+  Index aligned = 0;
 };
 
 Columns columns_of(const ConvProblem& p, const GatherTiling& tiling) {
@@ -73,56 +78,61 @@ Columns columns_of(const ConvProblem& p, const GatherTiling& tiling) {
   return found;
 }
 
-/// All terms at once if they fit, or else equal parts in two buffers.
+/// Returns how many terms are gathered at a time: all if they fit, or else equal parts that fit in
+/// two buffers.
 int depth_of(const GatherSizes& sizes, const GatherTiling& tiling) {
   const Index room = matrix_bytes / (static_cast<Index>(sizeof(float)) * tiling.lines());
   if (sizes.terms <= std::min<Index>(room, GatherTiling::most_depth)) {
     return static_cast<int>(sizes.terms);
   }
   const Index most = std::clamp<Index>(room / 8 * 4, 4, GatherTiling::most_depth);
-  return static_cast<int>(4 * count_of(count_of(sizes.terms, count_of(sizes.terms, most)), 4));
+  return static_cast<int>(4 * divide_up(divide_up(sizes.terms, divide_up(sizes.terms, most)), 4));
 }
 
-Load load_of(const ConvProblem& p, const GatherSizes& sizes, const GatherTiling& tiling,
-             const Columns& columns) {
+/// Returns the work of a launch. The plain numbers are counts of instructions and of accesses to
+/// shared memory in the kernel's machine code, and must follow any change to the kernel.
+LaunchProfile profile_of(const ConvProblem& p, const GatherSizes& sizes, const GatherTiling& tiling,
+                         const Columns& columns) {
   const auto real = [](Index count) { return static_cast<double>(count); };
   constexpr double warps = GatherTiling::threads / 32.0;
-  const bool single = p.types.input == DType::float32;
+  const bool is_float32 = p.types.input == DType::float32;
   const double sums = GatherTiling::rows * tiling.columns;
   const double quads = (GatherTiling::rows + tiling.columns) / 4.0;
   const double terms = real(sizes.terms);
-  const double parts = real(count_of(sizes.terms, tiling.depth));
+  const double parts = real(divide_up(sizes.terms, tiling.depth));
   const double taps = real(sizes.pool_taps);
   const double cells = tiling.block_cells() / real(GatherTiling::threads);
   const double filters = tiling.block_filters() / real(GatherTiling::threads);
 
-  // The instructions of one thread, at one position of the pool's window.
-  const double fetch = single ? 7 : 11;
+  // These count the instructions of one thread, at one position of the pool's window.
+  const double fetch = is_float32 ? 7 : 11;
   const double listing = 150 + 90 * cells + 80 * parts;
   const double fetching = terms * (cells * (fetch + (sizes.padded ? 6 : 0)) +
                                    filters * fetch / (parts > 1 ? 1 : taps)) +
                           20 * parts * (cells + 4 * filters);
   const double summing = (terms + 1) * (sums + quads + 2);
   const double finishing = sums * (1 + (taps > 1 ? 1.5 : 0) + (p.epilogue.residual ? 6 : 0));
-  const double storing = sums * (4.0 / tiling.run + (single ? 0 : 1));
+  const double storing = sums * (4.0 / tiling.run + (is_float32 ? 0 : 1));
   const double each = taps * (listing + fetching + summing + finishing) + storing + 100 * filters;
 
   const Work work(p);
   const double stored_bytes =
       real(size_of(p.types.input) * std::min<Index>(columns.contiguous, tiling.lanes * tiling.run));
-  const double batches = single ? 1 : parts * std::max(1.0, cells) + terms * (cells + filters) / 5;
+  const double batches = is_float32 ? 1
+                                    : parts * std::max(1.0, cells) +
+                                          terms * (cells + filters) / GatherTiling::fetch_batch;
   return {.blocks = p.groups * tiling.blocks(sizes),
           .most_resident = tiling.columns == 8 ? 4 : 6,
           .shared_bytes = tiling.shared_bytes(sizes),
           .instructions = each,
-          .lone_turns = 1.3,  // Its multiply-adds do not wait for each other.
+          .cycles_alone = 1.3,  // Its multiply-adds do not wait for each other.
           .wavefronts = warps * taps * terms * (3 * quads + 4 * (cells + filters)),
           .waits = taps * batches,
           .bytes = work.input + work.weight + (p.epilogue.residual ? work.sums : 0) + work.output,
           .wasted_bytes = work.output * sector_waste(stored_bytes)};
 }
 
-/// Columns run along the axis of the output whose elements lie closest.
+/// Returns a tiling whose columns run along the output's axis with the smallest stride.
 GatherTiling oriented(const ConvProblem& p) {
   const Index along = std::abs(p.output.spatial[2]);
   const bool channels_last =
@@ -148,7 +158,7 @@ Offer offer_gather(const ConvProblem& p, const Resources& resources) {
     for (tiling.lanes = 1; tiling.lanes <= GatherTiling::threads; tiling.lanes *= 2) {
       tiling.depth = depth_of(sizes, tiling);
       if (tiling.shared_bytes(sizes) > resources.gpu->shared_bytes) continue;
-      const Duration time(*resources.gpu, load_of(p, sizes, tiling, columns));
+      const Duration time(*resources.gpu, profile_of(p, sizes, tiling, columns));
       if (time.beats(least)) std::tie(least, best) = std::tie(time, tiling);
     }
   }

@@ -1,4 +1,4 @@
-// pointwise: the CPU's rewriting of a 1x1 convolution as a matrix product serves a GPU as well.
+// pointwise: reduces a 1x1 convolution to a matrix product, with the CPU's solver of that name.
 #include "cuda/solvers/offers.hpp"
 #include "solvers/offers.hpp"
 

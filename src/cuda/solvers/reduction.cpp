@@ -16,23 +16,25 @@
 namespace faltung::cuda {
 namespace {
 
-/// Beyond this, a layer has enough weights for a matrix product.
+/// A layer with more weights than this is better served by a matrix product.
 constexpr Index most_weights = Index{1} << 22;
 
-/// Of positions and offsets, which the kernels keep in 32 bits.
+/// The kernels keep positions and offsets in 32 bits, which sets this limit on both.
 constexpr Index most_positions = Index{1} << 30;
 
 constexpr int warp = 32;
 
-/// More blocks even out the multiprocessors' loads, and leave more for the second kernel.
+/// More blocks balance the multiprocessors better, but leave the second kernel more slabs to add.
 constexpr int blocks_per_multiprocessor = 8;
 
-/// With fewer positions, a thread would spend more on adding its sums to the others'.
+/// A thread sums at least so many positions. With fewer, it would spend more of its time on adding
+/// its sums to those of the other threads.
 constexpr Index fewest_terms = 16;
 
-/// Of the float32 peak, on full tiles. Indices and loads take most of the instructions.
-constexpr double grouped_share = 0.08;
-constexpr double ungrouped_share = 0.13;
+/// On full tiles the kernel reaches these fractions of the float32 peak. Indices and loads take
+/// most of its instructions.
+constexpr double grouped_efficiency = 0.08;
+constexpr double ungrouped_efficiency = 0.13;
 
 Index weights_of(const ConvProblem& p) {
   return p.groups * p.out_channels * p.in_channels * p.taps();
@@ -52,7 +54,7 @@ int power_of_two_for(Index count, int limit) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp<Index>(count, 1, limit))));
 }
 
-/// All but the slabs.
+/// Returns the blocking, except for the number of slabs, which offer_reduction() chooses.
 Reduction blocking_for(const ConvProblem& p) {
   Reduction r;
   const Index channels = p.groups * p.out_channels;
@@ -64,7 +66,8 @@ Reduction blocking_for(const ConvProblem& p) {
   Index channels_a_thread = Reduction::tile_channels;
   if (r.only_sums) {
     channels_a_thread = r.channels_last ? strip : 1;
-    // Rows of an odd length have one more strip, so that all the others can be aligned.
+    // A row that is no multiple of the strip gets one more strip, so that its inner strips can be
+    // aligned.
     if (!r.channels_last)
       r.row_positions = blocks_for(r.row_positions, strip) + (r.row_positions % strip == 0 ? 0 : 1);
   } else {
@@ -94,7 +97,7 @@ double cost_of(const ConvProblem& p, const Reduction& r, const Gpu& gpu) {
                            ? kernel_cost(gpu, work.sums / busy)
                            : kernel_cost(gpu, (work.input + work.sums) / busy,
                                          blocks * r.channel_lanes * tile * real(r.positions) / busy,
-                                         p.groups == 1 ? ungrouped_share : grouped_share);
+                                         p.groups == 1 ? ungrouped_efficiency : grouped_efficiency);
   if (r.slabs == 1) return first;
   return first + kernel_cost(gpu, 2 * sizeof(float) * real(r.slabs * weights_of(p)));
 }

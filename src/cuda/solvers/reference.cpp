@@ -11,17 +11,19 @@
 namespace faltung::cuda {
 namespace {
 
-/// Of the float32 peak. A convolution's term takes two loads, and a gradient's also its indices.
-constexpr double conv_share = 0.02;
-constexpr double gradient_share = 0.005;
-constexpr double product_share = 0.08;
+/// The kernels reach these fractions of the float32 peak. Each term of a convolution takes two
+/// loads, and each term of a gradient also needs its indices computed.
+constexpr double conv_efficiency = 0.02;
+constexpr double gradient_efficiency = 0.005;
+constexpr double product_efficiency = 0.08;
 
 /// With few sums the GPU is idle, and the time is that of one thread, which waits for each load.
+/// These latencies are in nanoseconds.
 constexpr double term_latency = 100;
 constexpr double tap_latency = 100;
 constexpr double tile_latency = 700;
 
-/// A gradient's sums are shared among more lanes until there are so many threads a multiprocessor.
+/// More threads share each sum of a gradient until every multiprocessor has so many.
 constexpr double threads_to_fill = 2048;
 
 class ReferenceConv final : public Plan {
@@ -81,7 +83,7 @@ Offer offer_reference(const ConvProblem& p, const BidRequest& request) {
   for (const Window& w : p.axes)
     taps *= p.pass == Pass::forward ? real(w.kernel) : std::ceil(real(w.kernel) / real(w.stride));
   const double busy = kernel_cost(*request.resources.gpu, work.input + work.weight + work.output,
-                                  repeats * work.multiply_adds, conv_share);
+                                  repeats * work.multiply_adds, conv_efficiency);
   const double waiting = taps * (tap_latency + real(p.in_channels) * term_latency);
   return Bid{busy + waiting, 0, [p] { return std::make_shared<ReferenceConv>(p); }};
 }
@@ -96,8 +98,8 @@ Offer offer_gradient_reference(const ConvProblem& p, const BidRequest& request) 
          weights * lanes < threads_to_fill * gpu.multiprocessors) {
     lanes *= 2;
   }
-  const double busy =
-      kernel_cost(gpu, work.input + work.weight + work.sums, work.multiply_adds, gradient_share);
+  const double busy = kernel_cost(gpu, work.input + work.weight + work.sums, work.multiply_adds,
+                                  gradient_efficiency);
   const double waiting = std::ceil(terms / lanes) * (tap_latency + term_latency);
   return Bid{busy + waiting, 0,
              [p, lanes] { return std::make_shared<ReferenceGradient>(p, lanes); }};
@@ -110,7 +112,7 @@ Offer offer_reference_product(const MatmulProblem& p, const BidRequest& request)
   const double multiply_adds = tiles(p.m) * tiles(p.k) * tiles(p.n) * std::pow(product_tile, 3);
   const double busy =
       kernel_cost(*request.resources.gpu, products * elements * real(size_of(p.types.input)),
-                  products * multiply_adds, product_share);
+                  products * multiply_adds, product_efficiency);
   return Bid{busy + tiles(p.k) * tile_latency, 0,
              [p] { return std::make_shared<ReferenceProduct>(p); }};
 }

@@ -1,5 +1,6 @@
-// cudnn-split: an engine's workspace grows with the images. Where the fastest exceeds the limit, it
-// runs on a few images at a time, or on bands of one.
+// cudnn-split: an engine's workspace grows with the images. Where the fastest engine exceeds the
+// limit, this solver reduces the convolution to smaller ones: a few images each, or bands of one
+// image. It does the same for arrays that have too many elements for any engine.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -14,10 +15,11 @@ namespace {
 
 /// Each try asks cuDNN anew, which takes about a millisecond.
 constexpr int most_tries = 5;
+/// Each piece costs a launch and a place in the plan, so the search gives up beyond so many.
 constexpr Index most_pieces = 4096;
 
-/// Smaller pieces must need less than this share of what larger ones did. If not, it is the
-/// weights that take the room.
+/// Smaller pieces must need less than this fraction of the workspace that larger ones did.
+/// Otherwise it is the weights that take the room, and cutting further cannot help.
 constexpr double least_progress = 0.9;
 
 /// Many engines count elements in 32 bits.
@@ -30,7 +32,7 @@ struct Piece {
   Index residual = 0;
   Index output = 0;
 
-  /// `count` images from `first`.
+  /// Returns the piece that has up to `count` images, starting at `first`.
   Piece images(Index first, Index count) const {
     Piece piece = {problem, first * problem.input.outer, first * problem.residual.outer,
                    first * problem.output.outer};
@@ -38,7 +40,8 @@ struct Piece {
     return piece;
   }
 
-  /// `count` positions of the result from `first`, along an axis.
+  /// Returns the piece that has up to `count` positions of the result along an axis, starting at
+  /// `first`.
   Piece band(int axis, Index first, Index count) const {
     Piece piece = *this;
     ConvProblem& p = piece.problem;
@@ -60,8 +63,8 @@ struct Piece {
   }
 
  private:
-  /// Leaves the window `count` outputs from `first`, and returns the first input that it keeps.
-  /// Padding that repeats the input may need all of it.
+  /// Narrows the window to `count` outputs starting at `first`, and returns the first input that it
+  /// keeps. Padding that repeats the input may need all of the input.
   static Index narrow(Window& w, Index first, Index count, bool pads_with_nothing) {
     const Index low = first * w.stride - w.pad;
     const Index high = low + w.reach(count);
@@ -83,9 +86,7 @@ struct Piece {
   }
 };
 
-Index divide_up(Index total, Index part) { return (total + part - 1) / part; }
-
-/// At least `wanted` pieces, if the batch and the outermost axis have as many.
+/// Cuts the problem into at least `wanted` pieces, if the batch and the outermost axis allow it.
 std::vector<Piece> cut(const ConvProblem& p, Index wanted) {
   int axis = 0;
   while (axis < spatial_axes - 1 && p.pool[axis].output == 1) ++axis;
@@ -104,7 +105,8 @@ std::vector<Piece> cut(const ConvProblem& p, Index wanted) {
   return pieces;
 }
 
-/// The fastest engine, whatever it needs. The bid is empty if there is none.
+/// Returns the bid of the fastest engine, whatever workspace it needs. The bid is empty if there is
+/// no engine.
 Bid fastest(const ConvProblem& p, const BidRequest& request, bool misaligned,
             double to_beat = any_cost) {
   Resources unlimited = request.resources;
@@ -121,9 +123,9 @@ Bid fastest(const ConvProblem& p, const BidRequest& request, bool misaligned,
 /// Pieces, and a bid for each of their few distinct problems.
 struct Split {
   std::vector<Piece> pieces;
-  std::vector<std::size_t> kinds{};  ///< Of each piece.
-  std::vector<Bid> bids{};           ///< For each kind.
-  double cost = 0;                   ///< Infinite if a piece has no engine.
+  std::vector<std::size_t> kinds{};  ///< For each piece, this is the index of its bid.
+  std::vector<Bid> bids{};
+  double cost = 0;  ///< The cost is infinite if some piece has no engine.
   std::size_t workspace_bytes = 0;
 
   Split(const ConvProblem& p, Index wanted, const BidRequest& request) : pieces(cut(p, wanted)) {
@@ -172,7 +174,7 @@ class SplitPlan final : public Plan {
  private:
   struct Part {
     PlanPtr plan;
-    Index input, residual, output;  ///< Offsets in bytes.
+    Index input, residual, output;  ///< These are offsets in bytes.
   };
 
   std::string description_;

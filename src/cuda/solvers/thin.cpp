@@ -1,6 +1,6 @@
-// Convolutions with very few input channels, whose time goes into writing the result. They are a
-// gathered product with few terms, so that every step up to the pooling happens in registers and
-// the result is written once, in whole sectors whatever the length of its rows.
+// cuda-thin: convolutions with very few input channels, whose time goes into writing the result. It
+// reduces them to the gather kernel, an implicit GEMM. The post-ops and the pooling then happen in
+// registers, and the result is written once, in whole sectors whatever the length of its rows.
 //
 // Pooling in registers forms a sum anew for each window that holds it. Where windows overlap and
 // the sums are long, it is cheaper to pool in a second pass.
@@ -17,7 +17,8 @@
 namespace faltung::cuda {
 namespace {
 
-/// The first pass applies all other steps, so that each number is still rounded only once.
+/// Runs the convolution into the workspace, and pools from there. The first pass applies the
+/// post-ops, so that each number is still rounded only once.
 class PoolAfter final : public Plan {
  public:
   PoolAfter(const ConvProblem& problem, const ImageStrides& between, std::size_t bytes,
@@ -43,7 +44,7 @@ class PoolAfter final : public Plan {
   PlanPtr first_;
 };
 
-/// The problem up to its pooling, into a dense array that is laid out like the output.
+/// Returns the problem without its pooling. Its result is a dense array in the output's layout.
 ConvProblem unpooled(ConvProblem p) {
   const bool channels_last = std::abs(p.output.channel) == 1;
   const Index channels = p.groups * p.out_channels;
@@ -58,12 +59,12 @@ ConvProblem unpooled(ConvProblem p) {
   return p;
 }
 
-/// Empty if the sums do not fit in the workspace.
+/// Returns the bid for pooling in a second pass. It is empty if the sums do not fit the workspace.
 Bid bid_pool_after(const ConvProblem& p, Resources resources) {
   const Work work(p);
   if (work.sums > static_cast<double>(resources.workspace_limit)) return {};
   const ConvProblem part = unpooled(p);
-  resources.alignment = Resources::vector_bytes;  // Only that of the output matters.
+  resources.alignment = Resources::vector_bytes;  // Only the output's alignment matters.
   const Offer offer = offer_gather(part, resources);
   const Bid* first = std::get_if<Bid>(&offer);
   if (first == nullptr) return {};

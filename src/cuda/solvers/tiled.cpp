@@ -1,3 +1,4 @@
+// The limits of the gather and depthwise kernels, and the model of how long their launches take.
 #include "cuda/solvers/tiled.hpp"
 
 #include <algorithm>
@@ -6,23 +7,26 @@
 namespace faltung::cuda {
 namespace {
 
-// A multiprocessor, in turns of a scheduler: the time in which it issues one multiply-add.
+// The model of a multiprocessor. A scheduler issues one instruction for a warp in each cycle.
 constexpr double schedulers = 4;
 constexpr double lanes = 32;
-constexpr double issue_share = 0.85;          // What barriers and dependencies leave of the turns.
-constexpr double wait_turns = 900;            // For global memory.
-constexpr std::size_t shared_reserve = 1024;  // That the driver takes for each block.
+constexpr double issue_efficiency = 0.85;      // Barriers and dependencies waste the other cycles.
+constexpr double memory_latency_cycles = 900;  // A load from global memory takes so long.
+// The driver takes so many bytes of shared memory for each block.
+constexpr std::size_t shared_reserve = 1024;
 
-/// Of the shorter of arithmetic and traffic, what does not overlap with the longer: some always,
-/// and more that the blocks on a multiprocessor divide among them.
-constexpr double exposed_share = 0.25;
-constexpr double lone_exposed_share = 0.5;
+/// Arithmetic and memory traffic do not overlap fully. Of the shorter of the two, the first
+/// fraction is always exposed. So is the second, divided by the number of blocks that share a
+/// multiprocessor.
+constexpr double exposed_fraction = 0.25;
+constexpr double lone_exposed_fraction = 0.5;
 
-/// What even the shortest kernel spends running, which launch_cost includes.
+/// Even the shortest kernel runs for so many nanoseconds, which launch_cost already includes.
 constexpr double shortest_duration = 1200;
 
-/// Offsets are ints, and those that a kernel forms and does not use reach past the arrays: by the
-/// padding, and by a tile that is at most the size of the result.
+/// Returns whether all offsets fit in an int. The kernels also form offsets that they do not use,
+/// which reach past the arrays by the padding, and by a tile that is at most the size of the
+/// result.
 bool offsets_fit(const ConvProblem& p) {
   constexpr double most = 0x1p31 - 0x1p20;
   const auto real = [](Index count) { return std::abs(static_cast<double>(count)); };
@@ -65,25 +69,26 @@ std::optional<Refusal> refusal_of_tiled(const ConvProblem& p) {
   return std::nullopt;
 }
 
-Duration::Duration(const Gpu& gpu, const Load& load) {
+Duration::Duration(const Gpu& gpu, const LaunchProfile& profile) {
   const auto room = static_cast<Index>((gpu.shared_bytes + shared_reserve) /
-                                       (load.shared_bytes + shared_reserve));
-  const Index each = count_of(load.blocks, gpu.multiprocessors);
-  const Index waves = count_of(each, std::clamp<Index>(room, 1, load.most_resident));
+                                       (profile.shared_bytes + shared_reserve));
+  const Index each = divide_up(profile.blocks, gpu.multiprocessors);
+  const Index waves = divide_up(each, std::clamp<Index>(room, 1, profile.most_resident));
   const double together = static_cast<double>(each) / static_cast<double>(waves);
 
-  // The blocks of a wave fill each other's idle turns, the more of them the better.
-  const double busy = std::max(load.instructions, load.wavefronts) / issue_share;
-  const double alone =
-      std::max(busy, load.instructions * load.lone_turns) + load.waits * wait_turns;
+  // A wave is the blocks that are resident together. They fill each other's idle cycles, and the
+  // more of them there are, the better they do so.
+  const double busy = std::max(profile.instructions, profile.wavefronts) / issue_efficiency;
+  const double alone = std::max(busy, profile.instructions * profile.cycles_alone) +
+                       profile.waits * memory_latency_cycles;
   const double wave = std::max(alone, together * busy + (alone - busy) / together);
-  const double turn = 2 * lanes * schedulers * gpu.multiprocessors / gpu.gflops;
-  const double arithmetic = static_cast<double>(waves) * wave * turn;
+  const double cycle_time = 2 * lanes * schedulers * gpu.multiprocessors / gpu.gflops;
+  const double arithmetic = static_cast<double>(waves) * wave * cycle_time;
 
-  const double rate = streaming_share * gpu.bandwidth;
-  const double traffic = (load.bytes + load.wasted_bytes) / rate;
-  bound_ = std::max(arithmetic, load.bytes / rate);
-  const double exposed = exposed_share + lone_exposed_share / together;
+  const double rate = streaming_efficiency * gpu.bandwidth;
+  const double traffic = (profile.bytes + profile.wasted_bytes) / rate;
+  bound_ = std::max(arithmetic, profile.bytes / rate);
+  const double exposed = exposed_fraction + lone_exposed_fraction / together;
   total_ = std::max(arithmetic, traffic) + exposed * std::min(arithmetic, traffic);
 }
 

@@ -1,4 +1,5 @@
-// What the solvers of the tiled kernels share: their limits, and a model of a launch.
+// What the solvers of the gather and depthwise kernels share: the limits of those kernels, and a
+// model of a launch's duration that ranks their tilings.
 #pragma once
 
 #include <optional>
@@ -8,36 +9,38 @@
 
 namespace faltung::cuda {
 
-/// Why none of these kernels can take the problem, if so.
+/// Returns a refusal if neither kernel can take the problem.
 std::optional<Refusal> refusal_of_tiled(const ConvProblem& problem);
 
-/// A launch, with what one block does counted from the kernel's machine code.
-struct Load {
+/// The work of one launch. The counts for a block were taken from the kernel's machine code.
+struct LaunchProfile {
   Index blocks = 0;
-  int most_resident = 1;  ///< Blocks that a multiprocessor has the registers for.
+  int most_resident = 1;  ///< A multiprocessor has the registers for so many blocks.
   std::size_t shared_bytes = 0;
-  /// Of the busiest warp. A block has one for each scheduler, and the same may be idle in all
-  /// blocks.
+  /// A block's busiest warp issues so many instructions. An average would not do: a block has one
+  /// warp for each scheduler, and the same warp may be idle in all blocks.
   double instructions = 0;
-  double lone_turns = 2;    ///< What one of them takes if no other warp fills the gaps.
-  double wavefronts = 0;    ///< Turns of the shared memory and L1.
-  double waits = 1;         ///< For global memory, one after another.
-  double bytes = 0;         ///< That the whole launch must move,
-  double wasted_bytes = 0;  ///< and that it moves besides, in partial sectors.
+  /// An instruction takes so many cycles if no other warp fills the gaps.
+  double cycles_alone = 2;
+  double wavefronts = 0;    ///< A block keeps shared memory and L1 busy for so many cycles.
+  double waits = 1;         ///< A block waits for global memory so many times in a row.
+  double bytes = 0;         ///< The whole launch must move so many bytes.
+  double wasted_bytes = 0;  ///< It moves so many more, in partly used 32-byte sectors.
 };
 
-/// How long a launch takes, in nanoseconds. By default, for ever.
+/// The estimated time of a launch, in nanoseconds. The default is infinite.
 class Duration {
  public:
   Duration() = default;
-  Duration(const Gpu& gpu, const Load& load);
+  Duration(const Gpu& gpu, const LaunchProfile& profile);
 
   bool is_known() const { return total_ != any_cost; }
 
-  /// Ranks the tilings of a kernel.
+  /// Compares two tilings of a kernel, with all of their losses.
   bool beats(const Duration& other) const { return total_ < other.total_; }
 
-  /// On the scale of kernel_cost, which has no losses from overlap or sectors for anybody.
+  /// Returns the cost to bid. It leaves out the losses from imperfect overlap and partial sectors,
+  /// because kernel_cost() does not charge other solvers for them.
   double cost() const;
 
  private:
@@ -45,10 +48,7 @@ class Duration {
   double total_ = any_cost;
 };
 
-/// What moving runs of so many bytes wastes, as a share of them.
+/// Returns the extra traffic from moving data in contiguous runs of so many bytes, as a fraction.
 double sector_waste(double run_bytes);
-
-/// In units of `unit`.
-inline Index count_of(Index size, Index unit) { return (size + unit - 1) / unit; }
 
 }  // namespace faltung::cuda

@@ -1,5 +1,6 @@
-// unfold: copies each window into a row of a matrix, which leaves a 1x1 convolution. The copy is
-// large, but cuBLASLt does true float32 well on shapes for which cuDNN has only its fallbacks.
+// cublas-unfold: im2col. It copies each window into a row of a matrix, which reduces the problem to
+// a 1x1 convolution and so to a product. The copy is large, but cuBLASLt does true float32 well on
+// shapes for which cuDNN has only its fallbacks.
 #include <algorithm>
 #include <utility>
 
@@ -10,10 +11,10 @@
 namespace faltung::cuda {
 namespace {
 
-/// Runs of a window's width are short, so the copy streams at about half the usual rate.
+/// The copy moves runs as short as a window's width, so it reaches about half the usual bandwidth.
 constexpr double copy_slowdown = 2;
 
-/// Whether each filter's weights fill a run of memory, in any order of their axes.
+/// Returns whether each filter's weights are contiguous, in any order of their axes.
 bool has_dense_filters(const ConvProblem& p) {
   std::array<std::pair<Index, Index>, spatial_axes + 1> axes = {
       {{p.weight.channel, p.in_channels}}};
@@ -30,11 +31,12 @@ bool has_dense_filters(const ConvProblem& p) {
 
 struct Unfolding {
   ConvProblem whole;
-  ConvProblem part;  ///< Its input's channels are the terms of a sum, in the order of the weights.
-  Stages stages;
-  Stage padded, rows;
-  ImageStrides source;  ///< The input's, or its padded copy's.
-  Map map;              ///< From there to the rows.
+  /// The channels of this 1x1 convolution are the terms of a sum, in the order of the weights.
+  ConvProblem part;
+  StagingArea stages;
+  StagingBuffer padded, rows;
+  ImageStrides source;  ///< These are the strides of the input, or of its padded copy.
+  Map map;              ///< This map copies the windows into the rows of the matrix.
 
   explicit Unfolding(const ConvProblem& p)
       : whole(p), part(p), source(p.input), map{.dtype = p.types.input} {
@@ -84,10 +86,10 @@ class UnfoldPlan final : public Plan {
 
   void run(const Operands& given, const Context& context) const override {
     if (u_.padded)
-      launch_pad(u_.whole, given.input, u_.source, u_.padded.in(context), context.stream);
+      launch_pad(u_.whole, given.input, u_.source, u_.padded.address(context), context.stream);
     Operands operands = given;
     operands.input =
-        u_.rows.bring(u_.map, u_.padded ? u_.padded.in(context) : given.input, context);
+        u_.rows.copy_in(u_.map, u_.padded ? u_.padded.address(context) : given.input, context);
     product_.plan->run(operands, {.workspace = context.workspace.subspan(u_.stages.bytes()),
                                   .stream = context.stream});
   }

@@ -1,6 +1,7 @@
-// Transposed convolutions with a large stride. Each phase of the stride has its own few taps, and
-// all phases read the same inputs. So the layer is one gathered product, whose filters are the
-// phases of every output channel, and no zero between the inputs is ever multiplied.
+// cuda-upsample: transposed convolutions with a large stride. Each phase of the stride has its own
+// few taps, and all phases read the same inputs. So the layer reduces to one launch of the gather
+// kernel, whose filters are the phases of every output channel. No zero between the inputs is ever
+// multiplied.
 #include <algorithm>
 
 #include "cuda/solvers/gather.hpp"
@@ -18,7 +19,7 @@ Offer offer_upsample(const ConvProblem& p, const BidRequest& request) {
   if (any_axis([](const Window& w) { return w.kernel > 1 && w.dilation > 1; })) {
     return Refusal{"cannot dilate"};
   }
-  // Or else some phases would be filled up with taps of 0, which would spread a NaN.
+  // Otherwise some phases would be padded with taps of 0, which would spread a NaN.
   if (any_axis([](const Window& w) { return w.kernel % w.stride != 0; })) {
     return Refusal{"needs a kernel that is a multiple of the stride"};
   }
