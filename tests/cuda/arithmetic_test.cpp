@@ -92,7 +92,7 @@ TEST(GpuGradient, OfTheBiasIsReducedInEveryLayout) {
   EXPECT_EQ(tally["cuda-reduction"], 54);
 }
 
-/// Tenths, whose plain float32 sum is off by 1e-3 and more after so many terms.
+/// These tests sum 2^20 tenths, where a plain float32 sum would be off by 1e-3 or more.
 class GpuLongSums : public testing::Test {
  protected:
   static constexpr Index terms = Index{1} << 20;

@@ -41,7 +41,7 @@ TEST_F(Calls, TakeAllMemoryFromTheCallersAllocator) {
   const ScopedOptions forced({.algorithm = "cudnn"});
   const Layer given;
   const Array result = Conv(given.w.view(), given.params)(given.x.view());
-  EXPECT_EQ(allocator.blocks, 3);  // The layer's weight, the result and the workspace.
+  EXPECT_EQ(allocator.blocks, 3);  // They hold the layer's weight, the result and the workspace.
   EXPECT_EQ(result.view().location, first_gpu);
   EXPECT_TRUE(warnings.empty());
 }

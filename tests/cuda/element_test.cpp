@@ -62,7 +62,7 @@ TEST(GpuDivisor, DividesExactlyUpToItsLimit) {
     for (const Index whole :
          {Index{0}, by - 1, by, last - 1, last, most, random.between(0, most)}) {
       auto number = static_cast<unsigned>(whole);
-      ASSERT_EQ(Divisor(by).peel(number), whole % by) << whole << " by " << by;
+      ASSERT_EQ(Divisor(by).divmod(number), whole % by) << whole << " by " << by;
       ASSERT_EQ(number, whole / by) << whole << " by " << by;
     }
   }

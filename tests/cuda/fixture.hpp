@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+
 #include "conv_trial.hpp"
 #include "emulated/machine.hpp"
 
@@ -10,7 +12,7 @@ namespace faltung::test {
 
 inline constexpr Location first_gpu = {Device::cuda, 0};
 
-/// That of the library that FALTUNG_CUDA_LIBRARY names.
+/// Returns the emulated machine of the library that FALTUNG_CUDA_LIBRARY names.
 inline emulated::Machine& machine() {
   static emulated::Machine* const found = [] {
     gpus();
@@ -67,7 +69,7 @@ struct Layer {
     return run();
   }
 
-  /// The definition, on the CPU.
+  /// Returns the result of the CPU's reference solver.
   std::vector<double> expected() const {
     const auto on_cpu = [](const Tensor& tensor) {
       MutableView view = tensor.view();
@@ -75,16 +77,21 @@ struct Layer {
       return view;
     };
     const ScopedOptions forced({.algorithm = "reference"});
+    y.clear();
     conv(on_cpu(x), on_cpu(w), params, {.out = on_cpu(y)});
     return y.values();
   }
 };
 
-/// Infinite if one has a NaN where the other has none.
+/// Returns the largest absolute difference. It is infinite if the sizes differ, if there is nothing
+/// to compare, or if one has a NaN where the other has none.
 inline double largest_difference(const std::vector<double>& a, const std::vector<double>& b) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const auto is_nan = [](double value) { return std::isnan(value); };
+  if (a.size() != b.size() || std::ranges::all_of(a, is_nan)) return infinity;
   double largest = 0;
   for (std::size_t at = 0; at < a.size(); ++at) {
-    if (std::isnan(a[at]) != std::isnan(b.at(at))) return std::numeric_limits<double>::infinity();
+    if (std::isnan(a[at]) != std::isnan(b[at])) return infinity;
     if (!std::isnan(a[at])) largest = std::max(largest, std::abs(a[at] - b[at]));
   }
   return largest;

@@ -21,7 +21,7 @@ struct Axis {
 struct Sizes {
   Index batch;
   Index groups;
-  Index in;  ///< Channels of a group.
+  Index in;  ///< Each group has so many input channels.
   Index out;
   std::vector<Axis> axes;
   bool transposed = false;
@@ -168,7 +168,7 @@ class Case {
     }
   }
 
-  /// Puts one NaN in the middle of the input.
+  /// Puts one NaN in the middle of the input, and expects NaN in just the outputs that read it.
   void expect_contained_nan(const char* algorithm) {
     Dims middle;
     for (const Index size : g_.input) middle.push_back(size / 2);
@@ -187,7 +187,7 @@ class Case {
  private:
   static constexpr Site site = {gpu, true};
 
-  /// Of the pool's window, if there is one. NaN if any is.
+  /// Returns the sum at a position or, with a pool, the largest in its window. NaN wins.
   double largest_sum_at(const Dims& at) const {
     if (!g_.params.pool) return sum_at(g_, x_, w_, at);
     const MaxPool& pool = *g_.params.pool;
@@ -238,6 +238,9 @@ TEST(OwnKernels, OnlyPoolsThatRepeatLongSumsTakeASecondPass) {
   Case(stem, f16, last, overlapping).expect_right(thin, "then pooled");
   const ScopedOptions tight({.workspace_limit = 0});
   Case(stem, f32, first, overlapping).expect_right(thin, "32 terms");
+  const ScopedOptions forced({.algorithm = thin});
+  EXPECT_EQ(Case(stem, f32, first, overlapping).explain().details.find("then pooled"),
+            std::string::npos);
 }
 
 TEST(OwnKernels, LongSumsAreGatheredInParts) {
@@ -279,7 +282,7 @@ TEST(OwnKernels, NaNReachesOnlyTheWindowsThatHoldIt) {
 }
 
 /// Explaining reads no element, so the arrays need not exist.
-std::string choice_for(const Sizes& layer) {
+Explanation explanation_for(const Sizes& layer) {
   const Geometry g = layer.geometry();
   alignas(16) static float nothing[1];
   const auto dense = [](const Dims& shape) {
@@ -289,7 +292,18 @@ std::string choice_for(const Sizes& layer) {
       strides[at] = std::exchange(stride, stride * shape[at]);
     return View{nothing, f32, shape, strides, gpu};
   };
-  return explain_conv(dense(g.input), dense(g.weight), g.params).algorithm;
+  return explain_conv(dense(g.input), dense(g.weight), g.params);
+}
+
+std::string choice_for(const Sizes& layer) { return explanation_for(layer).algorithm; }
+
+/// Returns why an algorithm refuses the layer, or an empty string if it does not.
+std::string refusal_for(const Sizes& layer, std::string_view algorithm) {
+  const Explanation explanation = explanation_for(layer);
+  for (const Candidate& candidate : explanation.candidates) {
+    if (candidate.algorithm == algorithm) return candidate.refused.value_or("");
+  }
+  return "";
 }
 
 TEST(OwnKernels, TheModelGivesEachTheLayersOfItsKind) {
@@ -310,8 +324,9 @@ TEST(OwnKernels, TheModelGivesEachTheLayersOfItsKind) {
 }
 
 TEST(OwnKernels, ArraysBeyondTheirOffsetsAreLeftToOthers) {
-  EXPECT_NE(choice_for({64, 1, 3, 64, {{1 << 20, 3}}}), thin);
-  EXPECT_NE(choice_for({64, 64, 1, 1, {{1 << 20, 3}}}), depthwise);
+  const std::string reason = "fewer than 2^30 elements";
+  EXPECT_TRUE(refusal_for({64, 1, 3, 64, {{1 << 20, 3}}}, thin).ends_with(reason));
+  EXPECT_TRUE(refusal_for({64, 64, 1, 1, {{1 << 20, 3}}}, depthwise).ends_with(reason));
 }
 
 }  // namespace

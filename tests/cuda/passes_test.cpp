@@ -128,6 +128,7 @@ TEST(GpuFinish, FormsTheSumsThatATransformSpoiltAnew) {
       ASSERT_TRUE(contains(layer.explain().details, "winograd")) << layer.explain().details;
       const std::vector<double> found = layer.run();
       const std::vector<double> expected = layer.expected();
+      ASSERT_FALSE(std::ranges::all_of(expected, [](double v) { return std::isfinite(v); }));
       for (std::size_t at = 0; at < found.size(); ++at) {
         const bool same =
             std::isnan(expected[at]) ? std::isnan(found[at]) : found[at] == expected[at];

@@ -8,9 +8,10 @@ namespace {
 using Selection = OnEmulatedGpu;
 
 constexpr std::size_t mib = 1 << 20;
-constexpr double single_error = 1e-4;  // Of a Layer's outputs. TF32's is ten times that.
+// A Layer's outputs are this accurate in float32. TF32's errors are ten times as large.
+constexpr double single_error = 1e-4;
 
-// Its images hold 98 MiB, and "hungry" wants four times that.
+// This layer's images hold 98 MiB, and the engine named "hungry" wants four times that.
 const std::string wide = "conv device=cuda batch=16 in=256 out=256 size=56x56 kernel=3 padding=1";
 
 Explanation explain_with(const Options& options, const std::string& line) {
@@ -55,7 +56,9 @@ TEST_F(Selection, UsesTf32OnlyWhenFast) {
   const std::vector<double> expected = layer.expected();
   EXPECT_LT(largest_difference(layer.run("cudnn"), expected), single_error);
   const ScopedOptions fast({.accuracy = Accuracy::fast});
-  EXPECT_GT(largest_difference(layer.run("cudnn"), expected), single_error);
+  const double tf32_error = largest_difference(layer.run("cudnn"), expected);
+  EXPECT_GT(tf32_error, single_error);
+  EXPECT_LT(tf32_error, 0.1);  // A wrong or unwritten result must not pass for TF32.
 }
 
 TEST_F(Selection, FusesTheStepsButLosesNoNan) {
@@ -85,7 +88,7 @@ TEST_F(Selection, ANewSizeBuildsFewEnginesAndCompilesNone) {
     layer.params.activation = Activation::silu;
     machine().engines_built = 0;
     layer.run();
-    EXPECT_LE(machine().engines_built, 2);  // The first is turned down.
+    EXPECT_LE(machine().engines_built, 2);  // The first engine fails to build.
     machine().engines_built = 0;
     layer.run();
     EXPECT_EQ(machine().engines_built, 0);

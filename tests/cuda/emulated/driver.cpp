@@ -1,3 +1,4 @@
+// The emulated GPU's driver. It allocates host memory, and records what happens in the Machine.
 #include <array>
 #include <chrono>
 #include <cstring>

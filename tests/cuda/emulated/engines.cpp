@@ -1,5 +1,6 @@
-// Made-up engines, modelled on the kinds that cuDNN and cuBLASLt list. Each holds its caller to the
-// terms of vendor.hpp, and has the faults that its notes admit to.
+// Made-up engines, modelled on the kinds that cuDNN and cuBLASLt list. Each checks that its caller
+// keeps the contract of vendor.hpp. Each really has the faults that its flags declare, except that
+// no result varies from run to run.
 #include <cstring>
 #include <limits>
 
@@ -56,14 +57,14 @@ Index count_of(const Windows& axes, Index Window::*size) {
   return axes[0].*size * axes[1].*size * axes[2].*size;
 }
 
-/// Of the input, the weight and the result of the forward convolution.
+/// Returns the element counts of the forward convolution's input, weight and result.
 std::array<Index, 3> elements_of(const DenseConv& c) {
   return {c.batch * c.groups * c.in_channels * count_of(c.axes, &Window::input),
           c.groups * c.out_channels * c.in_channels * count_of(c.axes, &Window::kernel),
           c.batch * c.groups * c.out_channels * count_of(c.axes, &Window::output)};
 }
 
-/// The pixel of the input that a tap meets, or -1 for the padding.
+/// Returns the pixel of the input that a tap meets, or -1 for the padding.
 Index source_of(const Windows& axes, Index pixel, Index tap) {
   Index source = 0;
   for (Index at = spatial_axes - 1, stride = 1; at >= 0; stride *= axes[at--].input) {
@@ -102,7 +103,7 @@ void for_each_product(const DenseConv& c, const Visit& visit) {
 }
 
 void compute(const DenseConv& c, const Arithmetic& arithmetic, const Operands& operands) {
-  // Which of x, w and y are the input, the weight and the output, in each pass.
+  // For each pass, this says which of x, w and y are the input, the weight and the output.
   constexpr std::array<std::array<int, 3>, 3> roles = {{{0, 1, 2}, {2, 1, 0}, {0, 2, 1}}};
   const std::array<int, 3>& role = roles.at(static_cast<std::size_t>(c.pass));
   std::vector<double> sums(elements_of(c)[role[2]]);
@@ -138,7 +139,7 @@ void compute(const Gemm& g, const Arithmetic& arithmetic, const Operands& operan
   }
 }
 
-/// Gives each engine its launcher, but for those that the vendor turns down late.
+/// Gives each engine its build function. That of "unsupported" fails, as a vendor's may.
 template <class Spec>
 std::vector<Engine> buildable(const Spec& spec, std::vector<Engine> engines) {
   require(spec.epilogue.bias != BiasKind::scalar, "a scalar bias");

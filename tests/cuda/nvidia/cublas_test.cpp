@@ -17,7 +17,7 @@ T attribute(Getter get, const Handle& descriptor, Name name) {
   return value;
 }
 
-/// Rows, columns, leading dimension, batch and step.
+/// A layout's rows, columns, leading dimension, batch count and batch stride.
 using Stored = std::array<std::int64_t, 5>;
 
 Stored stored(const MatrixLayout& layout) {

@@ -38,7 +38,8 @@ Target h100() {
 }
 
 class Cudnn : public testing::Test {
-  /// Later versions may want a driver even so, or more of a description.
+  /// Later versions of cuDNN may need a driver after all, or a fuller description of the GPU. Only
+  /// those may skip these tests.
   void SetUp() override {
     constexpr std::size_t last_known_to_need_neither = 91999;
     try {
@@ -191,7 +192,8 @@ TEST_F(Cudnn, OperandsCanBeBoundWithAndWithoutAWorkspace) {
   EXPECT_NO_THROW(bind_operands({BiasKind::vector, true, {}}, operands, memory.data()));
 }
 
-TEST_F(Cudnn, AnErratumHoldsOnlyForItsVersionsAndGpus) {
+// This needs no described GPU, so it runs even where the fixture skips.
+TEST(CudnnErrata, AnErratumHoldsOnlyForItsVersionsAndGpus) {
   const DenseConv volume = layers().back();
   EXPECT_TRUE(is_faulty(volume, 23, 91002, "sm_90"));
   EXPECT_FALSE(is_faulty(volume, 23, 91500, "sm_90"));

@@ -1,3 +1,4 @@
+// The real GPU library must load on a machine without NVIDIA's driver, and explain its errors.
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 
