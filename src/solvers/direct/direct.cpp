@@ -1,6 +1,6 @@
-// direct-channels, direct-pixels and direct-groups: a convolution as products of the weights with a
-// patch of the input, which the kernel reads through a table of offsets. They differ in what fills
-// the vector lanes.
+// direct-channels, direct-pixels and direct-groups: they reduce a convolution to matrix products of
+// the weights with a patch of the input, which the micro-kernel reads through tables of offsets.
+// They differ in what fills the vector lanes. tiling.hpp shows the loops.
 #include "solvers/direct/direct.hpp"
 
 #include <limits>
@@ -16,7 +16,7 @@
 namespace faltung {
 namespace {
 
-using Filters = Tiling::Filters;
+using FilterSource = Tiling::FilterSource;
 using Limits = Tiling::Limits;
 
 template <class T>
@@ -24,13 +24,13 @@ class DirectPlan final : public Plan {
  public:
   DirectPlan(const ConvProblem& problem, const Tiling& alone, const Machine& machine, bool repairs)
       : p_(problem),
-        weights_(alone.lanes == Lanes::groups ? groups_as_outputs(problem) : problem),
+        filter_problem_(alone.lanes == Lanes::groups ? groups_as_outputs(problem) : problem),
         kernels_(kernels_for<T>(*machine.resources.kernels, problem.types)),
         micro_(machine.micro_kernel<T>()),
         tiling_(alone),
-        longest_sum_(2 * machine.kc) {
+        most_step_terms_(2 * machine.kc) {
     const ThreadTeam team(machine.resources, alone.cycles());
-    // What is repaired must not depend on the threads.
+    // A repair recomputes whole boxes, so its boxes must not depend on the threads.
     if (!repairs) {
       tiling_ =
           balance_tasks(alone, alone.limits, {&Limits::groups, &Limits::pixels, &Limits::outs},
@@ -41,21 +41,21 @@ class DirectPlan final : public Plan {
     division_ = team.divide(tiling_.tasks(), machine.bytes(tiling_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = division_.threads * division_.scratch_bytes;
-    if (tiling_.filters == Filters::prepared) {
+    if (tiling_.filter_source == FilterSource::prepared) {
       const FilterLayout& layout = tiling_.filter_layout;
       summary_.packing = {concat("direct ", micro_.shape.name, ' ', static_cast<int>(tiling_.lanes),
                                  ' ', layout.width, ' ', layout.out, ' ', layout.term),
                           machine.bytes(tiling_.packed_size)};
     }
-    windows_ = tiling_.patch.window_strides();
-    terms_ = tiling_.patch.terms(tiling_.channels.size);
-    if (tiling_.lanes != Lanes::pixels) origins_ = tiling_.patch.origins();
+    window_strides_ = tiling_.patch.window_strides();
+    term_offsets_ = tiling_.patch.terms(tiling_.channels.size);
+    if (tiling_.lanes != Lanes::pixels) window_offsets_ = tiling_.patch.origins();
   }
 
   std::string describe() const override { return tiling_.describe(); }
 
   void pack(const void* weight, void* packed) const override {
-    pack_filters(weight, FilterBlock::whole(weights_), static_cast<T*>(packed));
+    pack_filters(weight, FilterBlock::whole(filter_problem_), static_cast<T*>(packed));
   }
 
   void run(const Operands& operands, const Context& context) const override {
@@ -68,7 +68,7 @@ class DirectPlan final : public Plan {
   struct Task {
     Range groups;
     Range outs;
-    Box box;  ///< Of the output.
+    Box box;  ///< It counts the output's pixels, after pooling.
   };
 
   Task find_task(Index number) const {
@@ -83,26 +83,29 @@ class DirectPlan final : public Plan {
     return task;
   }
 
-  /// The table of origins is for a whole box, so only its outermost axis can be cut short. The
-  /// others fall short only under pooling, and then the staging takes the surplus.
-  Box computed(Box box) const {
+  /// Returns the box whose sums the micro-kernel forms. The table of window offsets is made for a
+  /// whole box, so only the outermost axis can be cut short. An inner axis falls short only under
+  /// pooling. It is then computed whole, and the staging area takes the surplus.
+  Box box_to_compute(Box box) const {
     if (tiling_.lanes == Lanes::pixels) return box;
-    for (int axis = 1, whole = 0; axis < pixel_axes; ++axis) {
-      whole |= static_cast<int>(tiling_.sums[axis - 1] > 1);
-      if (whole != 0) box[axis].size = tiling_.sums[axis];
+    bool is_inner = false;
+    for (int axis = 1; axis < pixel_axes; ++axis) {
+      is_inner = is_inner || tiling_.unpooled[axis - 1] > 1;
+      if (is_inner) box[axis].size = tiling_.unpooled[axis];
     }
     return box;
   }
 
   void run_task(const Operands& operands, const Task& task, const Context& context,
                 const Worker& worker) const {
+    // With the lanes along the groups, a task has one output channel of each of its groups.
     const Channels outs = {task.groups.first * p_.out_channels + task.outs.first,
                            task.groups.size * task.outs.size,
                            tiling_.lanes == Lanes::groups ? p_.out_channels : 1};
     T* const staging =
         reinterpret_cast<T*>(worker.scratch) + tiling_.patch_size + tiling_.filter_size;
     const BoxResult<T> result(p_, kernels_, operands, outs, task.box,
-                              {tiling_.staged ? staging : nullptr, tiling_.result});
+                              {tiling_.staged ? staging : nullptr, tiling_.sum_strides});
     if (context.only_nan) {
       if (!result.output_has_nan()) return;
       context.count_recomputed(outs.count * pixels_in(sizes_of(result.box())));
@@ -110,8 +113,8 @@ class DirectPlan final : public Plan {
 
     PostOps<T> post_ops = result.post_ops();
     if (p_.epilogue.bias == BiasKind::vector && outs.step > 1)
-      post_ops = gathered(post_ops, outs, staging + tiling_.staging_size);
-    const Box box = computed(result.box());
+      post_ops = gather_post_ops(post_ops, outs, staging + tiling_.staging_size);
+    const Box box = box_to_compute(result.box());
     if (finishes_apart(p_)) {
       form_sums(operands, task, box, {}, result.data(), worker);
       result.finish(post_ops);
@@ -123,7 +126,7 @@ class DirectPlan final : public Plan {
   }
 
   /// Copies the scale and the bias of channels that lie apart, so that they can be read in vectors.
-  PostOps<T> gathered(PostOps<T> ops, const Channels& outs, T* room) const {
+  PostOps<T> gather_post_ops(PostOps<T> ops, const Channels& outs, T* room) const {
     for (const T** values : {&ops.bias, &ops.scale}) {
       if (*values == nullptr) continue;
       copy(kernels_, *values, room, {{outs.count, outs.step, 1}});
@@ -132,11 +135,11 @@ class DirectPlan final : public Plan {
     return ops;
   }
 
-  /// What one call of the kernel adds to a task's sums.
+  /// One product that is added to a task's sums.
   struct Step {
     const T* patch;
     const T* filters;
-    Range terms;  ///< Of the patch.
+    Range terms;  ///< They are counted from the first term of the chunk.
     PostOps<T> post_ops;
     bool accumulate;
     bool is_last;
@@ -145,9 +148,11 @@ class DirectPlan final : public Plan {
   void form_sums(const Operands& operands, const Task& task, const Box& box,
                  const PostOps<T>& post_ops, T* sums, const Worker& worker) const {
     T* const patch = reinterpret_cast<T*>(worker.scratch);
-    Step step = {patch, nullptr, {}, {}, p_.epilogue.residual && !finishes_apart(p_), false};
+    const bool holds_residual = p_.epilogue.residual && !finishes_apart(p_);
+    Step step = {patch, nullptr, {}, {}, holds_residual, false};
+    constexpr Index chunks_per_poll = 4;  // Asking whether the call was cancelled is not free.
     for (Index chunk = 0; chunk < tiling_.channels.count; ++chunk) {
-      if (chunk % 4 == 3 && worker.cancelled()) return;
+      if (chunk % chunks_per_poll == chunks_per_poll - 1 && worker.cancelled()) return;
       const Range channels = tiling_.channels[chunk];
       const Index first_in = task.groups.first * p_.in_channels + channels.first;
       tiling_.patch.gather(kernels_,
@@ -155,11 +160,11 @@ class DirectPlan final : public Plan {
                            task.groups.size * channels.size, box, chunk > 0, patch);
       const T* filters = find_filters(operands, {task.groups, task.outs, channels}, worker);
 
-      // A very large kernel is summed in parts too, which keeps the rounding error small.
+      // The chunk of a very large kernel takes several steps, which keeps the rounding error small.
       const Index terms = channels.size * p_.taps();
       step.terms = {};
       do {
-        step.terms = {step.terms.end(), std::min(longest_sum_, terms - step.terms.end())};
+        step.terms = {step.terms.end(), std::min(most_step_terms_, terms - step.terms.end())};
         step.filters = moved(filters, step.terms.first * tiling_.filter_layout.term);
         step.is_last = channels.end() == p_.in_channels && step.terms.end() == terms;
         step.post_ops = for_chunk(post_ops, chunk == 0 && step.terms.first == 0, step.is_last);
@@ -171,31 +176,36 @@ class DirectPlan final : public Plan {
 
   void pack_filters(const void* weight, const FilterBlock& block, T* to) const {
     const auto packer = tiling_.lanes == Lanes::pixels ? micro_.pack_a : micro_.pack_b;
-    packer(tiling_.filter_layout.to_pack(weights_, {weight, p_.types.weight}, block, to));
+    packer(tiling_.filter_layout.to_pack(filter_problem_, {weight, p_.types.weight}, block, to));
   }
 
+  /// Returns a block of the weights as the micro-kernel reads it, and packs it first if need be.
   const T* find_filters(const Operands& operands, FilterBlock block, const Worker& worker) const {
     if (tiling_.lanes == Lanes::groups) std::swap(block.groups, block.outs);
     const FilterLayout& layout = tiling_.filter_layout;
     T* const scratch = reinterpret_cast<T*>(worker.scratch) + tiling_.patch_size;
     const void* all = scratch;
-    switch (tiling_.filters) {
-      case Filters::in_place: all = operands.weight; break;
-      case Filters::prepared: all = operands.packed; break;
-      // To fetch a copy from another core's cache can take longer than to make one.
-      case Filters::packed_by_thread:
+    switch (tiling_.filter_source) {
+      case FilterSource::in_place: all = operands.weight; break;
+      case FilterSource::prepared: all = operands.packed; break;
+      // Fetching a copy from another core's cache can take longer than making one. A thread packs
+      // in its first task, and notes that in Worker::holds.
+      case FilterSource::packed_by_thread:
         if (std::exchange(worker.holds, 0) != 0) pack(operands.weight, scratch);
         break;
-      case Filters::packed_by_task: pack_filters(operands.weight, block, scratch); return scratch;
+      case FilterSource::packed_by_task:
+        pack_filters(operands.weight, block, scratch);
+        return scratch;
     }
     return moved(static_cast<const T*>(all), layout.offset(block, p_.taps()));
   }
 
+  /// Describes a step to the micro-kernel as C = A B; tiling.hpp has the table of the three forms.
   void multiply(const Step& step, const Task& task, const Box& box, T* sums) const {
     const FilterLayout& filters = tiling_.filter_layout;
-    const PixelStrides& result = tiling_.result;
+    const PixelStrides& result = tiling_.sum_strides;
     const Index bias_step = bias_step_of(p_);
-    const Offset* terms = terms_.data() + step.terms.first;
+    const Offset* terms = term_offsets_.data() + step.terms.first;
     const BoxSizes sizes = sizes_of(box);
 
     Product<T> product;
@@ -203,20 +213,24 @@ class DirectPlan final : public Plan {
     product.accumulate = step.accumulate;
     product.post_ops = step.post_ops;
     product.stream = tiling_.stream;
-    const Index group_sums = p_.out_channels * result.channel;
+    const Index group_stride = p_.out_channels * result.channel;
+
+    // The product repeats over the groups and, with the lanes along the pixels, over the axes of
+    // the box that lie outside a PixelRun. The last loop is the innermost.
     std::array<BatchAxis, pixel_axes> loops;
-    int rank = 0;
-    loops[0] = {task.groups.size, p_.in_channels * windows_.channel,
+    int last_loop = 0;
+    loops[0] = {task.groups.size, p_.in_channels * window_strides_.channel,
                 filters.group,    p_.out_channels * bias_step,
-                group_sums,       group_sums};
+                group_stride,     group_stride};
 
     if (tiling_.lanes != Lanes::pixels) {
       product.rows = pixels_in(sizes);
       product.columns = task.outs.size;
-      product.a = {.data = step.patch, .rows = origins_.data(), .depths = terms};
+      product.a = {.data = step.patch, .rows = window_offsets_.data(), .depths = terms};
       product.b = {step.filters, filters.term, filters.panel};
-      if (tiling_.filters == Filters::prepared && tiling_.lanes == Lanes::channels &&
+      if (tiling_.filter_source == FilterSource::prepared && tiling_.lanes == Lanes::channels &&
           !step.is_last) {
+        // Weights mostly come from memory, so the next step's part of each panel is prefetched.
         const Index width = step.terms.size * filters.term;
         product.prefetch = {.data = step.filters + width,
                             .rows = ceil_div(task.outs.size, filters.width),
@@ -226,29 +240,31 @@ class DirectPlan final : public Plan {
       }
       product.c = {sums, result.pixel[innermost]};
       if (tiling_.lanes == Lanes::groups) {
+        // The groups are the columns rather than a loop, and each column reads its own channel.
         product.columns = std::exchange(loops[0].size, 1);
         product.a.by_column = true;
         product.b.panel = micro_.shape.nr;
       }
     } else {
-      const PixelRun run(sizes, windows_, result);
+      const PixelRun run(sizes, window_strides_, result);
       product.rows = task.outs.size;
       product.columns = run.length;
       product.a = {step.filters, filters.out, filters.term};
       product.b = {.data = step.patch, .panel = micro_.shape.nr, .depths = terms};
       product.post_ops.strides = {bias_step, 0};
       product.c = {sums, result.channel};
+      // Here the patch is B, and the filters are A.
       std::swap(loops[0].a, loops[0].b);
-      for (int axis = 0; axis < run.outermost; ++axis) {
+      for (int axis = 0; axis < run.outermost_axis; ++axis) {
         if (sizes[axis] == 1) continue;
-        loops[++rank] = {sizes[axis],       0, windows_.pixel[axis], 0, result.pixel[axis],
-                         result.pixel[axis]};
+        loops[++last_loop] = {
+            sizes[axis], 0, window_strides_.pixel[axis], 0, result.pixel[axis], result.pixel[axis]};
       }
     }
-    repeat(product, std::span(loops).first(rank + 1));
+    repeat(product, std::span(loops).first(last_loop + 1));
   }
 
-  /// The kernel runs the innermost loop itself.
+  /// Runs the product once for each position of the loops. The micro-kernel runs the innermost.
   void repeat(Product<T>& product, std::span<const BatchAxis> loops) const {
     const BatchAxis& loop = loops.front();
     if (loops.size() == 1) {
@@ -266,15 +282,15 @@ class DirectPlan final : public Plan {
   }
 
   ConvProblem p_;
-  ConvProblem weights_;  ///< The problem as the filters' layout sees it.
+  ConvProblem filter_problem_;  ///< With the lanes along the groups, it is groups_as_outputs().
   const Kernels<T>& kernels_;
   const MicroKernel<T>& micro_;
   Tiling tiling_;
-  Index longest_sum_;
+  Index most_step_terms_;
   Division division_;
-  PixelStrides windows_;
-  std::vector<Offset> terms_;
-  std::vector<Offset> origins_;
+  PixelStrides window_strides_;
+  std::vector<Offset> term_offsets_;    ///< They lead from a window's origin to each term.
+  std::vector<Offset> window_offsets_;  ///< They lead from the patch to each window's origin.
 };
 
 Offer offer_direct(const ConvProblem& problem, Lanes lanes, const BidRequest& request,
@@ -304,7 +320,7 @@ Offer offer_direct_groups(const ConvProblem& problem, const BidRequest& request)
   return offer_direct(problem, Lanes::groups, request);
 }
 
-// It seldom runs, so it is not worth a search for the best.
+// A repair seldom runs, so it takes the first solver that fits rather than search for the best.
 Choice plan_repair(ConvProblem problem, const Resources& resources, const PartPlanner& parts) {
   problem.prepared = false;
   const BidRequest request = {resources, parts};

@@ -1,12 +1,15 @@
+// What the direct solvers offer to Winograd's and the FFT's, which recompute the outputs that fail
+// their accuracy check.
 #pragma once
 
 #include "core/solver.hpp"
 
 namespace faltung {
 
-/// A direct plan for what a transform got wrong. With Context::only_nan it computes just the boxes
-/// of the output that hold a NaN, and those do not depend on the threads. It reads the weights as
-/// they are. If no direct solver fits, it is the reference, which computes all anew.
+/// Returns a direct plan for the outputs that a transform has marked with NaN. If it runs with
+/// Context::only_nan, it computes just the boxes that hold a NaN, and those boxes do not depend on
+/// the threads. It needs no prepared weights. If no direct solver fits the workspace, the plan is
+/// the reference, which computes everything anew.
 Choice plan_repair(ConvProblem problem, const Resources& resources, const PartPlanner& parts);
 
 }  // namespace faltung

@@ -1,4 +1,5 @@
-// The weights as one matrix for each group: outputs by terms, the terms by channel and then by tap.
+// The weights as the micro-kernel reads them. Each group has one matrix of output channels ("outs")
+// by terms, whose terms are ordered by input channel and then by tap.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,7 @@
 
 namespace faltung {
 
-/// A block of the weights.
+/// A block of the weights, with all of their taps. `channels` are the input channels.
 struct FilterBlock {
   Range groups;
   Range outs;
@@ -19,22 +20,24 @@ struct FilterBlock {
   }
 };
 
-/// The same weights, for when the lanes run along the groups rather than along their outputs.
+/// Returns the problem with its groups and its output channels exchanged. The same packer then
+/// serves when the lanes run along the groups.
 inline ConvProblem groups_as_outputs(ConvProblem p) {
   std::swap(p.groups, p.out_channels);
   std::swap(p.weight_group, p.weight.outer);
   return p;
 }
 
-/// The outputs are cut into panels of `width`; without panels, that is all of them.
+/// The strides of the weights' matrices, whose outputs may be cut into panels. Term t of output o
+/// in group g lies at g * group + o / width * panel + o % width * out + t * term.
 struct FilterLayout {
-  Index width = 1;
+  Index width = 1;  ///< A panel has so many outputs. Without panels, that is all of them.
   Index out = 0;
   Index term = 0;
   Index panel = 0;
   Index group = 0;
 
-  /// The weights as they lie, if their terms are evenly spaced.
+  /// Returns the layout of the caller's weights, or nothing if their terms are not evenly spaced.
   static std::optional<FilterLayout> in_place(const ConvProblem& p) {
     Index step = 0;
     Index terms = 1;
@@ -48,8 +51,10 @@ struct FilterLayout {
     return FilterLayout{p.out_channels, p.weight.outer, step, 0, p.weight_group};
   }
 
+  /// Returns the packed layout for the micro-kernel's A, in which each output is a contiguous row.
   static FilterLayout rows(Index outs, Index terms) { return {outs, terms, 1, 0, outs * terms}; }
 
+  /// Returns the packed layout for the micro-kernel's B.
   static FilterLayout panels(Index outs, Index terms, Index width) {
     return {width, 1, width, terms * width, terms * round_up(outs, width)};
   }

@@ -1,5 +1,6 @@
-// dot: for factors that are both contiguous along the sum. It packs nothing, so it wins when one
-// factor has so few rows that the other is hardly reused.
+// dot: it reduces a product to dot products of A's rows with B's columns, which must both be
+// contiguous along the sum. It packs nothing, so it wins when one factor has so few rows that the
+// other is hardly reused. The solver transposes the product if need be, so that A is the smaller.
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/offers.hpp"
@@ -14,15 +15,19 @@ struct DotLimits {
   Index columns;
 };
 
-/// A task is a block of the result. Its rows of a stay in the caches while those of b pass by.
+/// A task is a block of the result. Its rows of A stay in the caches while B's columns pass by.
 struct DotBlocking {
-  static constexpr Index tile = 4;
+  static constexpr Index tile = 4;  ///< Blocks are cut at multiples of so many rows and columns.
 
   Blocks rows;
   Blocks columns;
-  Blocks depth;
-  Blocks chains;  ///< Of the chunks. Each but the first is summed from 0, beside the totals.
-  Index products;
+  Blocks depth;  ///< Its blocks are the chunks of the sum.
+
+  /// A chain is a run of chunks. Each chain but the first is summed from 0 and then added to the
+  /// totals, so that the rounding errors stay small.
+  Blocks chains;
+
+  Index products;  ///< This is the size of the whole batch.
   double cycles_each;
 
   DotBlocking(const MatmulProblem& p, const Machine& machine, const DotLimits& limits)
@@ -45,7 +50,9 @@ struct DotBlocking {
   }
 
   static DotLimits for_one_thread(const MatmulProblem& p, const Machine& machine) {
-    const Index rows = std::min<Index>(p.m, 16);
+    // More rows would reuse each column of B more often, but crowd the caches.
+    constexpr Index most_block_rows = 16;
+    const Index rows = std::min(p.m, most_block_rows);
     const Index room = std::min(machine.l1 / 4, machine.workspace);
     return {rows, std::min(p.n, std::max<Index>(1, room / rows))};
   }
@@ -94,15 +101,17 @@ class DotPlan final : public Plan {
   void run_block(const Operands& operands, const Matrices& at, Index rows, Index columns,
                  const Worker& worker) const {
     const Rows<T> sums = {reinterpret_cast<T*>(worker.scratch), columns};
+    // The sums start from the residual, unless they are to be scaled.
     if (p_.epilogue.residual && !p_.epilogue.scales) {
       copy(kernels_, at.residual, sums.data,
            {{rows, p_.residual.row, columns}, {columns, p_.residual.column, 1}});
     } else {
       fill(kernels_, T{0}, sums.data, rows * columns);
     }
+    constexpr Index chunks_per_poll = 8;  // Asking whether the call was cancelled is not free.
     const auto add_chain = [&](Range chunks, T* to) {
       for (Index chunk = chunks.first; chunk < chunks.end(); ++chunk) {
-        if (chunk % 8 == 7 && worker.cancelled()) return;
+        if (chunk % chunks_per_poll == chunks_per_poll - 1 && worker.cancelled()) return;
         const Range terms = blocks_.depth[chunk];
         kernels_.add_dots({rows,
                            columns,
@@ -114,10 +123,10 @@ class DotPlan final : public Plan {
     };
     add_chain(blocks_.chains[0], sums.data);
     for (Index chain = 1; chain < blocks_.chains.count; ++chain) {
-      T* const own = sums.data + rows * columns;
-      fill(kernels_, T{0}, own, rows * columns);
-      add_chain(blocks_.chains[chain], own);
-      add(kernels_, own, sums.data, {{rows * columns, 1, 1}});
+      T* const chain_sums = sums.data + rows * columns;
+      fill(kernels_, T{0}, chain_sums, rows * columns);
+      add_chain(blocks_.chains[chain], chain_sums);
+      add(kernels_, chain_sums, sums.data, {{rows * columns, 1, 1}});
     }
     const OutputStage<T> stage(kernels_, p_.epilogue, operands);
     finish_block(kernels_, stage, stage.post_ops(at.channel, p_.bias), p_, at.residual, sums, rows,

@@ -19,7 +19,7 @@ using GemmLimits = GemmBlocking::Limits;
 /// A product or its transpose, blocked for one thread.
 struct Orientation {
   MatmulProblem problem;
-  bool exchanged;
+  bool exchanged;  ///< The problem is the transpose, whose A is the caller's B.
   GemmLimits limits;
   GemmBlocking blocking;
 
@@ -130,6 +130,7 @@ class GemmPlan final : public Plan {
     return p_.batch_rank > 0 ? p_.batch[p_.batch_rank - 1] : BatchAxis{};
   }
 
+  /// Returns the block of the task with this number. `at` holds the operands of the whole problem.
   Block find_block(Matrices at, const OutputStage<T>& stage, Index number) const {
     const Range rows = blocks_.rows.take(number);
     const Range columns = blocks_.columns.take(number);
@@ -196,7 +197,8 @@ class GemmPlan final : public Plan {
            (p_.types.residual != p_.types.sums || !is_contiguous(p_.n, p_.residual.column));
   }
 
-  /// Gives a chunk its share of the post-ops. The residual is added together with the bias.
+  /// Gives a chunk its share of the post-ops. The residual goes with the bias: into the first chunk
+  /// or, if there is a scale, into the last.
   void set_post_ops(Product<T>& product, const Block& block, Index chunk) const {
     const bool is_first = chunk == 0;
     const bool is_last = chunk + 1 == blocks_.depth.count && !finishes_apart_;
@@ -318,8 +320,8 @@ class GemmPlan final : public Plan {
     store(piece, {first, piece.columns});
   }
 
-  /// Puts the sum of the rows, in their order, into the first. It is a row of ones times those
-  /// rows.
+  /// Adds up `count` rows in their order, and leaves the total in the first. The micro-kernel forms
+  /// it as a row of ones times those rows.
   void add_to_first(Rows<T> rows, Index count, Index columns) const {
     static constexpr T one = 1;
     Product<T> total;
@@ -341,7 +343,8 @@ class GemmPlan final : public Plan {
   Division division_;
   SharedSums shared_sums_;  ///< It has no bytes unless the threads share the sums.
 
-  /// The last chunk cannot end the post-ops, so a pass over the whole sums does.
+  /// If this is set, the post-ops end in a pass over the finished sums. The last chunk cannot end
+  /// them if it sees only a part of the sum, or if a residual has to be copied in after the scale.
   bool finishes_apart_ = false;
 
   Index packed_matrices_ = 1;

@@ -1,3 +1,4 @@
+// The choice of gemm's blocks and of what it packs, and the estimate of their cycles.
 #include "solvers/product/gemm_blocking.hpp"
 
 #include <cstdlib>
@@ -11,7 +12,7 @@ namespace {
 using BSource = GemmBlocking::BSource;
 
 /// The hardware's prefetchers can follow so many rows at once.
-constexpr Index streams = 16;
+constexpr Index prefetch_streams = 16;
 
 /// The sums of more short chunks than this would gather too much rounding error.
 constexpr Index most_chunks = 512;
@@ -29,6 +30,7 @@ bool has_few_rows(const MatmulProblem& p, const Machine& machine) { return p.m <
 BSource choose_b_source(const MatmulProblem& p, const Machine& machine) {
   if (p.prepared == Factor::b && p.k > 0) return BSource::prepared;
   if (converts_factors(p) || !is_contiguous(p.n, p.b.column)) return BSource::packed;
+  // Rows of at most half a panel lie as densely in place as they would when packed.
   const bool narrow = std::abs(p.b.row) <= machine.nr / 2;
   return has_few_rows(p, machine) || narrow ? BSource::in_place : BSource::packed;
 }
@@ -58,10 +60,11 @@ Index packed_rows(const MatmulProblem& p, const Machine& machine) {
 /// Returns whether a few rows of A meet a wide B that is too large to stay in the caches. The time
 /// then goes into reading B, so its chunks are only a few rows each, in the order of memory.
 bool streams_b(const MatmulProblem& p, const Machine& machine) {
-  const bool wide = std::abs(p.b.row) > machine.line * 8;
+  constexpr Index lines_in_wide_row = 8;  // Narrower rows are read almost in order anyway.
+  const bool wide = std::abs(p.b.row) > machine.line * lines_in_wide_row;
   const bool large = p.k * p.n * p.batch_size() > (p.m <= machine.max_mr ? machine.l1 : machine.l2);
-  return p.prepared != Factor::b && has_few_rows(p, machine) && p.k > streams && p.b.column == 1 &&
-         wide && large;
+  return p.prepared != Factor::b && has_few_rows(p, machine) && p.k > prefetch_streams &&
+         p.b.column == 1 && wide && large;
 }
 
 /// While B is streamed, each short chunk writes the whole block anew. Two threads must then not
@@ -97,21 +100,24 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
   Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.kc, .products = 1};
 
   const bool streaming = streams_b(p, machine);
-  if (streaming) limits.depth = std::clamp(p.k / most_chunks, streams, limits.depth);
+  if (streaming) limits.depth = std::clamp(p.k / most_chunks, prefetch_streams, limits.depth);
 
   const Index depth = Blocks(p.k, limits.depth, machine.line).size;
   // If A is packed, each block of columns packs it anew, so the blocks are made wider.
   const Index room = should_pack_a(p, machine) ? machine.b_block / 2 * 3 : machine.b_block;
   limits.columns = std::min(p.n, std::max(machine.nr, room / depth));
+  // While B is streamed, every chunk revisits the block's sums, so they get a small part of L2. If
+  // the chunk is converted, its copy stays in L1.
   if (streaming) limits.columns = std::min(limits.columns, machine.l2 / 8 / p.m);
   if (streaming && converts_factors(p))
-    limits.columns = std::min(limits.columns, machine.l1 / 2 / streams);
+    limits.columns = std::min(limits.columns, machine.l1 / 2 / prefetch_streams);
   if (must_stage(p, machine) || p.k > longest_chain * depth) {
     // Beside a long sum, it costs little if the staging or the totals leave L2.
     limits.rows =
         std::max<Index>(1, (p.k >= machine.kc ? 2 * machine.l2 : machine.l2 / 4) / limits.columns);
   }
   limits.rows = std::min(limits.rows, p.m);
+  // A task takes as many small products as fit in L2 together.
   limits.products =
       std::clamp<Index>(machine.l2 / (p.m * p.n + p.k * (p.m + p.n)), 1, inner_products(p));
 
@@ -160,6 +166,7 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
                                        b_source == BSource::prepared ? MatrixStrides{} : p.b));
   if (streams_b(p, machine) && columns.count > 1) chunk += rates.gemm_band * real(depth.size);
 
+  // A block that is formed in the output and exceeds L1 is fetched again for each chunk.
   const double visit =
       rates.gemm_result * machine.write_cycles(runs_of(rows.size, columns.size, p.c));
   const bool revisits = !staged && depth.count > 1 && rows.size * columns.size > machine.l1;

@@ -28,7 +28,7 @@ struct GemmBlocking {
     Index rows;
     Index columns;
     Index depth;
-    Index products;
+    Index products;  ///< These lie along the innermost batch axis.
   };
 
   BSource b_source;
@@ -76,8 +76,8 @@ struct GemmBlocking {
 /// order. That gives the bits of one thread.
 struct SharedSums {
   Blocks runs;            ///< A task forms one run of the chunks of one block.
-  Index chunk_size = 0;   ///< The sums of one chunk take so many elements,
-  std::size_t bytes = 0;  ///< and those of all chunks of all blocks so many bytes.
+  Index chunk_size = 0;   ///< The sums of one chunk take so many elements.
+  std::size_t bytes = 0;  ///< The sums of all chunks of all blocks take so many bytes.
   Division division;
   double duration = any_cost;  ///< It stays infinite if there is only one chunk, or no room.
 

@@ -1,6 +1,7 @@
-// strassen: one or two levels of Strassen's method, which does 7 products of halves where the
-// definition does 8. The levels are unrolled into one list of products of sums of blocks, so only
-// one left sum, one right sum and one product exist at a time.
+// strassen: one or two levels of Strassen's method, which reduces a product to 7 products of half
+// the size, where the definition takes 8. The levels are unrolled into one list of products of sums
+// of blocks, so only one sum of A's blocks, one of B's and one product exist at a time. The rows,
+// columns and terms that the equal blocks leave over go to ordinary products.
 #include <atomic>
 #include <vector>
 
@@ -14,33 +15,36 @@
 namespace faltung {
 namespace {
 
-struct Term {
+/// A block of a matrix, by its place in the grid of blocks, with the sign that it has in a sum.
+struct SignedBlock {
   Index row;
   Index column;
   int sign;
 };
 
-using Terms = std::vector<Term>;
+using BlockSum = std::vector<SignedBlock>;
 
-/// (the sum of blocks of a) (the sum of blocks of b) is added to blocks of c.
-struct Step {
-  Terms a;
-  Terms b;
-  Terms c;
+/// One product of the method. The sum `a` of A's blocks is multiplied by the sum `b` of B's, and
+/// the result is added to each of the blocks `c` of C, with that block's sign.
+struct StrassenStep {
+  BlockSum a;
+  BlockSum b;
+  BlockSum c;
 };
 
-Terms nest(const Terms& outer, const Terms& inner) {
-  Terms all;
-  for (const Term& o : outer) {
-    for (const Term& i : inner)
+/// Returns the sum that results if each block of `outer` is cut 2 x 2 and replaced by `inner`.
+BlockSum nest(const BlockSum& outer, const BlockSum& inner) {
+  BlockSum all;
+  for (const SignedBlock& o : outer) {
+    for (const SignedBlock& i : inner)
       all.push_back({2 * o.row + i.row, 2 * o.column + i.column, o.sign * i.sign});
   }
   return all;
 }
 
-std::vector<Step> steps_for(int levels) {
+std::vector<StrassenStep> steps_for(int levels) {
   if (levels == 0) return {{{{0, 0, 1}}, {{0, 0, 1}}, {{0, 0, 1}}}};
-  const std::vector<Step> seven = {
+  const std::vector<StrassenStep> seven = {
       {{{0, 0, 1}, {1, 1, 1}}, {{0, 0, 1}, {1, 1, 1}}, {{0, 0, 1}, {1, 1, 1}}},
       {{{1, 0, 1}, {1, 1, 1}}, {{0, 0, 1}}, {{1, 0, 1}, {1, 1, -1}}},
       {{{0, 0, 1}}, {{0, 1, 1}, {1, 1, -1}}, {{0, 1, 1}, {1, 1, 1}}},
@@ -48,22 +52,24 @@ std::vector<Step> steps_for(int levels) {
       {{{0, 0, 1}, {0, 1, 1}}, {{1, 1, 1}}, {{0, 0, -1}, {0, 1, 1}}},
       {{{1, 0, 1}, {0, 0, -1}}, {{0, 0, 1}, {0, 1, 1}}, {{1, 1, 1}}},
       {{{0, 1, 1}, {1, 1, -1}}, {{1, 0, 1}, {1, 1, 1}}, {{0, 0, 1}}}};
-  std::vector<Step> all;
-  for (const Step& outer : steps_for(levels - 1)) {
-    for (const Step& inner : seven)
+  std::vector<StrassenStep> all;
+  for (const StrassenStep& outer : steps_for(levels - 1)) {
+    for (const StrassenStep& inner : seven)
       all.push_back({nest(outer.a, inner.a), nest(outer.b, inner.b), nest(outer.c, inner.c)});
   }
   return all;
 }
 
-/// The blocks of one matrix, and the sum of some of them in the workspace, which lies the same way.
-struct Blocked {
+/// One matrix as a grid of equal blocks, each of `rows` by `columns`. A sum of blocks is kept in
+/// the workspace, by rows or by columns as the matrix is. A run is one such contiguous row or
+/// column.
+struct BlockGrid {
   Index rows;
   Index columns;
   MatrixStrides strides;
-  MatrixStrides sum;
+  MatrixStrides sum;  ///< These are the strides of a sum of blocks in the workspace.
 
-  Blocked(Index height, Index width, MatrixStrides of, const Machine& machine)
+  BlockGrid(Index height, Index width, MatrixStrides of, const Machine& machine)
       : rows(height), columns(width), strides(of) {
     const Index stride = machine.odd_lines(length());
     sum = by_rows() ? MatrixStrides{stride, 1} : MatrixStrides{1, stride};
@@ -74,7 +80,7 @@ struct Blocked {
   Index length() const { return by_rows() ? columns : rows; }
   Index stride(MatrixStrides of) const { return by_rows() ? of.row : of.column; }
   Index sum_size() const { return runs() * stride(sum); }
-  Index offset(const Term& term) const {
+  Index offset(const SignedBlock& term) const {
     return term.row * rows * strides.row + term.column * columns * strides.column;
   }
 };
@@ -95,26 +101,27 @@ class StrassenPlan final : public Plan {
         b_(a_.columns, c_.columns, p_.b, machine_) {
     p_.prepared = Factor::neither;
     own_bytes_ = machine_.bytes(a_.sum_size() + b_.sum_size() + c_.sum_size());
-    // The parts are plain sums. Each gets the whole limit, which only one of them needs at a time.
+    // The parts run with strict accuracy, so none of them is Strassen's again. Those that run while
+    // no sums of blocks are held get the whole workspace.
     Resources rest = resources;
     rest.accuracy = Accuracy::strict;
-    whole_ = add(parts.plan(p_, rest), 0, 0);
+    fallback_ = add_part(parts.plan(p_, rest), 0, 0);
     const Index m = side_ * c_.rows;
     const Index n = side_ * c_.columns;
-    if (m < p_.m) last_rows_ = add(parts.plan(corner(p_.m - m, p_.k, p_.n), rest), 1, 0);
-    if (n < p_.n) last_columns_ = add(parts.plan(corner(m, p_.k, p_.n - n), rest), 1, 0);
-    MatmulProblem start = corner(m, p_.k - core_depth(), n);
+    if (m < p_.m) last_rows_ = add_part(parts.plan(resized(p_.m - m, p_.k, p_.n), rest), 1, 0);
+    if (n < p_.n) last_columns_ = add_part(parts.plan(resized(m, p_.k, p_.n - n), rest), 1, 0);
+    MatmulProblem start = resized(m, p_.k - blocked_depth(), n);
     start.epilogue.activation = {};
-    start_ = add(parts.plan(start, rest), 1, 0);
+    start_ = add_part(parts.plan(start, rest), 1, 0);
 
-    MatmulProblem block = corner(c_.rows, a_.columns, c_.columns);
+    MatmulProblem block = resized(c_.rows, a_.columns, c_.columns);
     block.epilogue = {};
     block.a = a_.sum;
     block.b = b_.sum;
     block.c = c_.sum;
-    block_ =
-        add(parts.plan(block, rest.without(own_bytes_)), chunks_ * std::ssize(steps_), own_bytes_);
-    for (const Step& step : steps_) {
+    block_ = add_part(parts.plan(block, rest.without(own_bytes_)), chunks_ * std::ssize(steps_),
+                      own_bytes_);
+    for (const StrassenStep& step : steps_) {
       const Index moved = (std::ssize(step.a) + 1) * a_.sum_size() +
                           (std::ssize(step.b) + 1) * b_.sum_size() +
                           2 * std::ssize(step.c) * c_.sum_size();
@@ -138,24 +145,29 @@ class StrassenPlan final : public Plan {
                                    .output = row * p_.c.row + column * p_.c.column};
       if (part) part->run(offset_by(operands, p_.types, offsets), context);
     };
-    run_at(start_, 0, core_depth(), 0);
+    run_at(start_, 0, blocked_depth(), 0);
     for (Index chunk = 0; chunk < chunks_; ++chunk) {
-      for (const Step& step : steps_) run_step(step, chunk * side_ * a_.columns, operands, context);
+      for (const StrassenStep& step : steps_)
+        run_step(step, chunk * side_ * a_.columns, operands, context);
     }
-    // The sums of blocks carry a NaN or an infinity into other rows and columns.
-    if (!finish(static_cast<T*>(operands.output), context)) return whole_->run(operands, context);
+    // The sums of blocks carry a NaN or an infinity into other rows and columns, so a result that
+    // is not finite is formed anew by an ordinary product.
+    if (!finish(static_cast<T*>(operands.output), context))
+      return fallback_->run(operands, context);
     run_at(last_rows_, side_ * c_.rows, 0, 0);
     run_at(last_columns_, 0, 0, side_ * c_.columns);
   }
 
  private:
-  /// The two sums take half of the workspace.
+  /// Returns the most terms of a block for which the sums of A and B fit in half of the workspace.
   Index longest_chunk() const {
     return std::max<Index>(1, machine_.workspace / 2 / (c_.rows + c_.columns));
   }
-  Index core_depth() const { return chunks_ * side_ * a_.columns; }
 
-  MatmulProblem corner(Index m, Index k, Index n) const {
+  /// Returns the number of terms that the blocks cover.
+  Index blocked_depth() const { return chunks_ * side_ * a_.columns; }
+
+  MatmulProblem resized(Index m, Index k, Index n) const {
     MatmulProblem part = p_;
     part.m = m;
     part.k = k;
@@ -163,12 +175,14 @@ class StrassenPlan final : public Plan {
     return part;
   }
 
-  PlanPtr add(const Choice& part, Index runs, std::size_t beside) {
+  /// Counts in a part that runs so many times, while this plan holds `beside` bytes of workspace.
+  PlanPtr add_part(const Choice& part, Index runs, std::size_t beside) {
     cost_ += real(runs) * part.cost;
     include(part.summary(), beside);
     return part.plan;
   }
 
+  /// Shares out so many runs of `length` elements among the threads, in bands that stay in L2.
   template <class Body>
   void for_each_band(Index runs, Index length, const Context& context, const Body& body) const {
     const Blocks bands(runs, ceil_div(machine_.l2 / 4, length));
@@ -176,12 +190,12 @@ class StrassenPlan final : public Plan {
                  [&](Index band, const Worker&) { body(bands[band]); });
   }
 
-  void add_up(const Blocked& matrix, const T* first, const Terms& terms, T* sum,
+  void add_up(const BlockGrid& matrix, const T* first, const BlockSum& terms, T* sum,
               const Context& context) const {
     const Index stride = matrix.stride(matrix.strides);
     for_each_band(matrix.runs(), matrix.length(), context, [&](Range band) {
       Combination<T> c;
-      for (const Term& term : terms) {
+      for (const SignedBlock& term : terms) {
         c.terms[c.count] = {first + matrix.offset(term) + band.first * stride, stride};
         c.weights[c.count++] = static_cast<T>(term.sign);
       }
@@ -192,7 +206,7 @@ class StrassenPlan final : public Plan {
     });
   }
 
-  void run_step(const Step& step, Index first_term, const Operands& operands,
+  void run_step(const StrassenStep& step, Index first_term, const Operands& operands,
                 const Context& context) const {
     T* const left = reinterpret_cast<T*>(context.workspace.data());
     T* const right = left + a_.sum_size();
@@ -204,7 +218,7 @@ class StrassenPlan final : public Plan {
     add_up(b_, static_cast<const T*>(operands.weight) + first_term * p_.b.row, step.b, right, rest);
     block_->run({.input = left, .weight = right, .output = product}, rest);
     for_each_band(c_.rows, c_.columns, rest, [&](Range band) {
-      for (const Term& term : step.c) {
+      for (const SignedBlock& term : step.c) {
         T* const to = static_cast<T*>(operands.output) + c_.offset(term) + band.first * p_.c.row;
         kernels_.transforms.combine(
             {2,
@@ -217,6 +231,7 @@ class StrassenPlan final : public Plan {
     });
   }
 
+  /// Applies the activation to the blocks of C, and returns whether all of their sums were finite.
   bool finish(T* c, const Context& context) const {
     std::atomic<bool> finite = true;
     for_each_band(side_ * c_.rows, side_ * c_.columns, context, [&](Range band) {
@@ -235,22 +250,25 @@ class StrassenPlan final : public Plan {
   MatmulProblem p_;
   const Kernels<T>& kernels_;
   Machine machine_;
-  Index side_;  ///< Blocks along each side.
-  std::vector<Step> steps_;
-  Blocked c_;
-  Index chunks_;  ///< Of the sum, each with blocks of its own.
-  Blocked a_;
-  Blocked b_;
+  Index side_;  ///< The grids have so many blocks along each side.
+  std::vector<StrassenStep> steps_;
+  BlockGrid c_;
+  Index chunks_;  ///< The sum is cut into so many chunks, each with its own grids of A and B.
+  BlockGrid a_;
+  BlockGrid b_;
   std::size_t own_bytes_ = 0;
   double cost_ = 0;
-  PlanPtr start_;  ///< The bias, the residual, and the terms that the blocks leave over.
-  PlanPtr block_;
+
+  /// This part starts C from the bias, the residual, and the terms that the blocks leave over.
+  PlanPtr start_;
+
+  PlanPtr block_;  ///< It multiplies one sum of A's blocks by one of B's.
   PlanPtr last_rows_;
   PlanPtr last_columns_;
-  PlanPtr whole_;
+  PlanPtr fallback_;
 };
 
-/// It serves only products beside which planning is nothing, so it bids by making a plan.
+/// Bids by building a plan. The solver serves only products beside which planning costs nothing.
 template <class T>
 Bid bid_for(const MatmulProblem& p, int levels, const BidRequest& request) {
   Resources alone = request.resources;
