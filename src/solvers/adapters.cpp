@@ -1,3 +1,4 @@
+// The choice of the adapters through which a solver is asked for its offer.
 #include "solvers/adapters.hpp"
 
 #include "kernels/select.hpp"
@@ -5,6 +6,7 @@
 namespace faltung {
 namespace {
 
+/// Asks the solver once for each micro-kernel that has the problem's types, and keeps the best bid.
 template <class Problem>
 Offer offer_with_best_micro_kernel(const Solver<Problem>& solver, const Problem& problem,
                                    const BidRequest& request) {

@@ -9,14 +9,16 @@ namespace faltung {
 
 /// The flags of Solver::traits.
 enum SolverTrait : std::uint8_t {
-  /// It takes no transposed convolutions. Those without a stride reach it with a reversed kernel.
+  /// The solver takes no transposed convolutions. Those without a stride reach it as ordinary ones
+  /// with a reversed kernel.
   forward_only = 1,
 
-  /// It multiplies with Machine::micro_kernel(), and so is asked once for each that there is.
+  /// The solver multiplies with Machine::micro_kernel(), and so is asked once for each
+  /// micro-kernel.
   uses_micro_kernel = 2,
 
-  /// It lacks this step of the output stage. For a problem that has the step, it forms plain sums
-  /// in the workspace, and the stage is applied to those.
+  /// The solver lacks this step of the output stage. For a problem that has the step, it forms
+  /// plain sums in the workspace, and the stage is applied to those.
   cannot_scale = 4,
   cannot_blend = 8,
 };

@@ -52,6 +52,8 @@ class BoxResult {
   void load_residual() const { read_residual(&Copies::read); }
 
   /// Applies post-ops whose columns are the channels to the staged sums; see OutputStage::finish.
+  /// It treats the span from the first pixel to the last as one matrix. So if the box has gaps, no
+  /// other task may own them.
   void finish(PostOps<T> ops) const {
     const PixelStrides& strides = sums_.strides;
     Box last;
@@ -85,8 +87,10 @@ class BoxResult {
     }
   }
 
+  /// Returns whether any element of the task's part of the output is NaN.
   bool output_has_nan() const {
-    T largest = 0;  // This is room for an element of the output, whose zero has the same bits.
+    // The maximum keeps a NaN. It has the output's type, which fits in a T and has the same zero.
+    T largest = 0;
     transfer(copies_for(kernels_, p_.types.output).move_larger,
              {output_.data.data, output_.strides}, {&largest, {}}, channels_.count, pooled_box_);
     T value = 0;
@@ -95,6 +99,8 @@ class BoxResult {
   }
 
  private:
+  /// Returns the strides with that of the channels widened to the step between this task's
+  /// channels.
   PixelStrides spaced(PixelStrides strides) const {
     strides.channel *= channels_.step;
     return strides;

@@ -1,4 +1,5 @@
-// Cutting the pixels of a batch of images into boxes. The batch is a fourth axis of pixels.
+// Cuts the pixels of a batch of images into boxes. The batch counts as the outermost axis of
+// pixels, before the three spatial ones.
 #pragma once
 
 #include <array>
@@ -24,7 +25,7 @@ inline BoxSizes sizes_of(const Box& box) {
 
 inline Index pixels_in(const BoxSizes& sizes) { return sizes[0] * sizes[1] * sizes[2] * sizes[3]; }
 
-/// Of the result of these windows.
+/// Returns the sizes of the result that these windows give for a batch.
 inline BoxSizes output_sizes(Index batch, const Windows& windows) {
   return {batch, windows[0].output, windows[1].output, windows[2].output};
 }
@@ -33,8 +34,9 @@ class Boxes {
  public:
   Boxes() = default;
 
-  /// Of at most so many pixels. An axis is whole before an outer one grows, so only the outermost
-  /// axis of a box is ever short. A row is cut at multiples of `unit`.
+  /// Cuts `lengths` into boxes of at most so many pixels. A box covers an axis whole before it
+  /// grows along the next outer one, so only its outermost axis is ever cut. A row is cut at
+  /// multiples of `unit`.
   Boxes(const BoxSizes& lengths, Index pixels, Index unit = 1) {
     for (int axis = innermost; axis >= 0; --axis) {
       axes_[axis] = Blocks(lengths[axis], std::max<Index>(pixels, 1), axis == innermost ? unit : 1);
@@ -45,13 +47,14 @@ class Boxes {
   Blocks& operator[](int axis) { return axes_[axis]; }
   const Blocks& operator[](int axis) const { return axes_[axis]; }
 
-  /// Of a whole box.
+  /// Returns the sizes of a box that is not cut short.
   BoxSizes sizes() const { return {axes_[0].size, axes_[1].size, axes_[2].size, axes_[3].size}; }
+
   Index pixels() const { return pixels_in(sizes()); }
 
   Index count() const { return axes_[0].count * axes_[1].count * axes_[2].count * axes_[3].count; }
 
-  /// As Blocks::take.
+  /// Returns the box that the lowest digits of a task's number name; see Blocks::take.
   Box take(Index& task) const {
     Box box;
     for (int axis = innermost; axis >= 0; --axis) box[axis] = axes_[axis].take(task);

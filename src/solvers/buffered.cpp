@@ -10,10 +10,11 @@
 namespace faltung {
 namespace {
 
-/// The part of the workspace that holds the sums.
+/// The part of the workspace that holds the sums of as many whole images as suit L3 and the
+/// workspace, but of one at least. Its layout follows the output's.
 struct SumBuffer {
   Index channels;
-  Blocks images;
+  Blocks images;  ///< Each of its blocks is one round of the solver.
   Layout layout;
   PixelStrides strides;
   Index size;
@@ -26,6 +27,7 @@ struct SumBuffer {
         strides(channels, output_sizes(images.size, p.axes), layout),
         size(images.size * channels * p.pixels()) {
     if (layout == Layout::channels_last) return;
+    // The planes of one image lie together.
     strides.channel = p.pixels();
     strides.pixel[0] = channels * p.pixels();
   }
@@ -70,7 +72,8 @@ class BufferedPlan final : public Plan {
   }
 
  private:
-  /// Pooling windows overlap, so all post-ops are applied before anything is pooled.
+  /// Takes the plain sums of these images through the output stage. Pooling windows overlap, so all
+  /// post-ops are applied before anything is pooled.
   void deliver(const Operands& operands, const ImageBlock<T*>& sums, Range images,
                const Context& context) const {
     ConvProblem unpooled = p_;
@@ -85,11 +88,12 @@ class BufferedPlan final : public Plan {
                  [](const BoxResult<T>& result) { result.store(); });
   }
 
-  /// Each box lies within one image, and is contiguous in each channel or in all.
+  /// Shares out the output of `p` for these images, and calls visit() with each task's BoxResult. A
+  /// box lies within one image and has no gaps, as BoxResult::finish needs.
   template <class Visit>
   void for_each_box(const ConvProblem& p, const Operands& operands, const ImageBlock<T*>& sums,
                     Range images, const Context& context, const Visit& visit) const {
-    constexpr Index task_elements = 1 << 14;
+    constexpr Index task_elements = 1 << 14;  // Smaller tasks would not repay their overhead.
     const bool by_pixel = buffer_.layout == Layout::channels_last;
     const Blocks channels(buffer_.channels,
                           by_pixel ? buffer_.channels : ceil_div(task_elements, p.pixels()));
@@ -98,6 +102,7 @@ class BufferedPlan final : public Plan {
                  [&](Index task, const Worker&) {
                    Box box = boxes.take(task);
                    const Range some = channels.take(task);
+                   // What remains of the task's number is the image.
                    Box corner = {Range{task}};
                    for (int axis = 1; axis < pixel_axes; ++axis)
                      corner[axis] = covered(p.pool[axis - 1], box[axis]);
@@ -115,7 +120,8 @@ class BufferedPlan final : public Plan {
   int threads_;
 };
 
-/// `part` is the problem of the plain sums, and `whole` describes the result as an image.
+/// Returns the offer for `part`, which writes its sums to the buffer, plus the pass that follows.
+/// `whole` describes the caller's result as an image.
 template <class Problem>
 Offer offer_in_buffer(Problem part, const ConvProblem& whole, const SumBuffer& buffer,
                       const Machine& machine, const BidRequest& request,
@@ -150,7 +156,8 @@ Offer offer_buffered(const ConvProblem& p, const BidRequest& request,
   return offer_in_buffer(part, p, buffer, machine, request, offer);
 }
 
-// The rows of the result are the pixels of one image, and its columns are the channels.
+// The rows of the result are the pixels of one image, and its columns are the channels. A vector
+// bias must therefore run along the columns, as it does in every problem that is planned.
 Offer offer_buffered(const MatmulProblem& p, const BidRequest& request,
                      OfferFunction<MatmulProblem> offer) {
   if (p.batch_rank > 0) return Refusal{"can scale or blend only a single product"};

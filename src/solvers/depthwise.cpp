@@ -1,5 +1,6 @@
-// depthwise: one channel in each group, on channels-last data, read in place. There is so little
-// arithmetic that even one copy of the input would double the time.
+// depthwise: for groups of one channel, on channels-last data. It reduces the convolution to tiles
+// of a few outputs in a row, whose vector lanes run along the channels. It reads the input in
+// place, since there is so little arithmetic that even one copy would double the time.
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/depthwise_rows.hpp"
@@ -17,10 +18,10 @@ struct DepthwiseLimits {
 };
 
 struct DepthwiseBlocking {
-  Blocks rows;  ///< Of all images and planes.
+  Blocks rows;  ///< The rows of all images and planes count as one axis.
   Blocks columns;
   Blocks channels;
-  Index table;  ///< The room for a list of TapRuns.
+  Index table;  ///< A thread's list of TapRuns takes so many elements of scratch.
   double cycles_each;
 
   DepthwiseBlocking(const ConvProblem& p, const Machine& machine, const RowWalk& walk,
@@ -46,13 +47,14 @@ struct DepthwiseBlocking {
   double cycles() const { return cycles_each * rows.share() * columns.share() * channels.share(); }
 };
 
-/// The rows under a window stay in L2 until the next row of outputs needs them.
+/// Returns blocks for which the input rows under a window stay in L2 until the next row of outputs
+/// needs them.
 DepthwiseLimits limits_for(const ConvProblem& p, const Machine& machine) {
   const Index rows_held = p.axes[0].kernel * p.axes[1].kernel;
   const Index channels = std::min(p.groups, std::max(machine.lanes, machine.l2 / 8 / p.taps()));
   const Index width = std::clamp<Index>(machine.l2 / 4 / (rows_held * channels * p.axes[2].stride),
                                         1, p.axes[2].output);
-  constexpr Index most_terms = 1 << 24;  // For a prompt interrupt.
+  constexpr Index most_terms = 1 << 24;  // A longer task would delay an interrupt.
   const Index rows = p.batch * p.axes[0].output * p.axes[1].output;
   return {std::clamp<Index>(most_terms / (width * channels * p.taps()), 1, rows), width, channels};
 }
@@ -82,6 +84,7 @@ class DepthwisePlan final : public Plan {
     summary_.threads = division_.threads;
     summary_.workspace_bytes = shared_bytes_ + division_.threads * division_.scratch_bytes;
     const ImageStrides& out = p_.output;
+    // Non-temporal stores pay only if every vector is a whole, aligned cache line.
     streams_ = !p_.epilogue.blends && machine.should_stream(p_.batch * p_.groups * p_.pixels()) &&
                machine.lanes == machine.line &&
                (out.outer | out.spatial[0] | out.spatial[1] | out.spatial[2]) % machine.lanes == 0;
@@ -93,7 +96,7 @@ class DepthwisePlan final : public Plan {
                   " channels");
   }
 
-  /// By tap, and then by channel.
+  /// Orders the weights by tap, and then by channel.
   void pack(const void* weight, void* packed) const override {
     const Index row = p_.axes[2].kernel * weight_step_;
     copy(kernels_, Source(weight, p_.types.weight), static_cast<T*>(packed),
@@ -126,6 +129,7 @@ class DepthwisePlan final : public Plan {
  private:
   void run_row(const Operands& operands, Index row, Range columns, Range channels,
                DepthwiseRows& tiles) const {
+    // The row's number has the digits y and z, and what remains of it is the image.
     const Index y = Blocks(p_.axes[1].output, 1).take(row).first;
     const Index z = Blocks(p_.axes[0].output, 1).take(row).first;
     const auto start_of = [&](const ImageStrides& s) {
@@ -158,8 +162,8 @@ class DepthwisePlan final : public Plan {
   const Kernels<T>& kernels_;
   RowWalk walk_;
   DepthwiseBlocking blocks_;
-  Index weight_step_;
-  std::size_t shared_bytes_;
+  Index weight_step_;         ///< The packed weights of neighbouring taps lie so far apart.
+  std::size_t shared_bytes_;  ///< Weights that are not prepared are packed into so much workspace.
   bool streams_ = false;
   Division division_;
 };
@@ -169,7 +173,7 @@ class DepthwisePlan final : public Plan {
 Offer offer_depthwise(const ConvProblem& p, const BidRequest& request) {
   if (auto refusal = refuse_depthwise(p)) return *std::move(refusal);
   if (p.types != Types::all(p.types.input)) return Refusal{"needs arrays of one type"};
-  // It adds all terms in one run, so their number bounds its error.
+  // The kernel adds all terms into one accumulator, so their number bounds its error.
   constexpr Index most_taps = 2 * longest_chain;
   if (p.taps() > most_taps) return Refusal{concat("needs at most ", most_taps, " taps")};
   const Machine machine(request.resources, p);

@@ -1,4 +1,6 @@
 // How the depthwise kernels walk a row of outputs, in the convolution and in its weight gradient.
+// The row is cut into tiles of a few outputs, and each row of the filter into runs of a few taps
+// (TapRuns). A tile loads each input once for all taps of a run.
 #pragma once
 
 #include <optional>
@@ -20,7 +22,7 @@ inline std::optional<Refusal> refuse_depthwise(const ConvProblem& p) {
   return std::nullopt;
 }
 
-/// Roughly, of a window's taps.
+/// Returns roughly the share of the windows' taps that meet the input rather than padding.
 inline double share_inside(const Window& w) {
   const double padding = real(std::max<Index>(w.pad, 0)) / real(w.dilation);
   const double lost = padding * (real(w.pad) / real(w.stride) + 1) / real(w.output * w.kernel);
@@ -29,13 +31,18 @@ inline double share_inside(const Window& w) {
 
 inline constexpr Index tile_outputs = DepthwiseRun<float>::most_outputs;
 
-/// How the tiles walk the innermost axis. Their inputs are `spacing` apart, and so are the outputs
-/// if the stride is 1: a dilation then interleaves the tiles. Other strides share no inputs.
+/// How the tiles cover the innermost axis. If the stride is 1 or twice the dilation, the outputs of
+/// a tile share their inputs. At any other stride they share none, and each tap is a run of its
+/// own.
 struct RowWalk {
-  Index spacing;
+  Index spacing;  ///< The inputs of a tile lie so many pixels apart.
+
+  /// The outputs of a tile lie so many pixels apart, and as many tiles interleave. It is the
+  /// dilation if the stride is 1, and else 1.
   Index interleaved = 1;
-  int stride = 1;
-  Blocks taps;
+
+  int stride = 1;  ///< A tile's next output starts so many of the tile's inputs later.
+  Blocks taps;     ///< It cuts a row of the filter into runs.
 
   explicit RowWalk(const Window& w) : spacing(w.stride), taps(w.kernel, 1) {
     if (w.stride == 1 || w.stride == 2 * w.dilation) {
@@ -46,18 +53,23 @@ struct RowWalk {
     }
   }
 
+  /// Returns the number of outputs that one set of interleaved tiles covers.
   Index pitch() const { return tile_outputs * interleaved; }
+
+  /// Returns the number of inputs that a tile loads for a run of `count` taps.
   Index inputs(Index count) const { return (tile_outputs - 1) * stride + count; }
+
+  /// Returns the number of runs in the whole filter.
   Index runs(const ConvProblem& p) const {
     return p.axes[0].kernel * p.axes[1].kernel * taps.count;
   }
 
-  /// The room for a list of TapRuns, in elements.
+  /// Returns the number of elements of scratch that a list of TapRuns takes.
   Index table_size(const ConvProblem& p, const Machine& machine) const {
     return ceil_div(runs(p) * static_cast<Index>(sizeof(TapRun)), machine.element_bytes);
   }
 
-  /// Without the traffic.
+  /// Returns the cycles for so many columns and channels of one row, if the operands are in cache.
   double row_cycles(const ConvProblem& p, const Machine& machine, Index columns,
                     Index channels) const {
     const Rates& rates = machine.rates;
@@ -66,6 +78,7 @@ struct RowWalk {
     const bool crowded =
         runs(p) > 1 && spacing * p.input.spatial[2] * machine.element_bytes % 1024 == 0;
     const Index pitches = ceil_div(w.output, pitch());
+    // This is the share of the tiles that meet the padding or fall short.
     const double edges = std::min(
         1.0,
         (2 * real(ceil_div(std::max<Index>(w.pad, 0), w.stride * pitch())) + (w.pad > 0 ? 0 : 1)) /
@@ -88,8 +101,8 @@ struct RowWalk {
 
 class DepthwiseRows {
  public:
-  /// It keeps the references. The weights of neighbouring taps lie `weight_step` apart, and
-  /// `scratch` has the walk's table_size().
+  /// The object keeps references to the problem and the walk. The weights of neighbouring taps lie
+  /// `weight_step` apart, and `scratch` has the walk's table_size().
   DepthwiseRows(const ConvProblem& problem, const RowWalk& walk, Index weight_step, void* scratch)
       : p_(problem), walk_(walk), weight_step_(weight_step), list_(static_cast<TapRun*>(scratch)) {}
 
@@ -124,7 +137,7 @@ class DepthwiseRows {
   }
 
  private:
-  /// Of a window that begins at `start`: those that meet the input rather than padding.
+  /// Returns the taps that meet the input rather than padding, in a window that begins at `start`.
   static Range taps_inside(const Window& w, Index start) {
     if (start >= 0 && start + w.span() <= w.input) return {0, w.kernel};
     return steps_within(start, w.dilation, w.kernel, 0, w.input);

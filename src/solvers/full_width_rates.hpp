@@ -1,5 +1,6 @@
 // The cost model's constants for cores that run a 512-bit vector in one pass. Their arithmetic is
-// twice as fast and their caches are not, so other solvers win. Those left out are as in rates.hpp.
+// twice as fast and their caches are not, so other solvers win. rates.hpp says what each constant
+// measures, and gives those that are left out here. benchmarks/calibrate.py rewrites the numbers.
 #pragma once
 
 #include "solvers/rates.hpp"

@@ -1,4 +1,4 @@
-// Blocks of images, and copying and max-pooling between them.
+// Blocks of images, the padding around them, and the copies and the max-pooling between them.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 namespace faltung {
 
-/// Along the batch, a window is the identity.
+/// Returns the windows of all axes of pixels. That of the batch is the identity.
 inline PerPixelAxis<Window> with_batch(Index batch, const Windows& windows) {
   return {Window{.input = batch, .output = batch}, windows[0], windows[1], windows[2]};
 }
@@ -22,7 +22,7 @@ struct PixelStrides {
   PixelStrides(const ImageStrides& s)
       : channel(s.channel), pixel{s.outer, s.spatial[0], s.spatial[1], s.spatial[2]} {}
 
-  /// Without gaps.
+  /// Makes the strides of a dense block. If channels come first, they lie outside the batch too.
   PixelStrides(Index channels, const BoxSizes& sizes, Layout layout) {
     Index stride = layout == Layout::channels_last ? channels : 1;
     for (int axis = innermost; axis >= 0; --axis) {
@@ -62,20 +62,22 @@ inline std::array<CopyAxis, pixel_axes + 1> copy_axes(const PixelStrides& from,
   return axes;
 }
 
+/// Runs one of the strided copies over some channels of a box. Only the box's sizes count.
 inline void transfer(Copy operation, const ImageBlock<const void*>& from,
                      const ImageBlock<void*>& to, Index channels, const Box& box) {
   operation(from.data, to.data, copy_axes(from.strides, to.strides, channels, box).data(),
             pixel_axes + 1);
 }
 
-/// The part of the source that the windows at `results` cover.
+/// Returns the part of the source, without its padding, that the windows at `results` cover.
 inline Range covered(const Window& window, Range results) {
   const Index start = results.first * window.stride - window.pad;
   return {std::max<Index>(start, 0),
           std::min(start + window.reach(results.size), window.input) - std::max<Index>(start, 0)};
 }
 
-/// The positions p in [low, high) of a padded axis hold the input at origin + direction * p.
+/// A piece of a padded axis, whose positions p in [low, high) hold the input at origin + direction
+/// * p.
 struct Stretch {
   Index low = 0;
   Index high = 0;
@@ -83,7 +85,8 @@ struct Stretch {
   Index direction = 0;
 };
 
-/// The stretches before and after the input. Those of zeros are empty.
+/// Returns the stretches of padding before the input, and after it up to `end`. Both are empty if
+/// the padding is zeros.
 inline std::array<Stretch, 2> padding_of(const Window& w, PaddingMode mode, Index end) {
   switch (mode) {
     case PaddingMode::reflect: return {{{-w.pad, 0, 0, -1}, {w.input, end, 2 * (w.input - 1), -1}}};
@@ -116,7 +119,7 @@ void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool,
   for (Index number = 0; number < taps; ++number) {
     Index offset = 0;
     PixelStrides strides = from.strides;
-    Box part;  // The windows in which this tap is not padding.
+    Box part;  // In these windows, the tap meets the image rather than padding.
     Index digits = number;
     for (int axis = innermost; axis >= 0; --axis) {
       const Window& w = pool[axis];

@@ -1,3 +1,4 @@
+// The formulas of the cost model. rates.hpp says what each of their constants measures.
 #include "solvers/machine.hpp"
 
 #include <bit>
@@ -13,7 +14,13 @@ namespace {
 
 constexpr Index line_bytes = 64;
 
-/// The cache lines under an image, in elements.
+/// An L2 that is larger than this is shared between cores, as on Apple's CPUs.
+constexpr Index most_l2_bytes = 2 << 20;
+
+/// A server's L3 is reported whole, but many other cores use it too.
+constexpr Index most_l3_bytes = 32 << 20;
+
+/// Returns the size, in elements, of the cache lines that an image touches.
 double footprint_of(const ImageStrides& strides, Index images, Index channels,
                     const Windows& windows, Index Window::*size, Index line) {
   double count = real(images) * real(channels);
@@ -40,10 +47,8 @@ Machine::Machine(const Resources& given, const Types& types)
       element_bytes(size_of(types.sums)),
       line(line_bytes / element_bytes),
       l1(static_cast<Index>(cpu().l1_bytes) / element_bytes),
-      // A larger second cache is shared between cores, as on Apple's.
-      l2(std::min<Index>(static_cast<Index>(cpu().l2_bytes), 2 << 20) / element_bytes),
-      // A server's last cache is reported whole, but shared with many others.
-      l3(std::min<Index>(static_cast<Index>(cpu().l3_bytes), 32 << 20) / element_bytes),
+      l2(std::min(static_cast<Index>(cpu().l2_bytes), most_l2_bytes) / element_bytes),
+      l3(std::min(static_cast<Index>(cpu().l3_bytes), most_l3_bytes) / element_bytes),
       workspace(static_cast<Index>(given.workspace_limit / element_bytes)),
       factor_type_(types.input),
       shape_(&shape_for(*given.kernels->micro_kernels[given.micro_kernel], types)) {
@@ -75,10 +80,10 @@ void Machine::place_operands(double footprint) {
   const double near = beyond(l1, footprint);
   const double far = beyond(l2, footprint);
   const double memory = beyond_caches(footprint);
-  read_ = real(element_bytes) *
-          (near * rates.near_read + far * rates.far_read + memory * rates.memory_read);
-  write_ = real(element_bytes) *
-           (near * rates.near_write + far * rates.far_write + memory * rates.memory_write);
+  read_rate_ = real(element_bytes) *
+               (near * rates.near_read + far * rates.far_read + memory * rates.memory_read);
+  write_rate_ = real(element_bytes) *
+                (near * rates.near_write + far * rates.far_write + memory * rates.memory_write);
 }
 
 double Machine::beyond_caches(double elements) const {
@@ -88,7 +93,7 @@ double Machine::beyond_caches(double elements) const {
 double Machine::write_cycles(const Runs& runs) const {
   const bool split = runs.length > 1 && std::abs(runs.stride) > runs.length;
   const bool ragged = ((runs.length | runs.stride) & (line - 1)) != 0;
-  return traffic(runs, write_) +
+  return traffic(runs, write_rate_) +
          (split ? runs.count * (rates.split_run + (ragged ? rates.ragged_run : 0)) : 0);
 }
 
@@ -100,6 +105,8 @@ double Machine::traffic(const Runs& runs, double rate) const {
 }
 
 double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
+  // A panel is `width` vectors wide. Each term takes the longer of its multiply-adds and of their
+  // latency, plus its loads.
   const auto one_panel = [&](Index width, bool ragged) {
     const auto tiles = real(ceil_div(rows, std::min(max_mr, mr * vectors(nr) / width)));
     const double sums = real(rows) * real(width);
@@ -116,7 +123,7 @@ double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
 
 double Machine::copy_cycles(Move move, Index runs, Index run_length) const {
   const double each = real(vectors(run_length)) * passes;
-  // As in the kernel, a square that is less than a quarter full goes by single elements.
+  // As in the copy's kernel, a square that is less than a quarter full goes by single elements.
   if (move == Move::transposed &&
       4 * std::min(runs, lanes) * std::min(run_length, lanes) < lanes * lanes) {
     move = Move::elements;

@@ -1,4 +1,5 @@
-// The model of a core by which solvers size their blocks and estimate their cycles.
+// The model of a core by which solvers size their blocks and estimate their cycles. Its constants
+// are in rates.hpp.
 #pragma once
 
 #include <cstdint>
@@ -10,11 +11,12 @@
 
 namespace faltung {
 
-/// How a strided copy moves its elements; see kernels/copy_loops.hpp.
+/// How a strided copy moves its elements: as contiguous rows, as rows of every second or fourth
+/// element, as transposed squares of vectors, or one by one. See kernels/copy_loops.hpp.
 enum class Move : std::uint8_t { rows, spaced_rows, transposed, elements };
 
-/// For a copy whose destination is contiguous along an axis that has stride `along` in the source.
-/// `other` is the source's stride along the block's other axis.
+/// Returns how a block is copied whose destination is contiguous along an axis that has the stride
+/// `along` in the source. `other` is the source's stride along the block's other axis.
 inline Move move_for(Index along, Index other) {
   if (along == 0 || along == 1) return Move::rows;
   if (along == 2 || along == 4) return Move::spaced_rows;
@@ -25,14 +27,14 @@ inline Move move_for(Index along, Index other) {
 /// such losses make 1e-4. So a long sum is formed in levels, each of about this many additions.
 inline constexpr Index longest_chain = 640;
 
-/// Evenly spaced pieces of an operand.
+/// A part of an operand, as `count` contiguous runs of `length` elements that start `stride` apart.
 struct Runs {
   double count;
   Index length;
   Index stride;
 };
 
-/// All sizes count elements of the type of the problem's sums.
+/// One core, as one problem sees it. All sizes count elements of the type of the problem's sums.
 struct Machine {
   Resources resources;
   const Rates& rates;
@@ -43,9 +45,10 @@ struct Machine {
   Index l2;
   Index l3;
   Index workspace;  ///< A call may take so much scratch.
-  double passes;    ///< This is 2 if the core's units are half as wide as a vector, and else 1.
+  double passes;    ///< It is 2 if the core executes a vector in two halves, and else 1.
 
-  // These are copied from the record of the micro-kernel with which the solver is asked to bid.
+  // These are copied from the record of the micro-kernel with which the solver is asked to bid; see
+  // kernels/micro_kernel.hpp.
   Index mr;
   Index nr;
   Index max_mr;
@@ -56,79 +59,95 @@ struct Machine {
   Machine(const Resources& given, const ConvProblem& problem);
   Machine(const Resources& given, const MatmulProblem& problem);
 
-  /// Returns that record. T must be the type of the sums.
+  /// Returns the record of the micro-kernel for this bid. T must be the type of the sums.
   template <class T>
   const MicroKernel<T>& micro_kernel() const {
     return entry_for<MicroKernel<T>>(*resources.kernels->micro_kernels[resources.micro_kernel],
                                      factor_type_);
   }
 
-  /// Whether a result of this size would only push useful data out of the caches.
+  /// Returns whether a result of this size should be written with non-temporal stores, because it
+  /// would only push useful data out of the caches.
   bool should_stream(Index elements) const { return elements > l3 / 4 * 3; }
 
-  /// Rounded up to whole cache lines.
+  /// Rounds a number of elements up to whole cache lines.
   Index whole_lines(Index elements) const { return (elements + line - 1) & -line; }
+
+  /// Returns the bytes that so many elements take, in whole cache lines.
   std::size_t bytes(Index elements) const {
     return static_cast<std::size_t>(whole_lines(elements)) * element_bytes;
   }
 
-  /// Rounded up to an odd number of lines: rows of this length fall into different sets of a cache.
+  /// Rounds a number of elements up to an odd number of cache lines. Rows of such a length fall
+  /// into different sets of a cache.
   Index odd_lines(Index elements) const { return whole_lines(elements) | line; }
 
   Index vectors(Index elements) const { return (elements + lanes - 1) >> lane_bits_; }
 
-  /// No product of so many multiply-adds of vectors costs less.
+  /// Returns the cycles of so many multiply-adds of vectors at the micro-kernel's peak rate.
   double peak_cycles(double multiply_adds) const {
     return multiply_adds * passes / shape_->multiply_adds_per_cycle;
   }
 
+  /// Returns the cycles of one call of the micro-kernel, if its operands are in cache.
   double multiply_cycles(Index rows, Index columns, Index depth) const;
+
+  /// Returns the cycles of one strided copy, if its operands are in cache.
   double copy_cycles(Move move, Index runs, Index run_length) const;
 
-  /// For the operands, from wherever a problem of this size leaves them.
-  double read_cycles(const Runs& runs) const { return traffic(runs, read_); }
+  /// These return the cycles to fetch or write back a part of the caller's arrays. They depend on
+  /// the level of the caches that can hold all operands of the problem.
+  double read_cycles(const Runs& runs) const { return traffic(runs, read_rate_); }
   double write_cycles(const Runs& runs) const;
 
-  /// For scratch that comes from beyond L2, or goes there.
+  /// Returns the cycles to move scratch that does not stay in L2.
   double spill_cycles(Index elements) const {
     return real(elements) * real(element_bytes) * rates.far_byte;
   }
 
-  /// For work of so many `cycles` that reads, as it goes, `elements` of weights of size `total`.
+  /// The roofline: returns the time of `cycles` of arithmetic that reads `elements` of the weights
+  /// as it goes. All weights have `total` elements, which decides where they come from.
   double while_streaming(double cycles, Index elements, Index total) const;
 
   // A cost must not depend on the threads, but it can favour what would suit several.
 
-  /// For work that comes in so many tasks.
+  /// Returns the cost of work that comes in so many tasks. Few long tasks cost a little more.
   double in_tasks(double cycles, Index tasks) const;
 
-  /// For one of a series of parts, each of which is shared out by itself.
+  /// Returns the cost of one of several parts that run in turn, each shared among the threads by
+  /// itself. That adds a charge for the start and the end of each, which the threads cannot share.
   double as_part(double cycles) const;
 
-  /// The factor on the cost of a plan whose workspace would leave no room for a second thread.
+  /// Returns the factor on the cost of a plan that holds `shared` elements, and `scratch` for each
+  /// thread. It is above 1 if the workspace would leave no room for a second thread.
   double crowding(Index shared, Index scratch) const {
-    return shared + 2 * scratch > workspace ? 1.6 : 1;
+    constexpr double lost_speedup = 1.6;  // This is about what a second thread would gain.
+    return shared + 2 * scratch > workspace ? lost_speedup : 1;
   }
 
-  /// Some microseconds: for a thread's share below that, the handing over takes as long.
+  /// A thread is worth waking only for so many cycles, which are a few microseconds. Handing over
+  /// less work takes as long as doing it.
   static constexpr double least_shared_cycles = 12'000;
 
  private:
   Machine(const Resources& given, const Types& types);
 
-  /// `footprint` is what all of them take in the caches.
+  /// Sets the rates of reading and writing, for operands that take `footprint` elements of cache.
   void place_operands(double footprint);
+
+  /// Returns the share of so many elements that comes from main memory.
   double beyond_caches(double elements) const;
+
   double traffic(const Runs& runs, double rate) const;
 
   DType factor_type_;
   const MicroKernelShape* shape_;
   int lane_bits_ = 0;
-  double read_ = 0;  ///< For an element.
-  double write_ = 0;
+  double read_rate_ = 0;  ///< Both rates are in cycles for one element.
+  double write_rate_ = 0;
 };
 
-/// The share of so many elements that a cache fails to hold from one use to the next.
+/// Returns the share of so many elements that a cache fails to hold from one use to the next.
 inline double beyond(Index cache, double elements) {
   // Other data takes its part too, and no cache evicts perfectly.
   constexpr double usable = 0.6;

@@ -1,4 +1,5 @@
-// What the file of a solver needs to make its offer.
+// What the file of a solver needs to make its offer: a way to build its plan later, and the offers
+// of the solvers on which others build.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,7 @@
 
 namespace faltung {
 
-// Other solvers build on these. The rest are declared by their lines in table.cpp.
+// Other solvers call these. The remaining offers are declared by their lines in table.cpp.
 Offer offer_pointwise(const ConvProblem&, const BidRequest&);
 Offer offer_reference(const ConvProblem&, const BidRequest&);
 Offer offer_gradient_channels(const ConvProblem&, const BidRequest&);

@@ -55,8 +55,9 @@ class OutputStage {
   /// Returns null unless the call blends.
   const Blend* blend() const { return epilogue_.blends ? &operands_.blend : nullptr; }
 
-  /// Applies post-ops to sums in memory. If they scale, this also calls add_residual() at its turn.
-  /// Otherwise a solver has started the sums from the residual.
+  /// Applies post-ops to sums in memory. If they scale and the call has a residual, add_residual()
+  /// is called between the bias and the activation. Without a scale, the solver must have added the
+  /// residual already.
   template <class AddResidual>
   void finish(PostOps<T> ops, Rows<T> sums, Index rows, Index columns,
               const AddResidual& add_residual) const {
@@ -87,7 +88,8 @@ class OutputStage {
                     const ImageBlock<Target>& to, Index channels, const Box& box) const {
     if (!epilogue_.blends) return max_pool(kernels_, pool, values, to, channels, box);
 
-    // The pool passes over its result once for each tap, so a blend takes it from the stack.
+    // The pool writes its result once for each tap, which would destroy the old output. So it pools
+    // a piece at a time onto the stack, and that is blended.
     constexpr Index room = 1024;
     alignas(64) T pooled[room];
     const bool by_pixel = to.strides.channel == 1;

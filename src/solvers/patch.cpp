@@ -1,3 +1,4 @@
+// The layout of a patch, the copy that fills it, and the cost of that copy.
 #include "solvers/patch.hpp"
 
 #include <cstdlib>
@@ -6,7 +7,7 @@
 namespace faltung {
 namespace {
 
-/// Replaces each of `all` by its sums with offset(0) ... offset(count - 1).
+/// Adds an inner axis to a table: each entry becomes its sums with offset(0) ... offset(count - 1).
 template <class OffsetOf>
 void refine(std::vector<Offset>& all, Index count, const OffsetOf& offset) {
   if (count == 1) return;  // The first offset is always 0.
@@ -72,7 +73,7 @@ Patch::Patch(const ConvProblem& p, const BoxSizes& box, Index channels, Style st
     };
     const bool adjacent = axis == innermost ? style.adjacent : style.flat;
     PatchAxis& form = axes_[axis];
-    // The fewer runs, the fewer copies: another form has to save a good part of the patch.
+    // Fewer runs take fewer copies, so another form must save over a quarter of the patch.
     const auto consider = [&](const PatchAxis& other) {
       if (4 * extent(other) < 3 * extent(form)) form = other;
     };
@@ -126,7 +127,7 @@ std::vector<Offset> Patch::origins() const {
 }
 
 double Patch::gather_cycles(const Machine& machine) const {
-  // What is read twice, or is padding, comes from no further than L1.
+  // Only the first reading of an element counts, since a second finds it in L1.
   PerPixelAxis<Index> read;
   double copies = 1;
   double padded = 0;
@@ -142,6 +143,7 @@ double Patch::gather_cycles(const Machine& machine) const {
   const Index across = std::abs(input_.channel);
   const Index width =
       std::min(windows_[innermost].input, windows_[innermost].reach(box_[innermost]));
+  // The input is read in runs of channels, single elements, parts of rows, or whole rows.
   const Runs runs =
       along > 1 && across < std::min(along, machine.line)
           ? Runs{rows * real(read[innermost]), channels_ * across, along}

@@ -1,5 +1,6 @@
-// A patch: the part of the input under a box of outputs, padded, and laid out so that every tap is
-// a fixed offset from its window's origin. It is the only copy of the input, and it fits in cache.
+// A patch is a task's copy of the input under its box of outputs. It is padded, converted to the
+// type of the sums, and laid out so that every tap is a fixed offset from its window's origin. It
+// takes the place of im2col: it is the only copy of the input, and it fits in cache.
 #pragma once
 
 #include <vector>
@@ -9,24 +10,30 @@
 
 namespace faltung {
 
-/// Along one axis, a patch holds `runs` arithmetic progressions of the input's positions. Run r
-/// starts at tap r of the first window. Tap t of window w is element
-/// w * advance + t / runs * shift of run t % runs.
+/// The layout of a patch along one axis. It holds `runs` arithmetic progressions of the input's
+/// positions, and run r starts at tap r of the first window. Tap t of window w is the element
+/// `w * advance + t / runs * shift` of run `t % runs`. For 3 windows of 3 taps at a stride of 2:
+///
+///     plain      0 1 2 3 4 5 6
+///     phased     0 2 4 6 | 1 3 5
+///     unrolled   0 2 4 | 1 3 5 | 2 4 6
 struct PatchAxis {
   Index runs = 1;
-  Index step = 1;  ///< In the input, between the elements of a run.
+  Index step = 1;  ///< The elements of a run lie so far apart in the input.
   Index advance = 1;
   Index shift = 1;
 
-  /// The input as it is.
+  /// Keeps the input in its order, as one run.
   static PatchAxis plain(const Window& window);
 
-  /// Split by the remainder of the stride, which makes neighbouring windows neighbours.
+  /// Splits the input by the remainder of the stride, so that neighbouring windows start at
+  /// neighbouring elements.
   static PatchAxis phased(const Window& window);
 
-  /// A run for each tap, which is just as long as the box.
+  /// Gives each tap a run of its own, with one element for each window, as im2col does.
   static PatchAxis unrolled(const Window& window);
 
+  /// Returns the number of elements that so many windows need in this run.
   Index length(const Window& window, Index windows, Index run = 0) const {
     const Index last_tap = runs == 1 ? window.kernel - 1 : (window.kernel - 1 - run) / runs;
     return (windows - 1) * advance + last_tap * shift + 1;
@@ -37,41 +44,44 @@ class Patch {
  public:
   struct Style {
     Layout layout = Layout::channels_first;
-    bool adjacent = false;  ///< Whether windows must be neighbours along the innermost axis,
-    bool flat = false;      ///< and the end of one row a neighbour of the start of the next.
+    bool adjacent = false;  ///< Along the innermost axis, windows must start one element apart.
+    bool flat = false;      ///< The last window of a row must be followed by the next row's first.
   };
 
-  /// A plan holds an offset for each tap, outside the workspace.
+  /// The taps are limited because a plan holds an offset for each, outside the workspace.
   static constexpr Index most_taps = Index{1} << 26;
 
   Patch() = default;
 
-  /// For up to `channels` channels and `box` windows. Planes start on multiples of `alignment`.
+  /// Lays out a patch for up to `channels` channels of a box of windows. Its planes start on
+  /// multiples of `alignment`.
   Patch(const ConvProblem& problem, const BoxSizes& box, Index channels, Style style,
         Index alignment);
 
-  /// Phased along every axis, with a position's runs side by side and its channels innermost. The
-  /// kernel is taken to have `taps`; whatever lies past the last true window is zero.
+  /// Lays out a patch for Winograd's transform. Every axis is phased, the runs of a position lie
+  /// side by side, and the channels are innermost. The kernel is taken to have `taps`, and whatever
+  /// lies past the last true window is zero.
   Patch(const ConvProblem& problem, const BoxSizes& box, Index channels, const Extent& taps);
 
   Index size() const { return size_; }
 
-  /// From one channel to the next, and from one window's origin to the next's.
+  /// Returns the strides from one channel to the next, and from one window's origin to the next's.
   PixelStrides window_strides() const;
 
-  /// The offset of each term of a window's sum, by channel and then by tap.
+  /// Returns the offset from a window's origin to each term of its sum, by channel and then by tap.
   std::vector<Offset> terms(Index channels) const;
 
-  /// The origin of each window of a whole box.
+  /// Returns the offset of each window's origin, for a box that is not cut short.
   std::vector<Offset> origins() const;
 
-  /// Copies what the windows of `box` read. `input` is at the first of the `channels`. If it is
-  /// the same box `again`, with no more channels than before, the zeros are still in place.
+  /// Copies what the windows of `box` read. `input` points at the first of the `channels`. `again`
+  /// says that the patch last held the same box, with at least as many channels, so that its zeros
+  /// are still in place.
   template <class T>
   void gather(const Kernels<T>& kernels, Source input, Index channels, const Box& box, bool again,
               T* patch) const;
 
-  /// With the reading of the input.
+  /// Returns the cycles of gather(), including those of fetching the input.
   double gather_cycles(const Machine& machine) const;
 
  private:
@@ -82,7 +92,7 @@ class Patch {
   Patch(const ConvProblem& problem, const BoxSizes& box, Index channels, Layout layout);
 
   PerPixelAxis<Window> windows_;
-  PerPixelAxis<Index> ends_{};  ///< One past the last position that a window reads.
+  PerPixelAxis<Index> ends_{};  ///< Each is one past the last position that a window reads.
   PaddingMode padding_mode_ = PaddingMode::zeros;
   PixelStrides input_;
   BoxSizes box_{};

@@ -1,4 +1,5 @@
-// pointwise: a 1x1 convolution is the matrix product of its pixels and its weights, as they lie.
+// pointwise: it reduces a 1x1 convolution to the matrix product of its pixels and its weights, both
+// of which are read where they lie.
 #include <algorithm>
 
 #include "solvers/offers.hpp"
@@ -6,7 +7,8 @@
 namespace faltung {
 namespace {
 
-/// The innermost spatial axis gives the rows; the others, the images and the groups are the batch.
+/// Returns the product whose rows are the pixels along the innermost axis. Its batch axes are the
+/// groups, the images and the other spatial axes.
 MatmulProblem as_product(const ConvProblem& p) {
   constexpr int x = spatial_axes - 1;
   MatmulProblem product;

@@ -1,5 +1,5 @@
-// reference and reference-product: the definitions, one element at a time, in double precision.
-// They need no scratch, so some algorithm runs under any limit.
+// reference and reference-product: they compute the definitions, one element at a time, in double
+// precision. They need no scratch, so some algorithm runs under any workspace limit.
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -13,10 +13,16 @@
 namespace faltung {
 namespace {
 
-/// Set high, so that they are the last resort even for the smallest problem.
+// These costs are set high, so that the references are the last resort even for a tiny problem.
 constexpr double cycles_per_term = 8;
 constexpr double cycles_per_element = 200;
 constexpr double cycles_per_call = 100'000;
+
+/// A task has about so many terms: enough to repay its overhead, and few for a prompt interrupt.
+constexpr double terms_per_task = 1e5;
+
+/// Finding where a tap reads costs as much as so many terms.
+constexpr Index terms_per_lookup = 4;
 
 double activate(const Activation& activation, double x) {
   const auto clamp = [](double y, double high) { return y < 0 ? 0 : y > high ? high : y; };
@@ -34,7 +40,7 @@ double activate(const Activation& activation, double x) {
   return x;
 }
 
-/// A result's elements, each of which is a sum of `terms`.
+/// The work of a problem: its result has so many elements, each of which is a sum of `terms`.
 struct Sums {
   Index elements;
   double terms;
@@ -42,7 +48,7 @@ struct Sums {
   double cycles() const { return real(elements) * (terms * cycles_per_term + cycles_per_element); }
 };
 
-/// Shares out the elements.
+/// The base of the reference plans. It shares out the elements, and holds their output stage.
 template <class T>
 class ElementPlan : public Plan {
  public:
@@ -54,7 +60,7 @@ class ElementPlan : public Plan {
       : kernels_(kernels_for<T>(*resources.kernels, p.types)),
         types_(p.types),
         epilogue_(p.epilogue),
-        elements_(sums.elements, 1 + static_cast<Index>(1e5 / (sums.terms + 1))) {
+        elements_(sums.elements, 1 + static_cast<Index>(terms_per_task / (sums.terms + 1))) {
     summary_.threads = ThreadTeam(resources, sums.cycles()).divide(elements_.count, 0).threads;
   }
 
@@ -105,7 +111,7 @@ Index volume(const Windows& windows, Index Window::*size) {
   return windows[0].*size * windows[1].*size * windows[2].*size;
 }
 
-/// The position with this number in a box of the windows' `size`.
+/// Returns the position with this number in a box whose sizes are the windows' member `size`.
 Extent unravel(Index number, const Windows& windows, Index Window::*size) {
   const Index width = windows[2].*size;
   const Index height = windows[1].*size;
@@ -117,7 +123,7 @@ Index offset(const ImageStrides& strides, Index outer, Index channel, const Exte
          at[1] * strides.spatial[1] + at[2] * strides.spatial[2];
 }
 
-/// Where a tap of the window at `position` reads, unless it is a zero.
+/// Returns where a tap of the window at `position` reads, or nothing if it meets a zero.
 std::optional<Extent> source_of(const Windows& windows, const Extent& position, const Extent& tap,
                                 Pass pass, PaddingMode mode) {
   Extent source;
@@ -249,16 +255,16 @@ class ReferenceProduct final : public ElementPlan<T> {
 }  // namespace
 
 Offer offer_reference(const ConvProblem& p, const BidRequest& request) {
-  const Sums sums = {
-      p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
-      real(p.taps()) * real(p.in_channels + 4) * real(volume(p.pool, &Window::kernel))};
+  const Sums sums = {p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
+                     real(p.taps()) * real(p.in_channels + terms_per_lookup) *
+                         real(volume(p.pool, &Window::kernel))};
   return Bid{sums.cycles() + cycles_per_call, 0,
              builder<ReferenceConv>(p, sums, request.resources)};
 }
 
 Offer offer_gradient_reference(const ConvProblem& p, const BidRequest& request) {
   const Sums sums = {p.groups * p.out_channels * p.in_channels * p.taps(),
-                     real(p.pixels()) * real(p.batch + 4)};
+                     real(p.pixels()) * real(p.batch + terms_per_lookup)};
   return Bid{sums.cycles() + cycles_per_call, 0,
              builder<ReferenceGradient>(p, sums, request.resources)};
 }

@@ -1,6 +1,9 @@
-// A series of bands, for each of which a plan runs a part and then moves its result into place.
-// What one core has just written can take another longer to fetch than it took to compute. So if
-// the bands are many, they run side by side, each on one thread; otherwise in turn, each on all.
+// The schedule of a solver that works in bands. A band is a piece of the output, for which the
+// solver runs another plan, its part, into the workspace, and then moves that result into place.
+//
+// Fetching what another core has just written can take longer than computing it. So if the bands
+// are many, they run side by side, each on one thread. Otherwise they run in turn, each on all
+// threads.
 #pragma once
 
 #include "solvers/thread_team.hpp"
@@ -9,12 +12,13 @@ namespace faltung {
 
 class Series {
  public:
-  /// Each band takes `band_cycles`, and holds `band_bytes` while its parts need `part_bytes`.
+  /// Each band takes `band_cycles`. It holds `band_bytes`, and its part needs `part_bytes` more.
   Series(Index bands, double band_cycles, std::size_t band_bytes, std::size_t part_bytes,
          const Resources& resources)
       : limit_(resources.workspace_limit), parts_(resources.without(band_bytes)) {
     const ThreadTeam team(resources, real(bands) * band_cycles);
     division_ = team.divide(bands, band_bytes + part_bytes);
+    // These are the shares of the threads' time that do work, side by side and in turn.
     const double use = real(bands) / real(ceil_div(bands, division_.threads) * team.most());
     // In turn, the threads would meet after each of a band's two steps.
     const double share = band_cycles / team.most();
@@ -25,7 +29,9 @@ class Series {
     if (side_by_side()) parts_.threads = 1;
   }
 
-  /// Of so many bands, each of which hands `band_bytes` from its part to its second step.
+  /// Returns the cost of so many bands. Each takes `part` cycles for its part, and hands
+  /// `band_bytes` to a second step of `step` cycles. A lone band hands them from one thread to
+  /// another.
   static double cost(double bands, double part, double step, std::size_t band_bytes,
                      const Machine& machine) {
     if (bands > 1.5) return bands * (part + step);
@@ -35,11 +41,13 @@ class Series {
 
   bool side_by_side() const { return division_.threads > 1; }
 
-  /// What the parts may use. Only the threads vary, so a part's algorithm is the same either way.
+  /// Returns what the parts may use. The schedule changes only their threads, so a part has the
+  /// same algorithm either way.
   const Resources& for_parts() const { return parts_; }
 
-  /// Takes the summary of one band, and gives that of all.
-  Plan::Summary settle(const Plan::Summary& band) {
+  /// Takes the summary of one band, and returns that of all. It also fixes the threads' scratch, so
+  /// it must be called before run().
+  Plan::Summary summarize(const Plan::Summary& band) {
     if (!side_by_side()) return band;
     division_.scratch_bytes = band.workspace_bytes;
     division_.threads =
@@ -47,7 +55,8 @@ class Series {
     return {division_.threads, division_.threads * band.workspace_bytes, band.packing};
   }
 
-  /// Calls body(band, context, holds), where `holds` is as in Worker.
+  /// Calls body(band, context, holds) for each band. In `holds`, which starts as -1, the body may
+  /// note what it has left in its workspace for the same thread's next band.
   template <class Body>
   void run(const Context& context, const Body& body) const {
     if (!side_by_side()) {
@@ -64,8 +73,11 @@ class Series {
   }
 
  private:
-  static constexpr double least_use = 0.7;     ///< Of the threads' time.
-  static constexpr double longest_band = 3e7;  ///< In cycles; a band alone cannot be interrupted.
+  /// Bands run side by side if that keeps the threads busy for this share of their time.
+  static constexpr double least_use = 0.7;
+
+  /// A band that runs on one thread cannot be interrupted, so it may take at most so many cycles.
+  static constexpr double longest_band = 3e7;
 
   std::size_t limit_;
   Resources parts_;

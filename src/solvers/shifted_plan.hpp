@@ -1,4 +1,5 @@
-// A part that does all of a problem's work, on a view of the weight that starts at another tap.
+// A plan that hands all of its work to another, whose weight starts at a different tap. That serves
+// a kernel which has been trimmed or reversed.
 #pragma once
 
 #include <string>
@@ -11,6 +12,7 @@ namespace faltung {
 
 class ShiftedPlan final : public Plan {
  public:
+  /// `part` is the plan for `rest`, whose weight starts `first_tap` elements into the caller's.
   /// `preface` goes before the part's description.
   ShiftedPlan(PlanPtr part, const ConvProblem& rest, Index first_tap, std::string preface)
       : part_(std::move(part)),

@@ -1,3 +1,4 @@
+// The search for slices of the weights that fit the workspace, and the plan that runs them in turn.
 #include "solvers/slices.hpp"
 
 #include "core/text.hpp"
@@ -7,17 +8,17 @@
 namespace faltung {
 namespace {
 
-/// About the most by which Winograd's transform enlarges the weights.
-constexpr double growth = 16;
+/// Winograd's transform enlarges the weights by about this factor at most.
+constexpr double weight_growth = 16;
 
-/// Several groups only with all of their outputs.
+/// A slice is either several whole groups, or some output channels of one group.
 struct Slicing {
   Blocks groups;
   Blocks outs;
 
   Index count() const { return groups.count * outs.count; }
 
-  /// False if a slice is one output already.
+  /// Halves the slices. Returns false if a slice is a single output channel already.
   bool halve(Index lanes) {
     if (groups.size > 1) {
       groups = Blocks(groups.total, ceil_div(groups.size, 2));
@@ -29,6 +30,7 @@ struct Slicing {
     return true;
   }
 
+  /// Returns the problem of one slice.
   ConvProblem of(ConvProblem p) const {
     p.groups = groups.size;
     p.out_channels = outs.size;
@@ -77,18 +79,20 @@ Offer offer_in_slices(const ConvProblem& p, const BidRequest& request,
   const std::size_t limit = request.resources.workspace_limit;
   const double weight_bytes = real(p.groups * p.out_channels) * real(p.in_channels * p.taps()) *
                               real(size_of(p.types.sums));
-  // The whole may then fit only in a slow form, so its cost tells nothing about the slices'.
-  const bool tight = growth * weight_bytes > static_cast<double>(limit);
-  const BidRequest open = {request.resources, request.parts};
-  Offer whole = offer(p, tight ? open : request);
+  // Under a tight limit the whole may fit only in a slow form, so its cost tells nothing about that
+  // of the slices.
+  const bool tight = weight_growth * weight_bytes > static_cast<double>(limit);
+  const BidRequest unbounded = {request.resources, request.parts};
+  Offer whole = offer(p, tight ? unbounded : request);
   Bid* best = std::get_if<Bid>(&whole);
   if (best == nullptr || (!tight && best->workspace_bytes <= limit)) return whole;
 
   const Machine machine(request.resources, p);
   Slicing slicing = {Blocks(p.groups, p.groups), Blocks(p.out_channels, p.out_channels)};
+  // Slices that need under a quarter of the limit have all the room that they can use.
   for (std::size_t needed = best->workspace_bytes;
        needed > limit / 4 && slicing.halve(machine.lanes);) {
-    const Offer answer = offer(slicing.of(p), open);
+    const Offer answer = offer(slicing.of(p), unbounded);
     const Bid* slice = std::get_if<Bid>(&answer);
     if (slice == nullptr) break;
     needed = slice->workspace_bytes;

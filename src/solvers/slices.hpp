@@ -1,5 +1,6 @@
-// For a solver that arranges all of the weights at each call: where they would exceed the workspace
-// limit, it takes a slice of the groups or of the outputs at a time.
+// Slicing helps a solver that rearranges all of the weights at each call. Where that copy would
+// exceed the workspace limit, the solver runs on a slice of the groups or of the output channels at
+// a time.
 #pragma once
 
 #include "core/solver.hpp"

@@ -1,4 +1,4 @@
-// The CPU's solvers.
+// The tables of the CPU's solvers, one for each kind of problem. The planner asks them in order.
 #pragma once
 
 #include <span>

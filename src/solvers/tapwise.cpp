@@ -1,5 +1,6 @@
-// tapwise: where most taps meet only padding for most outputs, as under a wide dilation, each tap
-// is a 1x1 convolution of just the outputs that it reaches. They add up in the output itself.
+// tapwise: it reduces a convolution to one 1x1 convolution for each tap, over just the outputs at
+// which that tap meets the input. They add up in the output itself. It wins where most taps meet
+// only padding for most outputs, as under a wide dilation.
 #include <vector>
 
 #include "core/text.hpp"
@@ -10,24 +11,26 @@
 namespace faltung {
 namespace {
 
-/// Each takes a plan, and a pass over the output.
+/// The taps are limited because each takes a plan of its own, and a pass over the output.
 constexpr Index most_separate_taps = 27;
 
-/// Above this share of useful products, those passes cost more than is saved.
-constexpr double most_share = 0.8;
+/// If more than this share of the terms meets the input, the passes cost more than they save.
+constexpr double most_useful_share = 0.8;
 
+/// The bid for one pass over the output, and the offsets at which its operands start.
 struct TapPart {
   Bid bid;
-  Index input = 0;  ///< Where its operands start.
+  Index input = 0;
   Index weight = 0;
   Index output = 0;
 };
 
-/// The outputs at which a tap meets the input.
+/// Returns the outputs at which a tap meets the input.
 Range reach_of(const Window& w, Index tap) {
   return steps_within(tap * w.dilation - w.pad, w.stride, w.output, 0, w.input);
 }
 
+/// Returns the share of all terms that meet the input rather than padding.
 double useful_share(const ConvProblem& p) {
   double share = 1;
   for (const Window& w : p.axes) {
@@ -38,7 +41,7 @@ double useful_share(const ConvProblem& p) {
   return share;
 }
 
-/// A convolution without terms is just its epilogue.
+/// Returns a convolution with no input channels, which only applies `epilogue`.
 ConvProblem without_terms(ConvProblem p, const Epilogue& epilogue) {
   p.in_channels = 0;
   p.prepared = false;
@@ -48,7 +51,9 @@ ConvProblem without_terms(ConvProblem p, const Epilogue& epilogue) {
   return p;
 }
 
-/// The first part writes the bias and the residual. All others take the output as their residual.
+/// Returns the passes in their order. The first writes the bias and the residual, one follows for
+/// each tap, and the last applies any activation. All but the first take the output as their
+/// residual.
 std::vector<TapPart> bid_for_parts(const ConvProblem& p, const BidRequest& request) {
   const auto bid = [&](const ConvProblem& part) {
     return request.parts.bid(part, request.resources, any_cost);
@@ -124,7 +129,7 @@ class TapwisePlan final : public Plan {
     Index input;
     Index weight;
     Index output;
-    std::size_t packed;
+    std::size_t packed;  ///< Its packed weights start so many bytes into those of the whole plan.
   };
 
   Types types_;
@@ -139,7 +144,7 @@ Offer offer_tapwise(const ConvProblem& p, const BidRequest& request) {
   if (p.types.output != p.types.sums) return Refusal{"would round its partial results to 16 bits"};
   if (p.pooled() || p.padding_mode != PaddingMode::zeros)
     return Refusal{"can pad only with zeros, and cannot pool"};
-  if (useful_share(p) > most_share) return Refusal{"needs taps that mostly meet padding"};
+  if (useful_share(p) > most_useful_share) return Refusal{"needs taps that mostly meet padding"};
   // Strassen's algorithm could not read the output as its residual.
   Resources plain = request.resources;
   plain.accuracy = std::min(plain.accuracy, Accuracy::standard);

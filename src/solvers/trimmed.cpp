@@ -1,5 +1,5 @@
-// trimmed: on a map smaller than the kernel's span, the outer taps only ever meet zeros. What is
-// left without them is planned anew.
+// trimmed: on an image that is smaller than the kernel's span, the outer taps only ever meet zeros.
+// This solver reduces the problem to a convolution without those taps, which is planned anew.
 #include "core/text.hpp"
 #include "solvers/blocks.hpp"
 #include "solvers/offers.hpp"

@@ -1,9 +1,11 @@
+// The choice of shift-add's bands, and the estimate of their cycles.
 #include "solvers/shift_add/bands.hpp"
 
 namespace faltung {
 namespace {
 
-/// By input, tap and output. A channels-last weight lies so for its input gradient.
+/// Returns whether the weights are ordered by input channel, tap and output channel already. A
+/// channels-last weight is, for its input gradient.
 bool is_arranged(const ConvProblem& p) {
   const bool forward = p.pass == Pass::forward;
   Index step = p.out_channels;
@@ -28,11 +30,12 @@ Banding::Banding(const ConvProblem& p, Index most_outs, Index pixels)
 }
 
 Banding Banding::within(const ConvProblem& p, Index room) {
-  constexpr Index enough_pixels = 512;
+  constexpr Index enough_pixels = 512;  // Fewer would make the 1x1 convolution inefficient.
   Banding best(p, p.out_channels, p.batch * p.pixels());
   while (pixels_in(best.inputs) * best.outs.size > room / p.taps()) {
     const Banding fewer(p, best.outs.size, best.boxes.pixels() / 2);
     const Index now = pixels_in(best.inputs);
+    // Half of the pixels must need at most two thirds of the inputs, or too much work is repeated.
     const bool cheap = now > enough_pixels && 3 * pixels_in(fewer.inputs) <= 2 * now;
     if (!cheap && best.outs.size > 1) {
       best.outs = Blocks(p.out_channels, ceil_div(best.outs.size, 2));
@@ -86,7 +89,7 @@ double ShiftBands::adding_cycles(const ConvProblem& p, const Machine& machine) c
   const Rates& rates = machine.rates;
   const bool forward = p.pass == Pass::forward;
   const bool planar = layout == Layout::channels_first;
-  // Of each tap's image, what meets the band.
+  // This is the part of each tap's image that lands in the band.
   BoxSizes met = boxes.sizes();
   for (int axis = 0; axis < spatial_axes; ++axis) {
     const Index stride = p.axes[axis].stride;

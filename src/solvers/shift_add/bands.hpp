@@ -1,4 +1,10 @@
-// How shift-add cuts its problem, and what that costs.
+// How shift-add cuts its problem into bands, and what a band costs.
+//
+//     for each band: one group, a block of its output channels, a box of pixels
+//       run a 1x1 convolution of the input under the box     this gives the taps' images
+//       for each task: some channels and pixels of the band
+//         add each tap's image, shifted, to the sums
+//         apply the output stage
 #pragma once
 
 #include "solvers/image.hpp"
@@ -6,26 +12,30 @@
 
 namespace faltung {
 
-/// A band is the part of the output whose taps' images are held at once.
+/// The cut of the output into bands. The taps' images of one band are held at once.
 struct Banding {
   Blocks outs;
   Boxes boxes;
-  BoxSizes inputs{};  ///< Under a band. It is the same for all, so that one plan serves them.
+
+  /// The sizes of the input under a band. They are the same for all bands, so one plan serves all.
+  BoxSizes inputs{};
 
   Banding(const ConvProblem& problem, Index most_outs, Index pixels);
 
-  /// Cuts pixels while they are many and neighbouring bands share few, and outputs otherwise.
+  /// Returns bands whose images fit in `room` elements, or else the smallest. It halves the pixels
+  /// while they are many and neighbouring bands share few inputs, and otherwise the output
+  /// channels.
   static Banding within(const ConvProblem& problem, Index room);
 };
 
-/// With a layout for the taps' images, and the tasks that add them up.
+/// A banding, with a layout for the taps' images and with the tasks that add those up.
 struct ShiftBands : Banding {
   Layout layout;
-  Index columns;  ///< Taps times outputs.
-  PixelStrides images;
-  std::size_t weight_bytes;  ///< Of a block of outputs.
-  bool arranges;  ///< Whether each call must copy the weights into the order of the images.
-  std::size_t shared_bytes;  ///< The images and then, unless they are prepared, those weights.
+  Index columns;             ///< There are so many images: one for each tap of each output channel.
+  PixelStrides images;       ///< The images are the channels of one dense block.
+  std::size_t weight_bytes;  ///< The weights of one block of output channels take so many bytes.
+  bool arranges;             ///< Each call must copy the weights into the order of the images.
+  std::size_t shared_bytes;  ///< They hold the images, and then any weights that a call arranges.
   Blocks task_outs;
   Boxes task_boxes;
 
@@ -38,16 +48,17 @@ struct ShiftBands : Banding {
   Index results() const { return outs.size * boxes.pixels(); }
   Index task_size() const { return task_outs.size * task_boxes.pixels(); }
 
-  /// Into tasks of at most `room` sums, which keep what is contiguous together.
+  /// Cuts a band into tasks of at most `room` sums, and keeps together what is contiguous.
   void cut_tasks(Index room);
 
-  /// What forms a band's images. Its weights lie by input, tap and output.
+  /// Returns the 1x1 convolution that forms a band's images. Its weights are ordered by input
+  /// channel, tap and output channel.
   ConvProblem as_pointwise(const ConvProblem& problem) const;
 
-  /// For one band.
+  /// Returns the cycles to add up and store one band.
   double adding_cycles(const ConvProblem& problem, const Machine& machine) const;
 
-  /// For all of the weights.
+  /// Returns the cycles to arrange all of the weights.
   double arranging_cycles(const ConvProblem& problem, const Machine& machine) const;
 };
 

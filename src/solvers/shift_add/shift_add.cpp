@@ -1,6 +1,7 @@
-// shift-add: sums over the input channels first. One 1x1 convolution gives an image for each tap
-// and output, and these are shifted and added. It fills the vectors however few the outputs are,
-// reads the input once, and multiplies neither padding nor the zeros of a transposed convolution.
+// shift-add: it sums over the input channels first, and so reduces the problem to a 1x1
+// convolution. That gives an image for each tap and output channel, and the images are then shifted
+// and added. It fills the vectors however few the output channels are, reads the input once, and
+// multiplies neither padding nor the zeros of a transposed convolution. bands.hpp shows the loops.
 #include <utility>
 
 #include "core/text.hpp"
@@ -13,7 +14,7 @@
 namespace faltung {
 namespace {
 
-/// The taps are added in one run, so their number bounds the error.
+/// All taps are added into one sum in turn, so their number bounds the rounding error.
 constexpr Index most_shifted_taps = 1024;
 
 template <class T>
@@ -38,7 +39,7 @@ class ShiftAddPlan final : public Plan {
     summary_.threads = division_.threads;
     summary_.workspace_bytes = bands.shared_bytes + division_.threads * scratch;
     include(product_.summary(), bands.shared_bytes);
-    summary_ = series_.settle(summary_);
+    summary_ = series_.summarize(summary_);
     if (p_.prepared) {
       summary_.packing = {concat("shift-add ", bands.outs.size),
                           p_.groups * bands.outs.count * bands.weight_bytes};
@@ -90,13 +91,14 @@ class ShiftAddPlan final : public Plan {
     Box outputs;
     Box inputs;
     Index first_out;
-    Index repeated;  ///< The first outputs, which the block before has too.
+    Index repeated;  ///< So many of its first channels belong to the block before, and are skipped.
     const T* images;
   };
 
   bool forward() const { return p_.pass == Pass::forward; }
 
-  /// Blocks are numbered through the groups.
+  /// Returns a block's first output channel within its group. Blocks are numbered through all
+  /// groups.
   Index first_out(Index block) const { return bands_.outs.take_whole(block); }
 
   void arrange_weights(const void* all, Index block, std::byte* room,
@@ -107,8 +109,9 @@ class ShiftAddPlan final : public Plan {
     const Index out_step = forward() ? p_.weight.outer : p_.weight.channel;
     const Index outs = bands_.outs.size;
     const Index row = p_.axes[2].kernel * outs;
+    constexpr Index task_elements = 1 << 14;  // Smaller tasks would not repay their overhead.
     // A task that transposes takes whole vectors of inputs.
-    const Blocks channels(p_.in_channels, ceil_div(1 << 14, bands_.columns),
+    const Blocks channels(p_.in_channels, ceil_div(task_elements, bands_.columns),
                           in_step == 1 ? kernels_.lanes : 1);
     parallel_for(context, {channels.count, summary_.threads}, [&](Index task, const Worker&) {
       const Range ins = channels[task];
@@ -138,6 +141,7 @@ class ShiftAddPlan final : public Plan {
     return band;
   }
 
+  /// Runs one task of a band: adds up the shifted images for its box, and stores the result.
   void add_up(const Operands& operands, const Band& band, Index task, T* staging) const {
     Box box = bands_.task_boxes.take(task);
     const Range all = bands_.task_outs[task];
@@ -174,6 +178,7 @@ class ShiftAddPlan final : public Plan {
     result.store();
   }
 
+  /// What add_taps() carries through the axes. `copy` collects the axes of one tap's addition.
   struct Shift {
     const Band& band;
     const Box& box;
@@ -181,7 +186,8 @@ class ShiftAddPlan final : public Plan {
     std::array<CopyAxis, pixel_axes + 1> copy;
   };
 
-  /// `outer_tap` numbers the taps of the axes before this one.
+  /// Adds the image of each tap along this axis and those within it. `outer_tap` numbers the taps
+  /// of the axes outside it.
   void add_taps(Shift& shift, int axis, Index outer_tap, const T* from, T* to) const {
     if (axis == pixel_axes) {
       return kernels_.add(from + outer_tap * bands_.outs.size * bands_.images.channel, to,
@@ -235,8 +241,10 @@ Offer offer_shift_add(const ConvProblem& p, const BidRequest& request) {
     return Refusal{"can pad only with zeros, and cannot pool"};
   const Machine machine(request.resources, p);
   const std::size_t limit = request.resources.workspace_limit;
+  constexpr double little_repetition = 1.15;
   Bid best;
-  // Under a very wide kernel, small bands would repeat most of each other's work.
+  // Small bands stay in L2, but under a very wide kernel they would repeat most of each other's
+  // work. So larger ones are tried until the bands read the input little more than once.
   for (const Index room : {machine.l2 / 2, machine.l3 / 16, machine.l3 / 2}) {
     const Banding banding = Banding::within(p, std::min(room, machine.workspace / 2));
     for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
@@ -246,7 +254,8 @@ Offer offer_shift_add(const ConvProblem& p, const BidRequest& request) {
       const auto runs = real(bands.count(p));
       const double adding = bands.adding_cycles(p, machine);
       const double arranging = bands.arranging_cycles(p, machine);
-      const double left = (to_beat - arranging) / runs - adding;  // For each product.
+      // A band's 1x1 convolution must cost less than this for the bid to win.
+      const double left = (to_beat - arranging) / runs - adding;
       if (left <= 0) continue;
       const Bid product = request.parts.bid(bands.as_pointwise(p),
                                             request.resources.without(bands.shared_bytes), left);
@@ -259,7 +268,7 @@ Offer offer_shift_add(const ConvProblem& p, const BidRequest& request) {
     }
     const double repeated = real(banding.boxes.count() * pixels_in(banding.inputs)) /
                             real(p.batch * p.axes[0].input * p.axes[1].input * p.axes[2].input);
-    if (banding.outs.count == 1 && repeated < 1.15) break;
+    if (banding.outs.count == 1 && repeated < little_repetition) break;
   }
   return best;
 }

@@ -1,5 +1,6 @@
-// Without a stride, a transposed convolution is an ordinary one with its kernel reversed. So the
-// solvers of those can take it, and with it the input gradient of most layers.
+// The adapter for transposed convolutions without a stride. Such a one is an ordinary convolution
+// with its kernel reversed, so every forward solver can take it, and with it the input gradient of
+// most layers.
 #include "solvers/adapters.hpp"
 #include "solvers/shifted_plan.hpp"
 

@@ -1,6 +1,6 @@
-// transposed-phases: the outputs of a transposed convolution that lie a stride apart meet the same
-// taps. Each such phase is an ordinary convolution with those taps reversed, so no zero is inserted
-// and none is multiplied.
+// transposed-phases: the outputs of a transposed convolution that lie a stride apart form a phase,
+// and meet the same taps. The problem reduces to one ordinary convolution for each phase, with its
+// taps reversed, so no zero is inserted and none is multiplied.
 #include <numeric>
 #include <vector>
 
@@ -13,14 +13,14 @@
 namespace faltung {
 namespace {
 
-/// Keeps a plan's size and its planning time bounded.
+/// Each phase has a plan of its own, so this bounds the plan's size and its planning time.
 constexpr Index most_phases = 1 << 16;
 
-/// The outputs `phase`, `phase` + stride, ... along one axis.
+/// The ordinary convolution, along one axis, that forms the outputs phase, phase + stride, ...
 struct AxisPhase {
-  Window window;  ///< Its kernel is 0 if no tap reaches them.
-  Index last_tap = 0;
-  Index tap_step = 1;
+  Window window;       ///< Its kernel is 0 if no tap reaches these outputs.
+  Index last_tap = 0;  ///< The phase's kernel starts at this tap of the weight, and runs backwards.
+  Index tap_step = 1;  ///< The phase's taps lie so far apart in the weight.
 
   AxisPhase(const Window& w, Index phase) {
     const Index common = std::gcd(w.stride, w.dilation);
@@ -43,18 +43,20 @@ Index count_phases(const ConvProblem& p) {
   return phases_along(p.axes[0]) * phases_along(p.axes[1]) * phases_along(p.axes[2]);
 }
 
-struct Part : Choice {
-  Index weight = 0;  ///< Where its operands start.
+/// The plan for one phase, and the offsets at which its operands start.
+struct PhasePart : Choice {
+  Index weight = 0;
   Index residual = 0;
   Index output = 0;
-  std::size_t packed = 0;
+  std::size_t packed = 0;  ///< This offset counts bytes, and the others count elements.
 };
 
+/// The rewriting of a problem into its phases, and their cost.
 class Phases {
  public:
-  ImageStrides sums;  ///< Of the result before pooling.
+  ImageStrides sums;  ///< The result has these strides before pooling.
   Types types;        ///< The phases have these types.
-  Index images;       ///< Those that are formed at once.
+  Index images;       ///< So many images are formed at once.
   std::size_t unpooled_bytes = 0;
 
   Phases(const ConvProblem& problem, const Machine& machine)
@@ -62,8 +64,8 @@ class Phases {
     if (p_.pooled()) hold_unpooled(machine);
   }
 
-  /// The phase with this number as a convolution; sets the offsets of its operands.
-  ConvProblem rewrite(Index number, Part& part) const {
+  /// Returns the convolution of the phase with this number, and adds its offsets to `part`.
+  ConvProblem rewrite(Index number, PhasePart& part) const {
     ConvProblem conv = p_;
     conv.pass = Pass::forward;
     conv.types = types;
@@ -93,22 +95,23 @@ class Phases {
     return conv;
   }
 
-  /// The convolution of the phase that the first tap reaches, which has the most taps.
+  /// Returns the convolution of the phase that the first tap reaches, which has the most taps.
   ConvProblem fullest() const {
     Index number = 0;
     for (const Window& w : p_.axes) {
       number =
           number * phases_along(w) + (w.stride - w.pad % w.stride) % w.stride % phases_along(w);
     }
-    Part unused;
+    PhasePart unused;
     return rewrite(number, unused);
   }
 
-  /// Of all phases, if the fullest takes `fullest_cycles`. To ask about each would take too long.
+  /// Returns the cycles of all phases, if the fullest takes `fullest_cycles`. Asking for a bid for
+  /// each phase would take too long.
   double cycles(double fullest_cycles, const Machine& machine) const {
     const Rates& rates = machine.rates;
-    double reached = 1;  // The share of the phases that any tap reaches,
-    double taps = 1;     // and their mean share of the fullest's taps.
+    double reached = 1;  // This share of the phases is reached by some tap.
+    double taps = 1;     // On average, such a phase has this share of the fullest one's taps.
     for (const Window& w : p_.axes) {
       const Index step = std::min(w.kernel, w.stride / std::gcd(w.stride, w.dilation));
       reached *= real(step) / real(w.stride);
@@ -146,7 +149,7 @@ class Phases {
 template <class T>
 class PhasesPlan final : public Plan {
  public:
-  /// `fullest` is the bid for that phase.
+  /// `fullest` is the bid for Phases::fullest().
   PhasesPlan(const ConvProblem& problem, const Phases& phases, const Bid& fullest,
              const Resources& resources, const PartPlanner& planner)
       : p_(problem),
@@ -157,7 +160,7 @@ class PhasesPlan final : public Plan {
     const ConvProblem known = phases.fullest();
     const Choice known_part = fullest.accept();
     for (Index number = 0; number < std::ssize(parts_); ++number) {
-      Part& part = parts_[number];
+      PhasePart& part = parts_[number];
       const ConvProblem conv = phases.rewrite(number, part);
       static_cast<Choice&>(part) = conv == known ? known_part : planner.plan(conv, rest);
       include(part.summary(), phases.unpooled_bytes);
@@ -173,7 +176,7 @@ class PhasesPlan final : public Plan {
   }
 
   void pack(const void* weight, void* packed) const override {
-    for (const Part& part : parts_) {
+    for (const PhasePart& part : parts_) {
       if (part.plan->summary().packing.bytes == 0) continue;
       part.plan->pack((Source(weight, p_.types.weight) + part.weight).data,
                       static_cast<std::byte*>(packed) + part.packed);
@@ -184,13 +187,14 @@ class PhasesPlan final : public Plan {
     Context rest = context;
     rest.workspace = context.workspace.subspan(phases_.unpooled_bytes);
     for (Index done = 0; done < p_.batch; done += phases_.images) {
-      const Index first = std::min(done, p_.batch - phases_.images);  // Rather than fall short.
+      // The last round starts early rather than fall short, and pools only its new images.
+      const Index first = std::min(done, p_.batch - phases_.images);
       const PartOffsets offsets = {.input = first * p_.input.outer,
                                    .residual = first * p_.residual.outer,
                                    .output = first * p_.output.outer};
       Operands images = offset_by(operands, p_.types, offsets);
       if (p_.pooled()) images.output = context.workspace.data();
-      for (const Part& part : parts_) {
+      for (const PhasePart& part : parts_) {
         Operands phase =
             offset_by(images, phases_.types,
                       {.weight = part.weight, .residual = part.residual, .output = part.output});
@@ -205,7 +209,7 @@ class PhasesPlan final : public Plan {
   }
 
  private:
-  /// `unpooled` is at the first of the images.
+  /// Pools these images into the output. `unpooled` points at the first of them.
   void pool(const Operands& operands, Source unpooled, Range images, const Context& context) const {
     const OutputStage<T> stage(kernels_, p_.epilogue, operands);
     const ImageBlock<Target> output = {{operands.output, p_.types.output}, p_.output};
@@ -221,7 +225,7 @@ class PhasesPlan final : public Plan {
   ConvProblem p_;
   const Kernels<T>& kernels_;
   Phases phases_;
-  std::vector<Part> parts_;
+  std::vector<PhasePart> parts_;
 };
 
 }  // namespace

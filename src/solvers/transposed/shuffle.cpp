@@ -1,7 +1,8 @@
-// transposed-shuffle: if the kernel is a multiple of the stride, all phases of a transposed
-// convolution read the same windows. They are then the output channels of one ordinary convolution,
-// which fills the vectors however few the true channels are. Its result is formed a band at a time,
-// and shuffled into place.
+// transposed-shuffle: a phase of a transposed convolution is the set of outputs that lie a stride
+// apart. If the kernel is a multiple of the stride, all phases read the same windows. The problem
+// then reduces to one ordinary convolution whose output channels are the phases, which fills the
+// vectors however few the true channels are. Its result is formed a band at a time, and is shuffled
+// into place as by depth-to-space.
 #include <vector>
 
 #include "core/text.hpp"
@@ -14,19 +15,21 @@
 namespace faltung {
 namespace {
 
-/// Positions that keep the same phases.
-struct Stretch {
+/// A range of positions, and those of their phases that lie in the output.
+struct PhaseSpan {
   Range positions;
   Range phases;
 };
 
-/// The padding crops phases from the first and the last position.
-std::array<Stretch, 3> stretches_of(const Window& w, Range positions) {
-  const auto cropped = [&](Index position) -> Stretch {
+/// Returns the first position, those in between, and the last, since the padding can crop phases
+/// only from the two ends. An end that keeps all phases joins the middle, and its own span is
+/// empty.
+std::array<PhaseSpan, 3> phase_spans(const Window& w, Range positions) {
+  const auto cropped = [&](Index position) -> PhaseSpan {
     return {{position, 1}, steps_within(position * w.stride - w.pad, 1, w.stride, 0, w.output)};
   };
-  Stretch head = cropped(positions.first);
-  Stretch tail = cropped(positions.end() - 1);
+  PhaseSpan head = cropped(positions.first);
+  PhaseSpan tail = cropped(positions.end() - 1);
   if (head.phases.size == w.stride) head.positions.size = 0;
   if (tail.phases.size == w.stride || positions.size == 1) tail.positions.size = 0;
   const Range body = {head.positions.end(),
@@ -34,8 +37,9 @@ std::array<Stretch, 3> stretches_of(const Window& w, Range positions) {
   return {head, {body, {0, w.stride}}, tail};
 }
 
+/// Returns the convolution of a band from the middle of an image, which most bands share.
 ConvProblem typical_band(const ShuffleBands& bands) {
-  return bands.rewrite(bands.axes[0].size, (bands.axes[bands.cut].count - 1) / 2);
+  return bands.rewrite(bands.axes[0].size, (bands.axes[bands.cut_axis].count - 1) / 2);
 }
 
 template <class T>
@@ -59,7 +63,7 @@ class ShufflePlan final : public Plan {
     const Blocks& batch = bands.axes[0];
     for (const bool last_images : {false, true}) {
       const Index images = batch[last_images ? batch.count - 1 : 0].size;
-      const Index count = bands.axes[bands.cut].count;
+      const Index count = bands.axes[bands.cut_axis].count;
       for (Index band = 0; band < count;) {
         const ConvProblem conv = bands.rewrite(images, band);
         add_part(conv == usual ? usual_part : planner.plan(conv, series_.for_parts()), last_images,
@@ -71,7 +75,7 @@ class ShufflePlan final : public Plan {
         }
       }
     }
-    summary_ = series_.settle(summary_);
+    summary_ = series_.summarize(summary_);
     summary_.workspace_bytes += bands.shared_bytes();
   }
 
@@ -102,11 +106,11 @@ class ShufflePlan final : public Plan {
     series_.run(rest, [&](Index number, Context own, Index& /*holds*/) {
       std::byte* const band = own.workspace.data();
       own.workspace = own.workspace.subspan(bands_.band_bytes);
-      const Index rows = number % bands_.axes[bands_.cut].count;
-      const Range images = bands_.axes[0][number / bands_.axes[bands_.cut].count];
-      const Part& part = find_part(images.end() == p_.batch, rows);
+      const Index along_cut = number % bands_.axes[bands_.cut_axis].count;
+      const Range images = bands_.axes[0][number / bands_.axes[bands_.cut_axis].count];
+      const Part& part = find_part(images.end() == p_.batch, along_cut);
       const Index start = images.first * p_.input.outer +
-                          bands_.inputs_of(rows).first * p_.input.spatial[bands_.cut - 1];
+                          bands_.inputs_of(along_cut).first * p_.input.spatial[bands_.cut_axis - 1];
       part.plan->run({.input = (Source(operands.input, p_.types.input) + start).data,
                       .weight = p_.prepared ? operands.packed : weight,
                       .packed = moved(static_cast<const std::byte*>(operands.packed), part.packed),
@@ -115,16 +119,17 @@ class ShufflePlan final : public Plan {
                       .scale = all.scale},
                      own);
       shuffle({band, p_.types.output}, {operands.output, p_.types.output},
-              bands_.box_of(images, rows), own);
+              bands_.box_of(images, along_cut), own);
     });
   }
 
  private:
+  /// The plan for a run of bands that have the same convolution.
   struct Part : Choice {
-    bool last_images = false;
-    Index first_band = 0;  ///< It serves the bands from here to the next part's first.
-    std::size_t packed = 0;
-    bool packs = false;  ///< Whether it is the first with its form of the weights.
+    bool last_images = false;  ///< It serves the last block of images, which may be short.
+    Index first_band = 0;      ///< It serves the bands from here to the next part's first.
+    std::size_t packed = 0;    ///< Its packed weights start so many bytes into the plan's.
+    bool packs = false;        ///< It is the first part with its packing, and so writes that.
   };
 
   /// Gives each phase of an output channel that channel's scale or bias. Returns `to`.
@@ -136,9 +141,9 @@ class ShufflePlan final : public Plan {
     return to;
   }
 
-  const Part& find_part(bool last_images, Index rows) const {
+  const Part& find_part(bool last_images, Index band) const {
     return *std::find_if(parts_.rbegin(), parts_.rend(), [&](const Part& part) {
-      return part.last_images == last_images && part.first_band <= rows;
+      return part.last_images == last_images && part.first_band <= band;
     });
   }
 
@@ -157,6 +162,7 @@ class ShufflePlan final : public Plan {
     parts_.push_back({choice, last_images, band, packed, packs});
   }
 
+  /// Copies the weights into the order of ShuffleBands::rewrite(), with each phase's taps reversed.
   void arrange_weights(const void* weight, void* arranged, const Context& context,
                        int threads) const {
     std::array<CopyAxis, 2 * spatial_axes + 2> axes;
@@ -171,7 +177,8 @@ class ShufflePlan final : public Plan {
       step *= w.kernel / w.stride;
     }
     axes[2 * spatial_axes] = {p_.out_channels, p_.weight.channel, bands_.out_step};
-    const Blocks channels(p_.in_channels, ceil_div(1 << 15, step));
+    constexpr Index task_elements = 1 << 15;  // Smaller tasks would not repay their overhead.
+    const Blocks channels(p_.in_channels, ceil_div(task_elements, step));
     parallel_for(context, {p_.groups * channels.count, threads}, [&](Index task, const Worker&) {
       const Range ins = channels.take(task);
       auto all = axes;
@@ -186,14 +193,17 @@ class ShufflePlan final : public Plan {
     });
   }
 
-  /// A task has some rows of one image, or a part of a row if the threads outnumber those.
+  /// Cuts a band into tasks. Each has some rows of one image, or a part of a row if the threads
+  /// outnumber the rows.
   Boxes cut_for_shuffle(const Box& box) const {
-    constexpr Index ample = 1 << 16;  // Elements, as is the least.
+    // A task of so many elements repays its overhead. More threads get smaller ones, down to
+    // `least`.
+    constexpr Index ample = 1 << 16;
     const Index least = std::max<Index>(2 * ample / std::max(summary_.threads, 2), ample / 16);
     const Index width = p_.groups * bands_.outs;
     const BoxSizes sizes = sizes_of(box);
     const Index image = pixels_in(sizes) / sizes[0];
-    const Index row = image / sizes[bands_.cut];
+    const Index row = image / sizes[bands_.cut_axis];
     const Index share =
         std::max(ceil_div(least, width), ceil_div(pixels_in(sizes), summary_.threads));
     return {sizes, std::min({image, ceil_div(ample, row * width) * row, share})};
@@ -214,6 +224,7 @@ class ShufflePlan final : public Plan {
     });
   }
 
+  /// Copies each span of this axis, and of those within it. `axes` collects the axes of one copy.
   void shuffle_axis(int axis, Source from, Target to, const Box& box, CopyAxis* axes) const {
     if (axis == spatial_axes)
       return copies_for(kernels_, to.dtype).move(from.data, to.data, axes, 2 * spatial_axes + 2);
@@ -221,7 +232,7 @@ class ShufflePlan final : public Plan {
     const Index position_step = bands_.strides.pixel[axis + 1];
     const Index phase_step = bands_.phase_steps[axis] * bands_.strides.channel;
     const Index output_step = p_.output.spatial[axis];
-    for (const auto& [positions, phases] : stretches_of(w, box[axis + 1])) {
+    for (const auto& [positions, phases] : phase_spans(w, box[axis + 1])) {
       if (positions.size == 0) continue;
       axes[2 * axis] = {phases.size, phase_step, output_step};
       axes[2 * axis + 1] = {positions.size, position_step, w.stride * output_step};

@@ -1,3 +1,4 @@
+// The choice of transposed-shuffle's bands, their convolutions, and the estimate of their cycles.
 #include "solvers/transposed/shuffle_bands.hpp"
 
 #include <bit>
@@ -7,6 +8,7 @@
 namespace faltung {
 namespace {
 
+/// Returns the positions of the ordinary convolution of which some phase lies in the output.
 Range positions_of(const Window& w) {
   return {w.pad / w.stride, (w.output - 1 + w.pad) / w.stride + 1 - w.pad / w.stride};
 }
@@ -15,12 +17,16 @@ Index count_weights(const ConvProblem& p) {
   return p.groups * p.in_channels * p.out_channels * p.taps();
 }
 
-/// A band stays in L2, unless that leaves too few positions to pay for the weights.
+/// Returns the number of positions in a band of `width` channels. A band stays in L2, unless that
+/// leaves too few positions to pay for reading the weights, and for packing them if not prepared.
 Index band_positions(const ConvProblem& p, Index width, const Machine& machine) {
   Index all = p.batch;
   for (const Window& w : p.axes) all *= positions_of(w).size;
-  const Index enough = p.prepared ? 256 : 1024;
+  constexpr Index enough_to_read = 256;
+  constexpr Index enough_to_pack = 1024;
+  const Index enough = p.prepared ? enough_to_read : enough_to_pack;
   const Index wanted = std::max(enough, machine.l2 / 2 / width);
+  // Threads share the bands evenly if their number is a power of two.
   const Index even =
       ceil_div(all, static_cast<Index>(std::bit_ceil<std::uint64_t>(ceil_div(all, wanted))));
   return std::max<Index>(1,
@@ -40,14 +46,14 @@ ShuffleBands::ShuffleBands(const ConvProblem& problem, const Machine& machine) :
   phase_steps = {p_.axes[1].stride * stride * unit, stride * unit, unit};
   planar_ = !outs_innermost && stride < machine.lanes / 2;
 
-  while (cut < innermost && p_.axes[cut - 1] == Window{}) ++cut;
+  while (cut_axis < innermost && p_.axes[cut_axis - 1] == Window{}) ++cut_axis;
   Index room = band_positions(p_, p_.groups * outs, machine);
   BoxSizes sizes;
   for (int axis = innermost; axis >= 0; --axis) {
     const Index length = axis == 0 ? p_.batch : positions_of(p_.axes[axis - 1]).size;
     // Bands shorter than the kernel would each meet the padding in another way.
-    const Index least = axis == cut ? p_.axes[axis - 1].kernel / p_.axes[axis - 1].stride : 1;
-    axes[axis] = Blocks(length, axis > cut ? length : std::max(room, least));
+    const Index least = axis == cut_axis ? p_.axes[axis - 1].kernel / p_.axes[axis - 1].stride : 1;
+    axes[axis] = Blocks(length, axis > cut_axis ? length : std::max(room, least));
     sizes[axis] = axes[axis].size;
     room = axes[axis].count == 1 ? room / length : 0;
   }
@@ -60,24 +66,24 @@ ShuffleBands::ShuffleBands(const ConvProblem& problem, const Machine& machine) :
   weight_bytes = machine.bytes(count_weights(p_));
 }
 
-Box ShuffleBands::box_of(Range images, Index rows) const {
+Box ShuffleBands::box_of(Range images, Index band) const {
   Box box = {images};
   for (int axis = 1; axis < pixel_axes; ++axis) {
-    box[axis] = axes[axis][axis == cut ? rows : 0];
+    box[axis] = axes[axis][axis == cut_axis ? band : 0];
     box[axis].first += positions_of(p_.axes[axis - 1]).first;
   }
   return box;
 }
 
-Range ShuffleBands::inputs_of(Index rows) const {
-  const Window& w = p_.axes[cut - 1];
-  const Range positions = box_of({}, rows)[cut];
+Range ShuffleBands::inputs_of(Index band) const {
+  const Window& w = p_.axes[cut_axis - 1];
+  const Range positions = box_of({}, band)[cut_axis];
   const Index first = std::clamp<Index>(positions.first + 1 - w.kernel / w.stride, 0, w.input - 1);
   return {first, std::clamp(positions.end(), first + 1, w.input) - first};
 }
 
-ConvProblem ShuffleBands::rewrite(Index images, Index rows) const {
-  const Box box = box_of({0, images}, rows);
+ConvProblem ShuffleBands::rewrite(Index images, Index band) const {
+  const Box box = box_of({0, images}, band);
   ConvProblem conv = p_;
   conv.pass = Pass::forward;
   conv.batch = images;
@@ -89,7 +95,7 @@ ConvProblem ShuffleBands::rewrite(Index images, Index rows) const {
     const Window& w = p_.axes[axis];
     const Range positions = box[axis + 1];
     const Index taps = w.kernel / w.stride;
-    const Range inputs = axis + 1 == cut ? inputs_of(rows) : Range{0, w.input};
+    const Range inputs = axis + 1 == cut_axis ? inputs_of(band) : Range{0, w.input};
     conv.axes[axis] = {.input = inputs.size,
                        .output = positions.size,
                        .kernel = taps,
@@ -113,8 +119,8 @@ double ShuffleBands::cycles(double band_cycles, const Machine& machine) const {
                                               : 0;
   const double shuffling = moving + machine.copy_cycles(Move::rows, size / run, run) +
                            machine.write_cycles({1, size, size});
-  double total = Series::cost(axes[0].share() * axes[cut].share(), rates.shuffle_part * band_cycles,
-                              shuffling, band_bytes, machine);
+  double total = Series::cost(axes[0].share() * axes[cut_axis].share(),
+                              rates.shuffle_part * band_cycles, shuffling, band_bytes, machine);
   if (!p_.prepared) {
     const double each =
         rates.shuffle_weight +
