@@ -25,7 +25,8 @@ constexpr const MicroKernelFamily* micro_kernels[] = {
     nullptr,
 };
 
-/// As many independent sums as a tile has, with nothing to load.
+/// Runs multiply-adds on as many independent accumulators as a tile has, with nothing to load.
+/// Returns the number of operations.
 template <class T>
 double multiply_adds(Index rounds) {
   constexpr int count = vector_registers * 3 / 4;
@@ -47,18 +48,18 @@ constexpr CheckKernels<T> checks = {.add_terms = add_terms<Stored>,
                                     .are_integers = are_integers<Stored>,
                                     .round = round_all<T>,
                                     .make_absolute = make_absolute<T>,
-                                    .magnitudes = magnitudes<T>,
+                                    .max_and_sum = max_and_sum<T>,
                                     .add_shifted = add_shifted<T>,
                                     .energies = energies<T>,
                                     .row_norms = row_norms<T>,
-                                    .survey_filters = survey_filters<T>,
-                                    .raise_to_squares = raise_to_squares<T>,
+                                    .measure_filters = measure_filters<T>,
+                                    .max_with_squares = max_with_squares<T>,
                                     .check_tile = check_tile<T>,
                                     .check_row = check_row<T>,
-                                    .clear_dark = clear_dark<T>,
+                                    .clear_zero_windows = clear_zero_windows<T>,
                                     .sum_vectors = sum_vectors<T>,
-                                    .find_lacks = find_lacks<T>,
-                                    .add_where_lacking = add_where_lacking<T>};
+                                    .find_deficits = find_deficits<T>,
+                                    .add_where_deficient = add_where_deficient<T>};
 
 template <class Stored, class T = Working<Stored>>
 constexpr Kernels<T> kernels = {.lanes = lanes<T>,
@@ -71,8 +72,8 @@ constexpr Kernels<T> kernels = {.lanes = lanes<T>,
                                 .copy = copy<T, T, Assign>,
                                 .add = copy<T, T, Add>,
                                 .transforms = {.to_points = to_points<T>,
-                                               .from_points = between<T, false>,
-                                               .outputs_to_points = between<T, true>,
+                                               .from_points = output_transform<T, false>,
+                                               .outputs_to_points = output_transform<T, true>,
                                                .finish = finish<T>,
                                                .forward = fourier<T, true>,
                                                .backward = fourier<T, false>,
