@@ -110,7 +110,8 @@ class Workload {
     }
     const Array& memory = arrays_.emplace_back(Array::cast(noise, view.dtype));
     const Index bytes = size_of(view.dtype);
-    last_memory_ = {static_cast<char*>(memory.view().data), static_cast<std::size_t>(count * bytes)};
+    last_memory_ = {static_cast<char*>(memory.view().data),
+                    static_cast<std::size_t>(count * bytes)};
     array.data = last_memory_.data() + before * bytes;
     return array;
   }
@@ -142,7 +143,9 @@ class Workload {
     second_ = fill(call.b);
     if (call.prepared) {  // A layer takes one matrix, as (out, in).
       const int last = second_.rank - 1;
-      second_ = fill({nullptr, call.b.dtype, {call.b.shape[last], call.b.shape[last - 1]},
+      second_ = fill({nullptr,
+                      call.b.dtype,
+                      {call.b.shape[last], call.b.shape[last - 1]},
                       {call.b.strides[last], call.b.strides[last - 1]}});
     }
     read_output_stage(call, call.arrays.out.value_or(MutableView()), matmul_);

@@ -55,7 +55,8 @@ double median_of(std::vector<double> values) {
 /// The order within a group of rounds is old, new, new, old, which cancels a steady drift.
 double run_heat(const Calls& calls, double seconds, std::array<double, 2>& best) {
   std::vector<double> ratios;
-  for (const Clock::time_point start = Clock::now(); ratios.empty() || seconds_since(start) < seconds;) {
+  for (const Clock::time_point start = Clock::now();
+       ratios.empty() || seconds_since(start) < seconds;) {
     for (const int first : {0, 1}) {
       std::array<double, 2> times{};
       for (const int build : {first, 1 - first}) {

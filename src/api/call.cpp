@@ -156,7 +156,8 @@ Explanation explain_call(const Description& description, const Arguments& argume
       count_elements("the result", description.shape) == 0, arguments.input.location,
       operands_of(arguments, direct ? arguments.out->data : nullptr));
   if (arguments.out && !direct) {
-    explanation.details += "; out overlaps an operand, so the result is formed apart and copied";
+    explanation.details += "; out overlaps an operand, so the result is formed apart and ";
+    explanation.details += arguments.blend == Blend{} ? "copied" : "blended";
   }
   return explanation;
 }

@@ -37,7 +37,7 @@ class Call final : private Executor {
   MutableView out_;
   Options options_;
   std::optional<ScopedOptions> scope_;
-  std::optional<Loan> loan_;
+  std::optional<ScopedLoan> loan_;
 };
 
 }  // namespace faltung::c

@@ -26,7 +26,7 @@ class LruCache {
   /// small cache may give all entries the same hash.
   template <class Matches>
   Entry* find(std::size_t hash, const Matches& matches) {
-    for (auto at = index_.find(hash); at != index_.end() && at->first == hash; ++at) {
+    for (auto [at, end] = index_.equal_range(hash); at != end; ++at) {
       if (!matches(at->second->entry)) continue;
       items_.splice(items_.end(), items_, at->second);
       return &at->second->entry;
@@ -45,7 +45,7 @@ class LruCache {
   }
 
   void drop_oldest(Dropped& dropped) {
-    auto at = index_.find(items_.front().hash);
+    auto at = index_.equal_range(items_.front().hash).first;
     while (at->second != items_.begin()) ++at;
     index_.erase(at);
     dropped.splice(dropped.end(), items_, items_.begin());

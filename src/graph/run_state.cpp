@@ -106,8 +106,8 @@ void RunState::plan_ahead(const Request& request, const Context& context) {
     }
   };
   // Measuring needs the threads to itself. Reading the tuning file may warn, so the calling thread
-  // plans the first step.
-  if (request.tune || planned.empty()) return;
+  // plans the first step, which reads that file unless an algorithm is forced.
+  if (request.tune || !request.algorithm.empty() || planned.empty()) return;
   plan(0);
   // Fewer steps than this would not pay for waking a thread.
   constexpr Index least_steps_each = 4;

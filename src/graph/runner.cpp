@@ -104,7 +104,7 @@ std::shared_ptr<Runner::Specialization> Runner::specialize(
   }
   infer_shapes(network);
   drop_identities(network, true);
-  fuse_steps(network);
+  fuse_nodes(network);
   const std::vector<Placement> placements = place_concatenations(network);
   Program program = lay_out(network, inputs, placements);
   plan_arena(program);

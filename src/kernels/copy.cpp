@@ -16,13 +16,13 @@ template void copy<BFloat16, float, Assign>(const void*, void*, const CopyAxis*,
 template void copy<float, float, Add>(const void*, void*, const CopyAxis*, int);
 template void copy<double, double, Add>(const void*, void*, const CopyAxis*, int);
 
-template <class Stored, class T = Working<Stored>>
+template <class Stored, class T = SumType<Stored>>
 void write_blended(const void* from, void* to, const CopyAxis* axes, int rank, Blend blend) {
   Loops(axes, rank)
       .run(static_cast<const T*>(from), static_cast<Stored*>(to), PutBlended<T>{Blender<T>(blend)});
 }
 
-template <class Stored, class T = Working<Stored>>
+template <class Stored, class T = SumType<Stored>>
 constexpr Copies copies_of = {.read = copy<Stored, T, Assign>,
                               .write = copy<T, Stored, Assign>,
                               .move = copy<Stored, Stored, Assign>,

@@ -11,37 +11,37 @@ namespace faltung::FALTUNG_ISA {
 
 struct Assign {
   template <class To, class Part>
-  FALTUNG_INLINE void operator()(To* to, Vector<Working<To>> x, Part part) const {
+  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, Part part) const {
     store(to, x, part);
   }
 
   template <class To>
-  FALTUNG_INLINE void operator()(To* to, Working<To> x) const {
+  FALTUNG_INLINE void operator()(To* to, SumType<To> x) const {
     store_one(to, x);
   }
 };
 
 struct Add {
   template <class To, class Part>
-  FALTUNG_INLINE void operator()(To* to, Vector<Working<To>> x, Part part) const {
+  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, Part part) const {
     store(to, load(to, part) + x, part);
   }
 
   template <class To>
-  FALTUNG_INLINE void operator()(To* to, Working<To> x) const {
+  FALTUNG_INLINE void operator()(To* to, SumType<To> x) const {
     store_one(to, load_one(to) + x);
   }
 };
 
 struct KeepLarger {
   template <class To, class Part>
-  FALTUNG_INLINE void operator()(To* to, Vector<Working<To>> x, Part part) const {
+  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, Part part) const {
     const auto old = load(to, part);
     store(to, is_nan(old) ? old : at_least(x, old), part);
   }
 
   template <class To>
-  FALTUNG_INLINE void operator()(To* to, Working<To> x) const {
+  FALTUNG_INLINE void operator()(To* to, SumType<To> x) const {
     if (x > load_one(to) || is_nan(x)) store_one(to, x);
   }
 };
@@ -71,7 +71,7 @@ constexpr int interleaved_lanes(int lane, int count) {
 }
 
 /// Loads every `Step`-th of the `span` elements at `from`, and reads nothing beyond them.
-template <int Step, class From, class T = Working<From>>
+template <int Step, class From, class T = SumType<From>>
 FALTUNG_INLINE Vector<T> load_every(const From* from, Index span) {
   if constexpr (Step > 1) {
     constexpr int half = Step / 2 * lanes<T>;
@@ -99,7 +99,7 @@ FALTUNG_INLINE void transpose(Vector<T> (&square)[lanes<T>]) {
 /// destination.
 template <class From, class To, class Put>
 struct PlaneCopies {
-  using T = Working<To>;
+  using T = SumType<To>;
   using Copy = void (*)(const From* from, To* to, CopyAxis outer, CopyAxis inner, Put put);
 
   /// A copy prefetches so many rows ahead, since short rows end before the hardware's prefetchers
@@ -210,7 +210,7 @@ class Loops {
   /// Picks the copy for the first two axes, and may bring a better second axis forward.
   template <class From, class To, class Put>
   typename PlaneCopies<From, To, Put>::Copy choose() {
-    using T = Working<To>;
+    using T = SumType<To>;
     using P = PlaneCopies<From, To, Put>;
     if (axes_[0].to == 1) {
       if (axes_[0].size == 2 && axes_[1].to == 2 && axes_[1].from == 1) return P::by_pair;

@@ -11,7 +11,7 @@ namespace faltung::FALTUNG_ISA {
 template <class Stored, int Stride, bool Edge>
 class DepthwiseTile {
  public:
-  using T = Working<Stored>;
+  using T = SumType<Stored>;
   using V = Vector<T>;
   static constexpr int size = DepthwiseRun<T>::most_outputs;
 
@@ -141,9 +141,9 @@ class DepthwiseTile {
 };
 
 template <class Stored, bool Gradient, int Stride, bool Edge>
-[[gnu::flatten]] void depthwise_tiles(const DepthwiseRun<Working<Stored>>& given) {
+[[gnu::flatten]] void depthwise_tiles(const DepthwiseRun<SumType<Stored>>& given) {
   const auto run = given;
-  for_each_vector<Working<Stored>>(
+  for_each_vector<SumType<Stored>>(
       run.channels, [&](Index channel, auto part) __attribute__((always_inline)) {
         DepthwiseTile<Stored, Stride, Edge> tile;
         if constexpr (Gradient) {
@@ -155,7 +155,7 @@ template <class Stored, bool Gradient, int Stride, bool Edge>
 }
 
 template <class Stored, bool Gradient>
-void depthwise(const DepthwiseRun<Working<Stored>>& run) {
+void depthwise(const DepthwiseRun<SumType<Stored>>& run) {
   if (run.stride == 1) {
     run.edge ? depthwise_tiles<Stored, Gradient, 1, true>(run)
              : depthwise_tiles<Stored, Gradient, 1, false>(run);

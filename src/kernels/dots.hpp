@@ -85,7 +85,7 @@ void add_dot_rows(const Dots<T>& d, Index row, Index column) {
 
 /// Adds all dot products to C. It reads B once, and A once for every four rows of B.
 template <class Stored>
-void add_dots(const Dots<Working<Stored>>& d) {
+void add_dots(const Dots<SumType<Stored>>& d) {
   for (Index column = 0; column < d.columns; column += dot_width) {
     add_dot_rows<Stored, dot_height>(d, 0, column);
   }

@@ -43,7 +43,7 @@ double multiply_adds(Index rounds) {
   return 2.0 * count * lanes<T> * static_cast<double>(rounds);
 }
 
-template <class Stored, class T = Working<Stored>>
+template <class Stored, class T = SumType<Stored>>
 constexpr CheckKernels<T> checks = {.add_terms = add_terms<Stored>,
                                     .are_integers = are_integers<Stored>,
                                     .round = round_all<T>,
@@ -61,7 +61,7 @@ constexpr CheckKernels<T> checks = {.add_terms = add_terms<Stored>,
                                     .find_deficits = find_deficits<T>,
                                     .add_where_deficient = add_where_deficient<T>};
 
-template <class Stored, class T = Working<Stored>>
+template <class Stored, class T = SumType<Stored>>
 constexpr Kernels<T> kernels = {.lanes = lanes<T>,
                                 .add_dots = add_dots<Stored>,
                                 .depthwise = depthwise<Stored, false>,

@@ -5,7 +5,7 @@
 namespace faltung::FALTUNG_ISA {
 
 template <class T>
-constexpr OperatorKernels<T> operator_kernels = {map<T>, reduce<T>, scale_rows<T>, weigh_taps<T>};
+constexpr OperatorKernels<T> operator_kernels = {map<T>, reduce<T>, scale_rows<T>, resample<T>};
 
 extern constexpr OperatorSet operator_set = {operator_kernels<float>, operator_kernels<double>};
 

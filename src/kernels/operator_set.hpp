@@ -111,7 +111,7 @@ struct OperatorKernels {
   void (*map)(const Mapping<T>&);
   void (*reduce)(const Reduction<T>&);
   void (*scale_rows)(const RowScaling<T>&);
-  void (*weigh_taps)(const Resampling<T>&);
+  void (*resample)(const Resampling<T>&);
 };
 
 struct OperatorSet {

@@ -25,14 +25,14 @@ void pack_lines(const PackBlock<T>& block, CopyAxis panels, CopyAxis lines, Inde
 }
 
 /// Packs A so that each row is contiguous.
-template <class Stored, class T = Working<Stored>>
+template <class Stored, class T = SumType<Stored>>
 void pack_rows(const PackBlock<T>& block) {
   pack_lines<Stored>(block, {}, {block.lines.size, block.lines.stride, block.width}, 1);
 }
 
 /// Packs B into panels, each of which is stored term after term. The last panel may have unwritten
 /// columns.
-template <class Stored, class T = Working<Stored>>
+template <class Stored, class T = SumType<Stored>>
 void pack_panels(const PackBlock<T>& block) {
   const auto* const first = static_cast<const Stored*>(block.from);
   const Index width = block.width;

@@ -177,7 +177,7 @@ template <class T>
 }
 
 template <class T>
-[[gnu::flatten]] void weigh_taps(const Resampling<T>& given) {
+[[gnu::flatten]] void resample(const Resampling<T>& given) {
   const Resampling<T> b = given;
   for (Index row = 0; row < b.rows.size; ++row) {
     const T* from = b.from + row * b.rows.from;

@@ -35,6 +35,7 @@ const Entry& entry_for(const PerType<ForFloat, ForDouble>& all, DType dtype) {
 /// Returns the kernels for a problem's types. T must be the type of the sums.
 template <class T>
 const Kernels<T>& kernels_for(const KernelSet& set, const Types& types) {
+  if (types.weight != types.input) throw std::logic_error("no kernel takes factors of two types");
   return entry_for<Kernels<T>>(set.kernels, types.input);
 }
 

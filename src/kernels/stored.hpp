@@ -7,7 +7,7 @@ namespace faltung::FALTUNG_ISA {
 
 /// The type of the sums for elements of type `Stored`.
 template <class Stored>
-using Working = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+using SumType = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
 
 inline Floats widen(Float16 /*type*/, Halves x) { return from_float16(x); }
 inline Floats widen(BFloat16 /*type*/, Halves x) {
@@ -24,7 +24,7 @@ inline Halves narrow(BFloat16 /*type*/, Floats x) {
 
 /// Loads a vector, and converts it to the type of the sums. `part` is AllLanes or FirstLanes.
 template <class Stored, class Part>
-FALTUNG_INLINE Vector<Working<Stored>> load(const Stored* from, Part part) {
+FALTUNG_INLINE Vector<SumType<Stored>> load(const Stored* from, Part part) {
   if constexpr (sizeof(Stored) == 2) {
     return widen(Stored{}, part.load_halves(from));
   } else {
@@ -33,7 +33,7 @@ FALTUNG_INLINE Vector<Working<Stored>> load(const Stored* from, Part part) {
 }
 
 template <class Stored, class Part>
-FALTUNG_INLINE void store(Stored* to, Vector<Working<Stored>> x, Part part) {
+FALTUNG_INLINE void store(Stored* to, Vector<SumType<Stored>> x, Part part) {
   if constexpr (sizeof(Stored) == 2) {
     part.store_halves(to, narrow(Stored{}, x));
   } else {
@@ -42,7 +42,7 @@ FALTUNG_INLINE void store(Stored* to, Vector<Working<Stored>> x, Part part) {
 }
 
 template <class Stored>
-FALTUNG_INLINE Working<Stored> load_one(const Stored* from) {
+FALTUNG_INLINE SumType<Stored> load_one(const Stored* from) {
   if constexpr (sizeof(Stored) == 2) {
     return widen(Stored{}, Halves{from->bits})[0];
   } else {
@@ -51,7 +51,7 @@ FALTUNG_INLINE Working<Stored> load_one(const Stored* from) {
 }
 
 template <class Stored>
-FALTUNG_INLINE void store_one(Stored* to, Working<Stored> x) {
+FALTUNG_INLINE void store_one(Stored* to, SumType<Stored> x) {
   if constexpr (sizeof(Stored) == 2) {
     to->bits = narrow(Stored{}, splat(x))[0];
   } else {

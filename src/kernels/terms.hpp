@@ -10,7 +10,7 @@ constexpr int reversed_lanes(int lane, int count) { return count - 1 - lane; }
 
 /// Accumulators for the terms, and their absolute values, that have not yet been moved to a
 /// Subtotal.
-template <class Stored, class T = Working<Stored>, class V = Vector<T>>
+template <class Stored, class T = SumType<Stored>, class V = Vector<T>>
 struct RunningSums {
   V sums{};
   V magnitudes{};
@@ -96,7 +96,7 @@ template <class Stored>
 
 template <class Stored>
 [[gnu::flatten]] bool are_integers(const void* values, Index count, Index step) {
-  using T = Working<Stored>;
+  using T = SumType<Stored>;
   const auto* from = static_cast<const Stored*>(values);
   const auto has_fraction = [](Vector<T> x) {
     return lanes_reaching(Math<T>::abs(x - Math<T>::round(x)), splat(least_subnormal<T>)) != 0;

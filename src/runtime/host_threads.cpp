@@ -25,7 +25,7 @@ std::atomic<decltype(OpenMP::parallel)> parallel = nullptr;
 std::atomic<decltype(OpenMP::thread_number)> thread_number = nullptr;
 std::atomic<bool> forked = false;
 thread_local int team_size = 0;
-thread_local const Loan* loan = nullptr;
+thread_local const ScopedLoan* loan = nullptr;
 
 [[maybe_unused]] const int noted_at_fork = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
@@ -84,10 +84,10 @@ int set_host_threads(int threads) {
 
 int host_threads() { return team_size; }
 
-Loan::Loan(Executor* threads, std::span<std::byte> scratch)
+ScopedLoan::ScopedLoan(Executor* threads, std::span<std::byte> scratch)
     : executor(threads), workspace(scratch), outer_(std::exchange(loan, this)) {}
 
-Loan::~Loan() { loan = outer_; }
+ScopedLoan::~ScopedLoan() { loan = outer_; }
 
 std::span<std::byte> lent_workspace() {
   return loan != nullptr ? loan->workspace : std::span<std::byte>();

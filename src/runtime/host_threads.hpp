@@ -24,18 +24,18 @@ int host_threads();
 
 /// Lends an executor and scratch, either of which may be null, to this thread's calls while it
 /// lives.
-class Loan {
+class ScopedLoan {
  public:
-  Loan(Executor* threads, std::span<std::byte> scratch);
-  ~Loan();
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
+  ScopedLoan(Executor* threads, std::span<std::byte> scratch);
+  ~ScopedLoan();
+  ScopedLoan(const ScopedLoan&) = delete;
+  ScopedLoan& operator=(const ScopedLoan&) = delete;
 
   Executor* const executor;
   const std::span<std::byte> workspace;
 
  private:
-  const Loan* outer_;
+  const ScopedLoan* outer_;
 };
 
 /// Returns the scratch that is lent to this thread's calls. Its data is null if there is none.

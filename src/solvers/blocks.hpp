@@ -68,7 +68,7 @@ struct Blocks {
   Index take_whole(Index& task) const { return std::min(take(task).first, total - size); }
 
   /// Returns the number of blocks, in which a short last block counts as a fraction.
-  double share() const { return total == 0 ? 1 : real(total) / real(size); }
+  double fractional_count() const { return total == 0 ? 1 : real(total) / real(size); }
 };
 
 }  // namespace faltung

@@ -137,7 +137,7 @@ Offer offer_in_buffer(Problem part, const ConvProblem& whole, const SumBuffer& b
   const double stage = machine.copy_cycles(Move::rows, 1, buffer.size) +
                        machine.spill_cycles(buffer.size) +
                        machine.write_cycles({1, buffer.size, buffer.size});
-  return Bid{rounds * (sums->cost + machine.as_part(stage)), bytes + sums->workspace_bytes,
+  return Bid{rounds * (sums->cost + machine.cost_as_part(stage)), bytes + sums->workspace_bytes,
              builder<BufferedPlan>(whole, buffer, *sums, machine)};
 }
 
@@ -156,11 +156,11 @@ Offer offer_buffered(const ConvProblem& p, const BidRequest& request,
   return offer_in_buffer(part, p, buffer, machine, request, offer);
 }
 
-// The rows of the result are the pixels of one image, and its columns are the channels. A vector
-// bias must therefore run along the columns, as it does in every problem that is planned.
+// The rows of the result are the pixels of one image, and its columns are the channels.
 Offer offer_buffered(const MatmulProblem& p, const BidRequest& request,
                      OfferFunction<MatmulProblem> offer) {
-  if (p.batch_rank > 0) return Refusal{"can scale or blend only a single product"};
+  if (p.batch_rank > 0 || p.bias.row != 0)
+    return Refusal{"can scale or blend only a single product, whose bias is for its columns"};
   ConvProblem image = {.types = p.types, .epilogue = p.epilogue, .out_channels = p.n};
   image.axes.back() = image.pool.back() = {.input = p.m, .output = p.m};
   image.residual = {0, p.residual.column, {0, 0, p.residual.row}};

@@ -44,7 +44,10 @@ struct DepthwiseBlocking {
   Index tasks() const { return rows.count * columns.count * channels.count; }
   Index scratch() const { return table; }
   double task_cycles() const { return cycles_each; }
-  double cycles() const { return cycles_each * rows.share() * columns.share() * channels.share(); }
+  double cycles() const {
+    return cycles_each * rows.fractional_count() * columns.fractional_count() *
+           channels.fractional_count();
+  }
 };
 
 /// Returns blocks for which the input rows under a window stay in L2 until the next row of outputs

@@ -77,8 +77,8 @@ Machine::Machine(const Resources& given, const MatmulProblem& p) : Machine(given
 }
 
 void Machine::place_operands(double footprint) {
-  const double near = beyond(l1, footprint);
-  const double far = beyond(l2, footprint);
+  const double near = miss_share(l1, footprint);
+  const double far = miss_share(l2, footprint);
   const double memory = beyond_caches(footprint);
   read_rate_ = real(element_bytes) *
                (near * rates.near_read + far * rates.far_read + memory * rates.memory_read);
@@ -87,7 +87,7 @@ void Machine::place_operands(double footprint) {
 }
 
 double Machine::beyond_caches(double elements) const {
-  return std::lerp(beyond(l3, elements), beyond(l3 / 4, elements), rates.shared_cache);
+  return std::lerp(miss_share(l3, elements), miss_share(l3 / 4, elements), rates.shared_cache);
 }
 
 double Machine::write_cycles(const Runs& runs) const {
@@ -139,7 +139,7 @@ double Machine::copy_cycles(Move move, Index runs, Index run_length) const {
   return rates.copy_call + real(runs) * real(run_length) * rates.element;
 }
 
-double Machine::while_streaming(double cycles, Index elements, Index total) const {
+double Machine::roofline_cycles(double cycles, Index elements, Index total) const {
   if (total <= l2 / 2) return cycles;
   const double missed = beyond_caches(real(total));
   const double waiting = real(elements) * real(element_bytes) *
@@ -147,11 +147,11 @@ double Machine::while_streaming(double cycles, Index elements, Index total) cons
   return std::max(cycles, waiting) + std::min(cycles, waiting) * rates.overlap;
 }
 
-double Machine::in_tasks(double cycles, Index tasks) const {
+double Machine::cost_in_tasks(double cycles, Index tasks) const {
   return cycles + rates.lone * std::max(0.0, cycles - 2 * least_shared_cycles) / real(tasks);
 }
 
-double Machine::as_part(double cycles) const {
+double Machine::cost_as_part(double cycles) const {
   return cycles + rates.serial * std::min(cycles, 2 * least_shared_cycles);
 }
 

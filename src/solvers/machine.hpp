@@ -107,16 +107,16 @@ struct Machine {
 
   /// The roofline: returns the time of `cycles` of arithmetic that reads `elements` of the weights
   /// as it goes. All weights have `total` elements, which decides where they come from.
-  double while_streaming(double cycles, Index elements, Index total) const;
+  double roofline_cycles(double cycles, Index elements, Index total) const;
 
   // A cost must not depend on the threads, but it can favour what would suit several.
 
   /// Returns the cost of work that comes in so many tasks. Few long tasks cost a little more.
-  double in_tasks(double cycles, Index tasks) const;
+  double cost_in_tasks(double cycles, Index tasks) const;
 
   /// Returns the cost of one of several parts that run in turn, each shared among the threads by
   /// itself. That adds a charge for the start and the end of each, which the threads cannot share.
-  double as_part(double cycles) const;
+  double cost_as_part(double cycles) const;
 
   /// Returns the factor on the cost of a plan that holds `shared` elements, and `scratch` for each
   /// thread. It is above 1 if the workspace would leave no room for a second thread.
@@ -148,7 +148,7 @@ struct Machine {
 };
 
 /// Returns the share of so many elements that a cache fails to hold from one use to the next.
-inline double beyond(Index cache, double elements) {
+inline double miss_share(Index cache, double elements) {
   // Other data takes its part too, and no cache evicts perfectly.
   constexpr double usable = 0.6;
   return elements <= usable * real(cache) ? 0 : 1 - usable * real(cache) / elements;

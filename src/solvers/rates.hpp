@@ -33,7 +33,7 @@ struct Rates {
   double split_run = 6.63;   ///< Per written run whose neighbours another thread may write.
   double ragged_run = 6.01;  ///< Extra per split run that shares a cache line with a neighbour.
 
-  // Weights and scratch that do not stay in L2; see Machine::while_streaming.
+  // Weights and scratch that do not stay in L2; see Machine::roofline_cycles.
   double far_byte = 0.0384;     ///< Per byte that comes from L3.
   double memory_byte = 0.405;   ///< Per byte that comes from main memory.
   double shared_cache = 0.668;  ///< The share of the time in which others take most of L3.

@@ -97,7 +97,7 @@ Offer offer_in_slices(const ConvProblem& p, const BidRequest& request,
     if (slice == nullptr) break;
     needed = slice->workspace_bytes;
     Bid sliced = {
-        real(slicing.count()) * machine.as_part(slice->cost), needed,
+        real(slicing.count()) * machine.cost_as_part(slice->cost), needed,
         [=, build = slice->build] { return std::make_shared<SlicedPlan>(p, slicing, build()); }};
     // If none fits, the refusal should name the least that would do.
     const bool closer = best->workspace_bytes > limit && needed < best->workspace_bytes;

@@ -153,7 +153,7 @@ Offer offer_tapwise(const ConvProblem& p, const BidRequest& request) {
   Bid bid = {0, 0,
              [types = p.types, parts] { return std::make_shared<TapwisePlan>(types, parts); }};
   for (const TapPart& part : parts) {
-    bid.cost += machine.as_part(part.bid.cost);
+    bid.cost += machine.cost_as_part(part.bid.cost);
     bid.workspace_bytes = std::max(bid.workspace_bytes, part.bid.workspace_bytes);
   }
   // The parts do not know that their weights, together, leave the caches.
@@ -162,7 +162,7 @@ Offer offer_tapwise(const ConvProblem& p, const BidRequest& request) {
   const Index spacing =
       p.prepared ? 1 : std::min(std::abs(p.weight.channel), std::abs(p.weight.outer));
   const Index fetched = weights * std::clamp<Index>(spacing, 1, machine.line);
-  bid.cost = machine.while_streaming(bid.cost, fetched, weights);
+  bid.cost = machine.roofline_cycles(bid.cost, fetched, weights);
   return bid;
 }
 

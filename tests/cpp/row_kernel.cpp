@@ -50,7 +50,7 @@ void multiply_rows(const Product<T>& p) {
 BlockSizes row_blocks(CacheSizes caches) { return {.kc = 96, .mc = 35, .b_block = caches.l2 / 3}; }
 
 /// It claims to be several times as fast as it could be, so that it wins the bids.
-template <class Stored, class T = Working<Stored>>
+template <class Stored, class T = SumType<Stored>>
 constexpr MicroKernel<T> row_record = {.shape = {.name = "rows",
                                                  .mr = 5,
                                                  .nr = nr<T>,

@@ -13,7 +13,7 @@ constexpr Index most_work = 300'000;
 // The emulated vendors have too few engines for the solvers that take the last places in a ranking.
 TEST(GpuConv, EverySolverMatchesTheDefinition) {
   Tally tally;
-  for_each_seed(trials(300), [&](Random& random, unsigned seed) {
+  for_each_seed(300, [&](Random& random, unsigned seed) {
     try_geometry(random_geometry(random, kind_of_seed(seed), most_work), random, tally, first_gpu);
   });
   expect_all_ran(tally, {"cudnn-6"});
@@ -22,7 +22,7 @@ TEST(GpuConv, EverySolverMatchesTheDefinition) {
 TEST(GpuGradient, EverySolverMatchesTheDefinition) {
   Tally tally;
   Tally of_inputs;
-  for_each_seed(trials(200), [&](Random& random, unsigned seed) {
+  for_each_seed(200, [&](Random& random, unsigned seed) {
     const Geometry g = random_geometry(random, kind_of_seed(seed), most_work);
     if (g.input[1] > 0)
       try_gradient(g, seed % 3 == 0 ? Of::input : Of::weight, random,
@@ -34,7 +34,7 @@ TEST(GpuGradient, EverySolverMatchesTheDefinition) {
 
 TEST(GpuMatmul, EverySolverMatchesTheDefinition) {
   Tally tally;
-  for_each_seed(trials(150), [&](Random& random, unsigned /*seed*/) {
+  for_each_seed(150, [&](Random& random, unsigned /*seed*/) {
     try_random_product(random, tally, first_gpu, most_work);
   });
   expect_all_ran(tally, {"cublas-3", "cublas-fused-3"});

@@ -88,6 +88,7 @@ TEST_F(Selection, ANewSizeBuildsFewEnginesAndCompilesNone) {
     layer.params.activation = Activation::silu;
     machine().engines_built = 0;
     layer.run();
+    EXPECT_GE(machine().engines_built, 1);
     EXPECT_LE(machine().engines_built, 2);  // The first engine fails to build.
     machine().engines_built = 0;
     layer.run();

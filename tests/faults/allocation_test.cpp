@@ -192,7 +192,7 @@ TEST(Allocation, ABlendTakesNoneWhicheverSolverRuns) {
   const Array square = noise({80, 80});
   const Array product = noise({80, 80});
   const Array scratch(DType::float32, {1 << 22});
-  const Loan loan(nullptr, std::as_writable_bytes(scratch.values<float>()));
+  const ScopedLoan loan(nullptr, std::as_writable_bytes(scratch.values<float>()));
   const Blend blend = {.alpha = 0.5, .beta = 0.25};
   const auto calls = [&] {
     conv(x, w, {.activation = Activation::relu}, {.out = y, .blend = blend});

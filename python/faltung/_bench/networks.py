@@ -202,7 +202,9 @@ def _new_size(name: str, rounds: int) -> list[Measurement]:
     # The first sizes also pay for the packed weights and the memory that all others reuse.
     extra = statistics.median([extra_seconds(size) for size in sizes][20:])
     return [
-        Measurement(f"{name}, a new size", f"{1e3 * extra:+.2f} ms", {Metric.NEW_SIZE_MS: 1e3 * extra})
+        Measurement(
+            f"{name}, a new size", f"{1e3 * extra:+.2f} ms", {Metric.NEW_SIZE_MS: 1e3 * extra}
+        )
     ]
 
 

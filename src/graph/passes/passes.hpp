@@ -42,7 +42,7 @@ void check_fixed_sizes(Network network);
 void infer_shapes(Network& network);
 
 /// Fuses padding, residuals, activations and pooling into the convolutions and products.
-void fuse_steps(Network& network);
+void fuse_nodes(Network& network);
 
 /// The part of a concatenation into which a tensor can be written directly, which saves its copy.
 struct Placement {

@@ -120,15 +120,15 @@ void run(const ResampleStep& step, const StepCall& call) {
     const std::vector<T>& weights = weights_of<T>(table);
     call.for_each_plane(step.nest, [&](const auto& offsets, const auto& outer, const auto& inner) {
       const auto& rows = step.in_vectors ? outer : inner;
-      call.operators<T>().weigh_taps({static_cast<const T*>(call.inputs[0]) + offsets[1],
-                                      static_cast<T*>(call.output) + offsets[0],
-                                      {rows.size, rows.strides[1], rows.strides[0]},
-                                      step.in_vectors ? inner.size : 1,
-                                      table.starts.data() + step.first_entry + offsets[2],
-                                      rows.strides[2],
-                                      table.offsets.data(),
-                                      weights.empty() ? nullptr : weights.data(),
-                                      static_cast<T>(table.outside)});
+      call.operators<T>().resample({static_cast<const T*>(call.inputs[0]) + offsets[1],
+                                    static_cast<T*>(call.output) + offsets[0],
+                                    {rows.size, rows.strides[1], rows.strides[0]},
+                                    step.in_vectors ? inner.size : 1,
+                                    table.starts.data() + step.first_entry + offsets[2],
+                                    rows.strides[2],
+                                    table.offsets.data(),
+                                    weights.empty() ? nullptr : weights.data(),
+                                    static_cast<T>(table.outside)});
     });
   });
 }

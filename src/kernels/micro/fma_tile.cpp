@@ -265,7 +265,7 @@ BlockSizes block_sizes(CacheSizes caches) {
 
 /// Every core that has these vectors starts two multiply-adds in a cycle, and each takes four
 /// cycles.
-template <class Stored, class T = Working<Stored>>
+template <class Stored, class T = SumType<Stored>>
 constexpr MicroKernel<T> record = {.shape = {.name = "fma",
                                              .mr = tallest(panel_vectors),
                                              .nr = panel<T>,

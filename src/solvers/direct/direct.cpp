@@ -302,7 +302,7 @@ Offer offer_direct(const ConvProblem& problem, Lanes lanes, const BidRequest& re
   if (problem.taps() > Patch::most_taps || alone.patch_size > std::numeric_limits<Offset>::max()) {
     return Refusal{"needs a smaller kernel: its table of offsets would be too large"};
   }
-  return Bid{machine.in_tasks(alone.cycles(), alone.tasks()), machine.bytes(alone.scratch()),
+  return Bid{machine.cost_in_tasks(alone.cycles(), alone.tasks()), machine.bytes(alone.scratch()),
              builder<DirectPlan>(problem, alone, machine, repairs)};
 }
 

@@ -229,7 +229,7 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
     chunk =
         real(groups.size * pixels()) / real(run) * machine.multiply_cycles(outs.size, run, terms);
   }
-  chunk = machine.while_streaming(factor * chunk, width * terms,
+  chunk = machine.roofline_cycles(factor * chunk, width * terms,
                                   p.groups * p.out_channels * p.in_channels * p.taps()) +
           patch.gather_cycles(machine) + rates.direct_chunk;
   double thread_packing = 0;
@@ -243,8 +243,8 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
       chunk += packing;
     } else {
       // Every thread packs all of the weights, so more threads do not shorten this.
-      thread_packing =
-          (1 + rates.serial) * packing * channels.share() * outs.share() * groups.share();
+      thread_packing = (1 + rates.serial) * packing * channels.fractional_count() *
+                       outs.fractional_count() * groups.fractional_count();
     }
   }
 
@@ -254,7 +254,7 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
   const Runs written = scattered ? Runs{real(width * pixels()), 1, by_pixel ? p.out_channels : step}
                        : by_pixel ? Runs{real(pixels()), width, step}
                                   : Runs{real(width), pixels(), p.pixels()};
-  task_cycles_ = chunk * channels.share() + machine.write_cycles(written) + rates.task;
+  task_cycles_ = chunk * channels.fractional_count() + machine.write_cycles(written) + rates.task;
   if (!by_pixel && pixels() < p.pixels()) task_cycles_ += rates.direct_result_run * real(width);
   if (staged) {
     const Index along = by_pixel ? sum_strides.channel : sum_strides.pixel[innermost];
@@ -269,8 +269,8 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
   if (p.epilogue.residual) {
     task_cycles_ += machine.copy_cycles(Move::rows, pixels(), width) + machine.read_cycles(written);
   }
-  double count = groups.share() * outs.share();
-  for (int axis = 0; axis < pixel_axes; ++axis) count *= boxes[axis].share();
+  double count = groups.fractional_count() * outs.fractional_count();
+  for (int axis = 0; axis < pixel_axes; ++axis) count *= boxes[axis].fractional_count();
   cycles_ = thread_packing + count * task_cycles_;
   return *this;
 }

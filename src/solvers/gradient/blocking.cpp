@@ -54,9 +54,10 @@ void GradientBlocking::cut_slabs(const ConvProblem& p, const Machine& machine, I
   const Rates& rates = machine.rates;
   sums_size = machine.whole_lines(sums_size);
   own_scratch = machine.whole_lines(own_scratch);
-  const double blocks = groups.share() * outs.share() * ins.share();
-  const double whole_boxes =
-      boxes[0].share() * boxes[1].share() * boxes[2].share() * boxes[3].share();
+  const double blocks =
+      groups.fractional_count() * outs.fractional_count() * ins.fractional_count();
+  const double whole_boxes = boxes[0].fractional_count() * boxes[1].fractional_count() *
+                             boxes[2].fractional_count() * boxes[3].fractional_count();
   const Index runs = p.weight.channel == 1 ? p.taps() : 1;  // One filter is stored in so many runs.
   const Index run = ins.size * p.taps() / runs;
   const Move move = sums.out == 1 ? Move::transposed : runs > 1 ? Move::elements : Move::rows;
@@ -81,7 +82,7 @@ void GradientBlocking::cut_slabs(const ConvProblem& p, const Machine& machine, I
     tried.cost =
         uneven * std::lerp(occupied_cycles(tried.cycles, tasks, 2),
                            occupied_cycles(tried.cycles, tasks, 16), rates.gradient_many_cores) +
-        machine.as_part(reducing);
+        machine.cost_as_part(reducing);
     tried.cost *= machine.crowding(tried.shared(), tried.scratch());
     const bool too_long = ceil_div(boxes.count(), slabs) > most_boxes &&
                           tried.shared() + tried.scratch() <= machine.workspace;

@@ -109,7 +109,7 @@ struct DirectGradientBlocking : GradientBlocking {
     const double gathering = input_in_place
                                  ? machine.read_cycles({real(pixels), channels, channels})
                                  : real(patches) * patch.gather_cycles(machine);
-    const double spilling = 2 * beyond(machine.l2, real(own_scratch + sums_size)) *
+    const double spilling = 2 * miss_share(machine.l2, real(own_scratch + sums_size)) *
                             machine.spill_cycles(own_scratch + sums_size);
     box_cycles = machine.rates.gradient_box + gathering + fetching + products + spilling;
     cut_slabs(p, machine, ceil_div(longest_chain, additions_of_a_box()));

@@ -94,7 +94,7 @@ Offer offer_gradient_phases(const ConvProblem& p, const BidRequest& request) {
     Phase& phase = phases.emplace_back(tap_phase(p, number));
     phase.bid = request.parts.bid(phase.problem, request.resources, request.to_beat - bid.cost);
     if (!phase.bid.build) return Bid{};
-    bid.cost += machine.as_part(phase.bid.cost);
+    bid.cost += machine.cost_as_part(phase.bid.cost);
     bid.workspace_bytes = std::max(bid.workspace_bytes, phase.bid.workspace_bytes);
   }
   bid.build = [=] { return std::make_shared<TapPhasesPlan>(phases); };

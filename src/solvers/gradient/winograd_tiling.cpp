@@ -141,7 +141,7 @@ WinogradGradientTiling::WinogradGradientTiling(const ConvProblem& p, const Machi
   };
   // What spills from L2 has two rates: the arithmetic hides the traffic of the products, but not
   // that of the transformed tiles.
-  const double spilled = beyond(machine.l2, real(own_scratch));
+  const double spilled = miss_share(machine.l2, real(own_scratch));
   box_cycles =
       rates.gradient_box + patch.gather_cycles(machine) + output_patch.gather_cycles(machine) +
       real(pieces) * transforming(width) + transforming(columns) +
@@ -159,7 +159,7 @@ WinogradGradientTiling::WinogradGradientTiling(const ConvProblem& p, const Machi
     box_cycles += std::min(share, 1.1) *
                   machine.multiply_cycles(ins.size * p.taps(), columns, boxes.pixels());
   }
-  const double crowded = 1 + rates.gradient_crowded * beyond(machine.l3 / 5, real(own_scratch));
+  const double crowded = 1 + rates.gradient_crowded * miss_share(machine.l3 / 5, real(own_scratch));
   box_cycles *= crowded;
   slab_cycles *= crowded;
   const auto most_boxes = static_cast<Index>(std::min(most.roundings - real(tiles), 1e4) / 2);

@@ -42,7 +42,7 @@ struct DotBlocking {
         sums *
         (real(machine.vectors(depth.size)) * machine.passes * rates.dot_vector + rates.dot_lanes);
     cycles_each =
-        chunk * depth.share() + rates.task +
+        chunk * depth.fractional_count() + rates.task +
         machine.copy_cycles(move_for(p.c.column == 1 ? 1 : columns.size, 1), rows.size,
                             columns.size) +
         machine.write_cycles({real(rows.size), columns.size, p.c.row}) +
@@ -60,7 +60,9 @@ struct DotBlocking {
   Index tasks() const { return rows.count * columns.count * products; }
   Index scratch() const { return (chains.count > 1 ? 2 : 1) * rows.size * columns.size; }
   double task_cycles() const { return cycles_each; }
-  double cycles() const { return cycles_each * rows.share() * columns.share() * real(products); }
+  double cycles() const {
+    return cycles_each * rows.fractional_count() * columns.fractional_count() * real(products);
+  }
 };
 
 template <class T>

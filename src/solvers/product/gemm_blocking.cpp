@@ -148,7 +148,7 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
     chunk += machine.copy_cycles(move_for(p.a.column, p.a.row), rows.size, depth.size);
   }
   if (b_source == BSource::prepared)
-    chunk = machine.while_streaming(chunk, depth.size * columns.size, p.k * p.n);
+    chunk = machine.roofline_cycles(chunk, depth.size * columns.size, p.k * p.n);
 
   const auto runs_of = [](Index height, Index width, MatrixStrides strides) {
     return strides.row == 1 && strides.column != 1 ? Runs{real(width), height, strides.column}
@@ -170,8 +170,8 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   const double visit =
       rates.gemm_result * machine.write_cycles(runs_of(rows.size, columns.size, p.c));
   const bool revisits = !staged && depth.count > 1 && rows.size * columns.size > machine.l1;
-  double block =
-      chunk * depth.share() + visit * (revisits ? depth.share() : 1) + rates.gemm_product;
+  double block = chunk * depth.fractional_count() +
+                 visit * (revisits ? depth.fractional_count() : 1) + rates.gemm_product;
   if (staged) {
     block += rates.gemm_staging * machine.spill_cycles(rows.size * columns.size) +
              (p.c.column == 1
@@ -183,7 +183,8 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
 }
 
 double GemmBlocking::cycles() const {
-  return task_cycles_ * rows.share() * columns.share() * products.share() * real(outer_products_);
+  return task_cycles_ * rows.fractional_count() * columns.fractional_count() *
+         products.fractional_count() * real(outer_products_);
 }
 
 std::string GemmBlocking::describe() const {

@@ -156,7 +156,7 @@ Offer offer_split_k(const MatmulProblem& p, const BidRequest& request) {
       std::max(p.m, p.n) < long_side ? machine.rates.split_k : 1 / machine.rates.split_k;
   Bid bid = {0, 0, builder<SplitPlan>(p, splitting)};
   for (const Bid* part : {&splitting.equal, &splitting.last, &splitting.sum}) {
-    bid.cost += factor * machine.as_part(part->cost);
+    bid.cost += factor * machine.cost_as_part(part->cost);
     bid.workspace_bytes =
         std::max(bid.workspace_bytes, splitting.partials_bytes + part->workspace_bytes);
   }

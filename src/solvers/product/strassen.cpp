@@ -125,7 +125,7 @@ class StrassenPlan final : public Plan {
       const Index moved = (std::ssize(step.a) + 1) * a_.sum_size() +
                           (std::ssize(step.b) + 1) * b_.sum_size() +
                           2 * std::ssize(step.c) * c_.sum_size();
-      cost_ += machine_.while_streaming(0, chunks_ * moved, p_.k * (p_.m + p_.n));
+      cost_ += machine_.roofline_cycles(0, chunks_ * moved, p_.k * (p_.m + p_.n));
     }
   }
 

@@ -112,7 +112,7 @@ double ShiftBands::adding_cycles(const ConvProblem& p, const Machine& machine) c
              machine.copy_cycles(move, outs.size * pixels_in(met) / run, run) +
          real(task_outs.count * task_boxes.count()) * rates.task +
          held * real(machine.element_bytes) *
-             (rates.shift_add_near_byte + rates.shift_add_far_byte * beyond(machine.l2, held)) +
+             (rates.shift_add_near_byte + rates.shift_add_far_byte * miss_share(machine.l2, held)) +
          (by_pixel ? machine.copy_cycles(delivery, pixels, outs.size)
                    : machine.copy_cycles(delivery, outs.size, pixels)) +
          machine.write_cycles(by_pixel ? Runs{real(pixels), outs.size, p.output.spatial[2]}
@@ -123,9 +123,9 @@ double ShiftBands::arranging_cycles(const ConvProblem& p, const Machine& machine
   if (!arranges) return 0;
   const double block = machine.copy_cycles(Move::transposed, p.in_channels * p.taps(), outs.size);
   const double handed = machine.rates.handed_byte * static_cast<double>(weight_bytes) *
-                        beyond(machine.l2, real(p.in_channels * columns));
+                        miss_share(machine.l2, real(p.in_channels * columns));
   return real(p.groups * outs.count) *
-         (machine.as_part(machine.rates.shift_add_weight * block) + handed);
+         (machine.cost_as_part(machine.rates.shift_add_weight * block) + handed);
 }
 
 }  // namespace faltung

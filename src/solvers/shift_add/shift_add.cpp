@@ -6,9 +6,9 @@
 
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
+#include "solvers/band_schedule.hpp"
 #include "solvers/box_result.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/series.hpp"
 #include "solvers/shift_add/bands.hpp"
 
 namespace faltung {
@@ -26,12 +26,13 @@ class ShiftAddPlan final : public Plan {
         windows_(with_batch(p_.batch, p_.axes)),
         kernels_(kernels_for<T>(*machine.resources.kernels, p_.types)),
         bands_(bands),
-        series_(bands.count(p_), product.cost + bands.adding_cycles(p_, machine),
-                bands.shared_bytes, product.workspace_bytes, machine.resources),
-        product_(series_.side_by_side() ? planner.plan(bands.as_pointwise(p_), series_.for_parts())
-                                        : product.accept()) {
+        schedule_(bands.count(p_), product.cost + bands.adding_cycles(p_, machine),
+                  bands.shared_bytes, product.workspace_bytes, machine.resources),
+        product_(schedule_.side_by_side()
+                     ? planner.plan(bands.as_pointwise(p_), schedule_.for_parts())
+                     : product.accept()) {
     const std::size_t scratch = machine.bytes(bands.task_size());
-    const ThreadTeam team(series_.for_parts(), bands.adding_cycles(p_, machine));
+    const ThreadTeam team(schedule_.for_parts(), bands.adding_cycles(p_, machine));
     if (const int threads = team.size(scratch); threads > 1) {
       bands_.cut_tasks(std::min(bands.task_size(), ceil_div(bands.results(), 2 * threads)));
     }
@@ -39,7 +40,7 @@ class ShiftAddPlan final : public Plan {
     summary_.threads = division_.threads;
     summary_.workspace_bytes = bands.shared_bytes + division_.threads * scratch;
     include(product_.summary(), bands.shared_bytes);
-    summary_ = series_.summarize(summary_);
+    summary_ = schedule_.summarize(summary_);
     if (p_.prepared) {
       summary_.packing = {concat("shift-add ", bands.outs.size),
                           p_.groups * bands.outs.count * bands.weight_bytes};
@@ -59,7 +60,7 @@ class ShiftAddPlan final : public Plan {
   }
 
   void run(const Operands& operands, const Context& whole) const override {
-    series_.run(whole, [&](Index number, const Context& context, Index& arranged) {
+    schedule_.run(whole, [&](Index number, const Context& context, Index& arranged) {
       T* const images = reinterpret_cast<T*>(context.workspace.data());
       Context rest = context;
       rest.workspace = context.workspace.subspan(bands_.shared_bytes);
@@ -224,7 +225,7 @@ class ShiftAddPlan final : public Plan {
   PerPixelAxis<Window> windows_;
   const Kernels<T>& kernels_;
   ShiftBands bands_;
-  Series series_;
+  BandSchedule schedule_;
   Choice product_;
   Division division_;
 };
@@ -261,7 +262,7 @@ Offer offer_shift_add(const ConvProblem& p, const BidRequest& request) {
                                             request.resources.without(bands.shared_bytes), left);
       if (!product.build) continue;
       Bid bid = {
-          arranging + Series::cost(runs, product.cost, adding, bands.shared_bytes, machine),
+          arranging + BandSchedule::cost(runs, product.cost, adding, bands.shared_bytes, machine),
           bands.shared_bytes + std::max(product.workspace_bytes, machine.bytes(bands.task_size())),
           builder<ShiftAddPlan>(p, bands, product, machine, std::cref(request.parts))};
       if (bid.beats(best, limit)) best = std::move(bid);

@@ -73,7 +73,7 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
   const Rates& rates = machine.rates;
   const double vectors = machine.passes * real(size) / real(machine.lanes);
   const double overflow = real(4 * part_stride) / real(machine.l2);
-  const double crowding = 1 + rates.fft_near * beyond(machine.l1, real(4 * part_stride)) +
+  const double crowding = 1 + rates.fft_near * miss_share(machine.l1, real(4 * part_stride)) +
                           (overflow > 0.5 ? rates.fft_far * std::log2(2 * overflow) : 0);
   const int levels = std::countr_zero<std::uint64_t>(size);
   const double transform =
@@ -99,18 +99,18 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
       (p.axes[2].stride > 1
            ? 2 * machine.copy_cycles(move_for(p.axes[2].stride, 0), sums[0] * sums[1], sums[2])
            : 0);
-  const double products = machine.while_streaming(rates.fft_product * vectors * real(outs.size),
+  const double products = machine.roofline_cycles(rates.fft_product * vectors * real(outs.size),
                                                   2 * size * outs.size, weights);
   task_cycles_ = real(p.in_channels) * (gathering + transform + products) +
                  real(outs.size) * (transform + storing) + rates.task;
-  cycles = real(p.batch * p.groups * pairs()) * outs.share() * task_cycles_;
+  cycles = real(p.batch * p.groups * pairs()) * outs.fractional_count() * task_cycles_;
   cost = cycles +
          rates.fft_lone * std::max(0.0, cycles - 2 * Machine::least_shared_cycles) / real(tasks_);
   if (!p.prepared) {
     const double preparing =
         real(filters) * (rates.fft_weight * transform + rates.element * real(p.taps()));
     cycles += preparing;
-    cost += machine.as_part(preparing);
+    cost += machine.cost_as_part(preparing);
   }
   cost *= machine.crowding(p.prepared ? 0 : weights, scratch());
 }

@@ -129,7 +129,7 @@ class Search {
                     (multiply_add * real(depth) * (1 + suspect_share) +
                      passes * (point_in * real(pieces * machine_.vectors(width)) + point_out));
       const Index weights = points * depth * stored_outs;
-      const double streaming = machine_.while_streaming(0, weights, weights);
+      const double streaming = machine_.roofline_cycles(0, weights, weights);
       shape.likely =
           shape.least + streaming +
           tiles * passes * (real(pieces) * rates.winograd_input_pass + rates.winograd_output_pass);

@@ -130,7 +130,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   const double spilled = rates.winograd_spill *
                          std::clamp(real(working_set) / real(machine.l2) - usable_l2, 0.0, 1.0) *
                          (working_set > machine.l3 / 4 ? 4 : 1);
-  const double input = patch.gather_cycles(machine) * patch_channels.share() +
+  const double input = patch.gather_cycles(machine) * patch_channels.fractional_count() +
                        transform(width, rates.winograd_input_point, rates.winograd_input_pass) *
                            real(depth.total) / real(width) +
                        2 * spilled * machine.spill_cycles(points * input_point_stride);
@@ -138,7 +138,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
                           real(chunks.size) * machine.multiply_cycles(tiles, columns, chunks.size);
   const bool by_pixel = p.output.channel == 1;
   double each_block =
-      machine.while_streaming(products, block_weights, weights) +
+      machine.roofline_cycles(products, block_weights, weights) +
       transform(columns, rates.winograd_output_point, rates.winograd_output_pass) +
       real(tiles) * rates.winograd_tile + machine.copy_cycles(Move::rows, pixels, columns) +
       machine.write_cycles(
@@ -172,20 +172,20 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   }
   task_cycles_ = rates.task + input + each_block * real(outs.size) / real(columns);
 
-  cycles_ = task_cycles_ * real(p.groups) * outs.share();
+  cycles_ = task_cycles_ * real(p.groups) * outs.fractional_count();
   for (int axis = 0; axis < pixel_axes; ++axis) {
     if (boxes[axis].count == 1) continue;
     // A short last box still computes whole tiles.
     const Index pitch = axis == 0 || p.pooled() ? 1 : axes[axis - 1].pitch();
     cycles_ *= real(round_up(boxes[axis].total, pitch)) / real(round_up(boxes[axis].size, pitch));
   }
-  cost_ = machine.in_tasks(cycles_, tasks());
+  cost_ = machine.cost_in_tasks(cycles_, tasks());
   if (!p.prepared && !weights_on_the_fly) {
     const double preparing =
         transforming(weights / points) +
-        rates.winograd_weight_traffic * machine.while_streaming(0, weights, weights);
+        rates.winograd_weight_traffic * machine.roofline_cycles(0, weights, weights);
     cycles_ += preparing;
-    cost_ += machine.as_part(preparing) +
+    cost_ += machine.cost_as_part(preparing) +
              rates.winograd_handed * rates.handed_byte *
                  real(std::min(weights, 2 * machine.l2) * machine.element_bytes);
   }

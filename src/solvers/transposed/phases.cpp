@@ -126,7 +126,7 @@ class Phases {
                          rates.phases_empty * results / real(std::min(run, machine.lanes)) +
                          machine.write_cycles({results / real(run), run, run * p_.axes[2].stride});
     return real(ceil_div(p_.batch, images)) * count *
-           (reached * machine.as_part(full) + (1 - reached) * machine.as_part(empty));
+           (reached * machine.cost_as_part(full) + (1 - reached) * machine.cost_as_part(empty));
   }
 
  private:

@@ -7,8 +7,8 @@
 
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
+#include "solvers/band_schedule.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/series.hpp"
 #include "solvers/slices.hpp"
 #include "solvers/transposed/shuffle_bands.hpp"
 
@@ -51,13 +51,13 @@ class ShufflePlan final : public Plan {
       : p_(problem),
         kernels_(kernels_for<T>(*resources.kernels, problem.types)),
         bands_(bands),
-        series_(bands.count(), typical.cost, bands.band_bytes, typical.workspace_bytes,
-                resources.without(bands.shared_bytes())) {
+        schedule_(bands.count(), typical.cost, bands.band_bytes, typical.workspace_bytes,
+                  resources.without(bands.shared_bytes())) {
     if (p_.prepared)
       summary_.packing = {concat("shuffle ", bands.out_step, ';'), bands.weight_bytes};
     const ConvProblem usual = typical_band(bands);
     const Choice usual_part =
-        series_.side_by_side() ? planner.plan(usual, series_.for_parts()) : typical.accept();
+        schedule_.side_by_side() ? planner.plan(usual, schedule_.for_parts()) : typical.accept();
 
     // Only the bands at the ends meet the padding, or fall short. The others share one part.
     const Blocks& batch = bands.axes[0];
@@ -66,8 +66,8 @@ class ShufflePlan final : public Plan {
       const Index count = bands.axes[bands.cut_axis].count;
       for (Index band = 0; band < count;) {
         const ConvProblem conv = bands.rewrite(images, band);
-        add_part(conv == usual ? usual_part : planner.plan(conv, series_.for_parts()), last_images,
-                 band++);
+        add_part(conv == usual ? usual_part : planner.plan(conv, schedule_.for_parts()),
+                 last_images, band++);
         // Equal bands are neighbours, so a bisection finds the next that differs.
         for (Index end = count; band < end;) {
           const Index middle = (band + end) / 2;
@@ -75,7 +75,7 @@ class ShufflePlan final : public Plan {
         }
       }
     }
-    summary_ = series_.summarize(summary_);
+    summary_ = schedule_.summarize(summary_);
     summary_.workspace_bytes += bands.shared_bytes();
   }
 
@@ -103,7 +103,7 @@ class ShufflePlan final : public Plan {
       if (p_.epilogue.scales)
         all.scale = repeat_for_phases(operands.scale, room + p_.groups * bands_.outs);
     }
-    series_.run(rest, [&](Index number, Context own, Index& /*holds*/) {
+    schedule_.run(rest, [&](Index number, Context own, Index& /*holds*/) {
       std::byte* const band = own.workspace.data();
       own.workspace = own.workspace.subspan(bands_.band_bytes);
       const Index along_cut = number % bands_.axes[bands_.cut_axis].count;
@@ -247,7 +247,7 @@ class ShufflePlan final : public Plan {
   ConvProblem p_;
   const Kernels<T>& kernels_;
   ShuffleBands bands_;
-  Series series_;
+  BandSchedule schedule_;
   std::vector<Part> parts_;
 };
 

@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "solvers/series.hpp"
+#include "solvers/band_schedule.hpp"
 
 namespace faltung {
 namespace {
@@ -119,13 +119,14 @@ double ShuffleBands::cycles(double band_cycles, const Machine& machine) const {
                                               : 0;
   const double shuffling = moving + machine.copy_cycles(Move::rows, size / run, run) +
                            machine.write_cycles({1, size, size});
-  double total = Series::cost(axes[0].share() * axes[cut_axis].share(),
-                              rates.shuffle_part * band_cycles, shuffling, band_bytes, machine);
+  double total =
+      BandSchedule::cost(axes[0].fractional_count() * axes[cut_axis].fractional_count(),
+                         rates.shuffle_part * band_cycles, shuffling, band_bytes, machine);
   if (!p_.prepared) {
     const double each =
         rates.shuffle_weight +
         (stride < machine.lanes / 2 || out_step == 1 ? rates.shuffle_short_weight : 0);
-    total += machine.as_part(real(count_weights(p_)) * each);
+    total += machine.cost_as_part(real(count_weights(p_)) * each);
   }
   return total;
 }

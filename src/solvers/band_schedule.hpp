@@ -10,11 +10,11 @@
 
 namespace faltung {
 
-class Series {
+class BandSchedule {
  public:
   /// Each band takes `band_cycles`. It holds `band_bytes`, and its part needs `part_bytes` more.
-  Series(Index bands, double band_cycles, std::size_t band_bytes, std::size_t part_bytes,
-         const Resources& resources)
+  BandSchedule(Index bands, double band_cycles, std::size_t band_bytes, std::size_t part_bytes,
+               const Resources& resources)
       : limit_(resources.workspace_limit), parts_(resources.without(band_bytes)) {
     const ThreadTeam team(resources, real(bands) * band_cycles);
     division_ = team.divide(bands, band_bytes + part_bytes);
@@ -35,7 +35,7 @@ class Series {
   static double cost(double bands, double part, double step, std::size_t band_bytes,
                      const Machine& machine) {
     if (bands > 1.5) return bands * (part + step);
-    return bands * (machine.as_part(part) + machine.as_part(step) +
+    return bands * (machine.cost_as_part(part) + machine.cost_as_part(step) +
                     machine.rates.handed_byte * static_cast<double>(band_bytes));
   }
 

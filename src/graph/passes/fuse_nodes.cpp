@@ -141,7 +141,7 @@ class Fuser {
 
 }  // namespace
 
-void fuse_steps(Network& network) {
+void fuse_nodes(Network& network) {
   Fuser fuser(network);
   for (Node& node : network.nodes) fuser.visit(node);
   network.prune();
