@@ -114,7 +114,7 @@ def test_the_commands_run(block, run):
 
 def test_the_benchmarks_that_are_not_run_have_real_flags_and_rows():
     text = "".join(block.code for block in BLOCKS if block.note)
-    lines = re.findall(r"^faltung (bench\b.*)", text, re.MULTILINE)
+    lines = re.findall(r"^faltung (bench\b[^|\n]*)", text, re.MULTILINE)
     assert lines
     for line in lines:
         assert main([*shlex.split(line, comments=True), "--list"]) == 0, line
