@@ -2,7 +2,9 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <unistd.h>
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <random>
@@ -19,7 +21,14 @@ namespace faltung::compare {
 /// The library exports only its C interface, so two builds share no symbol.
 class Build {
  public:
-  explicit Build(const std::string& path) : handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  /// Loads a copy of the library, so that each Build has an address and threads of its own.
+  explicit Build(const std::string& path) {
+    static int copies = 0;
+    const std::filesystem::path copy =
+        std::filesystem::temp_directory_path() / concat("faltung-", getpid(), '-', ++copies);
+    std::filesystem::copy_file(path, copy);
+    handle_ = dlopen(copy.c_str(), RTLD_NOW | RTLD_LOCAL);
+    std::filesystem::remove(copy);
     if (handle_ == nullptr) fail(dlerror());  // NOLINT(concurrency-mt-unsafe)
   }
 

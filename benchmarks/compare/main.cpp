@@ -4,9 +4,10 @@
 //
 // On a shared machine a time drifts by tens of percent within seconds, but hardly within some
 // milliseconds. So the builds take turns in rounds of about a millisecond, and only the ratios of
-// neighbouring rounds count. Those are grouped into heats, each with layers of its own, since where
-// packed weights happen to lie is noise too. The result is the median of the heats' medians, with
-// an interval that holds it at 99% confidence whatever their distribution.
+// neighbouring rounds count. Those are grouped into heats, each with its own layers and its own
+// copies of the libraries: where code and packed weights happen to lie can change a time by several
+// percent, and that is noise too. The result is the median of the heats' medians, with an interval
+// that holds it at 99% confidence whatever their distribution.
 #include <array>
 #include <chrono>
 #include <cmath>
@@ -20,6 +21,7 @@ namespace faltung::compare {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Pair = std::array<Build, 2>;  ///< The old build comes first.
 using Calls = std::array<std::function<void()>, 2>;
 
 /// The 5th and the 17th of 21 sorted values enclose their true median with a chance of 99.3%.
@@ -71,7 +73,7 @@ double run_heat(const Calls& calls, double seconds, std::array<double, 2>& best)
 }
 
 /// Prints a line for the problem, and returns the ratio of the speeds.
-double race(const std::array<Build, 2>& builds, const std::string& line, double seconds) {
+double race(const std::vector<Pair>& pairs, const std::string& line, double seconds) {
   const Workload workload(line);
   std::array<double, 2> best = {HUGE_VAL, HUGE_VAL};
   std::vector<double> ratios;
@@ -80,7 +82,7 @@ double race(const std::array<Build, 2>& builds, const std::string& line, double 
     Calls calls;
     std::array<std::string, 2> results;
     for (const int build : {heat % 2, 1 - heat % 2}) {
-      calls[build] = workload.bind(builds[build]);
+      calls[build] = workload.bind(pairs[heat][build]);
       results[build] = workload.result_of(calls[build]);
     }
     same_bits = same_bits && results[0] == results[1];
@@ -101,7 +103,8 @@ double race(const std::array<Build, 2>& builds, const std::string& line, double 
 void race_all(const std::vector<std::string>& arguments) {
   if (arguments.size() != 2 && arguments.size() != 3)
     fail("usage: faltung_compare OLD.so NEW.so [SECONDS] < PROBLEM-LINES");
-  const std::array builds = {Build(arguments[0]), Build(arguments[1])};
+  std::vector<Pair> pairs;
+  while (pairs.size() < heats) pairs.push_back({Build(arguments[0]), Build(arguments[1])});
   const double seconds = arguments.size() == 3 ? std::stod(arguments[2]) : 3;
   std::printf("speed  99%% within   verdict    old ms    new ms  bits   problem\n");
   const std::regex start_of_problem(" (conv|conv_transpose|conv_grad_weight|matmul) [^ ]+ [a-z]+=");
@@ -112,7 +115,7 @@ void race_all(const std::vector<std::string>& arguments) {
     // `faltung bench --list` puts a row's suite and name before its line.
     if (std::smatch found; std::regex_search(line, found, start_of_problem))
       line.erase(0, found.position(1));
-    logarithms += std::log(race(builds, line, seconds));
+    logarithms += std::log(race(pairs, line, seconds));
     ++problems;
   }
   if (problems == 0) fail("standard input has no problem line");

@@ -27,7 +27,7 @@ class DepthwiseTile {
     for (const TapRun* taps = run.taps; taps != run.taps + run.tap_runs; ++taps) {
       add<TapRun::most_taps>(run, *taps, channel, part);
     }
-    if (ops.scale != nullptr) {
+    if (ops.scale != nullptr) [[unlikely]] {
       const V scale = of_channel(ops.scale);
       const V bias = of_channel(ops.bias);
       FALTUNG_UNROLL for (V& sum : sums_) sum = fma(sum, scale, bias);
@@ -38,7 +38,7 @@ class DepthwiseTile {
     }
     apply_activation(ops.activation);
     Stored* to = static_cast<Stored*>(run.output) + channel;
-    if (run.blend != nullptr) {
+    if (run.blend != nullptr) [[unlikely]] {
       const Blender<T> blend(*run.blend);
       each(run, [&](int at, V& sum) { sum = blend(sum, to + at * run.output_step, part); });
     }

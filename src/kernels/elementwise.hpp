@@ -6,10 +6,12 @@
 
 namespace faltung::FALTUNG_ISA {
 
-template <class T>
-[[gnu::flatten]] bool finish(const Finish<T>& given) {
+/// Few calls scale, and the test for it would slow the others, so those have a loop of their own.
+template <class T, bool Scales>
+[[gnu::flatten]] bool finish_sums(const Finish<T>& given) {
   using V = Vector<T>;
-  const Finish<T> f = given;
+  Finish<T> f = given;
+  if (!Scales) f.post_ops.scale = nullptr;
   const Activation& activation = f.post_ops.activation;
   const Rectifier<T> rectify(activation.kind);
   decltype(V{} < V{}) seen{};
@@ -35,6 +37,11 @@ template <class T>
   bool finite = true;
   for (int lane = 0; lane < lanes<T>; ++lane) finite &= !is_nan(__builtin_bit_cast(V, seen)[lane]);
   return finite;
+}
+
+template <class T>
+bool finish(const Finish<T>& f) {
+  return f.post_ops.scale != nullptr ? finish_sums<T, true>(f) : finish_sums<T, false>(f);
 }
 
 template <class T>

@@ -44,6 +44,8 @@ template <class T, Addressing How, int Height, int Width, bool Ragged>
 [[gnu::flatten]] void fill(const Product<T>& p, const Region& region, Prefetcher& prefetcher) {
   const FirstLanes<T> last(region.last_lanes);
   const PostOps<T>& ops = p.post_ops;
+  const T* const first_values = ops.scale == nullptr ? ops.bias : nullptr;
+  const bool is_plain = !p.accumulate && ops.scale == nullptr && p.residual.data == nullptr;
   for (Index row = region.first_row; row < region.end_row; row += Height) {
     const T* a[Height];
     FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
@@ -60,11 +62,14 @@ template <class T, Addressing How, int Height, int Width, bool Ragged>
         return Rows<const T>{p.residual.data + row * p.residual.stride + column, p.residual.stride};
       };
       if (p.residual.data != nullptr) tile.prefetch(residual());
-      tile.start(ops.scale == nullptr ? ops.bias : nullptr, ops.strides, row, column);
+      tile.start(first_values, ops.strides, row, column);
       tile.template multiply<How>(p, a, column, p.b.data + index * p.b.panel, prefetcher);
-      if (p.accumulate) tile.add({c, p.c.stride});
-      if (ops.scale != nullptr) tile.scale(ops, row, column);
-      if (p.residual.data != nullptr) tile.add(residual());
+      if (!is_plain) {  // A tile of a few terms notices each test.
+        if (p.accumulate) tile.add({c, p.c.stride});
+        if (ops.scale != nullptr) [[unlikely]]
+          tile.scale(ops, row, column);
+        if (p.residual.data != nullptr) tile.add(residual());
+      }
       tile.clamp(ops.activation.kind);
       tile.store({c, p.c.stride}, p.stream);
       if (!fits_in_registers(p.post_ops.activation)) {
