@@ -42,7 +42,8 @@ struct Region {
 /// Fills a region with tiles. A tile's rows of A stay in L1 while the panels of B pass by.
 template <class T, Addressing How, int Height, int Width, bool Ragged>
 [[gnu::flatten]] void fill(const Product<T>& p, const Region& region, Prefetcher& prefetcher) {
-  const FirstLanes<T> last(region.last_lanes);
+  using Sums = Tile<T, Height, Width, Ragged>;
+  const typename Sums::Last last(region.last_lanes);
   const PostOps<T>& ops = p.post_ops;
   const T* const first_values = ops.scale == nullptr ? ops.bias : nullptr;
   const bool is_plain = !p.accumulate && ops.scale == nullptr && p.residual.data == nullptr;
@@ -54,7 +55,7 @@ template <class T, Addressing How, int Height, int Width, bool Ragged>
     for (Index index = region.first_panel; index < region.end_panel; ++index) {
       const Index column = index * panel<T>;
       T* c = p.c.data + row * p.c.stride + column;
-      Tile<T, Height, Width, Ragged> tile(last);
+      Sums tile(last);
       const Index ahead = p.depth < terms_to_hide_c ? Height * p.c.stride : 0;
       if (!p.stream && (ahead == 0 || How != Addressing::right_table))
         tile.prefetch({c + ahead, p.c.stride});
@@ -83,9 +84,11 @@ template <class T, Addressing How, int Height, int Width, bool Ragged>
 /// Fills a region whose sums are short. A thin layer has so few terms that the bookkeeping of
 /// fill() would take as long as the sums. This has only what such a layer needs, and forms the same
 /// bits.
-template <class T, Addressing How, int Height, int Width>
+template <class T, Addressing How, int Height, int Width, bool Ragged = false>
 [[gnu::flatten]] void fill_shallow(const Product<T>& p, const Region& region,
                                    Prefetcher& /*none*/) {
+  using Sums = Tile<T, Height, Width, Ragged>;
+  const typename Sums::Last last(region.last_lanes);
   const Offset* const table = has_left_tables(How) ? p.a.depths : p.b.depths;
   const Index depth = p.depth;
   const Index a_step = p.a.depth;
@@ -113,7 +116,7 @@ template <class T, Addressing How, int Height, int Width>
     T* c = p.c.data + row * c_stride + first_column;
     for (Index index = region.first_panel; index < region.end_panel;
          ++index, c += panel<T>, b += b_panel) {
-      Tile<T, Height, Width, false> tile{FirstLanes<T>(lanes<T>)};
+      Sums tile(last);
       if (How != Addressing::right_table && !streaming)
         tile.prefetch({c + Height * c_stride, c_stride});
       if (by_column) {
@@ -169,20 +172,29 @@ Fill<T> fill_for(const Product<T>& p, int height, int width) {
 }
 
 /// Returns the instance of fill_shallow() for a tile, or that of fill() if there is none. A narrow
-/// panel has one only for its tallest tile, which covers most of a long product.
-template <class T, int Width = panel_vectors, int Height = tallest(Width)>
+/// panel has one only for its tallest tile, which covers most of a long product. A ragged
+/// one has it only for plain matrices, since a convolution has few such tiles.
+template <class T, bool Ragged, int Width = panel_vectors, int Height = tallest(Width)>
 Fill<T> shallow_fill_for(const Product<T>& p, int height, int width) {
   if constexpr (Width > 1 && Height == tallest(Width)) {
-    if (width < Width) return shallow_fill_for<T, Width - 1>(p, height, width);
+    if (width < Width) return shallow_fill_for<T, Ragged, Width - 1>(p, height, width);
   }
   if (height < Height) {
     if constexpr (Width == panel_vectors && Height > 1)
-      return shallow_fill_for<T, Width, Height - 1>(p, height, width);
-    return fill_for<T, false>(p, height, width);
+      return shallow_fill_for<T, Ragged, Width, Height - 1>(p, height, width);
+    return fill_for<T, Ragged>(p, height, width);
   }
+  if (p.a.rows == nullptr && p.b.depths == nullptr)
+    return fill_shallow<T, Addressing::strides, Height, Width, Ragged>;
+  if (Ragged) return fill_for<T, true>(p, height, width);
   if (p.a.rows != nullptr) return fill_shallow<T, Addressing::left_tables, Height, Width>;
-  if (p.b.depths != nullptr) return fill_shallow<T, Addressing::right_table, Height, Width>;
-  return fill_shallow<T, Addressing::strides, Height, Width>;
+  return fill_shallow<T, Addressing::right_table, Height, Width>;
+}
+
+template <class T, bool Ragged>
+Fill<T> best_fill_for(const Product<T>& p, int height, int width) {
+  return is_shallow(p) ? shallow_fill_for<T, Ragged>(p, height, width)
+                       : fill_for<T, Ragged>(p, height, width);
 }
 
 /// Cuts a product into at most four regions: its whole panels and a narrower last one, each with
@@ -214,9 +226,8 @@ class Regions {
     const auto add_rows = [&](Index first, Index end, Index rows_each) {
       if (first == end) return;
       const auto height = static_cast<int>(rows_each);
-      fills_[parts_] = last_lanes != lanes<T> ? fill_for<T, true>(p, height, width)
-                       : is_shallow(p)        ? shallow_fill_for(p, height, width)
-                                              : fill_for<T, false>(p, height, width);
+      fills_[parts_] = last_lanes == lanes<T> ? best_fill_for<T, false>(p, height, width)
+                                              : best_fill_for<T, true>(p, height, width);
       regions_[parts_++] = {first, end, first_panel, end_panel, last_lanes};
     };
     if (p.rows <= tallest(width)) return add_rows(0, p.rows, p.rows);

@@ -2,6 +2,8 @@
 // fused multiply-add for each term.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/simd.hpp"
 
 namespace faltung::FALTUNG_ISA {
@@ -38,6 +40,20 @@ struct Prefetcher {
   }
 };
 
+/// Stands in for a partial vector that follows a whole one: it is moved back until it is whole too.
+/// The lanes that the two then share hold the same sums.
+template <class T>
+class OverlappingLanes {
+ public:
+  explicit OverlappingLanes(int count) : back_(lanes<T> - count) {}
+
+  Vector<T> load(const T* from) const { return AllLanes<T>{}.load(from - back_); }
+  void store(T* to, Vector<T> x) const { AllLanes<T>{}.store(to - back_, x); }
+
+ private:
+  Index back_;
+};
+
 /// A tile has `Height` rows of `Width` vectors. If it is `Ragged`, the last vector of each row is
 /// partial.
 template <class T, int Height, int Width, bool Ragged>
@@ -46,7 +62,11 @@ class Tile {
   using V = Vector<T>;
   static constexpr Index line = cache_line / sizeof(T);
 
-  FALTUNG_INLINE explicit Tile(FirstLanes<T> last) : last_(last) {}
+  /// Vectors as long as a cache line have cheap masks, and would straddle two lines if moved.
+  using Last = std::conditional_t<(Width > 1 && vector_bytes < cache_line), OverlappingLanes<T>,
+                                  FirstLanes<T>>;
+
+  FALTUNG_INLINE explicit Tile(Last last) : last_(last) {}
 
   /// Starts the sums from the bias, if there is one, so that adding it costs nothing.
   FALTUNG_INLINE void start(const T* bias, MatrixStrides strides, Index row, Index column) {
@@ -164,7 +184,7 @@ class Tile {
   }
 
   V sums_[Height][Width];
-  FirstLanes<T> last_;
+  Last last_;
 };
 
 }  // namespace faltung::FALTUNG_ISA
