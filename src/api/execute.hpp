@@ -12,7 +12,7 @@ namespace faltung {
 class BlockPool;
 
 /// A place in a program that runs the same problem again and again. It remembers its plan, and has
-/// a pool for the workspace, so that a repeated call touches nothing that the process shares. One
+/// a pool for the workspace, so that a repeated call takes no global lock. One
 /// thread may use it at a time.
 class CallSite {
  public:

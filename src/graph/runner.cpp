@@ -88,7 +88,7 @@ void Runner::check(const std::vector<Tensor>& inputs) const {
 
 std::shared_ptr<Runner::Specialization> Runner::specialize(
     const std::vector<Tensor>& inputs) const {
-  const auto made = std::make_shared<Specialization>();
+  auto made = std::make_shared<Specialization>();
   Network network = network_;
   for (std::size_t at = 0; at < inputs.size(); ++at) {
     const int value = network.inputs[at].value;

@@ -11,7 +11,7 @@ namespace faltung::FALTUNG_ISA {
 
 struct Assign {
   template <class To, class Part>
-  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, Part part) const {
+  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, const Part& part) const {
     store(to, x, part);
   }
 
@@ -23,7 +23,7 @@ struct Assign {
 
 struct Add {
   template <class To, class Part>
-  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, Part part) const {
+  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, const Part& part) const {
     store(to, load(to, part) + x, part);
   }
 
@@ -35,7 +35,7 @@ struct Add {
 
 struct KeepLarger {
   template <class To, class Part>
-  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, Part part) const {
+  FALTUNG_INLINE void operator()(To* to, Vector<SumType<To>> x, const Part& part) const {
     const auto old = load(to, part);
     store(to, is_nan(old) ? old : at_least(x, old), part);
   }
@@ -51,7 +51,7 @@ struct PutBlended {
   Blender<T> blend;
 
   template <class To, class Part>
-  FALTUNG_INLINE void operator()(To* to, Vector<T> x, Part part) const {
+  FALTUNG_INLINE void operator()(To* to, Vector<T> x, const Part& part) const {
     store(to, blend(x, to, part), part);
   }
 

@@ -30,7 +30,7 @@ class DepthwiseTile {
     if (ops.scale != nullptr) [[unlikely]] {
       const V scale = of_channel(ops.scale);
       const V bias = of_channel(ops.bias);
-      FALTUNG_UNROLL for (V& sum : sums_) sum = fma(sum, scale, bias);
+      FALTUNG_UNROLL for (V& sum : sums_) sum = sum * scale + bias;
     }
     if (run.residual != nullptr) {
       const Stored* from = static_cast<const Stored*>(run.residual) + channel;

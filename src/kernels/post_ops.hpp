@@ -11,7 +11,8 @@ FALTUNG_INLINE Vector<T> per_column(const T* values, Index step, Index column, P
   return step != 0 ? part.load(values + column) : splat(*values);
 }
 
-/// Returns scale * sums + bias, for the vector at this row and column.
+/// Returns scale * sums + bias, for the vector at this row and column. The two are not fused, so
+/// that a batch norm has the same bits here as in a step of its own.
 template <class T, class Part>
 FALTUNG_INLINE Vector<T> scale_and_shift(const PostOps<T>& ops, Vector<T> sums, Index row,
                                          Index column, Part part) {
@@ -19,7 +20,7 @@ FALTUNG_INLINE Vector<T> scale_and_shift(const PostOps<T>& ops, Vector<T> sums, 
   const Index first = row * ops.strides.row;
   const Vector<T> bias = per_column(ops.bias + first, ops.strides.column, column, part);
   if (ops.scale == nullptr) return sums + bias;
-  return fma(sums, per_column(ops.scale + first, ops.strides.column, column, part), bias);
+  return sums * per_column(ops.scale + first, ops.strides.column, column, part) + bias;
 }
 
 /// Applies ReLU or ReLU6, and leaves all other activations to activate().

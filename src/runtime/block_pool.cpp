@@ -84,8 +84,10 @@ void BlockPool::close() {
 std::shared_ptr<void> BlockPool::allocate(std::size_t bytes, std::size_t most) {
   bytes = round_up(std::max<std::size_t>(bytes, 1), 64);
   most = std::max(most, bytes);
-  const std::optional<Block> kept = take(bytes, std::min(most, max_oversize * bytes));
-  const Block block = kept ? *kept : obtain(size_class(bytes) <= most ? size_class(bytes) : bytes);
+  const std::size_t most_kept = std::min(most, max_oversize * bytes);
+  const std::optional<Block> kept = take(bytes, most_kept);
+  const std::size_t fresh = size_class(bytes) <= most ? size_class(bytes) : bytes;
+  const Block block = kept ? *kept : obtain(fresh, bytes, most_kept);
   if (block.data == nullptr) return nullptr;
   return {block.data, [pool = shared_from_this(), block](void* /*data*/) { pool->keep(block); }};
 }
@@ -110,28 +112,34 @@ bool BlockPool::sweep_all() {
 }
 
 std::optional<BlockPool::Block> BlockPool::take(std::size_t least, std::size_t most) {
-  const auto fits = [&](const Block& block) { return block.bytes >= least && block.bytes <= most; };
-  const auto is_own = [&, self = std::this_thread::get_id()](const Block& block) {
-    return block.freed_by == self && fits(block);
-  };
   const Lock lock = lock_object(this);
-  auto newest = std::find_if(kept_.rbegin(), kept_.rend(), is_own);
-  if (newest == kept_.rend()) newest = std::find_if(kept_.rbegin(), kept_.rend(), fits);
-  if (newest == kept_.rend()) return std::nullopt;
-  lent_bytes_ += newest->bytes;
+  const std::optional<Block> block = remove_fitting(least, most);
+  if (block) lent_bytes_ += block->bytes;
   peak_bytes_ = std::max(peak_bytes_, lent_bytes_);
-  return remove(std::prev(newest.base()));
+  return block;
 }
 
-BlockPool::Block BlockPool::obtain(std::size_t bytes) {
-  Block block = Block::obtain(bytes);
+// Models that are called in turn thus pass a few blocks around, rather than each keeping its own.
+std::optional<BlockPool::Block> BlockPool::take_from_any(std::size_t least, std::size_t most) {
+  if (all_kept_bytes < least) return std::nullopt;
+  const Lock lock_of_list = lock_shared_state();
+  for (BlockPool* pool : all_pools()) {
+    const Lock lock = lock_object(pool);
+    if (const std::optional<Block> block = pool->remove_fitting(least, most)) return block;
+  }
+  return std::nullopt;
+}
+
+BlockPool::Block BlockPool::obtain(std::size_t bytes, std::size_t least, std::size_t most) {
+  const std::optional<Block> spare = take_from_any(least, most);
+  Block block = spare ? *spare : Block::obtain(bytes);
   if (block.data == nullptr) {
     drain_all();
     block = Block::obtain(bytes);
   }
   if (block.data == nullptr) return block;
   Lock lock = lock_object(this);
-  lent_bytes_ += bytes;
+  lent_bytes_ += block.bytes;
   peak_bytes_ = std::max(peak_bytes_, lent_bytes_);
   while (usage_.bytes + lent_bytes_ > 2 * peak_bytes_ + slack_bytes) release_oldest(lock);
   return block;
@@ -154,6 +162,17 @@ void BlockPool::keep(Block block) {
   all_kept_bytes += block.bytes;
   lock.unlock();
   if (needs_sweeping) start_sweeper();
+}
+
+std::optional<BlockPool::Block> BlockPool::remove_fitting(std::size_t least, std::size_t most) {
+  const auto fits = [&](const Block& block) { return block.bytes >= least && block.bytes <= most; };
+  const auto is_own = [&, self = std::this_thread::get_id()](const Block& block) {
+    return block.freed_by == self && fits(block);
+  };
+  auto newest = std::find_if(kept_.rbegin(), kept_.rend(), is_own);
+  if (newest == kept_.rend()) newest = std::find_if(kept_.rbegin(), kept_.rend(), fits);
+  if (newest == kept_.rend()) return std::nullopt;
+  return remove(std::prev(newest.base()));
 }
 
 BlockPool::Block BlockPool::remove(std::vector<Block>::iterator block) {

@@ -31,9 +31,9 @@ class BlockPool : public std::enable_shared_from_this<BlockPool> {
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
 
-  /// Returns the fitting block that is the likeliest to be in this thread's cache, or else a new
-  /// one, or null if the system has none. The block has at most `most` bytes. It is aligned to 64
-  /// bytes, and from 1 MiB on to a huge page.
+  /// Returns the fitting block that is the likeliest to be in this thread's cache, or else one that
+  /// another pool keeps, or a new one, or null if the system has none. The block has at most `most`
+  /// bytes. It is aligned to 64 bytes, and from 1 MiB on to a huge page.
   std::shared_ptr<void> allocate(std::size_t bytes, std::size_t most);
 
   /// Returns the kept blocks to the system, and keeps none from now on.
@@ -61,11 +61,13 @@ class BlockPool : public std::enable_shared_from_this<BlockPool> {
   };
 
   std::optional<Block> take(std::size_t least, std::size_t most);
-  Block obtain(std::size_t bytes);
+  static std::optional<Block> take_from_any(std::size_t least, std::size_t most);
+  Block obtain(std::size_t bytes, std::size_t least, std::size_t most);
   void keep(Block block);
 
-  // The caller of these two holds the pool's lock. release_oldest() lets go of the lock while it
+  // The caller of these three holds the pool's lock. release_oldest() lets go of the lock while it
   // unmaps, which can take milliseconds.
+  std::optional<Block> remove_fitting(std::size_t least, std::size_t most);
   Block remove(std::vector<Block>::iterator block);
   void release_oldest(Lock& lock);
 

@@ -67,10 +67,10 @@ TEST(Program, ABatchNormBecomesTheScaleOfItsConvolution) {
 
   const std::vector<double> apart = residual_block(true).compile()(inputs)[0].reals();
   const std::vector<double> fused = residual_block().compile()(inputs)[0].reals();
-  for (std::size_t at = 0; at < apart.size(); ++at) ASSERT_NEAR(fused.at(at), apart[at], 1e-5);
+  EXPECT_EQ(fused, apart);
 }
 
-TEST(Program, ARepeatedRunTakesNoLockThatTheProcessShares) {
+TEST(Program, ARepeatedRunTakesNoGlobalLock) {
   Graph graph;
   const Value x = graph.input("x", DType::float32);
   const Value weight = graph.constant(filled({64, 64, 3, 3}, 1));

@@ -54,6 +54,17 @@ TEST(Memory, ThePoolReusesBlocksWithinItsLimit) {
   EXPECT_EQ(pool->usage().bytes, 0U);
 }
 
+TEST(Memory, PoolsThatAreUsedInTurnShareOneBlock) {
+  constexpr std::size_t block = 4 << 20;
+  BlockPool::drain_all();
+  std::vector<std::shared_ptr<BlockPool>> pools(10);
+  for (auto& pool : pools) pool = std::make_shared<BlockPool>();
+  for (const auto& pool : pools) pool->allocate(block, block);
+  std::size_t kept = 0;
+  for (const auto& pool : pools) kept += pool->usage().bytes;
+  EXPECT_EQ(kept, block);
+}
+
 TEST(Memory, ABlockIsNoLargerThanItsLimit) {
   constexpr std::size_t wanted = 1'100'032;
   for (const std::size_t most : {wanted, 2 * wanted}) {

@@ -114,8 +114,7 @@ class Trial {
 
   /// Those that the passes rewrite come more often.
   const graph::Operator* choose_operator() {
-    static const std::vector<const graph::Operator*> all = graph::all_operators();
-    if (c_.one_in(2)) return c_.one_of(all);
+    if (c_.one_in(2)) return c_.one_of(graph::all_operators());
     return graph::find_operator(c_.among({"Conv", "Add", "Mul", "Relu", "Concat", "MaxPool", "Pad",
                                           "MatMul", "ConvTranspose", "BatchNormalization"}));
   }

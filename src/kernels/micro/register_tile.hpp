@@ -118,16 +118,16 @@ class Tile {
     each(from, [&](const T* row, int v, V& sum) { sum += load(row, v); });
   }
 
-  /// Turns each sum into scale * sum + bias.
+  /// Turns each sum into scale * sum + bias, which rounds twice, as in scale_and_shift().
   FALTUNG_INLINE void scale(const PostOps<T>& ops, Index row, Index column) {
     if (ops.strides.column != 0) {
       each([&](int, int v, V& sum) {
-        sum = fma(sum, load(ops.scale + column, v), load(ops.bias + column, v));
+        sum = sum * load(ops.scale + column, v) + load(ops.bias + column, v);
       });
     } else {
       each([&](int r, int, V& sum) {
         const Index at = (row + r) * ops.strides.row;
-        sum = fma(sum, splat(ops.scale[at]), splat(ops.bias[at]));
+        sum = sum * splat(ops.scale[at]) + splat(ops.bias[at]);
       });
     }
   }
