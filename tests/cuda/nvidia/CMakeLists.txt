@@ -4,7 +4,8 @@ if(NOT TARGET GTest::gtest_main)
 endif()
 include(GoogleTest)
 
-add_executable(faltung_nvidia_tests cublas_test.cpp cudnn_test.cpp driver_test.cpp)
+add_executable(faltung_nvidia_tests cublas_test.cpp cudnn_test.cpp driver_test.cpp
+                                    ${PROJECT_SOURCE_DIR}/src/core/names.cpp)
 faltung_configure(faltung_nvidia_tests)
 target_link_libraries(faltung_nvidia_tests PRIVATE faltung_nvidia GTest::gtest_main)
 target_compile_definitions(faltung_nvidia_tests PRIVATE
