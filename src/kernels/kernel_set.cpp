@@ -25,6 +25,19 @@ constexpr const MicroKernelFamily* micro_kernels[] = {
     nullptr,
 };
 
+extern const PackedKernel<float> plain_f32, paired_f32;
+extern const PackedKernel<double> plain_f64, paired_f64;
+
+template <class T>
+constexpr const PackedKernel<T>* of_type(const PackedKernel<float>* f32,
+                                         const PackedKernel<double>* f64) {
+  if constexpr (std::is_same_v<T, float>) {
+    return f32;
+  } else {
+    return f64;
+  }
+}
+
 /// Runs multiply-adds on as many independent accumulators as a tile has, with nothing to load.
 /// Returns the number of operations.
 template <class T>
@@ -62,25 +75,27 @@ constexpr CheckKernels<T> checks = {.add_terms = add_terms<Stored>,
                                     .add_where_deficient = add_where_deficient<T>};
 
 template <class Stored, class T = SumType<Stored>>
-constexpr Kernels<T> kernels = {.lanes = lanes<T>,
-                                .add_dots = add_dots<Stored>,
-                                .depthwise = depthwise<Stored, false>,
-                                .depthwise_gradient = depthwise<Stored, true>,
-                                .apply_post_ops = apply_post_ops<T>,
-                                .end_streaming = end_streaming,
-                                .copies = &copies,
-                                .copy = copy<T, T, Assign>,
-                                .add = copy<T, T, Add>,
-                                .transforms = {.to_points = to_points<T>,
-                                               .from_points = output_transform<T, false>,
-                                               .outputs_to_points = output_transform<T, true>,
-                                               .finish = finish<T>,
-                                               .forward = fourier<T, true>,
-                                               .backward = fourier<T, false>,
-                                               .multiply_complex = multiply_complex<T>,
-                                               .combine = combine<T>},
-                                .checks = &checks<Stored>,
-                                .multiply_adds = multiply_adds<T>};
+constexpr Kernels<T> kernels = {
+    .lanes = lanes<T>,
+    .packed = {of_type<T>(&plain_f32, &plain_f64), of_type<T>(&paired_f32, &paired_f64)},
+    .add_dots = add_dots<Stored>,
+    .depthwise = depthwise<Stored, false>,
+    .depthwise_gradient = depthwise<Stored, true>,
+    .apply_post_ops = apply_post_ops<T>,
+    .end_streaming = end_streaming,
+    .copies = &copies,
+    .copy = copy<T, T, Assign>,
+    .add = copy<T, T, Add>,
+    .transforms = {.to_points = to_points<T>,
+                   .from_points = output_transform<T, false>,
+                   .outputs_to_points = output_transform<T, true>,
+                   .finish = finish<T>,
+                   .forward = fourier<T, true>,
+                   .backward = fourier<T, false>,
+                   .multiply_complex = multiply_complex<T>,
+                   .combine = combine<T>},
+    .checks = &checks<Stored>,
+    .multiply_adds = multiply_adds<T>};
 
 extern const OperatorSet operator_set;
 extern constexpr KernelSet kernel_set = {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/micro_kernel.hpp"
+#include "kernels/packed_kernel.hpp"
 
 namespace faltung {
 
@@ -173,6 +174,8 @@ struct Copies {
 template <class T>
 struct Kernels {
   Index lanes;  ///< A vector holds so many elements of type T.
+
+  const PackedKernel<T>* packed[2];  ///< These are in the order of the enumeration Summation.
 
   void (*add_dots)(const Dots<T>&);
   void (*depthwise)(const DepthwiseRun<T>&);

@@ -28,7 +28,7 @@ template <class T>
 class Rectifier {
  public:
   explicit Rectifier(Activation::Kind kind)
-      : applies_(kind == Activation::relu || kind == Activation::relu6),
+      : applies_(is_rectifier({kind})),
         high_(splat<T>(kind == Activation::relu6 ? 6 : __builtin_inf())) {}
 
   FALTUNG_INLINE Vector<T> operator()(Vector<T> x) const {

@@ -24,6 +24,7 @@
 #ifndef FALTUNG_UNROLL
 #define FALTUNG_UNROLL _Pragma("GCC unroll 32")
 #endif
+#define FALTUNG_NO_UNROLL _Pragma("GCC unroll 1")
 #define FALTUNG_INLINE [[gnu::always_inline]] inline
 
 namespace faltung::FALTUNG_ISA {
@@ -58,6 +59,22 @@ FALTUNG_INLINE V in_register(V x) {
   asm("" : "+v"(x));
 #endif
   return x;
+}
+
+/// Forms fma(a, b, sum) in the register that holds the sum, and in the order of the source.
+/// Left to itself, GCC moves the sums of an unrolled loop from register to register, and spills.
+template <class V>
+FALTUNG_INLINE V add_product(V sum, V a, V b) {
+#if defined(FALTUNG_AVX2) || defined(FALTUNG_AVX512)
+  if constexpr (sizeof a[0] == sizeof(float)) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  } else {
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  }
+  return sum;
+#else
+  return fma(a, b, sum);
+#endif
 }
 
 /// Reads and writes whole vectors, with the interface of FirstLanes. A kernel's parameter `part` is

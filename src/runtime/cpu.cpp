@@ -43,6 +43,7 @@ Cpu detect() {
   const unsigned number = (leaf[0] >> 4 & 0xf) + (leaf[0] >> 12 & 0xf0);
   found.model += concat(" (family ", family, ", model ", number, ')');
   found.halves_avx512 = __builtin_cpu_is("amd") && family == 25;
+  found.spare_adders = __builtin_cpu_is("amd") && family >= 25;
 #endif
   found.l1_bytes = cache_or(1, assumed_l1_bytes);
   found.l2_bytes = cache_or(2, assumed_l2_bytes);

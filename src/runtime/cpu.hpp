@@ -13,6 +13,7 @@ struct Cpu {
   bool avx2 = false;    ///< AVX2, FMA and F16C are there, and the operating system enables them.
   bool avx512 = false;  ///< AVX-512 F, VL, BW and DQ are there, and enabled.
   bool halves_avx512 = false;  ///< The CPU runs 512-bit vectors as two halves, as Zen 4 does.
+  bool spare_adders = false;   ///< It adds vectors beside its multiply-adds, as Zen 3 and later do.
 
   /// These are the sizes of the data caches, and are never 0. L1 and L2 are those of one core.
   std::size_t l1_bytes = 0;

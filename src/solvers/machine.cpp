@@ -76,6 +76,22 @@ Machine::Machine(const Resources& given, const MatmulProblem& p) : Machine(given
                  (real(p.k) * (real(p.m) + real(p.n)) + real(p.m) * real(p.n)));
 }
 
+const PackedKernelShape& Machine::packed_shape(Summation sums) const {
+  return with_entry(resources.kernels->kernels, factor_type_,
+                    [&](const auto& kernels) -> const PackedKernelShape& {
+                      return kernels.packed[static_cast<int>(sums)]->shape;
+                    });
+}
+
+double Machine::paired_step() const {
+  // Four terms take three multiply-adds and two additions. Without spare adders, or with vectors
+  // on which those were never measured, all five are taken to compete for the same units.
+  constexpr double on_shared_units = 5.0 / 4;
+  constexpr Index measured_vector_bytes = 32;
+  const bool gains = cpu().spare_adders && lanes * element_bytes == measured_vector_bytes;
+  return gains ? rates.paired_step : on_shared_units;
+}
+
 void Machine::place_operands(double footprint) {
   const double near = miss_share(l1, footprint);
   const double far = miss_share(l2, footprint);
@@ -119,6 +135,11 @@ double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
   const Index rest = columns - whole * nr;
   return rates.product_call + (whole > 0 ? real(whole) * one_panel(vectors(nr), false) : 0) +
          (rest > 0 ? one_panel(vectors(rest), (rest & (lanes - 1)) != 0) : 0);
+}
+
+double Machine::step_cycles() const {
+  const auto width = real(vectors(nr));
+  return peak_cycles(1) + rates.load * (1 / width + passes / real(mr));
 }
 
 double Machine::copy_cycles(Move move, Index runs, Index run_length) const {

@@ -66,6 +66,11 @@ struct Machine {
                                      factor_type_);
   }
 
+  const PackedKernelShape& packed_shape(Summation sums) const;
+
+  /// Returns the time of a term in the paired kernel, as a share of its time in a plain one.
+  double paired_step() const;
+
   /// Returns whether a result of this size should be written with non-temporal stores, because it
   /// would only push useful data out of the caches.
   bool should_stream(Index elements) const { return elements > l3 / 4 * 3; }
@@ -91,6 +96,10 @@ struct Machine {
 
   /// Returns the cycles of one call of the micro-kernel, if its operands are in cache.
   double multiply_cycles(Index rows, Index columns, Index depth) const;
+
+  /// Returns the cycles of one multiply-add of vectors in a whole tile, with its share of the
+  /// loads.
+  double step_cycles() const;
 
   /// Returns the cycles of one strided copy, if its operands are in cache.
   double copy_cycles(Move move, Index runs, Index run_length) const;

@@ -22,6 +22,13 @@ bool must_stage_output(const Problem& p) {
   return p.types.output != p.types.sums || p.epilogue.blends;
 }
 
+/// Returns whether a product has a residual that a kernel cannot read, since its rows are not
+/// contiguous or not of the type of the sums.
+inline bool has_foreign_residual(const MatmulProblem& p) {
+  return p.epilogue.residual &&
+         (p.types.residual != p.types.sums || !is_contiguous(p.n, p.residual.column));
+}
+
 /// Returns the post-ops of a block whose scale and bias start so much later.
 template <class T>
 PostOps<T> moved(PostOps<T> ops, Index offset) {

@@ -131,6 +131,22 @@ struct Rates {
   double gemm_product = 10.6;  ///< Per product of a batch, and block of it.
   double gemm_staging = 5.78;  ///< A factor on the time to move a staged block through L3.
 
+  // The packed kernels. A strip's and a panel's vectors are those of their terms.
+  double packed_multiply = 1.04;  ///< A factor on the micro-kernel's time for the same terms.
+  double packed_store = 4.5;      ///< Per vector of sums that a plain tile stores.
+  double packed_panel = 1.8;      ///< Per vector of a panel that is brought into L1.
+  double packed_row = 6;          ///< Per row of a plain strip.
+  double packed_strip = 0.6;      ///< A factor on a copy's time, for packing a plain strip.
+  double packed_copy = 1;         ///< A factor on a copy's time, for filling a panel.
+  double packed_read = 1.5;       ///< A factor on the time to read A or B for packing.
+  double packed_result = 0.6;     ///< A factor on the time to write C.
+  double paired_step = 0.84;      ///< A paired term's time, as a share of a plain one's.
+  double paired_store = 7;        ///< Per vector of sums that a paired tile starts and stores.
+  double paired_row = 55;         ///< Per row of a strip that is balanced.
+  double paired_strip = 1;        ///< A factor on a copy's time, for balancing a strip.
+  double paired_panel = 5;        ///< Per vector of a panel that is balanced.
+  double window_run = 200;        ///< Per tap and run of pixels that direct-paired copies.
+
   // dot.
   double dot_vector = 0.752;  ///< Per vector of terms in one dot product.
   double dot_lanes = 8.34;    ///< Per dot product and chunk, to add up its lanes.

@@ -22,6 +22,7 @@ std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
       {"depthwise", FALTUNG_OFFER(offer_depthwise), forward_only},
       {"direct-channels", FALTUNG_OFFER(offer_direct_channels), forward_only | uses_micro_kernel},
       {"winograd", FALTUNG_OFFER(offer_winograd), forward_only | uses_micro_kernel | cannot_blend},
+      {"direct-paired", FALTUNG_OFFER(offer_direct_paired), forward_only},
       {"fft", FALTUNG_OFFER(offer_fft), forward_only | cannot_blend},
       {"direct-pixels", FALTUNG_OFFER(offer_direct_pixels), forward_only | uses_micro_kernel},
       {"direct-groups", FALTUNG_OFFER(offer_direct_groups), forward_only | uses_micro_kernel},
@@ -55,6 +56,8 @@ std::span<const Solver<MatmulProblem>> cpu_matmul_solvers() {
   using Problem = MatmulProblem;
   static constexpr auto solvers = std::to_array<Solver<Problem>>({
       {"gemm", FALTUNG_OFFER(offer_gemm), uses_micro_kernel},
+      {"gemm-paired", FALTUNG_OFFER(offer_gemm_paired)},
+      {"gemm-packed", FALTUNG_OFFER(offer_gemm_packed)},
       {"dot", FALTUNG_OFFER(offer_dot)},
       {"split-k", FALTUNG_OFFER(offer_split_k)},
       {"strassen", FALTUNG_OFFER(offer_strassen), cannot_scale | cannot_blend},

@@ -64,7 +64,9 @@ TEST(Limits, NoPlanListsTheTapsOfAHugeKernel) {
     const auto found = explain(pass + " groups=2 in=2 out=76 size=16x3 kernel=16384 padding=same");
     int refused = 0;
     for (const Candidate& candidate : found.candidates) {
-      if (!candidate.algorithm.starts_with("direct-")) continue;
+      // direct-paired has no table, and refuses so long a sum.
+      if (!candidate.algorithm.starts_with("direct-") || candidate.algorithm == "direct-paired")
+        continue;
       EXPECT_NE(candidate.refused.value_or("").find("smaller kernel"), std::string::npos) << pass;
       ++refused;
     }

@@ -22,6 +22,19 @@ TEST(Matmul, LongSumsAreSplit) {
   EXPECT_GT(tally["split-k"], 0);
 }
 
+TEST(Matmul, PackedKernelsShareSlabsOfAnySize) {
+  Tally tally;
+  for_each_seed(trials(700) / 100 + 1, [&](Random& random, unsigned /*seed*/) {
+    const Dims batch = random.one_in(3) ? Dims{2} : Dims{};
+    const Index m = random.between(250, 1100);  // These are more than one strip holds.
+    const Index n = random.between(17, 150);
+    const ScopedOptions scope({.workspace_limit = std::size_t{128} << random.between(10, 15)});
+    try_product(batch, m, random.between(257, 600), n, random, tally);
+  });
+  EXPECT_GT(tally["gemm-packed"], 0);
+  EXPECT_GT(tally["gemm-paired"], 0);
+}
+
 TEST(Matmul, StrassenTakesAnySizeAndStep) {
   const ScopedOptions scope({.accuracy = Accuracy::fast});
   Tally tally;

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "kernels/simd.hpp"
+#include "kernels/activation.hpp"
 
 namespace faltung::FALTUNG_ISA {
 
@@ -134,7 +134,7 @@ class Tile {
 
   /// Applies ReLU or ReLU6, and ignores any other activation.
   FALTUNG_INLINE void clamp(Activation::Kind kind) {
-    if (kind != Activation::relu && kind != Activation::relu6) return;
+    if (!is_rectifier({kind})) return;
     each([&](int, int, V& sum) { sum = at_least(sum, V{}); });
     if (kind == Activation::relu6) each([&](int, int, V& sum) { sum = at_most(sum, splat(T{6})); });
   }

@@ -191,11 +191,7 @@ class GemmPlan final : public Plan {
     }
   }
 
-  /// The micro-kernel can read a residual only if its rows are contiguous, and of type T.
-  bool copies_residual() const {
-    return p_.epilogue.residual &&
-           (p_.types.residual != p_.types.sums || !is_contiguous(p_.n, p_.residual.column));
-  }
+  bool copies_residual() const { return has_foreign_residual(p_); }
 
   /// Gives a chunk its share of the post-ops. The residual goes with the bias: into the first chunk
   /// or, if there is a scale, into the last.
