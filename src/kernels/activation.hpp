@@ -24,6 +24,10 @@ struct Constants<float> {
   /// The lower coefficients, highest power first, of the polynomial for exp(-r) in sigmoid().
   static constexpr float decay[] = {0.0418979293F, -0.166676362F, 0.499991495F, -0.999999707F, 1};
 
+  /// Those of the polynomial for 2^r in bell(), which has the least relative error for |r| <= 1/2.
+  static constexpr float power[] = {0.00967151266F, 0.0555073374F, 0.240222421F, 0.693146978F, 1};
+
+  static constexpr float farthest = 14.5;  ///< The tail is 0 from here on.
   static constexpr float tail[] = {
       -0.000162616316F, 0.000129340123F, 0.00157575208F, -0.00347619646F, -0.00752125553F,
       0.0603953134F,    -0.186524184F,   0.387137559F,   -0.607896596F,   0.755285127F};
@@ -36,6 +40,7 @@ struct Constants<double> {
   static constexpr int exp_terms = 13;
   static constexpr double lowest_exponent = -746;
   static constexpr double highest_exponent = 710;
+  static constexpr double farthest = 40;
   static constexpr double tail[] = {
       -1.773740504394911e-09,  -1.2845818869925267e-09, 1.6536044775506406e-08,
       1.9608339140939514e-08,  -7.989850752562261e-08,  -1.6231917680473563e-07,
@@ -140,14 +145,33 @@ struct Functions {
     return with_sign(abs(e / (e + 2)), x);
   }
 
+  /// Returns exp(-x^2 / 2), for x from 0 to `farthest`. Float has a shorter path, as in sigmoid().
+  FALTUNG_INLINE static V bell(V x) {
+    if constexpr (sizeof(T) == sizeof(float)) {
+      // The result is 2^n 2^r. The rounder leaves n + 64 in the lowest bits, which keeps the power
+      // normal until the last multiplication.
+      constexpr T rounder = 0x1.8p23 + 64;
+      const V square = x * x;
+      const V rounded = fma(square, splat(-log2_e / 2), splat(rounder));
+      const V r = fma(square, splat(-log2_e / 2), rounder - rounded);
+      V series = splat(T{0.00132647269});
+      FALTUNG_UNROLL for (const T term : Constants<T>::power) series = fma(series, r, splat(term));
+      return value(bits(series) + (bits(rounded) << 23)) * (1 / lift);
+    } else {
+      return decay(x * x * T{-0.5});
+    }
+  }
+
   /// Returns the probability that a standard normal variable exceeds x, for x >= 0.
   FALTUNG_INLINE static V upper_tail(V x) {
-    const V distance = at_most(x, splat(T{40}));  // The tail is 0 from here on.
+    const V distance = at_most(x, splat(Constants<T>::farthest));
     const V inverse = 1 / (distance + 4);
     const V u = (distance - 4) * inverse;
-    V series{};
-    FALTUNG_UNROLL for (const T term : Constants<T>::tail) series = fma(series, u, splat(term));
-    return decay(distance * distance * T{-0.5}) * series * inverse;
+    V series = splat(Constants<T>::tail[0]);
+    constexpr int terms = sizeof Constants<T>::tail / sizeof(T);
+    FALTUNG_UNROLL for (int at = 1; at < terms; ++at) series =
+        fma(series, u, splat(Constants<T>::tail[at]));
+    return series * inverse * bell(distance);
   }
 
   FALTUNG_INLINE static V gelu(V x) {
@@ -169,11 +193,15 @@ inline bool fits_in_registers(const Activation& activation) {
 
 /// Applies an activation for which fits_in_registers() is false, to a block that was just stored.
 template <class T>
-[[gnu::noinline]] void activate(const Activation& activation, Rows<T> block, Index rows,
-                                Index columns) {
+[[gnu::noinline, gnu::flatten]] void activate(const Activation& activation, Rows<T> block,
+                                              Index rows, Index columns) {
   using F = Functions<T>;
   using V = Vector<T>;
   const auto apply = [&](const auto& function) {
+    if (block.stride == columns) {  // The rows are one long run.
+      columns *= rows;
+      rows = 1;
+    }
     for (Index row = 0; row < rows; ++row) {
       T* values = block.data + row * block.stride;
       for_each_vector<T>(columns, [&](Index at, auto part) {

@@ -61,7 +61,41 @@ struct PutBlended {
   }
 };
 
-constexpr int even_lanes(int lane, int /*count*/) { return 2 * lane; }
+/// AVX2 shuffles two vectors quickly only within their halves. So it picks every other lane in two
+/// steps: pick_in_halves() leaves the quarters of the result in the order 0 2 1 3, and in_order()
+/// mends that.
+inline constexpr bool shuffles_in_halves = vector_bytes == 32;
+
+constexpr int middle_quarters_swapped(int lane, int count) {
+  const int quarter = 4 * lane / count;
+  return lane + (quarter == 1 ? count / 4 : quarter == 2 ? -count / 4 : 0);
+}
+
+template <int First>
+constexpr int every_other_lane(int lane, int count) {
+  return 2 * (shuffles_in_halves ? middle_quarters_swapped(lane, count) : lane) + First;
+}
+
+template <int First, class V>
+FALTUNG_INLINE V pick_in_halves(V a, V b) {
+  return in_register(shuffle<every_other_lane<First>>(a, b));
+}
+
+template <class V>
+FALTUNG_INLINE V in_order(V x) {
+  if constexpr (shuffles_in_halves) {
+    const auto quarters = __builtin_bit_cast(Doubles, x);
+    return __builtin_bit_cast(V, shuffle<middle_quarters_swapped>(quarters, quarters));
+  } else {
+    return x;
+  }
+}
+
+/// Returns every other lane of `a` followed by `b`, from lane `First` on.
+template <int First, class V>
+FALTUNG_INLINE V every_other(V a, V b) {
+  return in_order(pick_in_halves<First>(a, b));
+}
 
 /// A pattern for shuffle() that interleaves the lanes of the first halves of two vectors, or of
 /// their second halves.
@@ -75,8 +109,8 @@ template <int Step, class From, class T = SumType<From>>
 FALTUNG_INLINE Vector<T> load_every(const From* from, Index span) {
   if constexpr (Step > 1) {
     constexpr int half = Step / 2 * lanes<T>;
-    return shuffle<even_lanes>(load_every<Step / 2>(from, span),
-                               load_every<Step / 2>(from + half, span - half));
+    return every_other<0>(load_every<Step / 2>(from, span),
+                          load_every<Step / 2>(from + half, span - half));
   } else {
     if (span >= lanes<T>) return load(from, AllLanes<T>{});
     return span > 0 ? load(from, FirstLanes<T>(static_cast<int>(span))) : Vector<T>{};
@@ -168,6 +202,22 @@ struct PlaneCopies {
     });
   }
 };
+
+template <class T>
+[[gnu::flatten]] void pool_pairs(const T* from, T* to, CopyAxis rows, Index width, bool keeps) {
+  for (Index row = 0; row < rows.size; ++row, from += rows.from, to += rows.to) {
+    for_each_vector<T>(width, [&](Index at, auto part) {
+      const Index span =
+          std::is_same_v<decltype(part), AllLanes<T>> ? 2 * lanes<T> : 2 * (width - at);
+      const Vector<T> low = load_every<1>(from + 2 * at, span);
+      const Vector<T> high = load_every<1>(from + 2 * at + lanes<T>, span - lanes<T>);
+      const Vector<T> first = pick_in_halves<0>(low, high);
+      const Vector<T> larger =
+          in_order(is_nan(first) ? first : at_least(pick_in_halves<1>(low, high), first));
+      keeps ? KeepLarger{}(to + at, larger, part) : Assign{}(to + at, larger, part);
+    });
+  }
+}
 
 /// The loop nest of a copy. Its axes are sorted with the destination's innermost first, and are
 /// merged where they can be.

@@ -7,6 +7,14 @@
 
 namespace faltung::FALTUNG_ISA {
 
+/// Returns whether the activation is one pass over the stored outputs of all channels, which is
+/// faster than one for each vector of channels.
+template <class Stored, class T>
+bool activates_after(const DepthwiseRun<T>& run) {
+  return std::is_same_v<Stored, T> && !fits_in_registers(run.post_ops.activation) &&
+         run.blend == nullptr && !run.stream;
+}
+
 /// Only an `Edge` tile can reach into the padding, or fall short of its outputs.
 template <class Stored, int Stride, bool Edge>
 class DepthwiseTile {
@@ -36,7 +44,7 @@ class DepthwiseTile {
       const Stored* from = static_cast<const Stored*>(run.residual) + channel;
       each(run, [&](int at, V& sum) { sum += load(from + at * run.residual_step, part); });
     }
-    apply_activation(ops.activation);
+    if (!activates_after<Stored>(run)) apply_activation(ops.activation);
     Stored* to = static_cast<Stored*>(run.output) + channel;
     if (run.blend != nullptr) [[unlikely]] {
       const Blender<T> blend(*run.blend);
@@ -152,6 +160,11 @@ template <class Stored, bool Gradient, int Stride, bool Edge>
           tile.form(run, channel, part);
         }
       });
+  using T = SumType<Stored>;
+  if (!Gradient && activates_after<Stored>(run)) {
+    activate<T>(run.post_ops.activation, {static_cast<T*>(run.output), run.output_step},
+                run.outputs, run.channels);
+  }
 }
 
 template <class Stored, bool Gradient>

@@ -6,6 +6,7 @@
 #include "kernels/elementwise.hpp"
 #include "kernels/fourier.hpp"
 #include "kernels/packing.hpp"
+#include "kernels/planes.hpp"
 #include "kernels/post_ops.hpp"
 #include "kernels/terms.hpp"
 #include "kernels/winograd.hpp"
@@ -80,12 +81,14 @@ constexpr Kernels<T> kernels = {
     .packed = {of_type<T>(&plain_f32, &plain_f64), of_type<T>(&paired_f32, &paired_f64)},
     .add_dots = add_dots<Stored>,
     .depthwise = depthwise<Stored, false>,
+    .filter_planes = filter_planes<Stored>,
     .depthwise_gradient = depthwise<Stored, true>,
     .apply_post_ops = apply_post_ops<T>,
     .end_streaming = end_streaming,
     .copies = &copies,
     .copy = copy<T, T, Assign>,
     .add = copy<T, T, Add>,
+    .pool_pairs = pool_pairs<T>,
     .transforms = {.to_points = to_points<T>,
                    .from_points = output_transform<T, false>,
                    .outputs_to_points = output_transform<T, true>,

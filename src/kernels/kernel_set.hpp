@@ -63,6 +63,38 @@ struct DepthwiseRun {
   bool stream = false;
 };
 
+/// A band of rows of some channels-first planes, each of which is filtered by itself. The untyped
+/// pointers lead into the caller's arrays, whose rows are contiguous.
+template <class T>
+struct PlaneRun {
+  static constexpr int tile_rows = 8;
+  static constexpr int most_taps = 128;
+
+  Window rows{};  ///< It has no dilation. Both strides are 1 or 2.
+  Window columns{};
+  Index first_row = 0;  ///< The band has `row_count` rows of the output, from this one on.
+  Index row_count = 0;
+  Index planes = 0;
+  Index filters = 0;  ///< Each plane of the input gives so many of the output.
+  const void* input = nullptr;
+  Index input_plane = 0;
+  Index input_row = 0;
+  const void* weights = nullptr;
+  Index weight_plane = 0;
+  Index weight_filter = 0;
+  MatrixStrides weight_taps{};
+  PostOps<T> post_ops{};  ///< Its rows are the planes of the output. It has no scale.
+  void* output = nullptr;
+  Index output_plane = 0;
+  Index output_row = 0;
+
+  /// The band's input is padded here. Each of its rows has a part of `pitch` elements for each
+  /// phase of the stride, in which the input starts at `lead`. Both are multiples of the lanes.
+  T* patch = nullptr;
+  Index pitch = 0;
+  Index lead = 0;
+};
+
 /// The argument of a transform along one axis, in which a small matrix turns each line of vectors
 /// into another line. There is a line for each position of `across` and each of `width` channels.
 template <class T>
@@ -180,6 +212,8 @@ struct Kernels {
   void (*add_dots)(const Dots<T>&);
   void (*depthwise)(const DepthwiseRun<T>&);
 
+  void (*filter_planes)(const PlaneRun<T>&);
+
   /// Adds to the sums at `output`, which lie as the weights do, in whole vectors. The field
   /// `residual` holds the gradient of the outputs.
   void (*depthwise_gradient)(const DepthwiseRun<T>&);
@@ -193,6 +227,10 @@ struct Kernels {
   const PerType<Copies>* copies;
   Copy copy;  ///< This copies from T to T.
   Copy add;   ///< This adds a T to a T.
+
+  /// Pools rows with windows of two neighbours, of which a row has `width`. If `keeps` is set, the
+  /// destination's value takes part too.
+  void (*pool_pairs)(const T* from, T* to, CopyAxis rows, Index width, bool keeps);
 
   TransformKernels<T> transforms;
   const CheckKernels<T>* checks;

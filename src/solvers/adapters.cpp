@@ -6,6 +6,13 @@
 namespace faltung {
 namespace {
 
+void keep_better(Offer& best, Offer offer, const Resources& resources) {
+  const Bid* bid = std::get_if<Bid>(&offer);
+  const Bid* leader = std::get_if<Bid>(&best);
+  if (bid != nullptr && (leader == nullptr || bid->beats(*leader, resources.workspace_limit)))
+    best = std::move(offer);
+}
+
 /// Asks the solver once for each micro-kernel that has the problem's types, and keeps the best bid.
 template <class Problem>
 Offer offer_with_best_micro_kernel(const Solver<Problem>& solver, const Problem& problem,
@@ -16,11 +23,8 @@ Offer offer_with_best_micro_kernel(const Solver<Problem>& solver, const Problem&
   const MicroKernelFamily* const* families = resources.kernels->micro_kernels;
   while (const MicroKernelFamily* family = families[++resources.micro_kernel]) {
     if (shape_for(*family, problem.types).name == nullptr) continue;
-    Offer offer = solver.offer(problem, {resources, request.parts, request.to_beat});
-    const Bid* bid = std::get_if<Bid>(&offer);
-    const Bid* leader = std::get_if<Bid>(&best);
-    if (bid != nullptr && (leader == nullptr || bid->beats(*leader, resources.workspace_limit)))
-      best = std::move(offer);
+    keep_better(best, solver.offer(problem, {resources, request.parts, request.to_beat}),
+                resources);
   }
   return best;
 }
@@ -42,8 +46,13 @@ Offer offer_adapted(const Solver<Problem>& solver, const Problem& problem,
       (has(cannot_blend) && problem.epilogue.blends)) {
     return offer_buffered(problem, request, rewritten);
   }
-  if (has(uses_micro_kernel)) return offer_with_best_micro_kernel(solver, problem, request);
-  return solver.offer(problem, request);
+  Offer offer = has(uses_micro_kernel) ? offer_with_best_micro_kernel(solver, problem, request)
+                                       : solver.offer(problem, request);
+  if constexpr (std::same_as<Problem, ConvProblem>) {
+    if (has(may_pool_apart) && gains_from_pooling_apart(problem, request.resources))
+      keep_better(offer, offer_buffered(problem, request, rewritten), request.resources);
+  }
+  return offer;
 }
 
 template Offer offer_adapted(const Solver<ConvProblem>&, const ConvProblem&, const BidRequest&);

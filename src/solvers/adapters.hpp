@@ -21,6 +21,10 @@ enum SolverTrait : std::uint8_t {
   /// plain sums in the workspace, and the stage is applied to those.
   cannot_scale = 4,
   cannot_blend = 8,
+
+  /// The solver forms a sum anew for each box whose pooling windows hold it. If those overlap, it
+  /// also bids for pooling in a pass of its own.
+  may_pool_apart = 16,
 };
 
 /// Asks a solver for its offer, through the adapters that it needs for this problem.
@@ -33,6 +37,9 @@ using OfferFunction = FunctionRef<Offer(const Problem&, const BidRequest&)>;
 
 /// Returns what `offer` makes of a transposed convolution that is rewritten as an ordinary one.
 Offer offer_flipped(const ConvProblem&, const BidRequest&, OfferFunction<ConvProblem> offer);
+
+/// Returns whether the pool's windows overlap, and the sums of one image would stay in L3.
+bool gains_from_pooling_apart(const ConvProblem&, const Resources&);
 
 /// Returns what `offer` makes of the plain sums, followed by a pass for the output stage.
 Offer offer_buffered(const ConvProblem&, const BidRequest&, OfferFunction<ConvProblem> offer);

@@ -1,6 +1,7 @@
 // The adapter for a solver that lacks a step of the output stage. A transform, for one, may write
 // an output twice, and so cannot blend with what was there. The solver forms the plain sums of some
-// images in the workspace, and two passes then take those through the whole stage.
+// images in the workspace, and two passes then take those through the whole stage. It also
+// serves a pool whose windows overlap, for which small boxes would form many sums twice.
 #include "core/text.hpp"
 #include "solvers/adapters.hpp"
 #include "solvers/box_result.hpp"
@@ -33,6 +34,12 @@ struct SumBuffer {
   }
 };
 
+/// Returns whether the pool is all that is left to the buffer. The solver then applies the
+/// post-ops.
+bool only_pools(const ConvProblem& p) {
+  return p.pooled() && !p.epilogue.scales && !p.epilogue.blends && !p.epilogue.residual;
+}
+
 template <class T>
 class BufferedPlan final : public Plan {
  public:
@@ -49,7 +56,8 @@ class BufferedPlan final : public Plan {
   }
 
   std::string describe() const override {
-    return concat(sums_->describe(), "; the output stage is a pass of its own");
+    return concat(sums_->describe(), only_pools(p_) ? "; the pool is a pass of its own"
+                                                    : "; the output stage is a pass of its own");
   }
 
   void pack(const void* weight, void* packed) const override { sums_->pack(weight, packed); }
@@ -65,6 +73,7 @@ class BufferedPlan final : public Plan {
       sums_->run({.input = (Source(operands.input, p_.types.input) + first * p_.input.outer).data,
                   .weight = operands.weight,
                   .packed = operands.packed,
+                  .bias = only_pools(p_) ? operands.bias : nullptr,
                   .output = sums.data},
                  rest);
       deliver(operands, sums.at(0, {Range{images.first - first}}), images, rest);
@@ -79,10 +88,12 @@ class BufferedPlan final : public Plan {
     ConvProblem unpooled = p_;
     for (int axis = 0; axis < spatial_axes; ++axis)
       unpooled.pool[axis] = {.input = p_.axes[axis].output, .output = p_.axes[axis].output};
-    for_each_box(unpooled, operands, sums, images, context, [&](const BoxResult<T>& result) {
-      result.finish_plain_sums();
-      if (!p_.pooled()) result.store();
-    });
+    if (!only_pools(p_)) {
+      for_each_box(unpooled, operands, sums, images, context, [&](const BoxResult<T>& result) {
+        result.finish_plain_sums();
+        if (!p_.pooled()) result.store();
+      });
+    }
     if (!p_.pooled()) return;
     for_each_box(p_, operands, sums, images, context,
                  [](const BoxResult<T>& result) { result.store(); });
@@ -126,7 +137,7 @@ template <class Problem>
 Offer offer_in_buffer(Problem part, const ConvProblem& whole, const SumBuffer& buffer,
                       const Machine& machine, const BidRequest& request,
                       OfferFunction<Problem> offer) {
-  part.epilogue = {};
+  if (!only_pools(whole)) part.epilogue = {};
   part.types.output = part.types.sums;
   const std::size_t bytes = machine.bytes(buffer.size);
   const auto rounds = real(buffer.images.count);
@@ -142,6 +153,12 @@ Offer offer_in_buffer(Problem part, const ConvProblem& whole, const SumBuffer& b
 }
 
 }  // namespace
+
+bool gains_from_pooling_apart(const ConvProblem& p, const Resources& resources) {
+  const auto overlaps = [](const Window& w) { return w.output > 1 && w.kernel > w.stride; };
+  return std::ranges::any_of(p.pool, overlaps) &&
+         real(p.groups * p.out_channels) * real(p.pixels()) <= real(Machine(resources, p).l3) / 2;
+}
 
 Offer offer_buffered(const ConvProblem& p, const BidRequest& request,
                      OfferFunction<ConvProblem> offer) {

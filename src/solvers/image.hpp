@@ -97,6 +97,22 @@ inline std::array<Stretch, 2> padding_of(const Window& w, PaddingMode mode, Inde
   return {};
 }
 
+/// Runs Kernels::pool_pairs over the rows of a box, for all of its channels.
+template <class T>
+void pool_pairs(const Kernels<T>& kernels, const T* from, T* to,
+                const std::array<CopyAxis, pixel_axes + 1>& axes, bool keeps) {
+  const auto& [images, planes, rows, columns, channels] = axes;
+  for (Index image = 0; image < images.size; ++image) {
+    for (Index plane = 0; plane < planes.size; ++plane) {
+      for (Index row = 0; row < rows.size; ++row) {
+        kernels.pool_pairs(from + image * images.from + plane * planes.from + row * rows.from,
+                           to + image * images.to + plane * planes.to + row * rows.to, channels,
+                           columns.size, keeps);
+      }
+    }
+  }
+}
+
 /// Fills `to`, the `box` of a pooled image, from the covered() block of the image before pooling.
 /// That block has the type of `to`, or else the type of its sums.
 template <class T>
@@ -116,7 +132,13 @@ void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool,
   static constexpr T lowest = -std::numeric_limits<T>::infinity();
   if (padded) transfer(copies.write, {&lowest, {}}, {to.data.data, to.strides}, channels, box);
 
-  for (Index number = 0; number < taps; ++number) {
+  // Along contiguous rows, one pass takes both taps of the usual window.
+  const Window& along = pool[innermost];
+  const bool by_pairs = same_type && from.data.dtype == dtype_of<T> && along.kernel == 2 &&
+                        along.stride == 2 && along.pad == 0 &&
+                        2 * box[innermost].end() <= along.input &&
+                        from.strides.pixel[innermost] == 1 && to.strides.pixel[innermost] == 1;
+  for (Index number = 0; number < taps; number += by_pairs ? 2 : 1) {
     Index offset = 0;
     PixelStrides strides = from.strides;
     Box part;  // In these windows, the tap meets the image rather than padding.
@@ -131,6 +153,11 @@ void max_pool(const Kernels<T>& kernels, const PerPixelAxis<Window>& pool,
       strides.pixel[axis] *= w.stride;
     }
     const Target target = to.at(0, part).data;
+    if (by_pairs) {
+      pool_pairs(kernels, (from.data + offset).template as<const T>(), target.as<T>(),
+                 copy_axes(strides, to.strides, channels, part), number > 0 || padded);
+      continue;
+    }
     transfer(number == 0 && !padded ? assign : keep_larger, {(from.data + offset).data, strides},
              {target.data, to.strides}, channels, part);
   }

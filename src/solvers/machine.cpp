@@ -7,6 +7,7 @@
 
 #include "kernels/select.hpp"
 #include "runtime/cpu.hpp"
+#include "solvers/avx2_rates.hpp"
 #include "solvers/full_width_rates.hpp"
 
 namespace faltung {
@@ -35,6 +36,7 @@ double footprint_of(const ImageStrides& strides, Index images, Index channels,
 
 const Rates& rates_for(const Resources& given) {
   if (given.rates != nullptr) return *given.rates;
+  if (given.kernels->kernels.f32.lanes == 8) return avx2_rates;
   const bool full_width = given.kernels->kernels.f32.lanes == 16 && !cpu().halves_avx512;
   return full_width ? full_width_rates : calibrated_rates;
 }
@@ -120,17 +122,23 @@ double Machine::traffic(const Runs& runs, double rate) const {
   return runs.count * real(touched) * rate;
 }
 
-double Machine::multiply_cycles(Index rows, Index columns, Index depth) const {
+double Machine::multiply_cycles(Index rows, Index columns, Index depth, bool in_place) const {
   // A panel is `width` vectors wide. Each term takes the longer of its multiply-adds and of their
   // latency, plus its loads.
   const auto one_panel = [&](Index width, bool ragged) {
-    const auto tiles = real(ceil_div(rows, std::min(max_mr, mr * vectors(nr) / width)));
+    const auto tiles = real(ceil_div(rows, std::clamp<Index>(mr * vectors(nr) / width, 1, max_mr)));
     const double sums = real(rows) * real(width);
     const double step = std::max(peak_cycles(sums), tiles * shape_->latency) +
                         rates.load * (real(rows) + tiles * real(width) * passes);
     return real(depth) * step + sums * passes * rates.tile_store +
            (ragged ? real(rows) * rates.masked_store : 0);
   };
+  constexpr Index wide_sums = 8;  // A wide tile has so many accumulators.
+  const Index wide = (rows == 1 ? wide_sums : wide_sums / 2) * lanes;
+  if (in_place && rows <= 2 && wide > nr && columns >= wide) {
+    return real(columns / wide) * one_panel(vectors(wide), false) +
+           multiply_cycles(rows, columns % wide, depth);
+  }
   const Index whole = columns / nr;
   const Index rest = columns - whole * nr;
   return rates.product_call + (whole > 0 ? real(whole) * one_panel(vectors(nr), false) : 0) +

@@ -94,8 +94,9 @@ struct Machine {
     return multiply_adds * passes / shape_->multiply_adds_per_cycle;
   }
 
-  /// Returns the cycles of one call of the micro-kernel, if its operands are in cache.
-  double multiply_cycles(Index rows, Index columns, Index depth) const;
+  /// Returns the cycles of one call of the micro-kernel, if its operands are in cache. If B is read
+  /// `in_place`, its panels lie side by side, and a tile of few rows can take several.
+  double multiply_cycles(Index rows, Index columns, Index depth, bool in_place = false) const;
 
   /// Returns the cycles of one multiply-add of vectors in a whole tile, with its share of the
   /// loads.

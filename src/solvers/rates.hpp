@@ -66,6 +66,12 @@ struct Rates {
   double depthwise_row = 89.7;             ///< Per row of outputs.
   double depthwise_traffic = 1.86;         ///< A factor on the time to read and write the arrays.
 
+  // depthwise-planes.
+  double planes_copy = 2.5;    ///< Per vector of the input that is padded.
+  double planes_tap = 1;       ///< Per multiply-add of vectors.
+  double planes_store = 3;     ///< Per vector of the output.
+  double planes_filter = 120;  ///< Per band of an output plane.
+
   // winograd.
   double winograd_multiply = 1.09;      ///< A factor on the micro-kernel's time.
   double winograd_input_point = 2.28;   ///< Per vector and axis of the input's transform.

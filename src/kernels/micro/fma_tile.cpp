@@ -26,6 +26,12 @@ constexpr int tallest(int width) {
   return static_cast<int>(min(max_tile_rows, accumulators / width));
 }
 
+/// One or two rows are too few to hide the latency of a multiply-add. If B's panels lie side by
+/// side, a *wide* tile takes so many vectors from several of them.
+constexpr int wide_vectors(int height) { return height == 1 ? 8 : 4; }
+
+constexpr int panels_in(int width) { return (width + panel_vectors - 1) / panel_vectors; }
+
 /// A sum of at least so many terms hides the wait for its own tile of C, which it prefetches. A
 /// shorter one would stall, so it prefetches the next tile.
 constexpr Index terms_to_hide_c = 64;
@@ -52,7 +58,7 @@ template <class T, Addressing How, int Height, int Width, bool Ragged>
     FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
       a[r] = p.a.data + (has_left_tables(How) ? p.a.rows[row + r] : (row + r) * p.a.row);
     }
-    for (Index index = region.first_panel; index < region.end_panel; ++index) {
+    for (Index index = region.first_panel; index < region.end_panel; index += panels_in(Width)) {
       const Index column = index * panel<T>;
       T* c = p.c.data + row * p.c.stride + column;
       Sums tile(last);
@@ -73,10 +79,6 @@ template <class T, Addressing How, int Height, int Width, bool Ragged>
       }
       tile.clamp(ops.activation.kind);
       tile.store({c, p.c.stride}, p.stream);
-      if (!fits_in_registers(p.post_ops.activation)) {
-        activate<T>(p.post_ops.activation, {c, p.c.stride}, Height,
-                    (Width - 1) * lanes<T> + region.last_lanes);
-      }
     }
   }
 }
@@ -114,8 +116,8 @@ template <class T, Addressing How, int Height, int Width, bool Ragged = false>
 
     const T* b = p.b.data + region.first_panel * b_panel;
     T* c = p.c.data + row * c_stride + first_column;
-    for (Index index = region.first_panel; index < region.end_panel;
-         ++index, c += panel<T>, b += b_panel) {
+    for (Index index = region.first_panel; index < region.end_panel; index += panels_in(Width),
+               c += panels_in(Width) * panel<T>, b += panels_in(Width) * b_panel) {
       Sums tile(last);
       if (How != Addressing::right_table && !streaming)
         tile.prefetch({c + Height * c_stride, c_stride});
@@ -143,8 +145,7 @@ template <class T>
 bool is_shallow(const Product<T>& p) {
   constexpr Index most_terms = 32;
   return !p.a.by_column && p.depth > 0 && p.depth <= most_terms && !p.accumulate &&
-         p.residual.data == nullptr && p.post_ops.scale == nullptr &&
-         fits_in_registers(p.post_ops.activation);
+         p.residual.data == nullptr && p.post_ops.scale == nullptr;
 }
 
 template <class T>
@@ -197,15 +198,25 @@ Fill<T> best_fill_for(const Product<T>& p, int height, int width) {
                        : fill_for<T, Ragged>(p, height, width);
 }
 
+template <class T, int Height>
+Fill<T> wide_fill_for(const Product<T>& p) {
+  constexpr int width = wide_vectors(Height);
+  if (p.b.depths == nullptr) return fill<T, Addressing::strides, Height, width, false>;
+  return is_shallow(p) ? fill_shallow<T, Addressing::right_table, Height, width>
+                       : fill<T, Addressing::right_table, Height, width, false>;
+}
+
 /// Cuts a product into at most four regions: its whole panels and a narrower last one, each with
-/// tiles of two heights.
+/// tiles of two heights. A product of one or two rows has one height, and may begin with wide
+/// tiles.
 template <class T>
 class Regions {
  public:
   explicit Regions(const Product<T>& p) {
     const Index whole = p.columns / panel<T>;
     const auto rest = static_cast<int>(p.columns % panel<T>);
-    if (whole > 0) add(p, 0, whole, panel<T>);
+    const Index wide = p.rows <= 2 ? add_wide(p, whole) : 0;
+    if (whole > wide) add(p, wide, whole, panel<T>);
     if (rest > 0) add(p, whole, whole + 1, rest);
   }
 
@@ -218,6 +229,15 @@ class Regions {
   }
 
  private:
+  /// Adds a region of wide tiles if there can be one, and returns the number of its panels.
+  Index add_wide(const Product<T>& p, Index whole) {
+    const int each = panels_in(wide_vectors(static_cast<int>(p.rows)));
+    if (each == 1 || whole < each || p.b.panel != panel<T> || p.a.rows != nullptr) return 0;
+    fills_[parts_] = p.rows == 1 ? wide_fill_for<T, 1>(p) : wide_fill_for<T, 2>(p);
+    regions_[parts_++] = {0, p.rows, 0, whole - whole % each, lanes<T>};
+    return whole - whole % each;
+  }
+
   /// Adds the regions for some panels. The rows are shared evenly among the tiles, since a tile of
   /// one or two rows has too few accumulators to hide the latency of a multiply-add.
   void add(const Product<T>& p, Index first_panel, Index end_panel, int columns) {
@@ -258,6 +278,8 @@ void multiply(const Product<T>& product) {
   const Regions<T> regions(p);
   for (Index left = p.repeat.size;;) {
     regions.run(p);
+    if (!fits_in_registers(p.post_ops.activation))
+      activate<T>(p.post_ops.activation, p.c, p.rows, p.columns);
     if (--left == 0) break;
     p.a.data += p.repeat.a;
     p.b.data += p.repeat.b;

@@ -140,7 +140,6 @@ struct StripTile {
     if (activation.kind == Activation::relu6)
       each([&](int, int, V& sum) { sum = at_most(sum, splat(T{6})); });
     all([&](int r, int at, auto part, V& sum) { part.store(c + r * stride + at, sum); });
-    if (!fits_in_registers(activation)) activate<T>(activation, {c, stride}, rows, p.columns);
   }
 };
 
@@ -224,6 +223,7 @@ FALTUNG_INLINE void for_each_tile(const StripProduct<T>& p, const Run& run) {
   NextPanel next(p, (p.rows + Height - 1) / Height);
   const T* a = p.strip;
   T* c = p.c.data;
+  const Activation& activation = p.post_ops.activation;
   for (Index row = 0; row < p.rows; row += Height, a += a_step, c += Height * p.c.stride) {
     if (p.blocks.count == 0) prefetch_tile<Height>(c, p.c.stride);
     FALTUNG_NO_UNROLL for (int block = 0; block < p.blocks.count; ++block)
@@ -235,6 +235,7 @@ FALTUNG_INLINE void for_each_tile(const StripProduct<T>& p, const Run& run) {
     next.advance();
     run(row, a, c, row < usual_rows);
   }
+  if (!fits_in_registers(activation)) activate<T>(activation, p.c, p.rows, p.columns);
 }
 
 /// Sets the columns of a panel's terms that lie past `columns` to 0.

@@ -226,8 +226,8 @@ Tiling& Tiling::estimate(const ConvProblem& p, const Machine& machine) {
     chunk = machine.multiply_cycles(pixels(), groups.size, terms);
   } else {
     const Index run = PixelRun(unpooled, patch.window_strides(), sum_strides).length;
-    chunk =
-        real(groups.size * pixels()) / real(run) * machine.multiply_cycles(outs.size, run, terms);
+    chunk = real(groups.size * pixels()) / real(run) *
+            machine.multiply_cycles(outs.size, run, terms, true);
   }
   chunk = machine.roofline_cycles(factor * chunk, width * terms,
                                   p.groups * p.out_channels * p.in_channels * p.taps()) +

@@ -139,8 +139,9 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
 // The cost of a chunk is its arithmetic, its packing, and the reads that neither of them hides.
 void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   const Rates& rates = machine.rates;
-  double chunk = rates.gemm_multiply *
-                 machine.multiply_cycles(rows.size, columns.size, std::min(p.k, depth.size));
+  double chunk = rates.gemm_multiply * machine.multiply_cycles(rows.size, columns.size,
+                                                               std::min(p.k, depth.size),
+                                                               b_source == BSource::in_place);
   if (b_source == BSource::packed) {
     chunk += machine.copy_cycles(move_for(p.b.column, p.b.row), depth.size, columns.size);
   }
