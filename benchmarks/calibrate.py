@@ -2,7 +2,7 @@
 
 `time` adds a sample from this machine to a file. `fit` rewrites src/solvers/rates.hpp from the
 samples, on the machine that took them. The rates also steer the blocking, so alternate the two.
-With --table, both steps are for avx2_rates.hpp or full_width_rates.hpp, and take its kernels alone.
+With --full-width, both steps are for full_width_rates.hpp, and take the AVX-512 kernels alone.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from faltung._bench.lines import Line
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMON = ROOT / "src/solvers/rates.hpp"
-TABLE_ISAS = {"avx2": "avx2", "full_width": "avx512"}
+FULL_WIDTH = ROOT / "src/solvers/full_width_rates.hpp"
 RATE = re.compile(r"((?:double |\.)(\w+) =\s+)([\d.e+-]+)(?=[;,])")
 
 Sample = dict[str, Any]  # "isa", "line", and "seconds" by algorithm.
@@ -62,7 +62,7 @@ def network_layer(generator: random.Random) -> str:
     pick = generator.choice
     while True:
         channels = [pick([3, 16, 24, 32, 64, 64, 96, 128, 192, 256, 384, 512, 1024]) for _ in "io"]
-        size, kernel = pick([7, 14, 20, 28, 40, 56, 80, 112, 160, 224]), pick([1, 1, 1, 3, 3, 3, 5, 7])
+        size, kernel = pick([7, 14, 20, 28, 40, 56, 80, 112, 160, 224]), pick([1, 3, 3, 3, 5, 7])
         batch, stride, groups = pick([1, 1, 1, 2, 8]), pick([1, 1, 1, 2]), 1
         if generator.random() < 0.2:
             channels[1] = groups = channels[0]
@@ -71,14 +71,14 @@ def network_layer(generator: random.Random) -> str:
             return (
                 f"conv batch={batch} in={channels[0]} out={channels[1]} size={size}x{size} "
                 f"kernel={kernel} stride={stride} padding={kernel // 2} groups={groups} bias=vector"
-                + pick(["", " input=channels-last", " input=channels-last"])
+                + pick(["", " input=channels-last"])
             )
 
 
 def draw(count: int, seed: int, isas: list[str]) -> Iterator[Sample]:
     generator = random.Random(seed)
     for drawn in random_problems.draw(count, seed):
-        line = Line.of(network_layer(generator) if generator.random() < 0.4 else drawn.line)
+        line = Line.of(network_layer(generator) if generator.random() < 0.2 else drawn.line)
         if line.values.get("input") == "channels-last":
             line = line.with_values(output="channels-last")
         if line.kind != "matmul" and generator.random() < 0.5:
@@ -174,15 +174,15 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1000, help="keep apart from the benchmark's")
     parser.add_argument("--rounds", type=int, default=3, help="of fitting")
     parser.add_argument("--tool", type=Path, default=ROOT / "build/cpp/faltung_rates")
-    parser.add_argument("--table", choices=TABLE_ISAS, help="in place of the common rates")
+    parser.add_argument("--full-width", action="store_true", help="for a core with 512-bit units")
     args = parser.parse_args()
-    header = COMMON.with_name(f"{args.table}_rates.hpp") if args.table else COMMON
+    header = FULL_WIDTH if args.full_width else COMMON
     own = read_rates(header)
     named = read_rates(COMMON) | own
     rates = np.array(list(named.values()))
     if args.step == "time":
         isas = [isa for isa in faltung.info().available_isas if isa != "baseline"] or ["baseline"]
-        samples = list(draw(args.count, args.seed, [TABLE_ISAS[args.table]] if args.table else isas))
+        samples = list(draw(args.count, args.seed, ["avx512"] if args.full_width else isas))
         with args.samples.open("a") as file:
             for sample, times in zip(samples, ask(args.tool, "time", rates, samples), strict=True):
                 print(

@@ -181,7 +181,9 @@ template <class Problem>
 const Decision& CallSite::decide(const Problem& problem, const Request& request) {
   const std::uint64_t edition = request.tunings != nullptr ? request.tunings->edition() : 0;
   if (!decision_.plan || decision_.provisional || edition != edition_ || request != request_) {
-    decision_ = faltung::decide(problem, request);
+    Request own = request;
+    own.resources.cold_weights = cold_weights_;
+    decision_ = faltung::decide(problem, own);
     request_ = request;
     edition_ = edition;
   }

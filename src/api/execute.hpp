@@ -16,7 +16,8 @@ class BlockPool;
 /// thread may use it at a time.
 class CallSite {
  public:
-  explicit CallSite(BlockPool* workspaces) : pool(workspaces) {}
+  CallSite(BlockPool* workspaces, bool cold_weights)
+      : pool(workspaces), cold_weights_(cold_weights) {}
 
   /// Returns what faltung::decide() would, but asks the planner only if the options or the tunings
   /// have changed. The problem must be the same in every call.
@@ -26,6 +27,7 @@ class CallSite {
   BlockPool* pool;
 
  private:
+  bool cold_weights_;  ///< See Resources::cold_weights.
   Request request_;
   std::uint64_t edition_ = 0;  ///< This is the tunings' edition at the time of the decision.
   Decision decision_;

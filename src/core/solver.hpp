@@ -28,6 +28,10 @@ struct Resources {
   const Rates* rates = nullptr;  ///< If it is set, the cost model takes these rates.
   int micro_kernel = 0;  ///< The solver is to bid with this entry of KernelSet::micro_kernels.
 
+  /// The weights come from main memory, since other layers have used the caches since the last
+  /// call.
+  bool cold_weights = false;
+
   /// A problem on a GPU runs on this one. All of its operands but the bias are aligned to
   /// `alignment` bytes, which is either `vector_bytes` or the size of an element.
   const Gpu* gpu = nullptr;

@@ -58,8 +58,29 @@ double flops_of(const ConvProblem& p) {
   return flops;
 }
 
+double weights_of(const MatmulProblem& p) {
+  return p.prepared == Factor::neither ? 0 : real(p.k) * real(p.prepared == Factor::a ? p.m : p.n);
+}
+
+double weights_of(const ConvProblem& p) {
+  return real(p.groups * p.out_channels) * real(p.in_channels * p.taps());
+}
+
+/// Returns whether the program's weights are too many to stay in L3 from one run to the next.
+bool has_cold_weights(const Program& program) {
+  constexpr double most_warm_bytes = 24 << 20;
+  double bytes = 0;
+  const auto add_weights = [&](const auto& step) {
+    if constexpr (requires { step.problem; })
+      bytes += weights_of(step.problem) * real(size_of(step.problem.types.sums));
+  };
+  for (const Step& step : program.steps) std::visit(add_weights, step.operation);
+  return bytes > most_warm_bytes;
+}
+
 /// Returns a profile without its times.
-Profile outline_of(const Program& program, const Request& request) {
+Profile outline_of(const Program& program, Request request) {
+  request.resources.cold_weights = has_cold_weights(program);
   Profile profile = {.steps = {}, .arena_bytes = program.arena_bytes};
   std::size_t next = 0;
   for (const StepGroup& group : program.groups) {
@@ -84,7 +105,8 @@ Profile outline_of(const Program& program, const Request& request) {
 RunState::RunState(std::shared_ptr<const Program> program, std::shared_ptr<BlockPool> pool)
     : program_(std::move(program)),
       pool_(std::move(pool)),
-      sites_(std::ranges::count_if(program_->steps, is_planned), CallSite(pool_.get())) {}
+      sites_(std::ranges::count_if(program_->steps, is_planned),
+             CallSite(pool_.get(), has_cold_weights(*program_))) {}
 
 // If each step were planned in its turn, the kernels would evict the planner from the caches every
 // time, and all threads but one would wait. So the first run plans all of its steps at once.

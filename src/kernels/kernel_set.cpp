@@ -92,6 +92,7 @@ constexpr Kernels<T> kernels = {
     .transforms = {.to_points = to_points<T>,
                    .from_points = output_transform<T, false>,
                    .outputs_to_points = output_transform<T, true>,
+                   .filters_to_points = filters_to_points<T>,
                    .finish = finish<T>,
                    .forward = fourier<T, true>,
                    .backward = fourier<T, false>,

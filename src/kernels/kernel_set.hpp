@@ -106,6 +106,17 @@ struct Lines {
   Index width;  ///< It is a multiple of the lanes.
 };
 
+/// The argument of the transform of some filters to one row of their points, G w. A filter has
+/// `tap_rows` rows of taps, which lie one after the other, each a vector of filters.
+template <class T>
+struct FilterRow {
+  const T* filters;
+  Index vectors;
+  const T* row_factors;  ///< This row of the outer axis's G combines the rows of taps into one.
+  int tap_rows;
+  Rows<T> points;  ///< Each point of the inner axis gets one run of the vectors.
+};
+
 /// The last pass of a transform, over planes x rows x width sums:
 /// to = activation(scale * from + bias + to if `adds`). A sum that is not finite becomes NaN.
 template <class T>
@@ -162,6 +173,8 @@ struct TransformKernels {
   void (*to_points)(const Lines<T>&, int points);
   void (*from_points)(const Lines<T>&, int points, int outputs);
   void (*outputs_to_points)(const Lines<T>&, int points, int outputs);
+
+  void (*filters_to_points)(const FilterRow<T>&, int points, int outputs);
 
   /// Returns whether all sums were finite.
   bool (*finish)(const Finish<T>&);

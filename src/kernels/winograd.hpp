@@ -1,4 +1,4 @@
-// One axis of Winograd's input and output transforms, with the lanes along the channels. The rows
+// One axis of Winograd's transforms, with the lanes along the channels. The rows
 // for +p and -p differ only in the sign of their odd terms, so each pair shares its sums.
 #pragma once
 
@@ -97,6 +97,64 @@ template <class T, int Points, int Outputs>
     }
     y[Points - 1] = x[Outputs - 1];
   });
+}
+
+/// Applies G to filters of `Rows` rows of taps, or of any number if that is 0.
+template <class T, int Points, int Outputs, int Rows>
+[[gnu::flatten]] void filter_row_to_points(const FilterRow<T>& given) {
+  using V = Vector<T>;
+  static constexpr WinogradMatrices matrices(Points, Outputs);
+  constexpr int taps = Points - Outputs + 1;
+  constexpr AllLanes<T> all{};
+  const FilterRow<T> f = given;
+  const int rows = Rows > 0 ? Rows : f.tap_rows;
+  const T* from = f.filters;
+  for (T *to = f.points.data, *end = to + f.vectors * lanes<T>; to < end; to += lanes<T>) {
+    V w[taps];
+    FALTUNG_UNROLL for (V& tap : w) {
+      tap = all.load(from) * f.row_factors[0];
+      from += lanes<T>;
+    }
+    for (int row = 1; row < rows; ++row) {
+      FALTUNG_UNROLL for (V& tap : w) {
+        tap = fma(all.load(from), splat(f.row_factors[row]), tap);
+        from += lanes<T>;
+      }
+    }
+    // This sums every other term of a row of G.
+    const auto terms = [&](int point, int first) {
+      KnownSum<T> sum;
+      FALTUNG_UNROLL for (int at = first; at < taps; at += 2)
+          sum.add(matrices.filter[point][at], w[at]);
+      return sum.value;
+    };
+    all.store(to, terms(0, 0));
+    FALTUNG_UNROLL for (int point = 1; point < Points - 1; point += 2) {
+      const V even = terms(point, 0);
+      const V odd = terms(point, 1);
+      all.store(to + point * f.points.stride, even + odd);
+      all.store(to + (point + 1) * f.points.stride, even - odd);
+    }
+    all.store(to + (Points - 1) * f.points.stride, w[taps - 1]);
+  }
+}
+
+/// It counts `Outputs` down until that equals `outputs`. A square filter has an unrolled loop.
+template <class T, int Points, int Outputs = Points - 1>
+void filters_to_points_with(const FilterRow<T>& f, int outputs) {
+  if constexpr (Outputs > 2) {
+    if (outputs < Outputs) return filters_to_points_with<T, Points, Outputs - 1>(f, outputs);
+  }
+  constexpr int taps = Points - Outputs + 1;
+  f.tap_rows == taps ? filter_row_to_points<T, Points, Outputs, taps>(f)
+                     : filter_row_to_points<T, Points, Outputs, 0>(f);
+}
+
+template <class T>
+void filters_to_points(const FilterRow<T>& f, int points, int outputs) {
+  if (points == 4) return filters_to_points_with<T, 4>(f, outputs);
+  if (points == 6) return filters_to_points_with<T, 6>(f, outputs);
+  filters_to_points_with<T, 8>(f, outputs);
 }
 
 template <class T>

@@ -7,7 +7,6 @@
 
 #include "kernels/select.hpp"
 #include "runtime/cpu.hpp"
-#include "solvers/avx2_rates.hpp"
 #include "solvers/full_width_rates.hpp"
 
 namespace faltung {
@@ -36,7 +35,6 @@ double footprint_of(const ImageStrides& strides, Index images, Index channels,
 
 const Rates& rates_for(const Resources& given) {
   if (given.rates != nullptr) return *given.rates;
-  if (given.kernels->kernels.f32.lanes == 8) return avx2_rates;
   const bool full_width = given.kernels->kernels.f32.lanes == 16 && !cpu().halves_avx512;
   return full_width ? full_width_rates : calibrated_rates;
 }
@@ -168,9 +166,11 @@ double Machine::copy_cycles(Move move, Index runs, Index run_length) const {
   return rates.copy_call + real(runs) * real(run_length) * rates.element;
 }
 
-double Machine::roofline_cycles(double cycles, Index elements, Index total) const {
+double Machine::roofline_cycles(double cycles, Index elements, Index total, Index readers) const {
   if (total <= l2 / 2) return cycles;
-  const double missed = beyond_caches(real(total));
+  double missed = beyond_caches(real(total));
+  // Fetching cold weights takes as long with any blocking, which matters only if they are large.
+  if (resources.cold_weights && total > l3 / 8) missed += (1 - missed) / real(readers);
   const double waiting = real(elements) * real(element_bytes) *
                          ((1 - missed) * rates.far_byte + missed * rates.memory_byte);
   return std::max(cycles, waiting) + std::min(cycles, waiting) * rates.overlap;

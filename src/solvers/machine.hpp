@@ -116,8 +116,9 @@ struct Machine {
   }
 
   /// The roofline: returns the time of `cycles` of arithmetic that reads `elements` of the weights
-  /// as it goes. All weights have `total` elements, which decides where they come from.
-  double roofline_cycles(double cycles, Index elements, Index total) const;
+  /// as it goes. All weights have `total` elements, which decides where they come from. Only
+  /// the first of a weight's `readers` finds it cold.
+  double roofline_cycles(double cycles, Index elements, Index total, Index readers = 1) const;
 
   // A cost must not depend on the threads, but it can favour what would suit several.
 

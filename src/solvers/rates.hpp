@@ -67,10 +67,10 @@ struct Rates {
   double depthwise_traffic = 1.86;         ///< A factor on the time to read and write the arrays.
 
   // depthwise-planes.
-  double planes_copy = 2.5;    ///< Per vector of the input that is padded.
-  double planes_tap = 1;       ///< Per multiply-add of vectors.
-  double planes_store = 3;     ///< Per vector of the output.
-  double planes_filter = 120;  ///< Per band of an output plane.
+  double planes_copy = 4.5;   ///< Per vector of the input that is padded.
+  double planes_tap = 0.96;   ///< Per multiply-add of vectors.
+  double planes_store = 3.5;  ///< Per vector of the output.
+  double planes_filter = 80;  ///< Per band of an output plane.
 
   // winograd.
   double winograd_multiply = 1.09;      ///< A factor on the micro-kernel's time.
@@ -84,6 +84,7 @@ struct Rates {
   double winograd_tap = 2.31;      ///< Per weight that is gathered for its transform.
   double winograd_weight = 1.26;   ///< A factor on the time to transform the weights.
   double winograd_weight_traffic = 1.34;  ///< How often transformed weights pass through memory.
+  double winograd_late_point = 4.4;       ///< Per vector of a filter's points that is formed late.
   double winograd_picked_row = 50;  ///< Per row of taps that is picked out of a larger kernel.
 
   // fft. A vector here is a pair of them, one real and one imaginary.
@@ -139,7 +140,7 @@ struct Rates {
 
   // The packed kernels. A strip's and a panel's vectors are those of their terms.
   double packed_multiply = 1.04;  ///< A factor on the micro-kernel's time for the same terms.
-  double packed_store = 4.5;      ///< Per vector of sums that a plain tile stores.
+  double packed_store = 5.5;      ///< Per vector of sums that a plain tile stores.
   double packed_panel = 1.8;      ///< Per vector of a panel that is brought into L1.
   double packed_row = 6;          ///< Per row of a plain strip.
   double packed_strip = 0.6;      ///< A factor on a copy's time, for packing a plain strip.
@@ -147,7 +148,7 @@ struct Rates {
   double packed_read = 1.5;       ///< A factor on the time to read A or B for packing.
   double packed_result = 0.6;     ///< A factor on the time to write C.
   double paired_step = 0.84;      ///< A paired term's time, as a share of a plain one's.
-  double paired_store = 7;        ///< Per vector of sums that a paired tile starts and stores.
+  double paired_store = 10;       ///< Per vector of sums that a paired tile starts and stores.
   double paired_row = 55;         ///< Per row of a strip that is balanced.
   double paired_strip = 1;        ///< A factor on a copy's time, for balancing a strip.
   double paired_panel = 5;        ///< Per vector of a panel that is balanced.

@@ -66,6 +66,21 @@ def test_factors_that_hardly_overlap_keep_the_promise(faint, isa):
 
 
 @pytest.mark.parametrize("isa", ISAS)
+def test_equal_terms_that_round_alike_keep_the_promise(isa):
+    """One large pair late in the sum holds the running sum high, where equal terms err alike."""
+    for lanes in (4, 8, 16):
+        pair = [DEPTH - 1 - 3 * lanes, DEPTH - 1 - 2 * lanes]
+        for small in (0.0062, 0.01, 0.02, 0.04):
+            a = np.float32(np.linspace(0.089, 0.093, 64)[:, None] * np.ones(DEPTH))
+            b = np.float32(np.linspace(small, 1.13 * small, 64)[:, None] * np.ones(DEPTH))
+            a[:, pair], b[:, pair] = 0, 1.42
+            for left, right in ((a, b), (b, a)):
+                with faltung.options(algorithm="gemm-paired", isa=isa):
+                    found = faltung.Linear(right)(left)
+                assert worst_error(found, left, right.T) <= PROMISES["float32"]
+
+
+@pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("scale", [1e-7, 1, 1e7])
 def test_rectified_maps_are_paired_whatever_their_scale(scale, isa):
     """A row is paired if its bits differ from those that it has beside a column of zeros."""

@@ -2,10 +2,9 @@
 // about the same norm, sums the excess that pairing adds, and finds out which may be paired.
 //
 // Pairing adds a0 a1 + b0 b1 to a running sum, which starts from minus the total of those. So the
-// sum strays from the plain one by a *drift*, and each of its n roundings errs by up to
-// u * drift more, where u is the unit roundoff. With |a| = |b| = 1 in the 2-norm, the drift of a
-// row is at most the sum of |a0 a1|, and that of a column is measured. The roundings are taken to
-// be random, and are allowed five standard deviations.
+// sum strays from the plain one by a *drift*, and each of its roundings errs by up to u * drift
+// more, where u is the unit roundoff. Equal terms round alike, so all may fall to one side. The
+// mean drift of each row and of each column is measured, relative to its squared 2-norm.
 //
 // That error must be small beside the magnitude, the sum of |a b|. For any level t,
 //
@@ -46,8 +45,7 @@ class Balance {
 
   explicit Balance(Index depth)
       : level_(faint_share / M::root(static_cast<T>(depth))),
-        per_drift_(five_deviations * most_mismatch * M::root(T{0.75} * static_cast<T>(depth)) /
-                   roundings_allowed) {}
+        per_drift_(static_cast<T>(depth) / roundings_allowed) {}
 
   /// Returns whether the sum of squares is far enough from both ends of the range. NaN is not.
   static auto in_range(V squares) { return (squares >= T{0x1p-60}) & (squares <= T{0x1p64}); }
@@ -64,36 +62,38 @@ class Balance {
   /// Returns the level t for columns of these norms.
   V level(V norms) const { return level_ * norms; }
 
-  /// `sizes` are the sums of |a|, and `drifts` those of |a0 a1|.
+  /// The arguments are those of the unscaled rows, and `sizes` are the sums of |a|.
   V margin(V squares, V sizes, V drifts) const {
     const V norms = M::sqrt(squares);
     // A row that picks a few elements of B, as the identity does, is expected to copy them exactly.
     const auto is_spread = sizes >= least_spread * norms;
-    const V margin = level_ * sizes / norms - per_drift_ * drifts / squares;
+    const V margin =
+        level_ * sizes / norms - error_of(drifts / squares, norms * scale_for(squares));
     return in_range(squares) & is_spread ? margin : splat(-M::infinity);
   }
 
-  /// Both arguments are relative to the norm, and `drifts` is a root mean square over the steps.
-  V demand(V deficits, V drifts) const {
-    return deficits + per_drift_ * drifts + roundings_of_factors / roundings_allowed;
+  /// The deficits and the drifts are relative.
+  V demand(V deficits, V drifts, V scaled_norms) const {
+    return deficits + error_of(drifts, scaled_norms) + roundings_of_factors / roundings_allowed;
   }
 
  private:
+  /// Returns the magnitude that one factor's drift calls for, in units of the product of both
+  /// norms. The other factor's norm is at least 2^31.5.
+  V error_of(V drifts, V scaled_norms) const {
+    return per_drift_ * drifts * scaled_norms * T{0x1.6a1p-32};
+  }
+
   /// The level t is this share of a column's root mean square. A lower one has a smaller deficit,
   /// and so passes sparser rows, but leaves less room for the drift.
-  static constexpr T faint_share = T{1} / 16;
-
-  /// A rounding has a deviation of at most 0.43 u.
-  static constexpr T five_deviations = 2.2;
-
-  /// After scaling, two norms differ by at most this factor.
-  static constexpr T most_mismatch = 2;
+  static constexpr T faint_share = T{1} / 6;
 
   /// The sums a0 + b1 and a1 + b0 are rounded too, which counts as so many u at most.
   static constexpr T roundings_of_factors = 3;
 
-  /// Pairing may use so many u of the magnitude. That is 0.6 of the promise, 1e-4 or 1e-11.
-  static constexpr T roundings_allowed = M::single ? 1000 : 54000;
+  /// Pairing may use so many u of the magnitude. The promise, 1e-4 or 1e-11, has 1,677 or 90,000,
+  /// and the rest is for the roundings that a plain sum has too.
+  static constexpr T roundings_allowed = M::single ? 1150 : 80000;
 
   static constexpr T least_spread = 2;
 
@@ -108,14 +108,15 @@ FALTUNG_INLINE Vector<T> pair_signs() {
   return shuffle<even_blocks<1>>(splat(T{1}), splat(T{-1}));
 }
 
-/// Returns the sums of a row's squares, of its sizes, of |a0 a1| and of +-a0 a1.
+/// Returns the sums of a row's squares and of its sizes, a bound on its mean drift, and the sum of
+/// +-a0 a1. The groups are taken from the last to the first, so that `excess` is each lane's drift.
 template <class T>
 FALTUNG_INLINE void measure_row(const T* row, Index depth, Index ahead, T (&totals)[dot_width]) {
   using V = Vector<T>;
   using M = Math<T>;
   V squares[2] = {}, sizes = {}, drift = {}, excess = {};
-  Index k = 0;
-  for (; k + group_terms<T> <= depth; k += group_terms<T>) {
+  const Index grouped = depth & -group_terms<T>;
+  for (Index k = grouped - group_terms<T>; k >= 0; k -= group_terms<T>) {
     V x[4], size[4];
     FALTUNG_UNROLL for (int v = 0; v < 4; ++v) {
       if (v * vector_bytes % cache_line == 0) __builtin_prefetch(row + ahead + k + v * lanes<T>);
@@ -124,15 +125,17 @@ FALTUNG_INLINE void measure_row(const T* row, Index depth, Index ahead, T (&tota
     }
     FALTUNG_UNROLL for (int v = 0; v < 2; ++v) squares[v] += fma(x[v], x[v], x[v + 2] * x[v + 2]);
     sizes += (size[0] + size[1]) + (size[2] + size[3]);
-    drift = fma(size[0], size[1], drift);
     excess = fma(x[0], x[1], excess);
+    drift += M::abs(excess);
   }
-  for_each_vector<T>(depth - k, [&](Index at, auto part) {
-    const V x = part.load(row + k + at);
+  for_each_vector<T>(depth - grouped, [&](Index at, auto part) {
+    const V x = part.load(row + grouped + at);
     squares[0] = fma(x, x, squares[0]);
     sizes += M::abs(x);
   });
-  add_lanes<T>({squares[0] + squares[1], sizes, drift, excess * pair_signs<T>()}, totals);
+  add_lanes<T>({squares[0] + squares[1], sizes, drift * (T{group_terms<T>} / static_cast<T>(depth)),
+                excess * pair_signs<T>()},
+               totals);
 }
 
 template <class T>
@@ -236,15 +239,14 @@ FALTUNG_INLINE Vector<T> balance_columns(PanelHeader<T>& header, int vector, T* 
       FALTUNG_UNROLL for (int v = 0; v < 4; ++v) x[v] =
           rescale(group + v * lanes<T> + lane, deficits[v]);
       excess = fma(lane % 2 == 0 ? x[0] : -x[0], x[1], excess);
-      const V drift = excess * relative;
-      drifts = fma(drift, drift, drifts);
+      drifts += M::abs(excess);
     }
   }
   header.start[vector] = -excess;
   header.unscale[vector] = 1 / scale;
   const V deficit = (deficits[0] + deficits[1]) + (deficits[2] + deficits[3]);
   const V demand = balance.demand(M::sqrt(deficit * relative),
-                                  M::sqrt(drifts / static_cast<T>(grouped / 4 + 1)));
+                                  drifts * relative * (4 / static_cast<T>(depth)), norms);
   return Balance<T>::in_range(unscaled) & ~integers ? demand : splat(M::infinity);
 }
 

@@ -40,8 +40,11 @@ std::optional<Refusal> refuse_packed(const MatmulProblem& p, Summation sums,
   if (sums == Summation::paired && machine.resources.accuracy == Accuracy::strict)
     return Refusal{"is not allowed under the accuracy 'strict'"};
   if (p.k == 0) return Refusal{"needs a sum of at least one term"};
-  if (p.k > longest_chain * least_chunk)
-    return Refusal{concat("needs a sum of at most ", longest_chain * least_chunk, " terms")};
+  // Adding a chunk rounds once more, and pairing leaves less of the tolerance for that.
+  constexpr Index most_paired_chunks = 200;
+  const Index most_terms =
+      (sums == Summation::paired ? most_paired_chunks : longest_chain) * least_chunk;
+  if (p.k > most_terms) return Refusal{concat("needs a sum of at most ", most_terms, " terms")};
   return std::nullopt;
 }
 
@@ -99,6 +102,8 @@ PackedBlocking PackedBlocking::for_one_thread(const MatmulProblem& p, Summation 
   PackedBlocking blocking(p, kind, added, machine, {p.m, p.n});
   Limits limits = {tallest_strip(blocking.row_stride, machine), blocking.slab_columns.size};
   limits.rows = std::min(limits.rows, p.m);
+  constexpr Index most_columns = 4096;  // More would delay an interrupt.
+  limits.columns = std::min(limits.columns, most_columns);
   if (blocking.staged) limits.columns = std::min(limits.columns, 2 * machine.l2 / limits.rows);
   for (;;) {
     blocking = PackedBlocking(p, kind, added, machine, limits);

@@ -38,9 +38,9 @@ struct DotBlocking {
         products(p.batch_size()) {
     const Rates& rates = machine.rates;
     const double sums = real(std::max<Index>(rows.size, 2) * round_up(columns.size, tile));
-    const double chunk =
-        sums *
-        (real(machine.vectors(depth.size)) * machine.passes * rates.dot_vector + rates.dot_lanes);
+    // A tile of dot products loads more than the micro-kernel's does, so it is never faster.
+    const double per_vector = std::max(machine.passes * rates.dot_vector, machine.step_cycles());
+    const double chunk = sums * (real(machine.vectors(depth.size)) * per_vector + rates.dot_lanes);
     cycles_each =
         chunk * depth.fractional_count() + rates.task +
         machine.copy_cycles(move_for(p.c.column == 1 ? 1 : columns.size, 1), rows.size,

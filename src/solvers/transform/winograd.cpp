@@ -14,7 +14,7 @@
 //       for each tile: B^T x
 //       for each block of output channels
 //         for each chunk of the depth
-//           G w of the chunk, if not done above                   "on the fly", for large weights
+//           G w of the chunk, if not done above                   see WeightTransform
 //           for each point: [tiles x chunk] [chunk x block]       the micro-kernel runs this
 //         for each tile: A^T, the accuracy check, the post-ops
 //
@@ -55,29 +55,31 @@ class WinogradPlan final : public TransformPlan<T> {
     Limits limits = alone.limits;
     // Every box of tiles transforms the weights anew if that is done on the fly. Many threads
     // should then rather get fewer output channels each.
-    limits.narrow_block = alone.weights_on_the_fly && team.is_many();
+    limits.narrow_block = alone.weights_on_the_fly() && team.is_many();
     t_ = balance_tasks(
         alone, limits, {&Limits::tiles, &Limits::outs}, team, machine, [&](const Limits& most) {
-          return WinogradTiling(problem, machine, alone.axes, most, alone.weights_on_the_fly);
+          return WinogradTiling(problem, machine, alone.axes, most, alone.weight_transform);
         });
     this->summarize(team, machine.bytes(t_.scratch()), t_.tasks(),
-                    t_.weights_on_the_fly ? 0 : weights_.tasks(),
-                    concat("winograd ", name_of(t_.axes), ' ', t_.panel, ' ', micro_.shape.name));
+                    t_.weights_on_the_fly() ? 0 : weights_.tasks(),
+                    concat("winograd ", name_of(t_.axes), ' ', t_.panel, ' ', micro_.shape.name,
+                           t_.weights_late() ? " late" : ""));
     patch_strides_ = t_.patch.window_strides();
     if (t_.checked) check_.emplace(p_, t_, kernels_);
   }
 
   std::string describe() const override {
-    return concat(name_of(t_.axes), "; ", counted(t_.tasks(), "task"), " of ", t_.tiles,
-                  " tiles by ", t_.outs.size, " outputs",
-                  t_.weights_on_the_fly ? "; each transforms its weights" : "",
-                  t_.staged ? "; the result is staged" : "");
+    return concat(
+        name_of(t_.axes), "; ", counted(t_.tasks(), "task"), " of ", t_.tiles, " tiles by ",
+        t_.outs.size, " outputs",
+        t_.weight_transform != WeightTransform::ahead ? "; each transforms its weights" : "",
+        t_.staged ? "; the result is staged" : "");
   }
 
  private:
   void transform_weights(Source weight, T* transformed, const Context& context) const override {
     if (t_.checked) choose_scales(weight, transformed, context);
-    if (t_.weights_on_the_fly) return;
+    if (t_.weights_on_the_fly()) return;
     this->for_each_task(context, weights_.tasks(), [&](Index task, T* scratch) {
       weights_.transform_share(weight, task, transformed, scratch);
     });
@@ -111,7 +113,7 @@ class WinogradPlan final : public TransformPlan<T> {
     T* tile;      ///< One slice of one tile passes through here from axis to axis.
     T* staging;   ///< A result that cannot be written in place is formed here.
     typename Check::Scratch check;
-    T* weights;  ///< This holds G w of one chunk, if it is formed on the fly.
+    T* weights;  ///< This holds G w of one chunk, if a task forms it.
     T* taps;     ///< The weights are gathered here for that transform.
 
     Scratch(const WinogradTiling& t, std::byte* bytes)
@@ -164,8 +166,8 @@ class WinogradPlan final : public TransformPlan<T> {
           group,
           {out, count},
           stats.filter_scales + out,
-          t_.weights_on_the_fly ? Rows<const T>{scratch.check.statistics, t_.block}
-                                : Rows<const T>{stats.statistics + out, stats.row_stride}};
+          t_.weights_on_the_fly() ? Rows<const T>{scratch.check.statistics, t_.block}
+                                  : Rows<const T>{stats.statistics + out, stats.row_stride}};
       const BoxResult<T> result(p_, kernels_, operands, {group * p_.out_channels + out, count}, box,
                                 {t_.staged ? scratch.staging : nullptr,
                                  PixelStrides(t_.block, t_.sums, Layout::channels_last)});
@@ -180,13 +182,13 @@ class WinogradPlan final : public TransformPlan<T> {
   bool multiply(const Operands& operands, Index group, Range outs, Index tiles,
                 const WeightStats<T>& stats, const Scratch& scratch, const Worker& worker) const {
     const Source given(operands.weight, p_.types.weight);
-    const bool measures_weights = check_ && t_.weights_on_the_fly;
+    const bool measures_weights = check_ && t_.weights_on_the_fly();
     if (measures_weights) std::fill_n(scratch.check.statistics, statistic_count * t_.block, 0);
     for (Index number = 0; number < t_.chunk_count(); ++number) {
       if (number % 4 == 3 && worker.cancelled()) return false;
       const Range chunk = t_.chunk(number);
       const Index point_weights =
-          t_.weights_on_the_fly ? t_.weight_point_stride : chunk.size * t_.block;
+          t_.weights_on_the_fly() ? t_.weight_point_stride : chunk.size * t_.block;
       Product<T> product;
       product.rows = tiles;
       product.columns = outs.size;
@@ -199,7 +201,14 @@ class WinogradPlan final : public TransformPlan<T> {
                         .a = t_.input_point_stride,
                         .b = point_weights,
                         .c = t_.product_point_stride};
-      if (t_.weights_on_the_fly) {
+      if (t_.weights_late()) {
+        multiply_late(product,
+                      static_cast<const T*>(operands.packed) +
+                          weights_.chunk_offset(group, outs.first, chunk),
+                      scratch.weights);
+        continue;
+      }
+      if (t_.weights_on_the_fly()) {
         weights_.transform_chunk(given, group, outs, chunk, {scratch.weights, point_weights}, stats,
                                  scratch.check.statistics, scratch.taps);
         product.prefetch = weights_.prefetch_for(given, group, outs.first, number);
@@ -217,6 +226,30 @@ class WinogradPlan final : public TransformPlan<T> {
     }
     if (measures_weights) derive_bounds<T>({scratch.check.statistics, t_.block}, t_.block, t_);
     return true;
+  }
+
+  /// Runs a chunk's products panel by panel and row of points by row, each just after the transform
+  /// of its weights into `points`.
+  void multiply_late(const Product<T>& all, const T* taps, T* points) const {
+    const Index row_points = t_.axes[2].points;
+    const Index panel_taps = all.depth * t_.panel * t_.taps;
+    const Index share = ceil_div(panel_taps, t_.points);  // Each product prefetches so much.
+    Product<T> product = all;
+    product.b = {points, t_.panel};
+    product.repeat.size = row_points;
+    product.repeat.b = t_.weight_point_stride;
+    for (Index out = 0; out < all.columns; out += t_.panel, taps += panel_taps) {
+      product.columns = std::min(t_.panel, all.columns - out);
+      for (Index row = 0; row < t_.points / row_points; ++row) {
+        const Index point = row * row_points;
+        weights_.transform_late(taps, all.depth, row, {points, t_.weight_point_stride});
+        product.a.data = all.a.data + point * all.repeat.a;
+        product.c.data = all.c.data + point * all.repeat.c + out;
+        product.prefetch = {
+            .data = taps + panel_taps + point * share, .rows = 1, .width = share, .repeat = share};
+        micro_.multiply(product);
+      }
+    }
   }
 
   /// Applies A^T to each tile of a block, checks the outputs, and writes those that lie in the box.

@@ -63,6 +63,7 @@ struct Shape {
   double likely = 0;  ///< The shapes are tried in the order of this estimate.
   double growth = 1;
   bool may_go_on_the_fly = false;
+  bool may_go_late = false;
 };
 
 class Search {
@@ -85,8 +86,10 @@ class Search {
           !p_.pooled() &&
           (shape.least >= to_beat || (best_ && fits(*best_) && shape.least >= best_->cost()));
       // The first few shapes that are rejected do not count as tries.
-      if (hopeless || try_tilings(shape, false) || ++too_large > shapes_tried) ++tried;
-      if (!hopeless && shape.may_go_on_the_fly) try_tilings(shape, true);
+      if (hopeless || try_tilings(shape, WeightTransform::ahead) || ++too_large > shapes_tried)
+        ++tried;
+      if (!hopeless && shape.may_go_on_the_fly) try_tilings(shape, WeightTransform::on_the_fly);
+      if (!hopeless && shape.may_go_late) try_tilings(shape, WeightTransform::late);
     }
     return best_;
   }
@@ -144,6 +147,7 @@ class Search {
       }
       shape.may_go_on_the_fly =
           !p_.prepared && weights > std::min(machine_.l2, machine_.workspace) / 2;
+      shape.may_go_late = p_.prepared && weights > machine_.l2 && shape.options[2]->axis.points > 1;
       const Index inputs = fewest_tiles * points * depth;
       Index least_room = inputs + (p_.prepared ? 0 : weights);
       if (shape.may_go_on_the_fly) {
@@ -190,7 +194,7 @@ class Search {
   /// Tries ever more tiles in a task for as long as that pays, and updates the best tiling. Returns
   /// false if the shape is not accurate enough or needs too much room, so that another may do
   /// better.
-  bool try_tilings(const Shape& shape, bool weights_on_the_fly) {
+  bool try_tilings(const Shape& shape, WeightTransform when) {
     const auto& [z, y, x] = shape.options;
     // The cost is uneven in the number of tiles, so a slight rise does not end the search.
     constexpr double tolerated_rise = 1.02;
@@ -198,12 +202,13 @@ class Search {
     Index step = 0;
     for (Index tiles = fewest_tiles; tiles <= most_tiles; tiles += step) {
       const WinogradTiling t(p_, machine_, {z->axis, y->axis, x->axis}, {tiles, p_.out_channels},
-                             weights_on_the_fly);
+                             when);
       if (!is_accurate(t.chunks.size, t.chunk_count(), shape.growth)) return false;
       // More tiles only spread the cost of reading the weights, so with small weights the scratch
       // stays small. `each` is the memory of each of two threads.
       const Index each = t.scratch() + (p_.prepared ? 0 : t.weights / 2);
-      const bool wastes_scratch = !weights_on_the_fly && machine_.bytes(t.weights) < modest_bytes &&
+      const bool wastes_scratch = when == WeightTransform::ahead &&
+                                  machine_.bytes(t.weights) < modest_bytes &&
                                   machine_.bytes(each) > modest_bytes;
       if (tiles > fewest_tiles && (wastes_scratch || !fits(t))) break;
       if (!best_ || std::pair(!fits(t), t.cost()) < std::pair(!fits(*best_), best_->cost()))

@@ -16,12 +16,8 @@ constexpr double check_point_cycles = 3;
 }  // namespace
 
 WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
-                               const WinogradAxes& shape, const Limits& most, bool on_the_fly)
-    : axes(shape),
-      limits(most),
-      weights_on_the_fly(on_the_fly),
-      width(p.in_channels),
-      groups_(p.groups) {
+                               const WinogradAxes& shape, const Limits& most, WeightTransform when)
+    : axes(shape), limits(most), weight_transform(when), width(p.in_channels), groups_(p.groups) {
   Index pieces = 1;
   for (const WinogradAxis& axis : axes) {
     points *= axis.points;
@@ -30,6 +26,7 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
     pieces *= axis.pieces;
   }
   const Index line = machine.line;
+  const bool on_the_fly = weights_on_the_fly();
   depth = Blocks(pieces * width, longest_sum, line);
   chunks = on_the_fly ? Blocks(p.in_channels, on_the_fly_chunk, line) : depth;
   panel = std::min(machine.nr, round_up(p.out_channels, machine.lanes));
@@ -53,9 +50,10 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
       written > 8 * line ? machine.odd_lines(written) : round_up(written, machine.lanes);
   input_point_stride = machine.odd_lines(tiles * input_row_stride);
   product_point_stride = machine.odd_lines(tiles * block);
-  block_weights = points * depth.total * block;
+  block_weights = stored() * depth.total * block;
   weights = on_the_fly ? 0 : p.groups * ceil_div(p.out_channels, block) * block_weights;
   if (on_the_fly) weight_point_stride = machine.odd_lines(chunks.size * block);
+  if (weights_late()) weight_point_stride = machine.odd_lines(chunks.size * panel);
   patch_size = machine.whole_lines(std::max(patch.size(), points * product_point_stride));
   tile_size = machine.whole_lines(points * slice);
   weight_row_stride = machine.odd_lines(std::min(weight_slice, p.in_channels) * panel);
@@ -75,7 +73,7 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
 void WinogradTiling::lay_out_check(const ConvProblem& p, const Machine& machine) {
   stats_channel_row = machine.whole_lines(width);
   stats_filter_row = round_up(p.out_channels, panel);
-  if (!weights_on_the_fly)
+  if (!weights_on_the_fly())
     stats_shares = depth.total / p.in_channels * ceil_div(p.in_channels, weight_slice);
   stats_size = machine.whole_lines(4 * stats_channel_row +
                                    (1 + statistic_count * stats_shares) * stats_filter_row);
@@ -134,11 +132,16 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
                        transform(width, rates.winograd_input_point, rates.winograd_input_pass) *
                            real(depth.total) / real(width) +
                        2 * spilled * machine.spill_cycles(points * input_point_stride);
-  const double products = rates.winograd_multiply * real(points) * real(depth.total) /
-                          real(chunks.size) * machine.multiply_cycles(tiles, columns, chunks.size);
+  const double chunk = weights_late() ? real(ceil_div(columns, panel)) *
+                                            (machine.multiply_cycles(tiles, panel, chunks.size) +
+                                             rates.winograd_late_point * machine.passes *
+                                                 real(chunks.size * machine.vectors(panel)))
+                                      : machine.multiply_cycles(tiles, columns, chunks.size);
+  const double products =
+      rates.winograd_multiply * real(points) * real(depth.total) / real(chunks.size) * chunk;
   const bool by_pixel = p.output.channel == 1;
   double each_block =
-      machine.roofline_cycles(products, block_weights, weights) +
+      machine.roofline_cycles(products, block_weights, weights, boxes.count()) +
       transform(columns, rates.winograd_output_point, rates.winograd_output_pass) +
       real(tiles) * rates.winograd_tile + machine.copy_cycles(Move::rows, pixels, columns) +
       machine.write_cycles(
@@ -157,7 +160,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
                machine.multiply_cycles(points, filters, taps / axes[2].taps + axes[2].taps) +
            rates.winograd_tap * real(filters * taps);
   };
-  if (weights_on_the_fly) {
+  if (weights_on_the_fly()) {
     const Index filters = block_weights / points;
     each_block += transforming(filters);
     // If the taps lie next to each other, each part picks a few from cache lines that the other
@@ -180,7 +183,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
     cycles_ *= real(round_up(boxes[axis].total, pitch)) / real(round_up(boxes[axis].size, pitch));
   }
   cost_ = machine.cost_in_tasks(cycles_, tasks());
-  if (!p.prepared && !weights_on_the_fly) {
+  if (!p.prepared && !weights_on_the_fly()) {
     const double preparing =
         transforming(weights / points) +
         rates.winograd_weight_traffic * machine.roofline_cycles(0, weights, weights);
@@ -202,8 +205,9 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
 Index WinogradTiling::scratch() const {
   const Index for_tiles =
       patch_size + points * input_point_stride + tile_size + staging_size + check_size;
-  return weights_on_the_fly ? for_tiles + points * weight_point_stride + weight_scratch
-                            : std::max(weight_scratch, for_tiles);
+  return weights_on_the_fly()
+             ? for_tiles + points * weight_point_stride + weight_scratch
+             : std::max(weight_scratch, for_tiles + axes[2].points * weight_point_stride);
 }
 
 double suspect_time_share(DType dtype, double growth) {

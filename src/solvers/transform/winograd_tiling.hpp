@@ -62,6 +62,19 @@ double rounding_budget(DType dtype, Accuracy accuracy);
 /// The transforms themselves count as so many roundings, besides those of the sums at the points.
 inline constexpr double roundings_in_transforms = 25;
 
+/// When the weights are transformed.
+enum class WeightTransform : std::uint8_t {
+  ahead,  ///< All are transformed before the tasks start, or when a layer packs them.
+
+  /// Each task gathers and transforms those that it needs, one chunk at a time, so that they never
+  /// pass through memory.
+  on_the_fly,
+
+  /// A layer packs the taps as they are, and each task transforms a row of points just before it
+  /// multiplies by them. With few tiles, that takes less time than reading all points from memory.
+  late,
+};
+
 /// The blocking of one problem for one shape of tile.
 struct WinogradTiling {
   /// Bounds on the tiles and the output channels of a task, which the constructor rounds.
@@ -69,7 +82,7 @@ struct WinogradTiling {
     Index tiles;
     Index outs;
 
-    /// If this is set, `block` shrinks with `outs`. That needs `weights_on_the_fly`, since weights
+    /// If this is set, `block` shrinks with `outs`. That needs weights on the fly, since those
     /// that are transformed ahead are laid out by blocks.
     bool narrow_block = false;
   };
@@ -77,9 +90,7 @@ struct WinogradTiling {
   WinogradAxes axes;
   Limits limits;
 
-  /// If this is set, each task transforms the weights that it needs, one chunk at a time, so that
-  /// they never pass through memory. Otherwise all are transformed before the tasks start.
-  bool weights_on_the_fly;
+  WeightTransform weight_transform;
 
   Index points = 1;  ///< A tile has so many points over all its axes.
   Index taps = 1;    ///< One part of the kernel has so many taps over all its axes.
@@ -87,7 +98,7 @@ struct WinogradTiling {
   Blocks depth;      ///< The sum at a point has pieces times `width` terms.
 
   /// One call of the micro-kernel adds up one chunk. The chunks divide the whole depth or, with
-  /// `weights_on_the_fly`, the input channels of each part.
+  /// weights on the fly, the input channels of each part.
   Blocks chunks;
 
   Blocks patch_channels;  ///< The input channels are gathered into the patch in these blocks.
@@ -110,9 +121,9 @@ struct WinogradTiling {
   Index product_point_stride;
   Index weight_row_stride;        ///< The gathered weights of successive taps lie so far apart.
   Index weight_scratch;           ///< The transform of the weights needs so much scratch.
-  Index block_weights;            ///< The transformed weights of one block have this size.
-  Index weights;                  ///< All weights that are transformed ahead have this size.
-  Index weight_point_stride = 0;  ///< Only `weights_on_the_fly` uses this stride.
+  Index block_weights;            ///< The stored weights of one block have this size.
+  Index weights;                  ///< All weights that are stored have this size.
+  Index weight_point_stride = 0;  ///< It is for the weights that a task transforms.
   Index patch_size;  ///< The products later take the patch's place, so this covers both.
   Index tile_size;
   Index staging_size = 0;
@@ -129,7 +140,13 @@ struct WinogradTiling {
   Index check_size = 0;
 
   WinogradTiling(const ConvProblem& problem, const Machine& machine, const WinogradAxes& shape,
-                 const Limits& most, bool on_the_fly);
+                 const Limits& most, WeightTransform when);
+
+  bool weights_on_the_fly() const { return weight_transform == WeightTransform::on_the_fly; }
+  bool weights_late() const { return weight_transform == WeightTransform::late; }
+
+  /// Returns the number of values that are stored for one filter.
+  Index stored() const { return weights_late() ? taps : points; }
 
   /// Returns the cheapest tiling that is accurate enough. There is none if no axis has two taps in
   /// a run, or if none can cost less than `to_beat`.

@@ -14,7 +14,8 @@ namespace faltung {
 /// channels][chunk][point][panel][term][output channel], so that the micro-kernel reads them as its
 /// packed B. The transform takes two products: one with the innermost axis's G, and one with the
 /// Kronecker product of the other two axes'. A single product with all three would take several
-/// times the arithmetic.
+/// times the arithmetic. Weights that are transformed late have [panel][term][vector][tap][lane]
+/// within a chunk.
 template <class T>
 class WinogradWeights {
  public:
@@ -42,7 +43,7 @@ class WinogradWeights {
   /// Returns where a chunk starts among the transformed weights, for the block that holds `out`.
   Index chunk_offset(Index group, Index out, Range chunk) const {
     return (group * ceil_div(p_.out_channels, t_.block) + out / t_.block) * t_.block_weights +
-           chunk.first * t_.points * t_.block;
+           chunk.first * t_.stored() * t_.block;
   }
 
   Index tasks() const {
@@ -72,13 +73,26 @@ class WinogradWeights {
       for (Index done = 0; done < ins.size;) {
         const Range chunk = t_.depth[(term + done) / t_.depth.size];
         const Index count = std::min(chunk.end() - term, ins.size) - done;
-        transform_gathered(
-            scratch, {done, count},
-            {all + chunk_offset(group, out, chunk) + offset_in(chunk, out, term + done),
-             chunk.size * t_.block});
+        T* const to = all + chunk_offset(group, out, chunk);
+        const Index offset = offset_in(chunk, out, term + done);
+        if (t_.weights_late()) {
+          keep_gathered(scratch, {done, count}, to + offset * t_.taps);
+        } else {
+          transform_gathered(scratch, {done, count}, {to + offset, chunk.size * t_.block});
+        }
         done += count;
       }
     }
+  }
+
+  /// Forms one row of the points of a panel's chunk, from taps that were kept for a late transform.
+  void transform_late(const T* taps, Index terms, Index row, Rows<T> points) const {
+    const WinogradAxis& x = t_.axes[2];
+    const Index tap_rows = t_.taps / x.taps;
+    kernels_.transforms.filters_to_points(
+        {taps, terms * t_.panel / kernels_.lanes, outer_matrix_.data() + row * tap_rows,
+         static_cast<int>(tap_rows), points},
+        static_cast<int>(x.points), static_cast<int>(x.outputs));
   }
 
   /// Sums |w| over a sample of the filters for each channel of a slice, for scale_channels().
@@ -229,6 +243,15 @@ class WinogradWeights {
                                       stats.thresholds + ins.first,
                                       stats.filter_scales + out,
                                       statistics});
+  }
+
+  /// Stores some of the terms that were gathered into `scratch`, as FilterRow takes them.
+  void keep_gathered(const T* scratch, Range terms, T* to) const {
+    const Index lanes = kernels_.lanes;
+    copy(kernels_, scratch + terms.first * t_.panel, to,
+         {{terms.size * t_.panel / lanes, lanes, t_.taps * lanes},
+          {t_.taps, t_.weight_row_stride, lanes},
+          {lanes, 1, 1}});
   }
 
   /// Transforms some of the terms that were gathered into `scratch`.
