@@ -22,7 +22,7 @@ class RandomMachine {
     static std::deque<Rates> all;  // Remembered plans know theirs by its address.
     Rates& rates = all.emplace_back(std::bit_cast<Rates>(list));
     rates.shared_cache = std::abs(random.value());
-    set_rates(&rates);
+    set_rates(rates_ = &rates);
     cpu_.l1_bytes = 4096 * random.size(32);
     cpu_.l2_bytes = 4 * cpu_.l1_bytes * random.size(32);
     cpu_.l3_bytes = cpu_.l2_bytes * random.size(16);
@@ -31,12 +31,21 @@ class RandomMachine {
     set_rates(nullptr);
     cpu_ = real_;
   }
+
+  /// Makes it dear to read weights, and free to transform them late. Call this before any planning.
+  void favour_late_weights() const {
+    rates_->far_byte = rates_->memory_byte = 1000;
+    rates_->winograd_late_point = 0;
+    cpu_.l2_bytes = 4096;
+  }
+
   RandomMachine(const RandomMachine&) = delete;
   RandomMachine& operator=(const RandomMachine&) = delete;
 
  private:
   Cpu& cpu_ = const_cast<Cpu&>(cpu());
   Cpu real_ = cpu_;
+  Rates* rates_ = nullptr;
 };
 
 template <class Attempt>
@@ -63,6 +72,20 @@ TEST(RarePlans, ARandomMachineChangesThem) {
   });
   EXPECT_GE(algorithms.size(), 3U);
   EXPECT_GE(blockings.size(), 20U);
+}
+
+TEST(RarePlans, WithWeightsThatAreTransformedLateMatchTheDefinition) {
+  Tally tally;
+  int late = 0;
+  for_each_seed(trials(700) / 4 + 8, [&](Random& random, unsigned seed) {
+    const RandomMachine machine(random);
+    machine.favour_late_weights();
+    try_geometry(random_geometry(random, kind_of_seed(seed), most_work), random, tally);
+    const ScopedOptions scope({.algorithm = "winograd"});
+    const Explanation found = explain("conv in=24 out=24 size=9x9 kernel=3 weights=prepared");
+    late += found.details.find("each transforms its weights") != std::string::npos ? 1 : 0;
+  });
+  EXPECT_GT(late, 0);
 }
 
 TEST(RarePlans, OfConvolutionsMatchTheDefinition) {

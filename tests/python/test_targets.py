@@ -47,15 +47,15 @@ def test_every_group_and_network_has_its_own_target():
 @pytest.mark.parametrize(
     ("leads", "verdict"),
     [
-        ([1.1] * 6, "met"),
-        ([1.04] * 6, "missed"),
-        ([2] * 5 + [0.94], "missed"),
+        ([1.2] * 6, "met"),
+        ([1.14] * 6, "missed"),
+        ([2] * 5 + [0.99], "missed"),
         ([2] * 5, "not measured"),
     ],
 )
 def test_a_suite_needs_its_mean_its_worst_row_and_all_of_its_rows(leads, verdict):
     (found,) = targets.compare(saved(square_suite(*leads)))
-    assert (found.target, found.verdict) == ("mean_lead >= 1.05, worst_lead >= 0.95", verdict)
+    assert (found.target, found.verdict) == ("mean_lead >= 1.15, worst_lead >= 1", verdict)
 
 
 def tiny_call(seconds, lead):
@@ -65,7 +65,7 @@ def tiny_call(seconds, lead):
 @pytest.mark.parametrize(
     ("check", "verdict"),
     [
-        (Measurement("resnet50", "", {Metric.NETWORK_LEAD: 1.3}), "met"),
+        (Measurement("resnet50", "", {Metric.NETWORK_LEAD: 1.4}), "met"),
         (Measurement("resnet18", "", {Metric.NETWORK_LEAD: 1.3}), "missed"),
         (Measurement("", "", {Metric.BIAS_OVERHEAD: 0.03}), "met"),
         (Measurement("", "", {Metric.BIAS_OVERHEAD: 0.031}), "missed"),
@@ -89,7 +89,7 @@ def test_the_script_prints_one_table_for_several_files(tmp_path, capsys):
         path.write_text(json.dumps(saved(square_suite(*[lead] * 6))))
     targets.main(list(map(str, files)))
     _, met, missed, tally = capsys.readouterr().out.splitlines()
-    assert re.fullmatch(r"square +mean 1.50x, worst 1.50x +mean_lead >= 1.05.* met", met)
+    assert re.fullmatch(r"square +mean 1.50x, worst 1.50x +mean_lead >= 1.15.* met", met)
     assert (missed.split()[-1], tally) == ("missed", "1 met, 1 missed.")
 
 
