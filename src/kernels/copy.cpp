@@ -35,7 +35,4 @@ constexpr Copies copies_of = {.read = copy<Stored, T, Assign>,
 constexpr PerType<Copies> copies = {copies_of<float>, copies_of<double>, copies_of<Float16>,
                                     copies_of<BFloat16>};
 
-template void pool_pairs(const float*, float*, CopyAxis, Index, bool);
-template void pool_pairs(const double*, double*, CopyAxis, Index, bool);
-
 }  // namespace faltung::FALTUNG_ISA

@@ -1,6 +1,7 @@
 // The table of one instruction set's kernels. Like every other source file here but select.cpp, it
 // is compiled once for each instruction set.
 #include "kernels/checks.hpp"
+#include "kernels/copy_loops.hpp"
 #include "kernels/depthwise.hpp"
 #include "kernels/dots.hpp"
 #include "kernels/elementwise.hpp"

@@ -14,9 +14,6 @@ void copy(const void* from, void* to, const CopyAxis* axes, int rank);
 
 extern const PerType<Copies> copies;
 
-template <class T>
-void pool_pairs(const T* from, T* to, CopyAxis rows, Index width, bool keeps);
-
 /// Copies some of a block's lines, which are rows of A or columns of B. The terms of each are put
 /// `term_stride` apart.
 template <class Stored, class T>

@@ -14,7 +14,7 @@ Tally try_random(Kind kind, unsigned count) {
 
 TEST(Conv, EverySolverMatchesTheDefinition) {
   expect_all_ran(try_random(Kind::any, trials(700)),
-                 {"depthwise", "transposed-phases", "transposed-shuffle"});
+                 {"depthwise", "depthwise-planes", "transposed-phases", "transposed-shuffle"});
 }
 
 TEST(Conv, EveryTransposedSolverMatchesTheDefinition) {
@@ -25,6 +25,23 @@ TEST(Conv, EveryTransposedSolverMatchesTheDefinition) {
 
 TEST(Conv, EveryDepthwiseSolverMatchesTheDefinition) {
   EXPECT_GT(try_random(Kind::depthwise, trials(400))["depthwise"], 0);
+}
+
+TEST(Conv, FiltersOfSinglePlanesMatchTheDefinition) {
+  Tally tally;
+  for_each_seed(trials(700) + 30, [&](Random& random, unsigned /*seed*/) {
+    Geometry g;
+    ConvParams& p = g.params;
+    p.stride = p.dilation = p.output_padding = p.padding.low = p.padding.high = PerAxis(Dims{});
+    p.groups = random.size(5);
+    const Index outputs = p.groups * random.size(3);
+    g.input = {random.size(2), p.groups};
+    g.weight = {outputs, 1};
+    g.result = {g.input[0], outputs};
+    const bool has_rows = add_axis(g, 40, false, random);
+    if (add_axis(g, 70, false, random) && has_rows) try_geometry(g, random, tally);
+  });
+  EXPECT_GT(tally["depthwise-planes"], 0);
 }
 
 TEST(Conv, APaddedPoolWidensAnAxisOfOne) {

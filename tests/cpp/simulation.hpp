@@ -38,7 +38,7 @@ inline constexpr double task = 500;
 inline constexpr double loop = 3000;  ///< To start the threads, and to hear back from them.
 }  // namespace cycles
 
-template <class T, Index Lanes>
+template <class T, Index Lanes, Index Registers>
 struct CountingKernels {
   static Index vectors(Index elements) { return (elements + Lanes - 1) / Lanes; }
 
@@ -124,29 +124,55 @@ struct CountingKernels {
       count(0, rows * vectors(columns));
   }
 
+  static void filter_planes(const PlaneRun<T>& run) {
+    const Index sums = run.planes * run.filters * run.row_count * vectors(run.columns.output);
+    count(sums * run.rows.kernel * run.columns.kernel, 2 * sums);
+  }
+  static void pool_pairs(const T* /*from*/, T* /*to*/, CopyAxis rows, Index width, bool /*keeps*/) {
+    count(0, rows.size * vectors(width));
+  }
+  static void filters_to_points(const FilterRow<T>& row, int points, int /*outputs*/) {
+    count(0, row.vectors * points);
+  }
+
+  static constexpr Index nr = Registers / 8 * Lanes;
+  static constexpr PackedKernel<T> packed = {
+      .shape = {.mr = 6, .nr = nr, .header = 0, .group_terms = 4 * Lanes},
+      .pack_rows = [](const PackRows<T>& p) { count(0, p.rows * vectors(p.depth)); },
+      .finish_panel = [](T*, Index, Index) {},
+      .multiply =
+          [](const StripProduct<T>& p) {
+            const Index sums = (p.rows + 5) / 6 * 6 * vectors(nr);
+            count(sums * p.depth, sums);
+          }};
+
   static constexpr Copies each_copy = {copy, copy, copy, copy, copy, copy, copy, nullptr};
   static constexpr PerType<Copies> copies = {each_copy, each_copy, each_copy, each_copy};
 
-  static constexpr Kernels<T> table = {.lanes = Lanes,
-                                       .add_dots = add_dots,
-                                       .depthwise = depthwise,
-                                       .depthwise_gradient = depthwise,
-                                       .apply_post_ops = apply_post_ops,
-                                       .end_streaming = [] {},
-                                       .copies = &copies,
-                                       .copy = copy,
-                                       .add = copy,
-                                       .transforms = {to_points, between, between, finish, fourier,
-                                                      fourier, multiply_complex, combine},
-                                       .checks = &checks,
-                                       .multiply_adds = nullptr};
+  static constexpr Kernels<T> table = {
+      .lanes = Lanes,
+      .packed = {&packed, &packed},
+      .add_dots = add_dots,
+      .depthwise = depthwise,
+      .filter_planes = filter_planes,
+      .depthwise_gradient = depthwise,
+      .apply_post_ops = apply_post_ops,
+      .end_streaming = [] {},
+      .copies = &copies,
+      .copy = copy,
+      .add = copy,
+      .pool_pairs = pool_pairs,
+      .transforms = {to_points, between, between, filters_to_points, finish, fourier, fourier,
+                     multiply_complex, combine},
+      .checks = &checks,
+      .multiply_adds = nullptr};
 
   /// It has the tile that the real micro-kernel has with so many registers, and its block sizes.
-  static constexpr MicroKernel<T> micro_kernel(Index registers) {
+  static constexpr MicroKernel<T> micro_kernel() {
     constexpr auto block_sizes = [](CacheSizes caches) {
       return available_kernels().front()->micro_kernels[0]->f32.shape.block_sizes(caches);
     };
-    return {{"counting", 6, registers / 8 * Lanes, 8, 2, 4, block_sizes}, multiply, pack, pack};
+    return {{"counting", 6, nr, 8, 2, 4, block_sizes}, multiply, pack, pack};
   }
 };
 
@@ -158,11 +184,11 @@ struct Processor {
 
 template <Index VectorBytes, Index Registers>
 struct CountingSet {
-  using Floats = CountingKernels<float, VectorBytes / 4>;
-  using Doubles = CountingKernels<double, VectorBytes / 8>;
+  using Floats = CountingKernels<float, VectorBytes / 4, Registers>;
+  using Doubles = CountingKernels<double, VectorBytes / 8, Registers>;
 
   static constexpr MicroKernelFamily family = {
-      Floats::micro_kernel(Registers), Doubles::micro_kernel(Registers), {}, {}};
+      Floats::micro_kernel(), Doubles::micro_kernel(), {}, {}};
   static constexpr const MicroKernelFamily* families[] = {&family, nullptr};
 
   static constexpr KernelSet named(const char* name) {

@@ -115,9 +115,10 @@ class PackedLoops {
       packed_matrices_ = p_.batch[axis].size;
       weight_step_ = std::exchange(p_.batch[axis].b, prepared_size());
     }
-    summary_.packing = {concat("panels ", static_cast<int>(blocks_.sums), ' ', p_.k, ' ', p_.n, ' ',
-                               p_.b.row, ' ', p_.b.column, ' ', nr(), ' ', blocks_.depth.size),
-                        machine.bytes(packed_matrices_ * prepared_size())};
+    summary_.packing = {
+        concat("panels ", static_cast<int>(blocks_.sums), ' ', p_.k, ' ', p_.n, ' ', p_.b.row, ' ',
+               p_.b.column, ' ', nr(), ' ', kernels_.lanes, ' ', blocks_.depth.size),
+        machine.bytes(packed_matrices_ * prepared_size())};
   }
 
   void pack_panels(const Factors<T>& factors, Source b, Range terms, Range columns, T* to,

@@ -63,7 +63,7 @@ class WinogradPlan final : public TransformPlan<T> {
     this->summarize(team, machine.bytes(t_.scratch()), t_.tasks(),
                     t_.weights_on_the_fly() ? 0 : weights_.tasks(),
                     concat("winograd ", name_of(t_.axes), ' ', t_.panel, ' ', micro_.shape.name,
-                           t_.weights_late() ? " late" : ""));
+                           t_.weights_late() ? concat(" late ", kernels_.lanes) : ""));
     patch_strides_ = t_.patch.window_strides();
     if (t_.checked) check_.emplace(p_, t_, kernels_);
   }
