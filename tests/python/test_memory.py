@@ -44,7 +44,8 @@ def test_a_weight_that_many_nodes_share_is_held_once():
     weight = noise(512, 512, 1, 1) / 23
     model = chain(weight, 50)
     model(noise(1, 512, 4, 4))
-    assert weight.nbytes <= model.held_bytes <= 3 * weight.nbytes
+    # Beside the weight there are the arena and one packed form, which takes a whole huge page.
+    assert weight.nbytes <= model.held_bytes <= 4 * weight.nbytes
 
 
 def test_release_memory_trims_a_models_arena():
