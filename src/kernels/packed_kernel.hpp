@@ -15,6 +15,7 @@ struct TileNotes {
   T starts[rows];
   T unscales[rows];
   T margins[rows];
+  T squares[rows];
   T least_margin;
 };
 

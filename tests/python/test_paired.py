@@ -142,3 +142,16 @@ def test_strict_accuracy_has_no_paired_sums():
         explanation = faltung.explain("matmul m=2000 k=2000 n=2000")
     refused = {one.algorithm: one.refused for one in explanation.candidates}
     assert "strict" in refused["gemm-paired"]
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(
+    ("dtype", "faint", "fill"), [("float32", 1e-32, 1e30), ("float64", 1e-305, 1e300)]
+)
+def test_faint_values_beside_a_fill_value_keep_their_bits(dtype, faint, fill, isa):
+    """The fill value meets a weight of zero, so only the faint values count."""
+    a, b = noise(10, DEPTH).astype(dtype), noise(DEPTH, 40, seed=1).astype(dtype)
+    a[1::3] *= faint
+    a[1::3, 5], b[5] = fill, 0
+    for left, right in ((a, b), (b.T.copy(), a.T.copy())):
+        assert worst_error(product(left, right, isa=isa), left, right) <= PROMISES[dtype] / 100

@@ -31,6 +31,7 @@ struct PanelHeader {
   Vector<T> start[strip_width];    ///< This is minus the sum of +-b0 b1, after scaling.
   Vector<T> unscale[strip_width];  ///< This is the inverse of the scale.
   alignas(cache_line) T demand;
+  T most_squares;  ///< This is the largest sum of a column's squares, before scaling.
 };
 
 template <class T>
@@ -50,25 +51,24 @@ class Balance {
   /// Returns whether the sum of squares is far enough from both ends of the range. NaN is not.
   static auto in_range(V squares) { return (squares >= T{0x1p-60}) & (squares <= T{0x1p64}); }
 
-  /// Returns a power of two that brings the norm near 2^32. Scaling up cannot lose a bit. Only
-  /// a factor whose squares overflow is scaled down, so that its terms do not overflow too.
+  /// Returns a power of two that brings the norm near 2^32, or 1 if that is out of range. Nothing
+  /// is scaled down, since small values could then lose bits.
   static V scale_for(V squares) {
     constexpr auto bias = M::single ? 127 : 1023;
     const auto exponent = M::bits(squares) >> M::mantissa_bits;
     const V up = M::value((bias + 32 + (bias >> 1) - (exponent >> 1)) << M::mantissa_bits);
-    return in_range(squares) ? up : squares < M::infinity ? splat(T{1}) : splat(T{0x1p-40});
+    return in_range(squares) ? up : splat(T{1});
   }
 
   /// Returns the level t for columns of these norms.
   V level(V norms) const { return level_ * norms; }
 
   /// The arguments are those of the unscaled rows, and `sizes` are the sums of |a|.
-  V margin(V squares, V sizes, V drifts) const {
+  V margin(V squares, V sizes, V drifts, V scales) const {
     const V norms = M::sqrt(squares);
     // A row that picks a few elements of B, as the identity does, is expected to copy them exactly.
     const auto is_spread = sizes >= least_spread * norms;
-    const V margin =
-        level_ * sizes / norms - error_of(drifts / squares, norms * scale_for(squares));
+    const V margin = level_ * sizes / norms - error_of(drifts / squares, norms * scales);
     return in_range(squares) & is_spread ? margin : splat(-M::infinity);
   }
 
@@ -159,17 +159,18 @@ template <class T>
       excess[r] = totals[r][3];
     }
     const V scales = Balance<T>::scale_for(squares);
-    const V margins = balance.margin(squares, sizes, drifts);
+    const V margins = balance.margin(squares, sizes, drifts, scales);
     const V unscales = 1 / scales;
     const V starts = -excess * scales * scales;
     for (Index r = 0; r < count; ++r) {
       const auto row = static_cast<std::size_t>(first + r);
       TileNotes<T>& notes = p.notes[row / paired_height];
       const auto at = row % paired_height;
-      if (at == 0) notes = {{}, {}, {}, margins[r]};
+      if (at == 0) notes = {{}, {}, {}, {}, margins[r]};
       notes.starts[at] = starts[r];
       notes.unscales[at] = unscales[r];
       notes.margins[at] = margins[r];
+      notes.squares[at] = squares[r];
       notes.least_margin = margins[r] < notes.least_margin ? margins[r] : notes.least_margin;
       put_row<paired_height>(p.strip, first + r, p.depth, rows + r * p.from.stride,
                              splat<T>(scales[r]));
@@ -244,6 +245,8 @@ FALTUNG_INLINE Vector<T> balance_columns(PanelHeader<T>& header, int vector, T* 
   }
   header.start[vector] = -excess;
   header.unscale[vector] = 1 / scale;
+  for (int lane = 0; lane < lanes<T>; ++lane)
+    if (unscaled[lane] > header.most_squares) header.most_squares = unscaled[lane];
   const V deficit = (deficits[0] + deficits[1]) + (deficits[2] + deficits[3]);
   const V demand = balance.demand(M::sqrt(deficit * relative),
                                   drifts * relative * (4 / static_cast<T>(depth)), norms);
@@ -255,6 +258,7 @@ template <class T>
   auto& header = *reinterpret_cast<PanelHeader<T>*>(panel);
   T* const terms = panel + header_size<T>;
   clear_unused_columns(terms, depth, columns);
+  header.most_squares = 0;
   T most = 0;
   for (int v = 0; v < strip_width; ++v) {
     const Vector<T> demands = balance_columns(header, v, terms + v * lanes<T>, depth);

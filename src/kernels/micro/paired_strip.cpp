@@ -44,6 +44,21 @@ FALTUNG_INLINE void add_pair(PairedTile<T>& tile, const T* a, const T* b, int at
   });
 }
 
+/// Returns one vector of a row's sums, formed from the factors as they were before scaling. A
+/// factor whose squares overflow needs that: times a scaled one, its terms could overflow too.
+template <class T>
+[[gnu::noinline]] Vector<T> sum_unscaled(const StripProduct<T>& p, const T* row, T unscale,
+                                         int vector) {
+  const auto& header = *reinterpret_cast<const PanelHeader<T>*>(p.panel);
+  const T* b = p.panel + header_size<T> + vector * lanes<T>;
+  Vector<T> sum = {};
+  for (Index k = 0; k < p.depth; ++k, b += strip_columns<T>) {
+    const T a = row[(k & -group_terms<T>)*paired_height + k % group_terms<T>];
+    sum = fma(splat(a * unscale), AllLanes<T>{}.load(b) * header.unscale[vector], sum);
+  }
+  return sum;
+}
+
 template <unsigned Paired, class T>
 [[gnu::noinline, gnu::flatten]] void run_paired_tile(const StripProduct<T>& p,
                                                      const TileNotes<T>& notes, Index row,
@@ -65,6 +80,12 @@ template <unsigned Paired, class T>
     }
   });
   tile.each([&](int r, int v, V& sum) { sum *= header.unscale[v] * notes.unscales[r]; });
+  tile.each([&](int r, int v, V& sum) {
+    if ((Paired >> r & 1) != 0) return;
+    if (notes.squares[r] == Math<T>::infinity || header.most_squares == Math<T>::infinity)
+        [[unlikely]]
+      sum = sum_unscaled(p, rows + r * group_terms<T>, notes.unscales[r], v);
+  });
   store_tile(tile, p, row, c, Paired == all_rows && is_usual);
 }
 
