@@ -93,6 +93,8 @@ constexpr Kernels<T> kernels = {
     .transforms = {.to_points = to_points<T>,
                    .from_points = output_transform<T, false>,
                    .outputs_to_points = output_transform<T, true>,
+                   .plane_to_points = transform_plane<T, true>,
+                   .plane_from_points = transform_plane<T, false>,
                    .filters_to_points = filters_to_points<T>,
                    .finish = finish<T>,
                    .forward = fourier<T, true>,

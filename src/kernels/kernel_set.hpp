@@ -106,6 +106,20 @@ struct Lines {
   Index width;  ///< It is a multiple of the lanes.
 };
 
+/// The argument of a transform along two axes in one pass, for each of `width` channels. The sizes
+/// of the axes are their numbers of points.
+template <class T>
+struct TilePlane {
+  /// The way back to the outputs exists for filters of so many taps along both axes.
+  static constexpr int taps = 3;
+
+  const T* from;
+  T* to;
+  CopyAxis rows;
+  CopyAxis columns;
+  Index width;  ///< It is a multiple of the lanes.
+};
+
 /// The argument of the transform of some filters to one row of their points, G w. A filter has
 /// `tap_rows` rows of taps, which lie one after the other, each a vector of filters.
 template <class T>
@@ -173,6 +187,10 @@ struct TransformKernels {
   void (*to_points)(const Lines<T>&, int points);
   void (*from_points)(const Lines<T>&, int points, int outputs);
   void (*outputs_to_points)(const Lines<T>&, int points, int outputs);
+
+  /// These apply B^T and A^T along two axes, and give the same bits as two passes.
+  void (*plane_to_points)(const TilePlane<T>&);
+  void (*plane_from_points)(const TilePlane<T>&);
 
   void (*filters_to_points)(const FilterRow<T>&, int points, int outputs);
 

@@ -19,6 +19,12 @@ struct TileNotes {
   T least_margin;
 };
 
+/// Returns the number of elements that the notes on so many rows take.
+constexpr Index notes_size_for(Index rows) {
+  using Notes = TileNotes<float>;
+  return (rows + Notes::rows - 1) / Notes::rows * Index{sizeof(Notes) / sizeof(float)};
+}
+
 /// Some rows of A, which are packed into a strip. That has room for whole tiles and whole groups of
 /// terms.
 template <class T>

@@ -1,4 +1,4 @@
-// One axis of Winograd's transforms, with the lanes along the channels. The rows
+// Winograd's transforms along one axis or two, with the lanes along the channels. The rows
 // for +p and -p differ only in the sign of their odd terms, so each pair shares its sums.
 #pragma once
 
@@ -43,43 +43,99 @@ FALTUNG_INLINE void for_each_line(const Lines<T> lines, const Transform& transfo
   }
 }
 
-/// Applies B^T, the input transform.
+/// Applies B^T, the input transform, to one line.
 template <class T, int Points>
-[[gnu::flatten]] void lines_to_points(const Lines<T>& lines) {
+FALTUNG_INLINE void line_to_points(const Vector<T> (&x)[Points], Vector<T> (&y)[Points]) {
   static constexpr WinogradMatrices matrices(Points, 2);
-  for_each_line<Points, Points>(lines, [](const auto& x, auto& y) {
-    // This sums every other term of a row, from its leading 1 downwards.
-    const auto terms = [&](int row, int highest) {
-      KnownSum<T> sum;
-      FALTUNG_UNROLL for (int i = highest; i >= 0; i -= 2) sum.add(matrices.input[row][i], x[i]);
-      return sum.value;
-    };
-    y[0] = terms(0, Points - 2);
-    FALTUNG_UNROLL for (int row = 1; row < Points - 1; row += 2) {
-      const Vector<T> even = terms(row, Points - 2);
-      const Vector<T> odd = terms(row, Points - 3);
-      y[row] = even + odd;
-      y[row + 1] = even - odd;
-    }
-    y[Points - 1] = terms(Points - 1, Points - 1);
-  });
+  // This sums every other term of a row, from its leading 1 downwards.
+  const auto terms = [&](int row, int highest) {
+    KnownSum<T> sum;
+    FALTUNG_UNROLL for (int i = highest; i >= 0; i -= 2) sum.add(matrices.input[row][i], x[i]);
+    return sum.value;
+  };
+  y[0] = terms(0, Points - 2);
+  FALTUNG_UNROLL for (int row = 1; row < Points - 1; row += 2) {
+    const Vector<T> even = terms(row, Points - 2);
+    const Vector<T> odd = terms(row, Points - 3);
+    y[row] = even + odd;
+    y[row + 1] = even - odd;
+  }
+  y[Points - 1] = terms(Points - 1, Points - 1);
 }
 
-/// Applies A^T, the output transform.
+/// Applies A^T, the output transform, to one line.
+template <class T, int Points, int Outputs>
+FALTUNG_INLINE void line_from_points(const Vector<T> (&x)[Points], Vector<T> (&y)[Outputs]) {
+  static constexpr WinogradMatrices matrices(Points, Outputs);
+  FALTUNG_UNROLL for (int row = 0; row < Outputs; ++row) {
+    KnownSum<T> sum;
+    sum.add(matrices.output[row][0], x[0]);
+    sum.add(matrices.output[row][Points - 1], x[Points - 1]);
+    FALTUNG_UNROLL for (int i = 1; i < Points - 1; i += 2) {
+      sum.add(matrices.output[row][i], row % 2 == 0 ? x[i] + x[i + 1] : x[i] - x[i + 1]);
+    }
+    y[row] = sum.value;
+  }
+}
+
+template <class T, int Points>
+[[gnu::flatten]] void lines_to_points(const Lines<T>& lines) {
+  for_each_line<Points, Points>(lines, [](const auto& x, auto& y) { line_to_points<T>(x, y); });
+}
+
 template <class T, int Points, int Outputs>
 [[gnu::flatten]] void lines_from_points(const Lines<T>& lines) {
-  static constexpr WinogradMatrices matrices(Points, Outputs);
-  for_each_line<Points, Outputs>(lines, [](const auto& x, auto& y) {
-    FALTUNG_UNROLL for (int row = 0; row < Outputs; ++row) {
-      KnownSum<T> sum;
-      sum.add(matrices.output[row][0], x[0]);
-      sum.add(matrices.output[row][Points - 1], x[Points - 1]);
-      FALTUNG_UNROLL for (int i = 1; i < Points - 1; i += 2) {
-        sum.add(matrices.output[row][i], row % 2 == 0 ? x[i] + x[i + 1] : x[i] - x[i + 1]);
-      }
-      y[row] = sum.value;
+  for_each_line<Points, Outputs>(lines, [](const auto& x, auto& y) { line_from_points<T>(x, y); });
+}
+
+/// Applies B^T or A^T down the columns of a plane and then along its rows, one vector of channels
+/// at a time. What lies between the two is in registers, or at constant offsets in the stack.
+template <class T, bool ToPoints, int Rows, int Columns>
+[[gnu::flatten]] void transform_plane_of(const TilePlane<T>& given) {
+  using V = Vector<T>;
+  constexpr int lost = ToPoints ? 0 : TilePlane<T>::taps - 1;
+  constexpr AllLanes<T> all{};
+  const auto transform = [](const auto& x, auto& y) {
+    if constexpr (ToPoints) {
+      line_to_points<T>(x, y);
+    } else {
+      line_from_points<T>(x, y);
     }
-  });
+  };
+  const TilePlane<T> p = given;
+  for (Index lane = 0; lane < p.width; lane += lanes<T>) {
+    V between[Rows - lost][Columns];
+    const T* from = p.from + lane;
+    FALTUNG_UNROLL for (int column = 0; column < Columns; ++column, from += p.columns.from) {
+      // The addresses are hidden, or else GCC works out every one ahead, and spills them all.
+      asm volatile("" : "+r"(from));
+      V x[Rows], y[Rows - lost];
+      FALTUNG_UNROLL for (int i = 0; i < Rows; ++i) x[i] =
+          in_register(all.load(from + i * p.rows.from));
+      transform(x, y);
+      FALTUNG_UNROLL for (int i = 0; i < Rows - lost; ++i) between[i][column] = y[i];
+    }
+    T* to = p.to + lane;
+    FALTUNG_UNROLL for (int row = 0; row < Rows - lost; ++row, to += p.rows.to) {
+      asm volatile("" : "+r"(to));
+      V y[Columns - lost];
+      transform(between[row], y);
+      FALTUNG_UNROLL for (int i = 0; i < Columns - lost; ++i)
+          all.store(to + i * p.columns.to, y[i]);
+    }
+  }
+}
+
+/// It counts `Rows` and `Columns` down until they equal the plane's sizes.
+template <class T, bool ToPoints, int Rows = most_points, int Columns = most_points>
+void transform_plane(const TilePlane<T>& p) {
+  if constexpr (Rows > 4) {
+    if (p.rows.size < Rows) return transform_plane<T, ToPoints, Rows - 2, Columns>(p);
+  }
+  if constexpr (Columns > 4) {
+    if (p.columns.size < Columns) return transform_plane<T, ToPoints, Rows, Columns - 2>(p);
+  }
+  transform_plane_of<T, ToPoints, Rows, Columns>(p);
 }
 
 /// Applies A, which a weight gradient needs for the gradient of the outputs.

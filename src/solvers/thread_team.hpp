@@ -109,4 +109,40 @@ Blocking balance_tasks(const Blocking& alone, Limits limits,
   return best;
 }
 
+/// Returns whether the threads should each take some rows of a layer's product, and all of its
+/// columns. The rows are pixels or tokens. The layers before and after divide them in the same way,
+/// so each thread then finds its input in its own cache. But each must read all of the weights.
+inline bool keeps_rows_together(const MatmulProblem& p) {
+  // A byte from another core's cache takes as long as so many bytes of the weights.
+  constexpr double handed_cost = 4;
+  return p.prepared == Factor::b &&
+         real(p.k) * real(p.n) < handed_cost * real(p.m) * real(p.k + p.n);
+}
+
+/// Takes the rows and the columns of a product's task from its number. A thread's tasks are
+/// neighbours, so they share their rows if `by_rows` is set, and else their columns.
+template <class Blocking>
+std::pair<Range, Range> take_block(const Blocking& blocking, bool by_rows, Index& task) {
+  const Range inner = (by_rows ? blocking.columns : blocking.rows).take(task);
+  const Range outer = (by_rows ? blocking.rows : blocking.columns).take(task);
+  return by_rows ? std::pair(outer, inner) : std::pair(inner, outer);
+}
+
+/// Balances the tasks of a product, whose `rows` and `columns` are among the `knobs`. If it should
+/// keep its rows together, the columns are cut only where that gains much.
+template <class Blocking, class Limits, class Build>
+Blocking balance_product(const MatmulProblem& problem, const Blocking& alone, const Limits& limits,
+                         std::initializer_list<Index Limits::*> knobs, const ThreadTeam& team,
+                         const Machine& machine, const Build& build) {
+  const Blocking any = balance_tasks(alone, limits, knobs, team, machine, build);
+  if (any.columns.count == alone.columns.count || !keeps_rows_together(problem)) return any;
+  const Blocking by_rows = balance_tasks(alone, limits, {&Limits::rows}, team, machine, build);
+  constexpr double tolerated = 1.15;
+  const auto duration = [&](const Blocking& blocking) {
+    return team.duration(blocking.tasks(), blocking.task_cycles(),
+                         machine.bytes(blocking.scratch()));
+  };
+  return duration(by_rows) < tolerated * duration(any) ? by_rows : any;
+}
+
 }  // namespace faltung

@@ -72,6 +72,9 @@ struct CountingKernels {
   static void between(const Lines<T>& lines, int points, int /*outputs*/) {
     to_points(lines, points);
   }
+  static void transform_plane(const TilePlane<T>& plane) {
+    count(0, 2 * plane.rows.size * plane.columns.size * vectors(plane.width));
+  }
   static bool finish(const Finish<T>& f) {
     count(0, f.planes.size * f.rows.size * vectors(f.width));
     return true;
@@ -162,8 +165,8 @@ struct CountingKernels {
       .copy = copy,
       .add = copy,
       .pool_pairs = pool_pairs,
-      .transforms = {to_points, between, between, filters_to_points, finish, fourier, fourier,
-                     multiply_complex, combine},
+      .transforms = {to_points, between, between, transform_plane, transform_plane,
+                     filters_to_points, finish, fourier, fourier, multiply_complex, combine},
       .checks = &checks,
       .multiply_adds = nullptr};
 

@@ -65,8 +65,7 @@ PackedBlocking::PackedBlocking(const MatmulProblem& p, Summation kind, const Ext
   strip_size = round_up(rows.size, kernel.mr) * round_up(depth.size, kernel.group_terms);
   copy_size =
       extras.copies_a || copies_rows(p) ? std::min(rows.size, copied_together) * row_stride : 0;
-  notes_size = machine.whole_lines(ceil_div(rows.size, TileNotes<float>::rows) *
-                                   Index{sizeof(TileNotes<float>) / sizeof(float)});
+  notes_size = machine.whole_lines(notes_size_for(rows.size));
   own_panel_size = b_source == BSource::by_task ? panel_size : 0;
   staging_size = staged ? machine.whole_lines(rows.size * columns.size) : 0;
   const bool has_subtotals = !staged && slab_chunks.size > 1 && extras.c_passes > 0;

@@ -29,10 +29,10 @@ class PackedLoops {
         slab_bytes_(machine.bytes(alone.slab_size)) {
     using Limits = PackedBlocking::Limits;
     const ThreadTeam team(machine.resources, alone.cycles(), slab_bytes_);
-    blocks_ = balance_tasks(alone, alone.limits, {&Limits::rows, &Limits::columns}, team, machine,
-                            [&](const Limits& most) {
-                              return PackedBlocking(p_, alone.sums, alone.extras, machine, most);
-                            });
+    blocks_ = balance_product(p_, alone, alone.limits, {&Limits::rows, &Limits::columns}, team,
+                              machine, [&](const Limits& most) {
+                                return PackedBlocking(p_, alone.sums, alone.extras, machine, most);
+                              });
     division_ = team.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
     summary_.threads = division_.threads;
     summary_.workspace_bytes = slab_bytes_ + division_.threads * division_.scratch_bytes;
@@ -57,8 +57,7 @@ class PackedLoops {
     if (is_prepared()) job.all.b = Source(packed, dtype_of<T>);
     if (blocks_.b_source == PackedBlocking::BSource::shared) return run_slabs(job, context);
     parallel_for(context, division_, [&](Index task, const Worker& worker) {
-      const Range rows = blocks_.rows.take(task);
-      const Range columns = blocks_.columns.take(task);
+      const auto [rows, columns] = take_block(blocks_, by_rows_, task);
       Matrices at = job.all;
       at.advance(p_, task, p_.batch_rank);
       // The cast is safe, since a task only reads the panels.
@@ -278,6 +277,7 @@ class PackedLoops {
   const PackedKernel<T>& kernel_;
   PackedBlocking blocks_;
   std::size_t slab_bytes_;
+  bool by_rows_ = keeps_rows_together(p_);
   Division division_;
   Plan::Summary summary_;
   Index packed_matrices_ = 1;

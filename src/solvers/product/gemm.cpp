@@ -86,8 +86,8 @@ class GemmPlan final : public Plan {
   /// they may share the sums instead.
   void divide_among_threads(const Orientation& alone, const Machine& machine) {
     const ThreadTeam team(machine.resources, blocks_.cycles());
-    blocks_ = balance_tasks(
-        alone.blocking, alone.limits,
+    blocks_ = balance_product(
+        p_, alone.blocking, alone.limits,
         {&GemmLimits::products, &GemmLimits::columns, &GemmLimits::rows}, team, machine,
         [&](const GemmLimits& limits) { return GemmBlocking(p_, machine, limits); });
     division_ = team.divide(blocks_.tasks(), machine.bytes(blocks_.scratch()));
@@ -132,8 +132,7 @@ class GemmPlan final : public Plan {
 
   /// Returns the block of the task with this number. `at` holds the operands of the whole problem.
   Block find_block(Matrices at, const OutputStage<T>& stage, Index number) const {
-    const Range rows = blocks_.rows.take(number);
-    const Range columns = blocks_.columns.take(number);
+    const auto [rows, columns] = take_block(blocks_, by_rows_, number);
     const Range products = blocks_.products.take(number);
     at.advance(p_, number, p_.batch_rank - 1);
     at.advance(inner_batch(), products.first);
@@ -336,6 +335,7 @@ class GemmPlan final : public Plan {
   const MicroKernel<T>& micro_;
   GemmBlocking blocks_;
   Index packed_a_stride_;
+  bool by_rows_ = keeps_rows_together(p_);
   Division division_;
   SharedSums shared_sums_;  ///< It has no bytes unless the threads share the sums.
 

@@ -40,9 +40,7 @@ class TransformPlan : public Plan {
     // then has no limit.
     RepairBudget budget(checked_ && has_integer_operands(p_, kernels_, given),
                         repair_.cost / real(outputs), p_.pooled() ? any_cost : real(outputs));
-    parallel_for(rest, tasks_, [&](Index task, const Worker& worker) {
-      if (!budget.is_exhausted()) run_task(operands, task, budget, worker);
-    });
+    run_tasks(operands, budget, rest);
     Context repairing = context;
     repairing.only_nan = !budget.is_exhausted();
     context.count_recomputed(budget.is_exhausted() ? outputs : budget.recomputed.load());
@@ -64,14 +62,16 @@ class TransformPlan : public Plan {
 
   /// Divides the tasks among the thread team, and fills in the plan's summary. A thread's scratch
   /// serves both the `tasks` and the `weight_tasks`. `form` names the layout of the transformed
-  /// weights, so that plans with the same form can share them.
+  /// weights, so that plans with the same form can share them. The tasks may also share
+  /// `common_bytes` of the workspace, which the team must have allowed for.
   void summarize(const ThreadTeam& team, std::size_t scratch_bytes, Index tasks, Index weight_tasks,
-                 const std::string& form) {
+                 const std::string& form, std::size_t common_bytes = 0) {
     tasks_ = team.divide(p_.prepared ? tasks : std::max(tasks, weight_tasks), scratch_bytes);
     tasks_.tasks = tasks;
     summary_.threads = tasks_.threads;
-    summary_.workspace_bytes = std::max(shared_bytes() + tasks_.threads * scratch_bytes,
-                                        repair_.summary().workspace_bytes);
+    summary_.workspace_bytes =
+        std::max(shared_bytes() + common_bytes + tasks_.threads * scratch_bytes,
+                 repair_.summary().workspace_bytes);
     if (p_.prepared) summary_.packing = {checked_ ? "checked " + form : form, weight_bytes_};
   }
 
@@ -84,6 +84,16 @@ class TransformPlan : public Plan {
                  [&](Index task, const Worker& worker) {
                    body(task, reinterpret_cast<T*>(worker.scratch));
                  });
+  }
+
+  const Division& division() const { return tasks_; }
+
+  /// Runs all tasks, unless the budget is exhausted first.
+  virtual void run_tasks(const Operands& operands, RepairBudget& budget,
+                         const Context& context) const {
+    parallel_for(context, tasks_, [&](Index task, const Worker& worker) {
+      if (!budget.is_exhausted()) run_task(operands, task, budget, worker);
+    });
   }
 
   /// Computes one task. It writes NaN for the sums that need the repair, and tells the budget.

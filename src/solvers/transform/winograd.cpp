@@ -20,7 +20,8 @@
 //
 // A task thus takes its tiles through all three stages while they are in cache. The lanes of a
 // vector always run along the channels. winograd_search.cpp chooses m and r, winograd_tiling.hpp
-// holds the sizes of these loops, and accuracy_check.hpp explains the check.
+// holds the sizes of these loops, and accuracy_check.hpp explains the check. The threads may also
+// share one box's tiles (winograd_team.hpp), and the sums may be paired (winograd_strips.hpp).
 #include <optional>
 
 #include "core/text.hpp"
@@ -30,6 +31,8 @@
 #include "solvers/transform/refusal.hpp"
 #include "solvers/transform/transform_plan.hpp"
 #include "solvers/transform/winograd_check.hpp"
+#include "solvers/transform/winograd_strips.hpp"
+#include "solvers/transform/winograd_team.hpp"
 #include "solvers/transform/winograd_weights.hpp"
 
 namespace faltung {
@@ -40,7 +43,6 @@ class WinogradPlan final : public TransformPlan<T> {
   using TransformPlan<T>::p_;
   using TransformPlan<T>::kernels_;
   using Check = WinogradCheck<T>;
-  using Limits = WinogradTiling::Limits;
 
  public:
   /// `alone` is the tiling for one thread. The plan cuts it finer for the thread team.
@@ -48,22 +50,19 @@ class WinogradPlan final : public TransformPlan<T> {
                const PartPlanner& parts)
       : TransformPlan<T>(problem, alone.shared(), machine, parts),
         micro_(machine.micro_kernel<T>()),
-        t_(alone),
+        t_(tiling_for_team(problem, alone, machine, this->shared_bytes())),
+        strips_(t_, kernels_),
         weights_(p_, t_, kernels_, micro_, ThreadTeam(machine.resources, alone.cycles()).is_many()),
-        prefetches_weights_(alone.weights > machine.l2 / 2) {
-    const ThreadTeam team(machine.resources, alone.cycles(), this->shared_bytes());
-    Limits limits = alone.limits;
-    // Every box of tiles transforms the weights anew if that is done on the fly. Many threads
-    // should then rather get fewer output channels each.
-    limits.narrow_block = alone.weights_on_the_fly() && team.is_many();
-    t_ = balance_tasks(
-        alone, limits, {&Limits::tiles, &Limits::outs}, team, machine, [&](const Limits& most) {
-          return WinogradTiling(problem, machine, alone.axes, most, alone.weight_transform);
-        });
+        prefetches_weights_(alone.weights > machine.l2 / 2),
+        shared_tile_bytes_(machine.bytes(t_.shared_tiles())) {
+    const ThreadTeam team(machine.resources, alone.cycles(),
+                          this->shared_bytes() + shared_tile_bytes_);
     this->summarize(team, machine.bytes(t_.scratch()), t_.tasks(),
                     t_.weights_on_the_fly() ? 0 : weights_.tasks(),
                     concat("winograd ", name_of(t_.axes), ' ', t_.panel, ' ', micro_.shape.name,
-                           t_.weights_late() ? concat(" late ", kernels_.lanes) : ""));
+                           t_.weights_late() ? concat(" late ", kernels_.lanes) : "",
+                           t_.is_paired() ? concat(" paired ", kernels_.lanes) : ""),
+                    shared_tile_bytes_);
     patch_strides_ = t_.patch.window_strides();
     if (t_.checked) check_.emplace(p_, t_, kernels_);
   }
@@ -72,8 +71,9 @@ class WinogradPlan final : public TransformPlan<T> {
     return concat(
         name_of(t_.axes), "; ", counted(t_.tasks(), "task"), " of ", t_.tiles, " tiles by ",
         t_.outs.size, " outputs",
-        t_.weight_transform != WeightTransform::ahead ? "; each transforms its weights" : "",
-        t_.staged ? "; the result is staged" : "");
+        t_.weights_on_the_fly() || t_.weights_late() ? "; each transforms its weights" : "",
+        t_.limits.shares_tiles ? "; the threads share the tiles" : "",
+        t_.is_paired() ? "; the sums are paired" : "", t_.staged ? "; the result is staged" : "");
   }
 
  private:
@@ -83,6 +83,12 @@ class WinogradPlan final : public TransformPlan<T> {
     this->for_each_task(context, weights_.tasks(), [&](Index task, T* scratch) {
       weights_.transform_share(weight, task, transformed, scratch);
     });
+    if (t_.is_paired()) {
+      this->for_each_task(context, p_.groups * ceil_div(p_.out_channels, t_.panel),
+                          [&](Index task, T* /*scratch*/) {
+                            weights_.balance_panels(strips_.kernel(), task, transformed);
+                          });
+    }
     for (Index group = 0; t_.checked && group < p_.groups; ++group)
       add_up_shares(WeightStats<T>(t_, transformed, group), t_);
   }
@@ -109,6 +115,7 @@ class WinogradPlan final : public TransformPlan<T> {
   struct Scratch {
     T* patch;     ///< The input under the box is gathered here.
     T* products;  ///< The sums at the points overwrite the patch.
+    T* batch;     ///< A few tiles pass through here on their way to the paired kernel's strips.
     T* inputs;    ///< This holds B^T x of every tile.
     T* tile;      ///< One slice of one tile passes through here from axis to axis.
     T* staging;   ///< A result that cannot be written in place is formed here.
@@ -116,48 +123,128 @@ class WinogradPlan final : public TransformPlan<T> {
     T* weights;  ///< This holds G w of one chunk, if a task forms it.
     T* taps;     ///< The weights are gathered here for that transform.
 
-    Scratch(const WinogradTiling& t, std::byte* bytes)
+    /// `shared` is the transformed input, if the threads share it.
+    Scratch(const WinogradTiling& t, std::byte* bytes, T* shared = nullptr)
         : patch(reinterpret_cast<T*>(bytes)),
           products(patch),
-          inputs(patch + t.patch_size),
-          tile(inputs + t.points * t.input_point_stride),
+          batch(patch + t.patch_size),
+          inputs(batch + (t.is_paired() ? t.points * t.input_point_stride : 0)),
+          tile(inputs + (shared != nullptr ? 0 : t.inputs_size)),
           staging(tile + t.tile_size),
           check(t, staging + t.staging_size),
           weights(check.l1 + t.check_size),
-          taps(weights + t.points * t.weight_point_stride) {}
+          taps(weights + t.points * t.weight_point_stride) {
+      if (shared != nullptr) inputs = shared;
+    }
   };
+
+  /// One box of one group.
+  struct Place {
+    Index group;
+    Box box;       ///< It counts pooled outputs.
+    Box covering;  ///< These are the whole tiles that hold the sums under the box.
+    Index tiles;
+    WeightStats<T> stats;
+  };
+
+  Place place_of(const Operands& operands, const Box& box, Index group) const {
+    // The cast is safe, since the tasks only read the statistics.
+    const WeightStats<T> stats(t_, static_cast<T*>(const_cast<void*>(operands.packed)), group);
+    Place place = {group, box, box, box[0].size, stats};
+    for (int axis = 1; axis < pixel_axes; ++axis) {
+      const Range sums = covered(p_.pool[axis - 1], box[axis]);
+      const Index pitch = t_.axes[axis - 1].pitch();
+      Range& covering = place.covering[axis];
+      covering.first = sums.first / pitch * pitch;
+      covering.size = round_up(sums.end(), pitch) - covering.first;
+      place.tiles *= t_.axes[axis - 1].tiles_in(covering.size);
+    }
+    return place;
+  }
 
   void run_task(const Operands& operands, Index task, RepairBudget& budget,
                 const Worker& worker) const override {
     const Box box = t_.boxes.take(task);
-    // The box counts pooled outputs. `covering` is the whole tiles that hold the sums under it.
-    Box covering = box;
-    for (int axis = 1; axis < pixel_axes; ++axis) {
-      const Range sums = covered(p_.pool[axis - 1], box[axis]);
-      const Index pitch = t_.axes[axis - 1].pitch();
-      covering[axis].first = sums.first / pitch * pitch;
-      covering[axis].size = round_up(sums.end(), pitch) - covering[axis].first;
-    }
     const Range outs = t_.outs.take(task);
-    const Index group = task;
-
+    const Place place = place_of(operands, box, task);
     const Scratch scratch(t_, worker.scratch);
-    // The cast is safe, since the tasks only read the statistics.
-    const WeightStats<T> stats(t_, static_cast<T*>(const_cast<void*>(operands.packed)), group);
-    Index tiles = 0;
-    for (Index number = 0; number < t_.patch_channels.count; ++number) {
-      const Range ins = t_.patch_channels[number];
-      const Index first = group * p_.in_channels + ins.first;
-      t_.patch.gather(kernels_, Source(operands.input, p_.types.input) + first * p_.input.channel,
-                      ins.size, covering, number > 0, scratch.patch);
-      // These are the values of each position that this patch holds.
-      const Range values = t_.patch_channels.count > 1 ? ins : Range{0, t_.width};
-      if (check_) check_->measure_patch(scratch.patch, covering, values, stats, scratch.check);
-      tiles = transform_patch<Stage::inputs_to_points>(
-          kernels_, t_.axes, covering, scratch.patch, patch_strides_, values.size, t_.slice,
-          scratch.tile, scratch.inputs + values.first,
-          {t_.input_point_stride, t_.input_row_stride, t_.width});
+    for (Index number = 0; number < t_.patch_channels.count; ++number)
+      transform_input(operands, place, number, number > 0, scratch);
+    form_outputs(operands, place, outs, scratch, budget, worker);
+  }
+
+  void run_tasks(const Operands& operands, RepairBudget& budget,
+                 const Context& context) const override {
+    if (!t_.limits.shares_tiles) return TransformPlan<T>::run_tasks(operands, budget, context);
+    T* const inputs = reinterpret_cast<T*>(context.workspace.data());
+    // Each block of input channels leaves its own two norms for each position.
+    const Rows<T> norms = {inputs + t_.inputs_size, 2 * t_.norms_size};
+    Context rest = context;
+    rest.workspace = context.workspace.subspan(shared_tile_bytes_);
+    const auto share_out = [&](Index tasks, const auto& body) {
+      const Division& team = this->division();
+      const auto threads = static_cast<int>(std::min<Index>(team.threads, tasks));
+      parallel_for(rest, {tasks, threads, team.scratch_bytes},
+                   [&](Index task, const Worker& worker) {
+                     body(task, Scratch(t_, worker.scratch, inputs), worker);
+                   });
+    };
+    for (Index number = 0; number < t_.box_count() && !budget.is_exhausted(); ++number) {
+      Index digits = number;
+      const Box box = t_.boxes.take(digits);
+      const Place place = place_of(operands, box, digits);
+      share_out(t_.patch_channels.count, [&](Index task, Scratch scratch, const Worker&) {
+        scratch.check.l1 = norms.data + task * norms.stride;
+        scratch.check.squares = scratch.check.l1 + t_.norms_size;
+        transform_input(operands, place, task, false, scratch);
+      });
+      share_out(t_.outs.count, [&](Index task, const Scratch& scratch, const Worker& worker) {
+        for (Index block = 0; check_ && block < t_.patch_channels.count; ++block) {
+          const CopyAxis run = {norms.stride, 1, 1};
+          (block == 0 ? kernels_.copy : kernels_.add)(norms.data + block * norms.stride,
+                                                      scratch.check.l1, &run, 1);
+        }
+        form_outputs(operands, place, t_.outs[task], scratch, budget, worker);
+      });
     }
+  }
+
+  /// Applies B^T to one block of the input channels. If it `follows` another block in this scratch,
+  /// the patch has its padding already, and the norms are added to.
+  void transform_input(const Operands& operands, const Place& place, Index block, bool follows,
+                       const Scratch& scratch) const {
+    const Range ins = t_.patch_channels[block];
+    const Index first = place.group * p_.in_channels + ins.first;
+    t_.patch.gather(kernels_, Source(operands.input, p_.types.input) + first * p_.input.channel,
+                    ins.size, place.covering, follows, scratch.patch);
+    // These are the values of each position that this patch holds.
+    const Range values = t_.patch_channels.count > 1 ? ins : Range{0, t_.width};
+    if (check_)
+      check_->measure_patch(scratch.patch, place.covering, values, follows, place.stats,
+                            scratch.check);
+    constexpr Stage stage = Stage::inputs_to_points;
+    if (!t_.is_paired()) {
+      transform_patch<stage>(kernels_, t_.axes, place.covering, scratch.patch, patch_strides_,
+                             values.size, t_.slice, scratch.tile, scratch.inputs + values.first,
+                             {t_.input_point_stride, t_.input_row_stride, t_.width});
+      return;
+    }
+    const auto transform = tile_transform<stage>(kernels_, t_.axes, patch_strides_, values.size,
+                                                 t_.slice, scratch.tile, t_.input_point_stride);
+    for_each_piece<stage>(
+        t_.axes, place.covering, patch_strides_, {.point = 0, .tile = 1, .piece = 0},
+        [&](Index from, Index tile) {
+          const Index row = tile % t_.strip_batch;
+          transform(scratch.patch + from, scratch.batch + row * t_.input_row_stride);
+          if (row + 1 == t_.strip_batch || tile + 1 == place.tiles)
+            strips_.pack(scratch.batch, {tile - row, row + 1}, values, scratch.inputs);
+        });
+  }
+
+  /// Takes the transformed input of a box to some of its output channels.
+  void form_outputs(const Operands& operands, const Place& place, Range outs,
+                    const Scratch& scratch, RepairBudget& budget, const Worker& worker) const {
+    const auto& [group, box, covering, tiles, stats] = place;
     if (check_) check_->add_up_windows(covering, scratch.check);
     for (Index out = outs.first; out < outs.end() && !budget.is_exhausted(); out += t_.block) {
       const Index count = std::min(t_.block, outs.end() - out);
@@ -188,7 +275,7 @@ class WinogradPlan final : public TransformPlan<T> {
       if (number % 4 == 3 && worker.cancelled()) return false;
       const Range chunk = t_.chunk(number);
       const Index point_weights =
-          t_.weights_on_the_fly() ? t_.weight_point_stride : chunk.size * t_.block;
+          t_.weights_on_the_fly() ? t_.weight_point_stride : weights_.point_size(chunk);
       Product<T> product;
       product.rows = tiles;
       product.columns = outs.size;
@@ -222,7 +309,7 @@ class WinogradPlan final : public TransformPlan<T> {
                               .repeat = point_weights};
         }
       }
-      micro_.multiply(product);
+      t_.is_paired() ? strips_.multiply(scratch.inputs, number, product) : micro_.multiply(product);
     }
     if (measures_weights) derive_bounds<T>({scratch.check.statistics, t_.block}, t_.block, t_);
     return true;
@@ -303,12 +390,14 @@ class WinogradPlan final : public TransformPlan<T> {
 
   const MicroKernel<T>& micro_;
   WinogradTiling t_;
+  WinogradStrips<T> strips_;
   WinogradWeights<T> weights_;
   std::optional<Check> check_;
 
   /// It is true if the transformed weights are too large to stay in L2.
   bool prefetches_weights_;
 
+  std::size_t shared_tile_bytes_;
   PixelStrides patch_strides_;
 };
 

@@ -113,9 +113,9 @@ class WinogradCheck {
     });
   }
 
-  /// Adds a range of the values of each position under `covering` to that position's norms.
-  void measure_patch(const T* patch, const Box& covering, Range values, const WeightStats<T>& stats,
-                     const Scratch& scratch) const {
+  /// Forms the norms of a range of the values of each position under `covering`, or `adds` to them.
+  void measure_patch(const T* patch, const Box& covering, Range values, bool adds,
+                     const WeightStats<T>& stats, const Scratch& scratch) const {
     const auto length = [&](int at) {
       return covering[at + 1].size + (window_length(at) - 1) * t_.axes[at].shift;
     };
@@ -132,7 +132,7 @@ class WinogradCheck {
                stats.upper + values.first,
                scratch.l1 + first,
                scratch.squares + first,
-               values.first > 0});
+               adds});
         });
   }
 

@@ -58,17 +58,28 @@ Index for_each_tile(const WinogradAxes& axes, const Box& covering, const Visit& 
 /// The stages multiply by B^T, A^T and A, in this order. Only the weight gradient uses the last.
 enum class Stage : std::uint8_t { inputs_to_points, points_to_outputs, outputs_to_points };
 
-/// Transforms `width` channels of a tile along each axis in turn. The last pass writes to `to`, and
-/// the others to `buffer`. The width is rounded up to whole vectors, since a load after a partial
-/// store has to wait for the cache. The surplus lanes stay in scratch, and are overwritten or never
-/// read.
+/// Returns whether one pass of a stage can take both inner axes.
+template <Stage Which>
+bool joins_inner_axes(const WinogradAxes& axes) {
+  const auto can_join = [](const WinogradAxis& axis) {
+    return Which == Stage::inputs_to_points ? axis.points > 1 : axis.taps == TilePlane<float>::taps;
+  };
+  return Which != Stage::outputs_to_points && can_join(axes[1]) && can_join(axes[2]);
+}
+
+/// Transforms `width` channels of a tile, in one pass for each axis or for both inner ones. The
+/// last pass writes to `to`, and the others to `buffer`. The width is rounded up to whole vectors,
+/// since a load after a partial store has to wait for the cache. The surplus lanes stay in scratch,
+/// and are overwritten or never read.
 template <Stage Which, class T>
 void transform_tile(const Kernels<T>& kernels, const WinogradAxes& axes, Grid<const T> from,
                     const Grid<T>& buffer, const Grid<T>& to, Index width) {
   const int last = axes[2].points > 1 ? 2 : axes[1].points > 1 ? 1 : 0;
   Extent sizes = each_axis(
       axes, Which == Stage::outputs_to_points ? &WinogradAxis::outputs : &WinogradAxis::points);
-  for (int at = 0; at <= last; ++at) {
+  width = (width + kernels.lanes - 1) & -kernels.lanes;
+  const bool joins = joins_inner_axes<Which>(axes);
+  for (int at = 0; at <= (joins ? 0 : last); ++at) {
     const auto points = static_cast<int>(axes[at].points);
     const auto outputs = static_cast<int>(axes[at].outputs);
     if (points == 1) continue;
@@ -79,7 +90,7 @@ void transform_tile(const Kernels<T>& kernels, const WinogradAxes& axes, Grid<co
                       next.data,
                       {1, from.strides[at], next.strides[at]},
                       {sizes[across], from.strides[across], next.strides[across]},
-                      (width + kernels.lanes - 1) & -kernels.lanes};
+                      width};
     for (Index done = 0; done < sizes[outer]; ++done) {
       if constexpr (Which == Stage::inputs_to_points) {
         kernels.transforms.to_points(lines, points);
@@ -93,6 +104,16 @@ void transform_tile(const Kernels<T>& kernels, const WinogradAxes& axes, Grid<co
     }
     sizes[at] = Which == Stage::points_to_outputs ? outputs : points;
     from = {next.data, next.strides};
+  }
+  const auto transform_plane = Which == Stage::inputs_to_points
+                                   ? kernels.transforms.plane_to_points
+                                   : kernels.transforms.plane_from_points;
+  for (Index z = 0; joins && z < sizes[0]; ++z) {
+    transform_plane({from.data + z * from.strides[0],
+                     to.data + z * to.strides[0],
+                     {sizes[1], from.strides[1], to.strides[1]},
+                     {sizes[2], from.strides[2], to.strides[2]},
+                     width});
   }
 }
 
@@ -125,24 +146,36 @@ Index for_each_piece(const WinogradAxes& axes, const Box& covering, const PixelS
   });
 }
 
-/// Transforms each piece of each tile of `covering`. It takes the first `values` of each position
-/// of the patch, `slice` at a time. `buffer` has room for one slice of a tile. Returns the number
+/// Returns a function transform(from, to), which takes the first `values` of each position of one
+/// tile of a patch to points that lie `point_stride` apart. It works on one `slice` of them at a
+/// time, for which `buffer` has room.
+template <Stage Which, class T>
+auto tile_transform(const Kernels<T>& kernels, const WinogradAxes& axes,
+                    const PixelStrides& strides, Index values, Index slice, T* buffer,
+                    Index point_stride) {
+  const Extent points = each_axis(axes, &WinogradAxis::points);
+  Extent steps;
+  for (int at = 0; at < spatial_axes; ++at) steps[at] = strides.pixel[at + 1] * axes[at].shift;
+  const Grid<T> between = {buffer, strides_of(points, slice)};
+  const Extent point_strides = strides_of(points, point_stride);
+  return [=, &kernels, &axes](const T* from, T* to) {
+    for (Index done = 0; done < values; done += slice) {
+      transform_tile<Which, T>(kernels, axes, {from + done, steps}, between,
+                               {to + done, point_strides}, std::min(slice, values - done));
+    }
+  };
+}
+
+/// Transforms each piece of each tile of `covering`, as tile_transform() does. Returns the number
 /// of tiles.
 template <Stage Which, class T>
 Index transform_patch(const Kernels<T>& kernels, const WinogradAxes& axes, const Box& covering,
                       const T* patch, const PixelStrides& strides, Index values, Index slice,
                       T* buffer, T* to, const PointStrides& to_strides) {
-  const Extent points = each_axis(axes, &WinogradAxis::points);
-  Extent steps;
-  for (int at = 0; at < spatial_axes; ++at) steps[at] = strides.pixel[at + 1] * axes[at].shift;
-  const Grid<T> between = {buffer, strides_of(points, slice)};
-  const Extent point_strides = strides_of(points, to_strides.point);
-  return for_each_piece<Which>(axes, covering, strides, to_strides, [&](Index from, Index row) {
-    for (Index done = 0; done < values; done += slice) {
-      transform_tile<Which, T>(kernels, axes, {patch + from + done, steps}, between,
-                               {to + row + done, point_strides}, std::min(slice, values - done));
-    }
-  });
+  const auto transform =
+      tile_transform<Which>(kernels, axes, strides, values, slice, buffer, to_strides.point);
+  return for_each_piece<Which>(axes, covering, strides, to_strides,
+                               [&](Index from, Index row) { transform(patch + from, to + row); });
 }
 
 }  // namespace faltung

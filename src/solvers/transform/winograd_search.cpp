@@ -64,6 +64,7 @@ struct Shape {
   double growth = 1;
   bool may_go_on_the_fly = false;
   bool may_go_late = false;
+  bool may_pair = false;
 };
 
 class Search {
@@ -90,6 +91,7 @@ class Search {
         ++tried;
       if (!hopeless && shape.may_go_on_the_fly) try_tilings(shape, WeightTransform::on_the_fly);
       if (!hopeless && shape.may_go_late) try_tilings(shape, WeightTransform::late);
+      if (!hopeless && shape.may_pair) try_tilings(shape, WeightTransform::paired);
     }
     return best_;
   }
@@ -148,6 +150,8 @@ class Search {
       shape.may_go_on_the_fly =
           !p_.prepared && weights > std::min(machine_.l2, machine_.workspace) / 2;
       shape.may_go_late = p_.prepared && weights > machine_.l2 && shape.options[2]->axis.points > 1;
+      shape.may_pair = p_.prepared && pieces == 1 && !is_checked(machine_.resources) &&
+                       machine_.paired_step() < 1;
       const Index inputs = fewest_tiles * points * depth;
       Index least_room = inputs + (p_.prepared ? 0 : weights);
       if (shape.may_go_on_the_fly) {
@@ -203,7 +207,9 @@ class Search {
     for (Index tiles = fewest_tiles; tiles <= most_tiles; tiles += step) {
       const WinogradTiling t(p_, machine_, {z->axis, y->axis, x->axis}, {tiles, p_.out_channels},
                              when);
-      if (!is_accurate(t.chunks.size, t.chunk_count(), shape.growth)) return false;
+      // The excess of the pairs about doubles the squared error of a sum.
+      const double growth = shape.growth * (t.is_paired() ? 2 : 1);
+      if (!is_accurate(t.chunks.size, t.chunk_count(), growth)) return false;
       // More tiles only spread the cost of reading the weights, so with small weights the scratch
       // stays small. `each` is the memory of each of two threads.
       const Index each = t.scratch() + (p_.prepared ? 0 : t.weights / 2);

@@ -27,9 +27,10 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   }
   const Index line = machine.line;
   const bool on_the_fly = weights_on_the_fly();
-  depth = Blocks(pieces * width, longest_sum, line);
+  if (is_paired()) kernel = machine.packed_shape(Summation::paired);
+  depth = Blocks(pieces * width, longest_sum, std::max(line, kernel.group_terms));
   chunks = on_the_fly ? Blocks(p.in_channels, on_the_fly_chunk, line) : depth;
-  panel = std::min(machine.nr, round_up(p.out_channels, machine.lanes));
+  panel = is_paired() ? kernel.nr : std::min(machine.nr, round_up(p.out_channels, machine.lanes));
   // A block is about four cache lines of output channels.
   block = std::min(std::max(panel, 4 * line / panel * panel),
                    round_up(limits.narrow_block ? limits.outs : p.out_channels, panel));
@@ -42,6 +43,7 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
       p.in_channels,
       width == p.in_channels && (pieces == 1 || width % line == 0) ? 8 * line : p.in_channels,
       line);
+  if (is_paired() && width == p.in_channels) patch_channels = depth;
   cut_boxes(p);
 
   // The transforms write whole vectors, so the last piece needs room for its surplus lanes.
@@ -49,8 +51,11 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   input_row_stride =
       written > 8 * line ? machine.odd_lines(written) : round_up(written, machine.lanes);
   input_point_stride = machine.odd_lines(tiles * input_row_stride);
+  inputs_size = points * input_point_stride;
+  if (is_paired()) lay_out_strips(machine);
   product_point_stride = machine.odd_lines(tiles * block);
-  block_weights = stored() * depth.total * block;
+  block_weights =
+      stored() * (panel_size(depth.total) + (depth.count - 1) * kernel.header) * (block / panel);
   weights = on_the_fly ? 0 : p.groups * ceil_div(p.out_channels, block) * block_weights;
   if (on_the_fly) weight_point_stride = machine.odd_lines(chunks.size * block);
   if (weights_late()) weight_point_stride = machine.odd_lines(chunks.size * panel);
@@ -68,6 +73,16 @@ WinogradTiling::WinogradTiling(const ConvProblem& p, const Machine& machine,
   checked = is_checked(machine.resources);
   if (checked) lay_out_check(p, machine);
   estimate(p, machine);
+}
+
+void WinogradTiling::lay_out_strips(const Machine& machine) {
+  strip_batch = 2 * kernel.mr;
+  input_row_stride = machine.odd_lines(patch_channels.count > 1 ? depth.size : width);
+  input_point_stride = machine.odd_lines(strip_batch * input_row_stride);
+  notes_size = machine.whole_lines(notes_size_for(tiles));
+  strip_size = machine.odd_lines(notes_size + round_up(tiles, kernel.mr) *
+                                                  round_up(depth.size, kernel.group_terms));
+  inputs_size = depth.count * points * strip_size;
 }
 
 void WinogradTiling::lay_out_check(const ConvProblem& p, const Machine& machine) {
@@ -121,22 +136,32 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   };
   const Index pixels = pixels_in(sums);
   const Index columns = std::min(block, p.out_channels);
-  const Index working_set = points * (input_point_stride + product_point_stride);
+  const Index working_set = inputs_size + points * product_point_stride;
   // What overflows L2 is written to L3 and read back. Spilling starts once `usable_l2` of L2 is
   // full, since other data takes its part too.
   constexpr double usable_l2 = 0.6;
   const double spilled = rates.winograd_spill *
                          std::clamp(real(working_set) / real(machine.l2) - usable_l2, 0.0, 1.0) *
                          (working_set > machine.l3 / 4 ? 4 : 1);
-  const double input = patch.gather_cycles(machine) * patch_channels.fractional_count() +
-                       transform(width, rates.winograd_input_point, rates.winograd_input_pass) *
-                           real(depth.total) / real(width) +
-                       2 * spilled * machine.spill_cycles(points * input_point_stride);
-  const double chunk = weights_late() ? real(ceil_div(columns, panel)) *
-                                            (machine.multiply_cycles(tiles, panel, chunks.size) +
-                                             rates.winograd_late_point * machine.passes *
-                                                 real(chunks.size * machine.vectors(panel)))
-                                      : machine.multiply_cycles(tiles, columns, chunks.size);
+  input_cycles_ = patch.gather_cycles(machine) * patch_channels.fractional_count() +
+                  transform(width, rates.winograd_input_point, rates.winograd_input_pass) *
+                      real(depth.total) / real(width) +
+                  2 * spilled * machine.spill_cycles(inputs_size);
+  double chunk = weights_late() ? real(ceil_div(columns, panel)) *
+                                      (machine.multiply_cycles(tiles, panel, chunks.size) +
+                                       rates.winograd_late_point * machine.passes *
+                                           real(chunks.size * machine.vectors(panel)))
+                                : machine.multiply_cycles(tiles, columns, chunks.size);
+  if (is_paired()) {
+    const double panels = real(ceil_div(columns, panel));
+    chunk = panels * (rates.product_call +
+                      real(round_up(tiles, kernel.mr) * machine.vectors(panel)) *
+                          (machine.step_cycles() * machine.paired_step() * real(chunks.size) +
+                           machine.passes * rates.paired_store));
+    input_cycles_ += real(points) * depth.fractional_count() *
+                     (real(tiles) * rates.paired_row +
+                      rates.paired_strip * machine.copy_cycles(Move::rows, tiles, chunks.size));
+  }
   const double products =
       rates.winograd_multiply * real(points) * real(depth.total) / real(chunks.size) * chunk;
   const bool by_pixel = p.output.channel == 1;
@@ -173,7 +198,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
                            : machine.copy_cycles(Move::transposed, columns, sums[3]) *
                                  real(pixels) / real(sums[3]);
   }
-  task_cycles_ = rates.task + input + each_block * real(outs.size) / real(columns);
+  task_cycles_ = rates.task + input_cycles_ + each_block * real(outs.size) / real(columns);
 
   cycles_ = task_cycles_ * real(p.groups) * outs.fractional_count();
   for (int axis = 0; axis < pixel_axes; ++axis) {
@@ -203,8 +228,8 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
 }
 
 Index WinogradTiling::scratch() const {
-  const Index for_tiles =
-      patch_size + points * input_point_stride + tile_size + staging_size + check_size;
+  const Index for_tiles = patch_size + (is_paired() ? points * input_point_stride : 0) + tile_size +
+                          staging_size + check_size + (limits.shares_tiles ? 0 : inputs_size);
   return weights_on_the_fly()
              ? for_tiles + points * weight_point_stride + weight_scratch
              : std::max(weight_scratch, for_tiles + axes[2].points * weight_point_stride);

@@ -73,6 +73,10 @@ enum class WeightTransform : std::uint8_t {
   /// A layer packs the taps as they are, and each task transforms a row of points just before it
   /// multiplies by them. With few tiles, that takes less time than reading all points from memory.
   late,
+
+  /// They are transformed ahead, and then balanced for the paired kernel, which forms the products.
+  /// The accuracy check has no model of that kernel's errors, so this needs the accuracy "fast".
+  paired,
 };
 
 /// The blocking of one problem for one shape of tile.
@@ -85,6 +89,9 @@ struct WinogradTiling {
     /// If this is set, `block` shrinks with `outs`. That needs weights on the fly, since those
     /// that are transformed ahead are laid out by blocks.
     bool narrow_block = false;
+
+    /// If this is set, the threads transform one box together, and then share out its outputs.
+    bool shares_tiles = false;
   };
 
   WinogradAxes axes;
@@ -126,7 +133,15 @@ struct WinogradTiling {
   Index weight_point_stride = 0;  ///< It is for the weights that a task transforms.
   Index patch_size;  ///< The products later take the patch's place, so this covers both.
   Index tile_size;
+  Index inputs_size;  ///< The transformed input of a box has this size.
   Index staging_size = 0;
+
+  // With paired sums, the input is a strip for each chunk and point, which starts with its notes.
+  // The tiles pass through matrices of `strip_batch` rows on their way there.
+  PackedKernelShape kernel = {.mr = 1, .nr = 1, .header = 0, .group_terms = 1};
+  Index strip_batch = 0;
+  Index notes_size = 0;
+  Index strip_size = 0;
 
   // These lay out the WeightStats of one group. A share is the terms that one task transforms.
   Index stats_channel_row = 0;
@@ -144,6 +159,13 @@ struct WinogradTiling {
 
   bool weights_on_the_fly() const { return weight_transform == WeightTransform::on_the_fly; }
   bool weights_late() const { return weight_transform == WeightTransform::late; }
+
+  bool is_paired() const { return weight_transform == WeightTransform::paired; }
+
+  /// Returns the size of the weights of one point, for a chunk of so many terms and one panel.
+  Index panel_size(Index terms) const {
+    return kernel.header + round_up(terms, kernel.group_terms) * panel;
+  }
 
   /// Returns the number of values that are stored for one filter.
   Index stored() const { return weights_late() ? taps : points; }
@@ -168,6 +190,18 @@ struct WinogradTiling {
   /// Returns the size of what all tasks read: the transformed weights and their statistics.
   Index shared() const { return weights + groups_ * stats_size; }
 
+  /// Returns the size of the tiles that the threads share, with the norms of each block of
+  /// channels.
+  Index shared_tiles() const {
+    return limits.shares_tiles ? inputs_size + patch_channels.count * 2 * norms_size : 0;
+  }
+
+  /// Returns the number of boxes in all groups.
+  Index box_count() const { return groups_ * boxes.count(); }
+
+  /// Returns the part of task_cycles() that the transform of the input takes.
+  double input_cycles() const { return input_cycles_; }
+
   Index tasks() const { return groups_ * outs.count * boxes.count(); }
   double task_cycles() const { return task_cycles_; }
   double cycles() const { return cycles_; }
@@ -187,10 +221,12 @@ struct WinogradTiling {
 
  private:
   void cut_boxes(const ConvProblem& problem);
+  void lay_out_strips(const Machine& machine);
   void lay_out_check(const ConvProblem& problem, const Machine& machine);
   void estimate(const ConvProblem& problem, const Machine& machine);
 
   Index groups_;
+  double input_cycles_ = 0;
   double task_cycles_ = 0;
   double cycles_ = 0;
   double cost_ = 0;

@@ -43,8 +43,11 @@ class WinogradWeights {
   /// Returns where a chunk starts among the transformed weights, for the block that holds `out`.
   Index chunk_offset(Index group, Index out, Range chunk) const {
     return (group * ceil_div(p_.out_channels, t_.block) + out / t_.block) * t_.block_weights +
-           chunk.first * t_.stored() * t_.block;
+           chunk.first / t_.depth.size * t_.stored() * point_size(t_.depth[0]);
   }
+
+  /// Returns the size of one point's weights, for a chunk and a block.
+  Index point_size(Range chunk) const { return t_.panel_size(chunk.size) * (t_.block / t_.panel); }
 
   Index tasks() const {
     return p_.groups * ceil_div(p_.out_channels, t_.panel) * parts_.count *
@@ -78,10 +81,23 @@ class WinogradWeights {
         if (t_.weights_late()) {
           keep_gathered(scratch, {done, count}, to + offset * t_.taps);
         } else {
-          transform_gathered(scratch, {done, count}, {to + offset, chunk.size * t_.block});
+          transform_gathered(scratch, {done, count}, {to + offset, point_size(chunk)});
         }
         done += count;
       }
+    }
+  }
+
+  /// Balances one panel of each chunk and point for the paired kernel. `task` counts the panels of
+  /// all groups.
+  void balance_panels(const PackedKernel<T>& kernel, Index task, T* all) const {
+    const Range outs = Blocks(p_.out_channels, t_.panel, t_.panel).take(task);
+    for (Index number = 0; number < t_.depth.count; ++number) {
+      const Range chunk = t_.depth[number];
+      T* panel = all + chunk_offset(task, outs.first, chunk) +
+                 offset_in(chunk, outs.first, chunk.first) - t_.kernel.header;
+      for (Index point = 0; point < t_.points; ++point, panel += point_size(chunk))
+        kernel.finish_panel(panel, chunk.size, outs.size);
     }
   }
 
@@ -181,7 +197,8 @@ class WinogradWeights {
 
   /// Returns the offset of a term of the panel at `out`, within one point of a chunk.
   Index offset_in(Range chunk, Index out, Index term) const {
-    return out % t_.block * chunk.size + (term - chunk.first) * t_.panel;
+    return out % t_.block / t_.panel * t_.panel_size(chunk.size) + t_.kernel.header +
+           (term - chunk.first) * t_.panel;
   }
 
   /// Copies the weights of one panel to `to`, as [tap][term][output channel]. The terms lie within
