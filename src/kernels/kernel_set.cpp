@@ -7,6 +7,7 @@
 #include "kernels/elementwise.hpp"
 #include "kernels/fourier.hpp"
 #include "kernels/packing.hpp"
+#include "kernels/plane_gradient.hpp"
 #include "kernels/planes.hpp"
 #include "kernels/post_ops.hpp"
 #include "kernels/terms.hpp"
@@ -83,6 +84,7 @@ constexpr Kernels<T> kernels = {
     .add_dots = add_dots<Stored>,
     .depthwise = depthwise<Stored, false>,
     .filter_planes = filter_planes<Stored>,
+    .planes_gradient = planes_gradient<Stored>,
     .depthwise_gradient = depthwise<Stored, true>,
     .apply_post_ops = apply_post_ops<T>,
     .end_streaming = end_streaming,

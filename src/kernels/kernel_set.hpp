@@ -3,6 +3,7 @@
 
 #include "kernels/micro_kernel.hpp"
 #include "kernels/packed_kernel.hpp"
+#include "kernels/plane_run.hpp"
 
 namespace faltung {
 
@@ -61,38 +62,6 @@ struct DepthwiseRun {
 
   /// This asks for non-temporal stores. They need aligned vectors, and end_streaming afterwards.
   bool stream = false;
-};
-
-/// A band of rows of some channels-first planes, each of which is filtered by itself. The untyped
-/// pointers lead into the caller's arrays, whose rows are contiguous.
-template <class T>
-struct PlaneRun {
-  static constexpr int tile_rows = 8;
-  static constexpr int most_taps = 128;
-
-  Window rows{};  ///< It has no dilation. Both strides are 1 or 2.
-  Window columns{};
-  Index first_row = 0;  ///< The band has `row_count` rows of the output, from this one on.
-  Index row_count = 0;
-  Index planes = 0;
-  Index filters = 0;  ///< Each plane of the input gives so many of the output.
-  const void* input = nullptr;
-  Index input_plane = 0;
-  Index input_row = 0;
-  const void* weights = nullptr;
-  Index weight_plane = 0;
-  Index weight_filter = 0;
-  MatrixStrides weight_taps{};
-  PostOps<T> post_ops{};  ///< Its rows are the planes of the output. It has no scale.
-  void* output = nullptr;
-  Index output_plane = 0;
-  Index output_row = 0;
-
-  /// The band's input is padded here. Each of its rows has a part of `pitch` elements for each
-  /// phase of the stride, in which the input starts at `lead`. Both are multiples of the lanes.
-  T* patch = nullptr;
-  Index pitch = 0;
-  Index lead = 0;
 };
 
 /// The argument of a transform along one axis, in which a small matrix turns each line of vectors
@@ -244,6 +213,10 @@ struct Kernels {
   void (*depthwise)(const DepthwiseRun<T>&);
 
   void (*filter_planes)(const PlaneRun<T>&);
+
+  /// Adds to `sums`, which has a vector for each tap of each filter. The field `output` holds the
+  /// gradient of the outputs, and is only read.
+  void (*planes_gradient)(const PlaneRun<T>&, T* sums);
 
   /// Adds to the sums at `output`, which lie as the weights do, in whole vectors. The field
   /// `residual` holds the gradient of the outputs.

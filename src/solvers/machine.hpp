@@ -34,6 +34,12 @@ struct Runs {
   Index stride;
 };
 
+/// Returns the runs of a block of a matrix.
+inline Runs runs_of(Index height, Index width, MatrixStrides strides) {
+  return strides.row == 1 && strides.column != 1 ? Runs{real(width), height, strides.column}
+                                                 : Runs{real(height), width, strides.row};
+}
+
 /// One core, as one problem sees it. All sizes count elements of the type of the problem's sums.
 struct Machine {
   Resources resources;

@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 #include <span>
+#include <utility>
 
 #include "core/plan.hpp"
 #include "kernels/select.hpp"
@@ -138,6 +139,22 @@ struct Matrices {
   void advance_to(const MatmulProblem& p, Index row, Index column) {
     advance({1, p.a.row, 0, p.bias.row, p.residual.row, p.c.row}, row);
     advance({1, 0, p.b.column, p.bias.column, p.residual.column, p.c.column}, column);
+  }
+};
+
+/// The matrices of a layer's weight. They differ along one batch axis at most: that of a
+/// convolution's groups.
+struct WeightMatrices {
+  Index count = 1;
+  Index stride = 0;  ///< The caller's weight has them so far apart.
+
+  /// Finds the matrices of B, and makes the problem walk packed ones of `packed_size` instead.
+  static WeightMatrices replace_in(MatmulProblem& p, Index packed_size) {
+    for (int axis = 0; axis < p.batch_rank; ++axis) {
+      BatchAxis& batch = p.batch[axis];
+      if (batch.b != 0) return {batch.size, std::exchange(batch.b, packed_size)};
+    }
+    return {};
   }
 };
 

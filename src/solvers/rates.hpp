@@ -67,10 +67,12 @@ struct Rates {
   double depthwise_traffic = 1.86;         ///< A factor on the time to read and write the arrays.
 
   // depthwise-planes.
-  double planes_copy = 4.5;   ///< Per vector of the input that is padded.
-  double planes_tap = 0.96;   ///< Per multiply-add of vectors.
-  double planes_store = 3.5;  ///< Per vector of the output.
-  double planes_filter = 80;  ///< Per band of an output plane.
+  double planes_row = 3;             ///< Per row of the input that is padded.
+  double planes_copy = 3.5;          ///< Per vector of the input that is padded.
+  double planes_tap = 0.96;          ///< Per multiply-add of vectors.
+  double planes_store = 3.5;         ///< Per vector of the output.
+  double planes_filter = 60;         ///< Per band of an output plane.
+  double planes_gradient_tap = 1.1;  ///< Per multiply-add of vectors in a weight gradient.
 
   // winograd.
   double winograd_multiply = 1.09;      ///< A factor on the micro-kernel's time.

@@ -20,8 +20,7 @@ std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
   static constexpr auto solvers = std::to_array<Solver<Problem>>({
       {"pointwise", FALTUNG_OFFER(offer_pointwise), forward_only},
       {"depthwise", FALTUNG_OFFER(offer_depthwise), forward_only},
-      {"depthwise-planes", FALTUNG_OFFER(offer_depthwise_planes),
-       forward_only | cannot_scale | cannot_blend},
+      {"depthwise-planes", FALTUNG_OFFER(offer_depthwise_planes), cannot_scale | cannot_blend},
       {"direct-channels", FALTUNG_OFFER(offer_direct_channels),
        forward_only | uses_micro_kernel | may_pool_apart},
       {"winograd", FALTUNG_OFFER(offer_winograd),
@@ -45,6 +44,7 @@ std::span<const Solver<ConvProblem>> cpu_weight_gradient_solvers() {
   static constexpr auto solvers = std::to_array<Solver<Problem>>({
       {"pointwise", FALTUNG_OFFER(offer_gradient_pointwise)},
       {"depthwise", FALTUNG_OFFER(offer_gradient_depthwise)},
+      {"depthwise-planes", FALTUNG_OFFER(offer_gradient_planes)},
       {"direct-channels", FALTUNG_OFFER(offer_gradient_channels), uses_micro_kernel},
       {"winograd", FALTUNG_OFFER(offer_gradient_winograd), uses_micro_kernel},
       {"direct-groups", FALTUNG_OFFER(offer_gradient_groups), uses_micro_kernel},
@@ -63,6 +63,7 @@ std::span<const Solver<MatmulProblem>> cpu_matmul_solvers() {
       {"gemm-paired", FALTUNG_OFFER(offer_gemm_paired)},
       {"gemm-packed", FALTUNG_OFFER(offer_gemm_packed)},
       {"dot", FALTUNG_OFFER(offer_dot)},
+      {"batch-lanes", FALTUNG_OFFER(offer_batch_lanes), uses_micro_kernel},
       {"split-k", FALTUNG_OFFER(offer_split_k)},
       {"strassen", FALTUNG_OFFER(offer_strassen), cannot_scale | cannot_blend},
       {"reference-product", FALTUNG_OFFER(offer_reference_product)},

@@ -158,6 +158,7 @@ struct CountingKernels {
       .add_dots = add_dots,
       .depthwise = depthwise,
       .filter_planes = filter_planes,
+      .planes_gradient = [](const PlaneRun<T>& run, T*) { filter_planes(run); },
       .depthwise_gradient = depthwise,
       .apply_post_ops = apply_post_ops,
       .end_streaming = [] {},

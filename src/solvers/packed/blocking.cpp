@@ -28,11 +28,6 @@ bool copies_rows(const MatmulProblem& p) {
   return converts_factors(p) || !is_contiguous(p.k, p.a.column);
 }
 
-Runs runs_in(Index height, Index width, MatrixStrides strides) {
-  return strides.row == 1 && strides.column != 1 ? Runs{real(width), height, strides.column}
-                                                 : Runs{real(height), width, strides.row};
-}
-
 }  // namespace
 
 std::optional<Refusal> refuse_packed(const MatmulProblem& p, Summation sums,
@@ -145,7 +140,7 @@ void PackedBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   chunk += real(rows.size) * (paired ? rates.paired_row : rates.packed_row) +
            strip_copy * (extras.a_passes + (paired ? rates.paired_strip : rates.packed_strip)) +
            (1 + extras.a_passes) * rates.packed_read *
-               machine.read_cycles(runs_in(rows.size, terms, p.a));
+               machine.read_cycles(runs_of(rows.size, terms, p.a));
   chunk += extras.a_cycles * real(rows.size * terms);
   if (copy_size > 0) chunk += machine.copy_cycles(move_for(p.a.column, p.a.row), rows.size, terms);
 
@@ -153,13 +148,13 @@ void PackedBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
       (1 + extras.b_passes) *
           (rates.packed_copy *
                machine.copy_cycles(move_for(p.b.column, p.b.row), terms, kernel.nr) +
-           rates.packed_read * machine.read_cycles(runs_in(terms, kernel.nr, p.b))) +
+           rates.packed_read * machine.read_cycles(runs_of(terms, kernel.nr, p.b))) +
       (paired ? panel_vectors * rates.paired_panel : 0);
   if (b_source == BSource::by_task) chunk += panels * panel;
 
   const double chunks = depth.fractional_count() / real(slab_chunks.count);
   task_cycles_ = chunk * chunks + rates.task +
-                 rates.packed_result * machine.write_cycles(runs_in(rows.size, columns.size, p.c));
+                 rates.packed_result * machine.write_cycles(runs_of(rows.size, columns.size, p.c));
   if (staged) {
     task_cycles_ += rates.gemm_staging * machine.spill_cycles(staging_size) +
                     machine.copy_cycles(move_for(p.c.column, p.c.row), rows.size, columns.size);

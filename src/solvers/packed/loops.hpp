@@ -44,10 +44,10 @@ class PackedLoops {
 
   /// Packs a layer's weights as one slab for each matrix.
   void pack(const Factors<T>& factors, const void* weight, void* packed) const {
-    for (Index matrix = 0; matrix < packed_matrices_; ++matrix) {
+    for (Index matrix = 0; matrix < weights_.count; ++matrix) {
       const Slab slab = whole_slab(static_cast<T*>(packed) + matrix * prepared_size());
       for (Index task = 0; task < packing_tasks(slab); ++task) {
-        pack_part(factors, Source(weight, p_.types.weight) + matrix * weight_step_, slab, task,
+        pack_part(factors, Source(weight, p_.types.weight) + matrix * weights_.stride, slab, task,
                   nullptr);
       }
     }
@@ -106,18 +106,12 @@ class PackedLoops {
     return slab.panels + (before + (column - slab.columns.first) / nr()) * blocks_.panel_size;
   }
 
-  /// Makes p_ walk the packed matrices. Weights differ along one batch axis at most: that of a
-  /// convolution's groups.
   void prepare_packing(const Machine& machine) {
-    for (int axis = 0; axis < p_.batch_rank; ++axis) {
-      if (p_.batch[axis].b == 0) continue;
-      packed_matrices_ = p_.batch[axis].size;
-      weight_step_ = std::exchange(p_.batch[axis].b, prepared_size());
-    }
+    weights_ = WeightMatrices::replace_in(p_, prepared_size());
     summary_.packing = {
         concat("panels ", static_cast<int>(blocks_.sums), ' ', p_.k, ' ', p_.n, ' ', p_.b.row, ' ',
                p_.b.column, ' ', nr(), ' ', kernels_.lanes, ' ', blocks_.depth.size),
-        machine.bytes(packed_matrices_ * prepared_size())};
+        machine.bytes(weights_.count * prepared_size())};
   }
 
   void pack_panels(const Factors<T>& factors, Source b, Range terms, Range columns, T* to,
@@ -280,8 +274,7 @@ class PackedLoops {
   bool by_rows_ = keeps_rows_together(p_);
   Division division_;
   Plan::Summary summary_;
-  Index packed_matrices_ = 1;
-  Index weight_step_ = 0;  ///< The caller's weight has its matrices so far apart.
+  WeightMatrices weights_;
 };
 
 }  // namespace faltung

@@ -45,7 +45,7 @@ class GemmPlan final : public Plan {
     summary_.workspace_bytes = shared_sums_.bytes + division_.threads * division_.scratch_bytes;
     if (blocks_.b_source == BSource::prepared) prepare_packing(machine);
     finishes_apart_ = blocks_.chains.count > 1 || shared_sums_.bytes > 0 ||
-                      (p_.epilogue.scales && copies_residual());
+                      (p_.epilogue.scales && has_foreign_residual(p_));
   }
 
   std::string describe() const override {
@@ -54,8 +54,8 @@ class GemmPlan final : public Plan {
   }
 
   void pack(const void* weight, void* packed) const override {
-    for (Index matrix = 0; matrix < packed_matrices_; ++matrix) {
-      pack_b(Source(weight, p_.types.weight) + matrix * weight_step_, p_.k, p_.n,
+    for (Index matrix = 0; matrix < weights_.count; ++matrix) {
+      pack_b(Source(weight, p_.types.weight) + matrix * weights_.stride, p_.k, p_.n,
              static_cast<T*>(packed) + matrix * packed_size());
     }
   }
@@ -104,17 +104,11 @@ class GemmPlan final : public Plan {
 
   Index packed_size() const { return p_.k * round_up(p_.n, blocks_.panel_width); }
 
-  /// Makes p_ walk the packed matrices. Weights differ along one batch axis at most: that of a
-  /// convolution's groups.
   void prepare_packing(const Machine& machine) {
-    for (int axis = 0; axis < p_.batch_rank; ++axis) {
-      if (p_.batch[axis].b == 0) continue;
-      packed_matrices_ = p_.batch[axis].size;
-      weight_step_ = std::exchange(p_.batch[axis].b, packed_size());
-    }
+    weights_ = WeightMatrices::replace_in(p_, packed_size());
     summary_.packing = {concat("gemm ", micro_.shape.name, ' ', p_.k, ' ', p_.n, ' ', p_.b.row, ' ',
                                p_.b.column, ' ', blocks_.panel_width),
-                        machine.bytes(packed_matrices_ * packed_size())};
+                        machine.bytes(weights_.count * packed_size())};
   }
 
   void pack_b(Source b, Index depth, Index columns, T* to) const {
@@ -144,7 +138,7 @@ class GemmPlan final : public Plan {
 
   void run_task(Block block, const Worker& worker) const {
     // The micro-kernel can walk the batch by itself if nothing has to be copied in between.
-    const bool at_once = blocks_.scratch() == 0 && !copies_residual();
+    const bool at_once = blocks_.scratch() == 0 && !has_foreign_residual(p_);
     BatchAxis inner = inner_batch();
     inner.size = at_once ? block.products : 1;
     for (Index done = 0; done < block.products; done += inner.size) {
@@ -190,8 +184,6 @@ class GemmPlan final : public Plan {
     }
   }
 
-  bool copies_residual() const { return has_foreign_residual(p_); }
-
   /// Gives a chunk its share of the post-ops. The residual goes with the bias: into the first chunk
   /// or, if there is a scale, into the last.
   void set_post_ops(Product<T>& product, const Block& block, Index chunk) const {
@@ -200,7 +192,7 @@ class GemmPlan final : public Plan {
     product.post_ops = for_chunk(block.post_ops(p_), is_first, is_last);
     product.residual = {};
     if (!(p_.epilogue.scales ? is_last : is_first)) return;
-    if (!copies_residual()) {
+    if (!has_foreign_residual(p_)) {
       product.residual = {block.at.residual.template as<const T>(), p_.residual.row};
       return;
     }
@@ -343,8 +335,7 @@ class GemmPlan final : public Plan {
   /// them if it sees only a part of the sum, or if a residual has to be copied in after the scale.
   bool finishes_apart_ = false;
 
-  Index packed_matrices_ = 1;
-  Index weight_step_ = 0;  ///< The caller's weight has its matrices so far apart.
+  WeightMatrices weights_;
 };
 
 }  // namespace

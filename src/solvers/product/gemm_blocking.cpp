@@ -14,6 +14,8 @@ using BSource = GemmBlocking::BSource;
 /// The hardware's prefetchers can follow so many rows at once.
 constexpr Index prefetch_streams = 16;
 
+constexpr Index page_bytes = 4096;
+
 /// The sums of more short chunks than this would gather too much rounding error.
 constexpr Index most_chunks = 512;
 
@@ -43,7 +45,6 @@ bool should_pack_a(const MatmulProblem& p, const Machine& machine) {
 
   // Rows that lie whole pages apart compete for one set of L1, and the passing panels of B evict
   // them. A copy pays if many panels pass.
-  constexpr Index page_bytes = 4096;
   constexpr Index many_panels = 8;
   const bool aliased = p.a.row * machine.element_bytes % page_bytes == 0 &&
                        !has_few_rows(p, machine) && p.n >= many_panels * machine.nr &&
@@ -67,6 +68,13 @@ bool streams_b(const MatmulProblem& p, const Machine& machine) {
          p.b.column == 1 && wide && large;
 }
 
+/// Returns the number of rows of a streamed B that are read at once. Rows of a page or more may all
+/// fall into one set of L1, which has eight ways.
+Index streamed_rows(const MatmulProblem& p, const Machine& machine) {
+  constexpr Index l1_ways = 8;
+  return std::abs(p.b.row) * machine.element_bytes >= page_bytes ? l1_ways : prefetch_streams;
+}
+
 /// While B is streamed, each short chunk writes the whole block anew. Two threads must then not
 /// share a cache line of it, so that case is staged too.
 bool must_stage(const MatmulProblem& p, const Machine& machine) {
@@ -81,7 +89,7 @@ GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const
       staged(must_stage(p, machine)),
       rows(p.m, limits.rows, machine.mr),
       columns(p.n, limits.columns, machine.nr),
-      depth(p.k, limits.depth, machine.line),
+      depth(p.k, limits.depth, std::min(limits.depth, machine.line)),
       chains(depth.count, longest_chain),
       products(inner_products(p), rows.count * columns.count == 1 ? limits.products : 1),
       strip_rows(std::min(rows.size, packs_a ? packed_rows(p, machine) : most_rows)),
@@ -100,7 +108,8 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
   Limits limits = {.rows = most_rows, .columns = 0, .depth = machine.kc, .products = 1};
 
   const bool streaming = streams_b(p, machine);
-  if (streaming) limits.depth = std::clamp(p.k / most_chunks, prefetch_streams, limits.depth);
+  if (streaming)
+    limits.depth = std::clamp(p.k / most_chunks, streamed_rows(p, machine), limits.depth);
 
   const Index depth = Blocks(p.k, limits.depth, machine.line).size;
   // If A is packed, each block of columns packs it anew, so the blocks are made wider.
@@ -151,10 +160,6 @@ void GemmBlocking::estimate(const MatmulProblem& p, const Machine& machine) {
   if (b_source == BSource::prepared)
     chunk = machine.roofline_cycles(chunk, depth.size * columns.size, p.k * p.n);
 
-  const auto runs_of = [](Index height, Index width, MatrixStrides strides) {
-    return strides.row == 1 && strides.column != 1 ? Runs{real(width), height, strides.column}
-                                                   : Runs{real(height), width, strides.row};
-  };
   // This is the share of a factor's reading that takes time of its own.
   const auto exposed = [&](bool copied, Index size, Index readers) {
     return (copied ? rates.gemm_copied : rates.gemm_in_place) +
