@@ -2,6 +2,7 @@
 
 `time` adds a sample from this machine to a file. `fit` rewrites src/solvers/rates.hpp from the
 samples, on the machine that took them. The rates also steer the blocking, so alternate the two.
+`fit --only PREFIX ...` moves just the rates whose names start so, and the others then hold the scale.
 With --full-width, both steps are for full_width_rates.hpp, and take the AVX-512 kernels alone.
 """
 
@@ -81,7 +82,9 @@ def draw(count: int, seed: int, isas: list[str]) -> Iterator[Sample]:
         line = Line.of(network_layer(generator) if generator.random() < 0.2 else drawn.line)
         if line.values.get("input") == "channels-last":
             line = line.with_values(output="channels-last")
-        if line.kind != "matmul" and generator.random() < 0.5:
+        if line.kind == "conv" and generator.random() < 0.15:
+            line = Line.of(str(line).replace("conv", "conv_grad_weight").replace(" bias=vector", ""))
+        elif line.kind != "matmul" and generator.random() < 0.5:
             line = line.with_values(weights="prepared")
         yield {"isa": generator.choice([isas[0], *isas]), "line": str(line)}
 
@@ -175,6 +178,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of fitting")
     parser.add_argument("--tool", type=Path, default=ROOT / "build/cpp/faltung_rates")
     parser.add_argument("--full-width", action="store_true", help="for a core with 512-bit units")
+    parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="rates to fit")
     args = parser.parse_args()
     header = FULL_WIDTH if args.full_width else COMMON
     own = read_rates(header)
@@ -190,9 +194,10 @@ def main() -> None:
                 )
         return
     samples = [json.loads(line) for line in args.samples.read_text().splitlines()]
+    free = {name for name in own if name.startswith(tuple(args.only)) and name not in FIXED}
     for _ in range(args.rounds):
         print(fit := Fit(args.tool, rates, samples))
-        rates = fit.solve(np.array([name in own and name not in FIXED for name in named]))
+        rates = fit.solve(np.array([name in free for name in named]))
     print(Fit(args.tool, rates, samples))
     write_rates(header, dict(zip(named, rates, strict=True)))
 

@@ -19,8 +19,12 @@ struct Operands {
   const void* packed = nullptr;  ///< This is what Plan::pack wrote, if the plan has a packing.
   const void* bias = nullptr;
   const void* residual = nullptr;
-  void* output = nullptr;  ///< The output overlaps no other operand, but may be the residual.
-  float number = 0;        ///< On a GPU, this is the scalar bias if `bias` is null.
+
+  /// The output overlaps no other operand. Only the 1x1 parts of tapwise get it as their residual
+  /// too.
+  void* output = nullptr;
+
+  float number = 0;  ///< On a GPU, this is the scalar bias if `bias` is null.
   const void* scale = nullptr;
   Blend blend{};  ///< It counts only if the problem's epilogue blends.
 };

@@ -79,8 +79,8 @@ struct Lines {
 /// of the axes are their numbers of points.
 template <class T>
 struct TilePlane {
-  /// The way back to the outputs exists for filters of so many taps along both axes.
-  static constexpr int taps = 3;
+  /// The way back to the outputs exists for square filters with sides from 3 to this.
+  static constexpr int most_taps = 5;
 
   const T* from;
   T* to;
@@ -159,7 +159,7 @@ struct TransformKernels {
 
   /// These apply B^T and A^T along two axes, and give the same bits as two passes.
   void (*plane_to_points)(const TilePlane<T>&);
-  void (*plane_from_points)(const TilePlane<T>&);
+  void (*plane_from_points)(const TilePlane<T>&, int taps);
 
   void (*filters_to_points)(const FilterRow<T>&, int points, int outputs);
 

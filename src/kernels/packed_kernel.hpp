@@ -15,7 +15,7 @@ struct TileNotes {
   T starts[rows];
   T unscales[rows];
   T margins[rows];
-  T squares[rows];
+  T squares[rows];  ///< These are the sums of the squares, before scaling.
   T least_margin;
 };
 

@@ -5,12 +5,12 @@
 
 namespace faltung {
 
-/// The taps of a transposed convolution that reach every second output along one axis. They act as
-/// a short filter of stride 1, in the reverse order.
+/// The taps along one axis that reach one phase of the outputs. Those of a transposed convolution
+/// act as a short filter of stride 1, in the reverse order.
 struct PlanePhase {
   Index first = 0;  ///< They meet the positions of the PlaneRun's window from this one on.
   Index taps = 0;
-  Index last_tap = 0;  ///< This tap meets the first of those positions.
+  Index tap = 0;  ///< This tap meets the first of those positions.
 };
 
 /// An axis of a transposed convolution. Each position of the PlaneRun's window gives `stride`

@@ -48,8 +48,8 @@ class PlaneFilter {
                  Index column_step) {
     for (Index column = 0; column < columns.taps; ++column) {
       for (Index row = 0; row < rows.taps; ++row) {
-        sources_[taps_++] = (rows.last_tap + row * row_step) * r_.weight_taps.row +
-                            (columns.last_tap + column * column_step) * r_.weight_taps.column;
+        sources_[taps_++] = (rows.tap + row * row_step) * r_.weight_taps.row +
+                            (columns.tap + column * column_step) * r_.weight_taps.column;
       }
     }
   }
@@ -123,7 +123,7 @@ class PlaneFilter {
         static_cast<Stored*>(r_.output) + plane * r_.output_plane + r_.first_row * step;
     // A short row is stored as a whole vector too, if the band's next rows overwrite the surplus.
     const bool is_wide = width >= lanes<T>;
-    const Index room = step == width ? r_.row_count * width - lanes<T> : -1;
+    const Index room = r_.row_count * width - lanes<T>;
     for_each_tile<Stride>(patch, [&](Index row, Index at, const T* corner) {
       V sums[height];
       add_taps<Stride>(sums, bias, corner, weights_, {0, r_.rows.kernel}, {0, r_.columns.kernel});
@@ -131,8 +131,9 @@ class PlaneFilter {
       Stored* to = first + row * step + at;
       FALTUNG_UNROLL for (int r = 0; r < height; ++r, to += step) {
         if (r >= rows) continue;
-        is_wide || to - first <= room ? store(to, rectify(sums[r]), AllLanes<T>{})
-                                      : store(to, rectify(sums[r]), narrow);
+        is_wide || (step == width && to - first <= room)
+            ? store(to, rectify(sums[r]), AllLanes<T>{})
+            : store(to, rectify(sums[r]), narrow);
       }
     });
     activate_rows(first, r_.row_count, width);

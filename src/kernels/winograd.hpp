@@ -90,13 +90,14 @@ template <class T, int Points, int Outputs>
 
 /// Applies B^T or A^T down the columns of a plane and then along its rows, one vector of channels
 /// at a time. What lies between the two is in registers, or at constant offsets in the stack.
-template <class T, bool ToPoints, int Rows, int Columns>
+/// `Taps` is 1 for B^T, which keeps the length of a line.
+template <class T, int Taps, int Rows, int Columns>
 [[gnu::flatten]] void transform_plane_of(const TilePlane<T>& given) {
   using V = Vector<T>;
-  constexpr int lost = ToPoints ? 0 : TilePlane<T>::taps - 1;
+  constexpr int lost = Taps - 1;
   constexpr AllLanes<T> all{};
   const auto transform = [](const auto& x, auto& y) {
-    if constexpr (ToPoints) {
+    if constexpr (Taps == 1) {
       line_to_points<T>(x, y);
     } else {
       line_from_points<T>(x, y);
@@ -127,15 +128,23 @@ template <class T, bool ToPoints, int Rows, int Columns>
 }
 
 /// It counts `Rows` and `Columns` down until they equal the plane's sizes.
-template <class T, bool ToPoints, int Rows = most_points, int Columns = most_points>
+template <class T, int Taps, int Rows = most_points, int Columns = most_points>
 void transform_plane(const TilePlane<T>& p) {
-  if constexpr (Rows > 4) {
-    if (p.rows.size < Rows) return transform_plane<T, ToPoints, Rows - 2, Columns>(p);
+  constexpr int fewest = Taps < 4 ? 4 : 6;
+  if constexpr (Rows > fewest) {
+    if (p.rows.size < Rows) return transform_plane<T, Taps, Rows - 2, Columns>(p);
   }
-  if constexpr (Columns > 4) {
-    if (p.columns.size < Columns) return transform_plane<T, ToPoints, Rows, Columns - 2>(p);
+  if constexpr (Columns > fewest) {
+    if (p.columns.size < Columns) return transform_plane<T, Taps, Rows, Columns - 2>(p);
   }
-  transform_plane_of<T, ToPoints, Rows, Columns>(p);
+  transform_plane_of<T, Taps, Rows, Columns>(p);
+}
+
+template <class T>
+void plane_from_points(const TilePlane<T>& p, int taps) {
+  if (taps == 3) return transform_plane<T, 3>(p);
+  if (taps == 4) return transform_plane<T, 4>(p);
+  transform_plane<T, TilePlane<T>::most_taps>(p);
 }
 
 /// Applies A, which a weight gradient needs for the gradient of the outputs.

@@ -30,16 +30,15 @@ TEST(Conv, EveryDepthwiseSolverMatchesTheDefinition) {
 TEST(Conv, FiltersOfSinglePlanesMatchTheDefinition) {
   Tally tally;
   for_each_seed(trials(700) + 30, [&](Random& random, unsigned /*seed*/) {
-    Geometry g;
-    ConvParams& p = g.params;
-    p.stride = p.dilation = p.output_padding = p.padding.low = p.padding.high = PerAxis(Dims{});
-    p.groups = random.size(5);
-    const Index outputs = p.groups * random.size(3);
-    g.input = {random.size(2), p.groups};
-    g.weight = {outputs, 1};
-    g.result = {g.input[0], outputs};
-    const bool has_rows = add_axis(g, 40, false, random);
-    if (add_axis(g, 70, false, random) && has_rows) try_geometry(g, random, tally);
+    try_geometry(random_planes(random, false), random, tally);
+  });
+  EXPECT_GT(tally["depthwise-planes"], 0);
+}
+
+TEST(Conv, TransposedFiltersOfSinglePlanesMatchTheDefinition) {
+  Tally tally;
+  for_each_seed(trials(700) + 30, [&](Random& random, unsigned /*seed*/) {
+    try_geometry(random_planes(random, true), random, tally);
   });
   EXPECT_GT(tally["depthwise-planes"], 0);
 }
@@ -82,7 +81,29 @@ TEST(Conv, OnSmallMapsEachTaskTransformsItsOwnWeights) {
     try_geometry({{1, 150, 6, 6}, {210, 150, 3, 3}, {1, 210, 4, 4}, {}}, random, tally, {}, false);
     try_geometry({{1, 140, 59}, {140, 70, 37}, {1, 140, 12}, strided}, random, tally, {}, false);
   }
-  EXPECT_GT(tally["own weights"], 0);
+  EXPECT_GT(tally["transforms its weights"], 0);
+}
+
+/// Tries a 3x3 layer of some hundred channels on a small map.
+void try_deep_layer(Random& random, Tally& tally) {
+  ConvParams params;
+  params.padding = 1;
+  params.groups = random.one_in(4) ? 2 : 1;
+  const Index ins = random.between(129, 270);
+  const Index outs = params.groups * random.between(130, 280);
+  const Dims map = {random.between(5, 12), random.between(6, 13)};
+  try_geometry({{1, params.groups * ins, map[0], map[1]},
+                {outs, ins, 3, 3},
+                {1, outs, map[0], map[1]},
+                params},
+               random, tally);
+}
+
+TEST(Conv, ThreadsShareTheTilesOfDeepLayers) {
+  Tally tally;
+  for_each_seed(trials(700) / 100 + 2,
+                [&](Random& random, unsigned /*seed*/) { try_deep_layer(random, tally); });
+  EXPECT_GT(tally["share the tiles"], 0);
 }
 
 }  // namespace

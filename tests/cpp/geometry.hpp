@@ -83,6 +83,27 @@ inline Geometry random_geometry(Random& random, Kind kind, Index most_work = 12'
   }
 }
 
+/// Draws a 2-D layer with one input channel a group and small strides, which the other geometries
+/// seldom are.
+inline Geometry random_planes(Random& random, bool transposed, Index fewest_groups = 1) {
+  for (;;) {
+    Geometry g;
+    ConvParams& p = g.params;
+    p.stride = p.dilation = p.output_padding = p.padding.low = p.padding.high = PerAxis(Dims{});
+    p.transposed = transposed;
+    p.groups = fewest_groups - 1 + random.size(5);
+    const Index filters = random.size(3);
+    g.input = {random.size(2), p.groups};
+    g.weight = transposed ? Dims{p.groups, filters} : Dims{p.groups * filters, 1};
+    g.result = {g.input[0], p.groups * filters};
+    if (add_axis(g, 40, false, random) && add_axis(g, 70, false, random) && p.dilation[0] == 1 &&
+        p.stride[0] <= 2 && (transposed ? p.stride[1] == 2 : p.stride[1] <= 2) &&
+        g.weight[2] * g.weight[3] < 150) {
+      return g;
+    }
+  }
+}
+
 /// The input position that a tap meets at an output position, or -1 for a zero.
 inline Index source(const Geometry& g, int axis, Index position, Index tap) {
   const ConvParams& p = g.params;

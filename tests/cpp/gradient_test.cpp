@@ -14,7 +14,15 @@ Tally try_random(Of which, unsigned count) {
 }
 
 TEST(Gradient, EverySolverOfTheWeightsMatchesTheDefinition) {
-  expect_all_ran(try_random(Of::weight, trials(600)), {"swapped"});
+  expect_all_ran(try_random(Of::weight, trials(600)), {"swapped", "depthwise-planes"});
+}
+
+TEST(Gradient, FiltersOfSinglePlanesMatchTheDefinition) {
+  Tally tally;
+  for_each_seed(trials(600) / 3 + 20, [&](Random& random, unsigned /*seed*/) {
+    try_gradient(random_planes(random, false, 8), Of::weight, random, tally);
+  });
+  EXPECT_GT(tally["depthwise-planes"], 0);
 }
 
 TEST(Gradient, EverySolverOfTheInputsMatchesTheDefinition) {

@@ -8,7 +8,18 @@ TEST(Matmul, EverySolverMatchesTheDefinition) {
   Tally tally;
   for_each_seed(trials(700),
                 [&](Random& random, unsigned /*seed*/) { try_random_product(random, tally); });
-  expect_all_ran(tally, {"split-k", "strassen"});
+  expect_all_ran(tally, {"batch-lanes", "split-k", "strassen"});
+}
+
+TEST(Matmul, TinyProductsRunAlongTheBatch) {
+  Tally tally;
+  for_each_seed(trials(700) / 3 + 20, [&](Random& random, unsigned /*seed*/) {
+    Dims batch = {random.size(1500)};
+    if (random.one_in(3)) batch.push_back(random.size(5));
+    const Dims sides = {random.size(8), random.size(8), random.size(8)};
+    try_product(batch, sides[0], sides[1], sides[2], random, tally);
+  });
+  EXPECT_GT(tally["batch-lanes"], 0);
 }
 
 TEST(Matmul, LongSumsAreSplit) {

@@ -39,6 +39,9 @@ class RandomMachine {
     cpu_.l2_bytes = 4096;
   }
 
+  /// Makes the micro-kernel dear beside the paired kernel. Call this before any planning.
+  void favour_pairs() const { rates_->tile_store = 1e6; }
+
   RandomMachine(const RandomMachine&) = delete;
   RandomMachine& operator=(const RandomMachine&) = delete;
 
@@ -86,6 +89,27 @@ TEST(RarePlans, WithWeightsThatAreTransformedLateMatchTheDefinition) {
     late += found.details.find("each transforms its weights") != std::string::npos ? 1 : 0;
   });
   EXPECT_GT(late, 0);
+}
+
+TEST(RarePlans, WithPairedSumsAtWinogradsPointsMatchTheDefinition) {
+  Tally tally;
+  for_each_seed(trials(700) / 8 + 10, [&](Random& random, unsigned seed) {
+    const RandomMachine machine(random);
+    machine.favour_pairs();
+    {
+      const ScopedOptions checked({.algorithm = "winograd"});
+      const Explanation found = explain("conv in=64 out=64 size=9x9 kernel=3 weights=prepared");
+      EXPECT_EQ(found.details.find("paired"), std::string::npos);
+    }
+    const ScopedOptions scope({.accuracy = Accuracy::fast});
+    Geometry g = random_geometry(random, Kind::any, most_work);
+    if (seed % 2 == 0) {  // Only a long sum has whole groups of terms to pair.
+      const Dims channels = {random.between(32, 300), random.between(1, 90)};
+      g = {{1, channels[0], 9, 11}, {channels[1], channels[0], 3, 3}, {1, channels[1], 7, 9}, {}};
+    }
+    try_geometry(g, random, tally);
+  });
+  EXPECT_GT(tally["sums are paired"], 0);
 }
 
 TEST(RarePlans, OfConvolutionsMatchTheDefinition) {

@@ -75,6 +75,7 @@ struct CountingKernels {
   static void transform_plane(const TilePlane<T>& plane) {
     count(0, 2 * plane.rows.size * plane.columns.size * vectors(plane.width));
   }
+  static void plane_from_points(const TilePlane<T>& plane, int /*taps*/) { transform_plane(plane); }
   static bool finish(const Finish<T>& f) {
     count(0, f.planes.size * f.rows.size * vectors(f.width));
     return true;
@@ -166,7 +167,7 @@ struct CountingKernels {
       .copy = copy,
       .add = copy,
       .pool_pairs = pool_pairs,
-      .transforms = {to_points, between, between, transform_plane, transform_plane,
+      .transforms = {to_points, between, between, transform_plane, plane_from_points,
                      filters_to_points, finish, fourier, fourier, multiply_complex, combine},
       .checks = &checks,
       .multiply_adds = nullptr};

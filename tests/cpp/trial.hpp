@@ -58,10 +58,12 @@ inline Order random_order(Random& random, Order usual) {
 }
 
 /// Half of the time on the CPU, puts a few very large values into an image, and sometimes zeros
-/// into most of it. A transform would spread their errors far beyond their windows.
-/// Returns whether it did.
+/// into most of it. A transform would spread their errors far beyond their windows, as the accuracy
+/// "fast" lets it. Returns whether it did.
 inline bool make_hostile(const Tensor& image, Random& random) {
-  if (image.view().location.is_gpu() || random.one_in(2)) return false;
+  if (image.view().location.is_gpu() || current_options().accuracy == Accuracy::fast ||
+      random.one_in(2))
+    return false;
   const double bright = image.view().dtype == DType::float16 ? 500 : random.one_in(2) ? 1e4 : 1e12;
   const Index rarity = 10 * random.size(300);
   const bool dark = random.one_in(3);
@@ -297,7 +299,9 @@ inline void force_everything(const Trial& trial, Random& random, Tally& tally) {
       trial.run_afresh();
       ASSERT_TRUE(trial.out.values() == alone) << "differs on " << threads << " threads";
       ++tally[candidate.algorithm];
-      if (plan.details.find("transforms its weights") != std::string::npos) ++tally["own weights"];
+      for (const char* form : {"transforms its weights", "share the tiles", "sums are paired"}) {
+        if (plan.details.find(form) != std::string::npos) ++tally[form];
+      }
     }
   }
 }

@@ -269,3 +269,15 @@ def test_a_layer_shows_the_settings_that_were_given_and_keeps_them():
     assert repr(layer) == f"Conv(weight=float32[4, 3, 3], padding=1, pool={pool})"
     with pytest.raises(AttributeError, match="stride"):
         layer.stride = 2
+
+
+@pytest.mark.parametrize("isa", faltung.info().available_isas)
+@pytest.mark.parametrize("width", [1, 3, 7])
+def test_short_rows_of_a_reversed_output_stay_apart(width, isa):
+    x, w = noise(1, 8, 9, width), noise(8, 1, 3, 3, seed=1)
+    room = np.full((3, 8, 9, width), 7, np.float32)
+    with faltung.options(algorithm="depthwise-planes", isa=isa):
+        expected = faltung.conv2d(x, w, padding=1, groups=8)
+        faltung.conv2d(x, w, padding=1, groups=8, out=room[1:2, :, ::-1])
+    np.testing.assert_array_equal(room[1:2, :, ::-1], expected)
+    assert (room[::2] == 7).all()

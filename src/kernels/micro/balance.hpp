@@ -51,7 +51,7 @@ class Balance {
   /// Returns whether the sum of squares is far enough from both ends of the range. NaN is not.
   static auto in_range(V squares) { return (squares >= T{0x1p-60}) & (squares <= T{0x1p64}); }
 
-  /// Returns a power of two that brings the norm near 2^32, or 1 if that is out of range. Nothing
+  /// Returns a power of two that brings the norm near 2^32, or 1 unless in_range(squares). Nothing
   /// is scaled down, since small values could then lose bits.
   static V scale_for(V squares) {
     constexpr auto bias = M::single ? 127 : 1023;

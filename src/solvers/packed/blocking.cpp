@@ -17,7 +17,7 @@ Index longest_chunk(const PackedKernelShape& kernel, const Machine& machine) {
 
 /// Returns the most rows of a strip, which takes up to half of L2.
 Index tallest_strip(Index row_stride, const Machine& machine) {
-  return machine.l2 / 2 / row_stride;
+  return std::max<Index>(1, machine.l2 / 2 / row_stride);
 }
 
 bool stages_result(const MatmulProblem& p) {

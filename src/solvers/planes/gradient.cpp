@@ -11,7 +11,7 @@ namespace faltung {
 namespace {
 
 /// A long sum is formed in three levels: the rows of a band, a chain of bands, and all chains. Each
-/// has at most so many additions, so that together they stay within two of longest_chain.
+/// has at most so many additions, so that together they stay within twice longest_chain.
 constexpr Index longest_level = 2 * longest_chain / 3;
 
 struct PlaneGradientBlocking : PlaneBlocking {

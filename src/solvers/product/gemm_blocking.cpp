@@ -75,6 +75,11 @@ Index streamed_rows(const MatmulProblem& p, const Machine& machine) {
   return std::abs(p.b.row) * machine.element_bytes >= page_bytes ? l1_ways : prefetch_streams;
 }
 
+/// Cuts the sum into chunks of whole cache lines, unless they must be shorter than one.
+Blocks chunks_of(const MatmulProblem& p, const Machine& machine, Index most_terms) {
+  return {p.k, most_terms, std::min(most_terms, machine.line)};
+}
+
 /// While B is streamed, each short chunk writes the whole block anew. Two threads must then not
 /// share a cache line of it, so that case is staged too.
 bool must_stage(const MatmulProblem& p, const Machine& machine) {
@@ -89,7 +94,7 @@ GemmBlocking::GemmBlocking(const MatmulProblem& p, const Machine& machine, const
       staged(must_stage(p, machine)),
       rows(p.m, limits.rows, machine.mr),
       columns(p.n, limits.columns, machine.nr),
-      depth(p.k, limits.depth, std::min(limits.depth, machine.line)),
+      depth(chunks_of(p, machine, limits.depth)),
       chains(depth.count, longest_chain),
       products(inner_products(p), rows.count * columns.count == 1 ? limits.products : 1),
       strip_rows(std::min(rows.size, packs_a ? packed_rows(p, machine) : most_rows)),
@@ -111,7 +116,7 @@ GemmBlocking::Limits GemmBlocking::for_one_thread(const MatmulProblem& p, const 
   if (streaming)
     limits.depth = std::clamp(p.k / most_chunks, streamed_rows(p, machine), limits.depth);
 
-  const Index depth = Blocks(p.k, limits.depth, machine.line).size;
+  const Index depth = chunks_of(p, machine, limits.depth).size;
   // If A is packed, each block of columns packs it anew, so the blocks are made wider.
   const Index room = should_pack_a(p, machine) ? machine.b_block / 2 * 3 : machine.b_block;
   limits.columns = std::min(p.n, std::max(machine.nr, room / depth));

@@ -192,7 +192,7 @@ class WinogradPlan final : public TransformPlan<T> {
     for (Index number = 0; number < t_.box_count() && !budget.is_exhausted(); ++number) {
       Index digits = number;
       const Box box = t_.boxes.take(digits);
-      const Place place = place_of(operands, box, digits);
+      const Place place = place_of(operands, box, digits);  // What remains is the group.
       share_out(t_.patch_channels.count, [&](Index task, Scratch scratch, const Worker&) {
         scratch.check.l1 = norms.data + task * norms.stride;
         scratch.check.squares = scratch.check.l1 + t_.norms_size;

@@ -61,10 +61,10 @@ enum class Stage : std::uint8_t { inputs_to_points, points_to_outputs, outputs_t
 /// Returns whether one pass of a stage can take both inner axes.
 template <Stage Which>
 bool joins_inner_axes(const WinogradAxes& axes) {
-  const auto can_join = [](const WinogradAxis& axis) {
-    return Which == Stage::inputs_to_points ? axis.points > 1 : axis.taps == TilePlane<float>::taps;
-  };
-  return Which != Stage::outputs_to_points && can_join(axes[1]) && can_join(axes[2]);
+  const auto& [z, y, x] = axes;
+  if (Which == Stage::inputs_to_points) return y.points > 1 && x.points > 1;
+  return Which == Stage::points_to_outputs && y.taps == x.taps && x.taps >= 3 &&
+         x.taps <= TilePlane<float>::most_taps;
 }
 
 /// Transforms `width` channels of a tile, in one pass for each axis or for both inner ones. The
@@ -105,15 +105,17 @@ void transform_tile(const Kernels<T>& kernels, const WinogradAxes& axes, Grid<co
     sizes[at] = Which == Stage::points_to_outputs ? outputs : points;
     from = {next.data, next.strides};
   }
-  const auto transform_plane = Which == Stage::inputs_to_points
-                                   ? kernels.transforms.plane_to_points
-                                   : kernels.transforms.plane_from_points;
   for (Index z = 0; joins && z < sizes[0]; ++z) {
-    transform_plane({from.data + z * from.strides[0],
-                     to.data + z * to.strides[0],
-                     {sizes[1], from.strides[1], to.strides[1]},
-                     {sizes[2], from.strides[2], to.strides[2]},
-                     width});
+    const TilePlane<T> plane = {from.data + z * from.strides[0],
+                                to.data + z * to.strides[0],
+                                {sizes[1], from.strides[1], to.strides[1]},
+                                {sizes[2], from.strides[2], to.strides[2]},
+                                width};
+    if constexpr (Which == Stage::inputs_to_points) {
+      kernels.transforms.plane_to_points(plane);
+    } else {
+      kernels.transforms.plane_from_points(plane, static_cast<int>(axes[2].taps));
+    }
   }
 }
 

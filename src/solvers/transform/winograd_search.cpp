@@ -150,8 +150,7 @@ class Search {
       shape.may_go_on_the_fly =
           !p_.prepared && weights > std::min(machine_.l2, machine_.workspace) / 2;
       shape.may_go_late = p_.prepared && weights > machine_.l2 && shape.options[2]->axis.points > 1;
-      shape.may_pair = p_.prepared && pieces == 1 && !is_checked(machine_.resources) &&
-                       machine_.paired_step() < 1;
+      shape.may_pair = p_.prepared && pieces == 1 && !is_checked(machine_.resources);
       const Index inputs = fewest_tiles * points * depth;
       Index least_room = inputs + (p_.prepared ? 0 : weights);
       if (shape.may_go_on_the_fly) {
