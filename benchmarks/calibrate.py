@@ -2,8 +2,7 @@
 
 `time` adds a sample from this machine to a file. `fit` rewrites src/solvers/rates.hpp from the
 samples, on the machine that took them. The rates also steer the blocking, so alternate the two.
-`fit --only PREFIX ...` moves just the rates whose names start so, and the others then hold the scale.
-With --full-width, both steps are for full_width_rates.hpp, and take the AVX-512 kernels alone.
+With --table, both steps are for another of the headers, and take its instruction set alone.
 """
 
 from __future__ import annotations
@@ -28,14 +27,18 @@ from faltung._bench.lines import Line
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMON = ROOT / "src/solvers/rates.hpp"
-FULL_WIDTH = ROOT / "src/solvers/full_width_rates.hpp"
+TABLES = {
+    "avx2": ("avx2", ROOT / "src/solvers/avx2_rates.hpp"),
+    "full-width": ("avx512", ROOT / "src/solvers/full_width_rates.hpp"),
+}
 RATE = re.compile(r"((?:double |\.)(\w+) =\s+)([\d.e+-]+)(?=[;,])")
 
 Sample = dict[str, Any]  # "isa", "line", and "seconds" by algorithm.
 Vector = NDArray[np.float64]
 
-# These steer a solver away from bad blockings, which the sample therefore lacks.
-FIXED = ("fft_far", "gemm_band", "gemm_reread")
+# These steer a solver away from bad blockings, or towards ones that suit more cores, so the sample
+# says little about them.
+FIXED = ("fft_far", "gemm_band", "gemm_reread", "gradient_many_cores")
 RESTRAINT = 0.06  # How strongly a rate that the sample says little about is held where it is.
 
 
@@ -83,7 +86,9 @@ def draw(count: int, seed: int, isas: list[str]) -> Iterator[Sample]:
         if line.values.get("input") == "channels-last":
             line = line.with_values(output="channels-last")
         if line.kind == "conv" and generator.random() < 0.15:
-            line = Line.of(str(line).replace("conv", "conv_grad_weight").replace(" bias=vector", ""))
+            line = Line.of(
+                str(line).replace("conv", "conv_grad_weight").replace(" bias=vector", "")
+            )
         elif line.kind != "matmul" and generator.random() < 0.5:
             line = line.with_values(weights="prepared")
         yield {"isa": generator.choice([isas[0], *isas]), "line": str(line)}
@@ -131,7 +136,12 @@ class Fit:
         """The time of each problem's choice over its best."""
         return np.exp(self.behind[self.costs == self._least(self.costs)])
 
-    def solve(self, free: NDArray[np.bool_]) -> Vector:
+    def scale(self) -> float:
+        """The logarithm of the typical cost of a second."""
+        return float(np.median(self.errors(self.rates)))
+
+    def solve(self, free: NDArray[np.bool_], held_scale: float) -> Vector:
+        """The scale of the costs is held, since it decides how much work is worth a thread."""
         # A step is measured by the rate itself or, if that is near 0, by what would show.
         effect = np.quantile(np.abs(self.slopes) / self.costs[:, None], 0.99, axis=0)
         scale = np.maximum(self.rates, 0.1 / np.maximum(effect, 1e-4))[free]
@@ -144,7 +154,7 @@ class Fit:
         def residuals(steps: Vector) -> Vector:
             errors = self.errors(moved(steps))
             relative = self.within_problems(errors) * self.weights
-            absolute = 0.3 * (errors - np.median(errors)) * self.weights
+            absolute = 0.3 * (errors - held_scale) * self.weights
             return np.concatenate([relative, absolute, 5 * RESTRAINT * steps])
 
         bounds = (np.maximum(-0.5 * self.rates[free] / scale - 1e-9, -0.7), 2)
@@ -177,16 +187,15 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1000, help="keep apart from the benchmark's")
     parser.add_argument("--rounds", type=int, default=3, help="of fitting")
     parser.add_argument("--tool", type=Path, default=ROOT / "build/cpp/faltung_rates")
-    parser.add_argument("--full-width", action="store_true", help="for a core with 512-bit units")
-    parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="rates to fit")
+    parser.add_argument("--table", choices=TABLES, help="full-width is for 512-bit units")
     args = parser.parse_args()
-    header = FULL_WIDTH if args.full_width else COMMON
+    only_isa, header = TABLES.get(args.table, (None, COMMON))
     own = read_rates(header)
     named = read_rates(COMMON) | own
     rates = np.array(list(named.values()))
     if args.step == "time":
         isas = [isa for isa in faltung.info().available_isas if isa != "baseline"] or ["baseline"]
-        samples = list(draw(args.count, args.seed, ["avx512"] if args.full_width else isas))
+        samples = list(draw(args.count, args.seed, [only_isa] if only_isa else isas))
         with args.samples.open("a") as file:
             for sample, times in zip(samples, ask(args.tool, "time", rates, samples), strict=True):
                 print(
@@ -194,11 +203,11 @@ def main() -> None:
                 )
         return
     samples = [json.loads(line) for line in args.samples.read_text().splitlines()]
-    free = {name for name in own if name.startswith(tuple(args.only)) and name not in FIXED}
+    print(fit := Fit(args.tool, rates, samples))
+    scale = fit.scale()
     for _ in range(args.rounds):
+        rates = fit.solve(np.array([name in own and name not in FIXED for name in named]), scale)
         print(fit := Fit(args.tool, rates, samples))
-        rates = fit.solve(np.array([name in free for name in named]))
-    print(Fit(args.tool, rates, samples))
     write_rates(header, dict(zip(named, rates, strict=True)))
 
 

@@ -3,9 +3,11 @@
 #include "graph/run_state.hpp"
 
 #include <chrono>
+#include <set>
 
 #include "api/settings.hpp"
 #include "graph/steps/run_step.hpp"
+#include "runtime/cpu.hpp"
 #include "runtime/host_memory.hpp"
 #include "runtime/out_of_memory.hpp"
 
@@ -68,14 +70,18 @@ double weights_of(const ConvProblem& p) {
 
 /// Returns whether the program's weights are too many to stay in L3 from one run to the next.
 bool has_cold_weights(const Program& program) {
-  constexpr double most_warm_bytes = 24 << 20;
+  // A server's L3 is reported whole, but many other cores use it too.
+  constexpr std::size_t most_warm_bytes = 24 << 20;
   double bytes = 0;
+  std::set<const Prepared*> counted_layers;
   const auto add_weights = [&](const auto& step) {
-    if constexpr (requires { step.problem; })
-      bytes += weights_of(step.problem) * real(size_of(step.problem.types.sums));
+    if constexpr (requires { step.problem; }) {
+      if (!step.layer || counted_layers.insert(step.layer.get()).second)
+        bytes += weights_of(step.problem) * real(size_of(step.problem.types.sums));
+    }
   };
   for (const Step& step : program.steps) std::visit(add_weights, step.operation);
-  return bytes > most_warm_bytes;
+  return bytes > static_cast<double>(std::min(cpu().l3_bytes / 4 * 3, most_warm_bytes));
 }
 
 /// Returns a profile without its times.

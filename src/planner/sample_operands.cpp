@@ -1,10 +1,12 @@
 // Works out how much memory a problem's operands cover, and lays them out in one block of noise.
 #include "planner/sample_operands.hpp"
 
-#include <cstring>
+#include <algorithm>
 #include <initializer_list>
 #include <random>
+#include <vector>
 
+#include "kernels/select.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/memory.hpp"
 
@@ -28,7 +30,7 @@ Span extended(Span span, DType dtype, std::initializer_list<Extent> axes) {
 }
 
 Span span_of(DType dtype, std::initializer_list<Extent> axes) {
-  return extended({0, static_cast<double>(size_of(dtype))}, dtype, axes);
+  return extended({0, static_cast<double>(size_of(dtype)), dtype}, dtype, axes);
 }
 
 /// Returns the bytes to reserve for an array, with room to put its first element on a cache line.
@@ -36,23 +38,31 @@ std::size_t room_for(const Span& span) {
   return static_cast<std::size_t>(span.high - span.low) + 128;
 }
 
-/// Any run of these words is a small normal number of either sign, in all four types.
+/// Fills an array with normally distributed numbers. The time of the accuracy checks and of paired
+/// sums depends on the data, which must therefore be as ordinary as a caller's.
+template <class Stored>
+void fill_with_noise(Stored* first, Index count, std::minstd_rand& random,
+                     Cancellation* cancellation) {
+  constexpr Index period = 4099;  // It is prime, so that no two nearby rows or channels are equal.
+  using Real = std::conditional_t<std::same_as<Stored, double>, double, float>;
+  std::normal_distribution<Real> normal;
+  std::vector<Real> noise(std::min(count, period));
+  std::ranges::generate(noise, [&] { return normal(random); });
+  const Copies& copies = copies_for(*available_kernels().front(), dtype_of<Stored>);
+  for (Index done = 0; done < count; done += period) {
+    if (cancellation != nullptr && cancellation->poll()) break;
+    const CopyAxis run = {std::min(period, count - done), 1, 1};
+    copies.write(noise.data(), first + done, &run, 1);
+  }
+}
+
+/// Any run of these words is a small normal number of either sign, in all four types. That is
+/// enough for a GPU, whose time does not depend on the data.
 std::array<std::uint16_t, 8192> make_noise() {
   std::minstd_rand random;  // NOLINT(cert-msc51-cpp): the same noise each time is what is wanted.
   std::array<std::uint16_t, 8192> words{};
   for (std::uint16_t& word : words) word = 0x3400 | (random() & 0x83ff);
   return words;
-}
-
-std::shared_ptr<void> noise_on_cpu(std::size_t bytes, Cancellation* cancellation) {
-  std::shared_ptr<void> memory = allocate(bytes, "arrays to time on");
-  const auto noise = make_noise();
-  for (std::size_t done = 0; done < bytes; done += sizeof noise) {
-    if (cancellation != nullptr && cancellation->poll()) break;
-    std::memcpy(static_cast<std::byte*>(memory.get()) + done, noise.data(),
-                std::min(sizeof noise, bytes - done));
-  }
-  return memory;
 }
 
 std::shared_ptr<void> noise_on_gpu(std::size_t bytes, const Gpu& gpu) {
@@ -126,14 +136,22 @@ SampleOperands::SampleOperands(const Shape& shape, Cancellation* cancellation, c
   std::size_t bytes = 0;
   for (const Span& span : {shape.input, shape.weight, shape.bias, shape.residual, shape.output})
     bytes += room_for(span);
-  memory_ = gpu != nullptr ? noise_on_gpu(bytes, *gpu) : noise_on_cpu(bytes, cancellation);
+  memory_ = gpu != nullptr ? noise_on_gpu(bytes, *gpu) : allocate(bytes, "arrays to time on");
   auto* const start = static_cast<std::byte*>(memory_.get());
 
   std::size_t used = 0;
+  std::minstd_rand random;  // NOLINT(cert-msc51-cpp): the same noise each time is what is wanted.
   const auto place = [&](const Span& span) -> void* {
     const std::size_t first = (used + static_cast<std::size_t>(-span.low) + 63) / 64 * 64;
     used += room_for(span);
-    return span.high > span.low ? start + first : nullptr;
+    if (span.high <= span.low) return nullptr;
+    if (gpu != nullptr) return start + first;
+    with_float_type(span.type, [&]<class Stored>(Stored) {
+      fill_with_noise(reinterpret_cast<Stored*>(start + first + static_cast<Index>(span.low)),
+                      static_cast<Index>(span.high - span.low) / size_of(span.type), random,
+                      cancellation);
+    });
+    return start + first;
   };
   operands_ = {.input = place(shape.input),
                .weight = place(shape.weight),

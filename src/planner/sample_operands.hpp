@@ -17,6 +17,7 @@ class SampleOperands {
   struct Span {
     double low = 0;
     double high = 0;
+    DType type = DType::float32;
   };
 
   struct Shape {

@@ -7,6 +7,7 @@
 
 #include "kernels/select.hpp"
 #include "runtime/cpu.hpp"
+#include "solvers/avx2_rates.hpp"
 #include "solvers/full_width_rates.hpp"
 
 namespace faltung {
@@ -35,8 +36,9 @@ double footprint_of(const ImageStrides& strides, Index images, Index channels,
 
 const Rates& rates_for(const Resources& given) {
   if (given.rates != nullptr) return *given.rates;
-  const bool full_width = given.kernels->kernels.f32.lanes == 16 && !cpu().halves_avx512;
-  return full_width ? full_width_rates : calibrated_rates;
+  const Index lanes = given.kernels->kernels.f32.lanes;
+  if (lanes == 8) return avx2_rates;
+  return lanes == 16 && !cpu().halves_avx512 ? full_width_rates : calibrated_rates;
 }
 
 }  // namespace

@@ -22,6 +22,39 @@ TEST(Tuning, AChallengerMustWinByMoreThanTheNoise) {
   EXPECT_FALSE(clearly_beats(Times{}, holder));
 }
 
+template <class T>
+void expect_normal_samples(DType dtype) {
+  constexpr Index side = 64;
+  const MatmulProblem problem = {.types = Types::all(dtype),
+                                 .epilogue = {},
+                                 .m = side,
+                                 .k = side,
+                                 .n = side,
+                                 .a = {side, 1},
+                                 .b = {side, 1},
+                                 .bias = {},
+                                 .residual = {},
+                                 .c = {side, 1},
+                                 .batch = {}};
+  const SampleOperands samples(SampleOperands::shape_of(problem), nullptr);
+  for (const void* operand : {samples.operands().input, samples.operands().weight}) {
+    double sizes = 0;
+    double squares = 0;
+    for (const T value : std::span(static_cast<const T*>(operand), side * side)) {
+      sizes += std::abs(value);
+      squares += value * value;
+    }
+    EXPECT_NEAR(sizes / (side * side), 0.8, 0.05);
+    EXPECT_NEAR(squares / (side * side), 1, 0.1);
+  }
+}
+
+// On numbers of very unlike sizes, a race would find the checked algorithms several times too slow.
+TEST(Tuning, TheSamplesAreNormallyDistributed) {
+  expect_normal_samples<float>(DType::float32);
+  expect_normal_samples<double>(DType::float64);
+}
+
 /// A plan that takes so long.
 class Sleeper final : public Plan {
  public:
