@@ -144,7 +144,8 @@ class PlaneFilter {
     const V bias = bias_of(plane);
     const Rectifier<T> rectify(r_.post_ops.activation.kind);
     const PlaneSpread& down = r_.row_spread;
-    const auto& [even, odd] = r_.column_spread.phases;
+    const PlanePhase& even = r_.column_spread.phases[0];
+    const PlanePhase& odd = r_.column_spread.phases[1];
     const Index width = r_.column_spread.output;
     const Index step = r_.output_row;
     const Index rows = min(r_.row_count * down.stride, down.output - r_.first_row * down.stride);

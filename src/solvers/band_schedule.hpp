@@ -34,7 +34,7 @@ class BandSchedule {
   /// another.
   static double cost(double bands, double part, double step, std::size_t band_bytes,
                      const Machine& machine) {
-    if (bands > 1.5) return bands * (part + step);
+    if (bands > 1.5) return machine.cost_in_tasks(bands * (part + step), static_cast<Index>(bands));
     return bands * (machine.cost_as_part(part) + machine.cost_as_part(step) +
                     machine.rates.handed_byte * static_cast<double>(band_bytes));
   }

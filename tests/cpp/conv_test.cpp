@@ -84,27 +84,5 @@ TEST(Conv, OnSmallMapsEachTaskTransformsItsOwnWeights) {
   EXPECT_GT(tally["transforms its weights"], 0);
 }
 
-/// Tries a 3x3 layer of some hundred channels on a small map.
-void try_deep_layer(Random& random, Tally& tally) {
-  ConvParams params;
-  params.padding = 1;
-  params.groups = random.one_in(4) ? 2 : 1;
-  const Index ins = random.between(129, 270);
-  const Index outs = params.groups * random.between(130, 280);
-  const Dims map = {random.between(5, 12), random.between(6, 13)};
-  try_geometry({{1, params.groups * ins, map[0], map[1]},
-                {outs, ins, 3, 3},
-                {1, outs, map[0], map[1]},
-                params},
-               random, tally);
-}
-
-TEST(Conv, ThreadsShareTheTilesOfDeepLayers) {
-  Tally tally;
-  for_each_seed(trials(700) / 100 + 2,
-                [&](Random& random, unsigned /*seed*/) { try_deep_layer(random, tally); });
-  EXPECT_GT(tally["share the tiles"], 0);
-}
-
 }  // namespace
 }  // namespace faltung::test

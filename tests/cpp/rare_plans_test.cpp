@@ -42,6 +42,15 @@ class RandomMachine {
   /// Makes the micro-kernel dear beside the paired kernel. Call this before any planning.
   void favour_pairs() const { rates_->tile_store = 1e6; }
 
+  /// Makes it dear both to read the weights again and to transform the input again. Call this
+  /// before any planning.
+  void favour_shared_tiles() const {
+    *rates_ = calibrated_rates;
+    rates_->winograd_input_point = 1000;
+    rates_->memory_byte = 100;
+    cpu_.l3_bytes = cpu_.l2_bytes;
+  }
+
   RandomMachine(const RandomMachine&) = delete;
   RandomMachine& operator=(const RandomMachine&) = delete;
 
@@ -110,6 +119,31 @@ TEST(RarePlans, WithPairedSumsAtWinogradsPointsMatchTheDefinition) {
     try_geometry(g, random, tally);
   });
   EXPECT_GT(tally["sums are paired"], 0);
+}
+
+/// Tries a 3x3 layer of some hundred channels on a small map.
+void try_deep_layer(Random& random, Tally& tally) {
+  ConvParams params;
+  params.padding = 1;
+  params.groups = random.one_in(4) ? 2 : 1;
+  const Index ins = random.between(129, 270);
+  const Index outs = params.groups * random.between(66, 200);
+  const Dims map = {random.between(3, 9), random.between(4, 11)};
+  try_geometry({{1, params.groups * ins, map[0], map[1]},
+                {outs, ins, 3, 3},
+                {1, outs, map[0], map[1]},
+                params},
+               random, tally);
+}
+
+TEST(RarePlans, WithTilesThatTheThreadsShareMatchTheDefinition) {
+  Tally tally;
+  for_each_seed(trials(700) / 100 + 3, [&](Random& random, unsigned /*seed*/) {
+    const RandomMachine machine(random);
+    machine.favour_shared_tiles();
+    try_deep_layer(random, tally);
+  });
+  EXPECT_GT(tally["share the tiles"], 0);
 }
 
 TEST(RarePlans, OfConvolutionsMatchTheDefinition) {
