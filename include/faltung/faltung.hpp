@@ -11,6 +11,7 @@
 #include "faltung/gradients.hpp"
 #include "faltung/graph.hpp"
 #include "faltung/info.hpp"
+#include "faltung/load.hpp"
 #include "faltung/matmul.hpp"
 #include "faltung/options.hpp"
 #include "faltung/tuning.hpp"

@@ -36,16 +36,21 @@ struct Value {
   std::uint64_t owner = 0;  ///< This identifies the graph that the value belongs to.
 };
 
-using Integers = std::vector<Index>;
-using Attribute = std::variant<Index, double, std::string, Integers, Tensor>;
-using Attributes = std::map<std::string, Attribute, std::less<>>;
-
-/// The description of one of a model's inputs.
+/// The description of one of a model's inputs or outputs.
 struct Port {
   std::string name;
   ElementType type = ElementType::float32;
   std::optional<Dims> shape;  ///< The shape is absent if even the rank is free.
+
+  /// It is empty, or has an entry for each axis: the name of a free size, or an empty string.
+  std::vector<std::string> axis_names{};
+
+  /// If this is false, `type` means nothing. Such an input takes any type.
+  bool has_type = true;
 };
+
+/// Shapes for the inputs with these names. A size may be any_size.
+using Shapes = std::map<std::string, Dims, std::less<>>;
 
 /// The time that a run spent on one node, and on the nodes that were fused into it.
 struct StepProfile {
@@ -78,6 +83,13 @@ class Model {
   std::vector<Port> inputs() const;
   std::vector<std::string> outputs() const;
 
+  /// Returns what the file or the graph declares about the outputs. Nothing checks that.
+  std::vector<Port> declared_outputs() const;
+
+  /// Returns a model whose inputs declare these shapes, and that shares this one's weights. The
+  /// caller vouches that none of the old sizes is built into the nodes.
+  Model with_shapes(const Shapes& shapes) const;
+
   /// Returns the size of its constants, of their packed forms, and of the memory that it keeps for
   /// later runs.
   std::size_t held_bytes() const;
@@ -92,6 +104,13 @@ class Model {
   std::shared_ptr<graph::Runner> runner_;
 };
 
+using Integers = std::vector<Index>;
+using Words = std::vector<std::string>;
+
+/// A list of real numbers is given as a Tensor, and the body of an If or a Loop as a Model.
+using Attribute = std::variant<Index, double, std::string, Integers, Tensor, Words, Model>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
 /// A network that is being built. Each function throws ValueError, and changes nothing, if it
 /// cannot take its arguments.
 class Graph {
@@ -105,9 +124,13 @@ class Graph {
   Graph& operator=(Graph&&) noexcept;
 
   Value input(const std::string& name, ElementType type, const std::optional<Dims>& shape = {});
+  Value input(const Port& port);
 
   /// Adds a constant, whose elements are copied.
   Value constant(const Tensor& tensor);
+
+  /// Adds a constant without a copy. The tensor needs an owner, and its elements must never change.
+  Value shared_constant(const Tensor& tensor);
 
   /// Adds a node with one result, or with `results`. Its name appears in errors and profiles.
   Value add(std::string_view op, const std::vector<Value>& operands, Attributes attributes = {},
@@ -116,9 +139,13 @@ class Graph {
                               Attributes attributes = {}, const std::string& name = "");
 
   void output(const std::string& name, Value value);
+  void output(Value value, const Port& declared);
 
   /// Returns a model of the graph. The graph stays as it is, and the model does not need it.
-  Model compile() const;
+  Model compile() const&;
+
+  /// Uses the graph up, so that each weight that a pass replaces is freed at once.
+  Model compile() &&;
 
   static std::vector<std::string_view> operators();
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
 from faltung import _arguments, _native, _tensors
 from faltung._model import Model
-from faltung._ports import Port, Shape, checked_port, sizes_of
+from faltung._ports import Port, Shape, checked_port
 
 
 class Value:
@@ -38,7 +37,7 @@ class Graph:
     def input(self, name: str, shape: Shape | None = None, dtype: Any = "float32") -> Value:
         """Declares an input. In `shape`, a number binds each call; None or a name is any size."""
         port = checked_port(name, shape, _tensors.type_name(dtype))
-        number = self._native.input(name, port.dtype or "", sizes_of(port))
+        number = self._native.input(name, port.dtype, port.shape)
         self._inputs.append(port)
         return Value(self, number, f"the input {name!r}")
 
@@ -57,7 +56,8 @@ class Graph:
             operands: Each is a Value, an array, or None if it is left out. A Python float counts
                 as float32, and integers as int64.
             name: What profiles and errors call the node.
-            attributes: The attributes of the ONNX operator, as in `pads=[1, 1, 1, 1]`.
+            attributes: The attributes of the ONNX operator, as in `pads=[1, 1, 1, 1]`. The body
+                of an If, a Loop or a Scan is a Model.
         """
         return self.add_many(op, 1, *operands, name=name, **attributes)[0]
 
@@ -68,8 +68,12 @@ class Graph:
         op, name = _arguments.string("op", op), _arguments.string("name", name)
         results = _arguments.integer("results", results)
         given = [self._number_of(f"operand {at} of {op}", one) for at, one in enumerate(operands)]
+        plain = {
+            key: value._native if isinstance(value, Model) else value
+            for key, value in attributes.items()
+        }
         try:
-            numbers = self._native.add(op, results, given, _tensors.as_attributes(attributes), name)
+            numbers = self._native.add(op, results, given, _tensors.as_attributes(plain), name)
         except ValueError:
             _check_operator(op)
             raise
@@ -78,12 +82,13 @@ class Graph:
     def output(self, name: str, value: Any, shape: Shape | None = None, dtype: Any = None) -> None:
         """Makes the value an output. `shape` and `dtype` are only passed on to `Model.outputs`."""
         port = checked_port(name, shape, None if dtype is None else _tensors.type_name(dtype))
-        self._native.output(name, self._number_of(f"the output {name!r}", value))
+        number = self._number_of(f"the output {name!r}", value)
+        self._native.output(number, name, port.dtype, port.shape)
         self._outputs.append(port)
 
     def compile(self) -> Model:
         """Makes a model. The graph stays as it is, and the model does not need it."""
-        return Model._of(self._native.compile(), self._inputs, self._outputs)
+        return Model._of(self._native.compile())
 
     @staticmethod
     def operators() -> list[str]:
@@ -113,11 +118,6 @@ class Graph:
             operand = np.asarray(operand)
             operand = operand.astype(np.float32) if operand.dtype.kind == "f" else operand
         return self._constant(role, operand)
-
-
-def missing(op: str, results: int, attributes: Mapping[str, Any]) -> list[str]:
-    """Lists all that Faltung lacks for such a node: its operator, attributes or their values."""
-    return _native.Graph.missing(op, results, _tensors.as_attributes(attributes))
 
 
 def _check_operator(op: str) -> None:

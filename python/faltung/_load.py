@@ -1,15 +1,13 @@
-"""Loads an ONNX file. The importer is imported only then, and not by `import faltung`."""
+"""Loads an ONNX file."""
 
 from __future__ import annotations
 
-import importlib.util
 import io
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import IO, Any
 
-from faltung import _arguments
+from faltung import _arguments, _native
 from faltung._model import Model
 from faltung._ports import Shape
 
@@ -19,7 +17,7 @@ def load(
     *,
     shapes: Mapping[str, Shape | None] | None = None,
 ) -> Model:
-    """Imports an ONNX model of opset 11 or later.
+    """Imports an ONNX model of opset 7 or later.
 
     Args:
         path: The model's file, which may also be given open or as bytes. External data needs the
@@ -30,24 +28,15 @@ def load(
     Raises ValueError if the file is damaged or needs anything that Faltung lacks, all of which the
     message names.
     """
-    given = _path_or_bytes(path)
-    if importlib.util.find_spec("onnx") is None:
-        raise ImportError("loading a model needs the package onnx; install the extra faltung[onnx]")
-    from faltung._onnx import importer
-
-    try:
-        model = importer.load(given)
-    except (ValueError, TypeError) as error:
-        name = os.fspath(path) if isinstance(path, str | os.PathLike) else "the model"
-        raise ValueError(f"{name}: {error}") from None
+    model = Model._of(_load_native(path))
     return model if shapes is None else model.with_shapes(shapes)
 
 
-def _path_or_bytes(path: Any) -> Path | bytes:
+def _load_native(path: Any) -> _native.Model:
     if isinstance(path, str | os.PathLike):
-        return Path(path)
+        return _native.load_file(os.fsdecode(path))
     if isinstance(path, bytes | bytearray | memoryview):
-        return bytes(path)
+        return _native.load_bytes(bytes(path))
     if hasattr(path, "read") and not isinstance(path, io.TextIOBase):
-        return bytes(path.read())
+        return _native.load_bytes(bytes(path.read()))
     raise _arguments.mismatch("path", path, "a path, bytes, or a file that is opened with 'rb'")

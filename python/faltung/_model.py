@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from numpy.typing import NDArray
 
-from faltung import _arrays, _calls, _native, _tensors
+from faltung import _arguments, _arrays, _calls, _native, _tensors
 from faltung._model_state import State, compile_state, state_of
-from faltung._ports import Port, Shape
+from faltung._native import Model as NativeModel
+from faltung._ports import Port, Shape, checked_port
 from faltung._profile import Profile, measure
-from faltung._shapes import redeclare
 
 
 class Model:
@@ -20,7 +20,7 @@ class Model:
     It holds a copy of its weights, passes no gradient on, and can be pickled.
     """
 
-    _native: _native.Model
+    _native: NativeModel
     _inputs: tuple[Port, ...]
     _outputs: tuple[Port, ...]
 
@@ -28,10 +28,15 @@ class Model:
         raise TypeError("a Model comes from faltung.load(path), or from a Graph's compile()")
 
     @classmethod
-    def _of(cls, native: Any, inputs: Sequence[Port], outputs: Sequence[Port]) -> Model:
+    def _of(cls, native: NativeModel) -> Model:
         model = cls.__new__(cls)
-        model._native, model._inputs, model._outputs = native, tuple(inputs), tuple(outputs)
+        model._adopt(native)
         return model
+
+    def _adopt(self, native: NativeModel) -> None:
+        self._native = native
+        self._inputs = tuple(Port(*declared) for declared in native.inputs())
+        self._outputs = tuple(Port(*declared) for declared in native.outputs())
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -73,7 +78,10 @@ class Model:
 
     def with_shapes(self, shapes: Mapping[str, Shape | None]) -> Model:
         """Returns a copy whose inputs declare these shapes, which mean what they do for `load`."""
-        return Model._of(*compile_state(redeclare(self.__getstate__(), self._inputs, shapes)))
+        if not isinstance(shapes, Mapping):
+            raise _arguments.mismatch("shapes", shapes, "a dict from the names of inputs to shapes")
+        ports = [checked_port(name, shape, None) for name, shape in shapes.items()]
+        return Model._of(self._native.with_shapes([(p.name, p.shape) for p in ports]))
 
     @property
     def held_bytes(self) -> int:
@@ -91,10 +99,10 @@ class Model:
         return list(map(_tensors.as_tensor, self._inputs, given))
 
     def __getstate__(self) -> State:
-        return state_of(self._native, self._inputs, self._outputs)
+        return state_of(self._native)
 
     def __setstate__(self, state: State) -> None:
-        self._native, self._inputs, self._outputs = compile_state(state)
+        self._adopt(compile_state(state))
 
     def __repr__(self) -> str:
         def listed(ports: tuple[Port, ...]) -> str:

@@ -5,7 +5,8 @@ of the graph is a number, and the state has these entries:
 
     inputs, outputs: A list of (number, name, shape, dtype).
     constants: A dict from numbers to arrays.
-    nodes: A list of (operator, name, operands, results, attributes).
+    nodes: A list of (operator, name, operands, results, attributes). An attribute that is a
+        dict is the state of a body.
 """
 
 from __future__ import annotations
@@ -16,46 +17,50 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from faltung import _native, _tensors
-from faltung._ports import Port, sizes_of
 
 State: TypeAlias = dict[str, Any]
-Ports: TypeAlias = tuple[Port, ...]
 
 _LEFT_OUT = -1  # This number stands for an optional operand that a node does not have.
 
 
-def state_of(model: _native.Model, inputs: Ports, outputs: Ports) -> State:
+def state_of(model: _native.Model) -> State:
     input_numbers, constants, nodes, output_numbers = model.contents()
     constants, views = _as_dense_arrays(constants)
+    for *_, attributes in nodes:
+        attributes |= _with_bodies(attributes, _native.Model, state_of)
     return {
-        "inputs": _described(inputs, input_numbers),
+        "inputs": _described(model.inputs(), input_numbers),
         "constants": constants,
         "nodes": views + nodes,
-        "outputs": _described(outputs, output_numbers),
+        "outputs": _described(model.outputs(), output_numbers),
     }
 
 
-def compile_state(state: State) -> tuple[_native.Model, Ports, Ports]:
-    """Returns the native model that a state describes, with its inputs and its outputs."""
-    graph, inputs, outputs = _native.Graph(), [], []
+def compile_state(state: State) -> _native.Model:
+    graph = _native.Graph()
     values = {_LEFT_OUT: _LEFT_OUT}  # This maps the state's numbers to those of the new graph.
     for number, array in state["constants"].items():
         values[number] = graph.constant(_tensors.as_tensor("the constant", array))
     for number, name, shape, dtype in state["inputs"]:
-        inputs.append(Port(name, dtype, shape))
-        values[number] = graph.input(name, dtype, sizes_of(inputs[-1]))
+        values[number] = graph.input(name, dtype, shape)
     for op, name, operands, results, attributes in state["nodes"]:
         given = [values[number] for number in operands]
-        made = graph.add(op, len(results), given, _tensors.as_attributes(attributes), name)
-        values.update(zip(results, made, strict=True))
+        plain = _tensors.as_attributes(_with_bodies(attributes, dict, compile_state))
+        values.update(zip(results, graph.add(op, len(results), given, plain, name), strict=True))
     for number, name, shape, dtype in state["outputs"]:
-        outputs.append(Port(name, dtype, shape))
-        graph.output(name, values[number])
-    return graph.compile(), tuple(inputs), tuple(outputs)
+        graph.output(values[number], name, dtype, shape)
+    return graph.compile()
 
 
-def _described(ports: Ports, numbers: list[int]) -> list[tuple[Any, ...]]:
-    return [(at, p.name, p.shape, p.dtype) for at, p in zip(numbers, ports, strict=True)]
+def _with_bodies(attributes: dict[str, Any], kind: type, convert: Any) -> dict[str, Any]:
+    return {key: convert(one) if isinstance(one, kind) else one for key, one in attributes.items()}
+
+
+def _described(ports: list[tuple[Any, ...]], numbers: list[int]) -> list[tuple[Any, ...]]:
+    return [
+        (number, name, None if shape is None else tuple(shape), dtype)
+        for number, (name, dtype, shape) in zip(numbers, ports, strict=True)
+    ]
 
 
 def _as_dense_arrays(constants: dict[int, Any]) -> tuple[dict[int, Any], list[tuple[Any, ...]]]:

@@ -121,7 +121,10 @@ def measure(model: _native.Model, inputs: list[NDArray[Any]]) -> Profile:
         runs.append(model.profile(inputs))
     peak = max(peaks + [measure_peak(dtype, 0.01) for _ in range(2)])
     steps = []
-    for same in zip(*(entries for entries, _ in runs), strict=True):
+    # With random numbers, a run may take other branches than the first did.
+    names = [[entry[0] for entry in entries] for entries, _ in runs]
+    alike = [entries for (entries, _), own in zip(runs, names, strict=True) if own == names[0]]
+    for same in zip(*alike, strict=True):
         name, operators, algorithm, problem, shape, flops, *_ = same[0]
         seconds = statistics.median(entry[-1] for entry in same)
         share = flops / (seconds or 1) / 1e9 / peak

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from faltung import _arguments, _arrays
+from faltung import _arguments, _arrays, _native
 from faltung._native import BFLOAT16
 
 
@@ -46,12 +46,14 @@ def as_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Converts a node's attributes to the types that the native module takes, and drops None."""
 
     def plain(key: str, value: Any) -> Any:
-        if isinstance(value, str):
+        if isinstance(value, str | _native.Model):
             return value
         if isinstance(value, Real):
             return int(value) if isinstance(value, Integral) else float(value)
         if isinstance(value, Sequence) and all(isinstance(one, Integral) for one in value):
             return list(map(operator.index, value))
+        if isinstance(value, Sequence) and all(isinstance(one, str) for one in value):
+            return tuple(value)
         return as_tensor(f"the attribute {key}", value)
 
     return {key: plain(key, value) for key, value in attributes.items() if value is not None}

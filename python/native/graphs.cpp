@@ -1,5 +1,6 @@
 // Binds graphs and models. faltung._tensors has made each array plain, aligned and of native byte
 // order.
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,8 +8,10 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "faltung/load.hpp"
 #include "graph/operators/operator.hpp"
 #include "graph/runner.hpp"
+#include "onnx/file.hpp"
 #include "threads.hpp"
 
 namespace faltung::python {
@@ -26,6 +29,10 @@ Attributes to_attributes(const nb::dict& given) {
       attribute = nb::cast<std::string>(value);
     } else if (nb::isinstance<nb::list>(value)) {
       attribute = nb::cast<Integers>(value);
+    } else if (nb::isinstance<nb::tuple>(value)) {
+      attribute = nb::cast<Words>(value);
+    } else if (nb::isinstance<Model>(value)) {
+      attribute = nb::cast<Model>(value);
     } else {
       attribute = tensor_of(value);
     }
@@ -97,11 +104,44 @@ nb::tuple contents(const Model& model) {
   return nb::make_tuple(inputs, constants, nodes, outputs);
 }
 
-int add_input(Graph& graph, const std::string& name, std::string_view type,
-              const std::optional<Integers>& shape) {
-  return graph
-      .input(name, parse_element_type(type), shape ? std::optional(Dims(*shape)) : std::nullopt)
-      .number;
+/// In Python, a port is a name, a type's name or None, and None or a shape, in which a size that is
+/// free is a name or None.
+Port to_port(const std::string& name, nb::handle type, nb::handle shape) {
+  Port port = {.name = name, .shape = {}, .has_type = !type.is_none()};
+  if (port.has_type) port.type = parse_element_type(nb::cast<std::string>(type));
+  if (shape.is_none()) return port;
+  Dims& sizes = port.shape.emplace();
+  for (const nb::handle size : shape) {
+    sizes.push_back(nb::isinstance<nb::int_>(size) ? nb::cast<Index>(size) : any_size);
+    port.axis_names.push_back(nb::isinstance<nb::str>(size) ? nb::cast<std::string>(size) : "");
+  }
+  return port;
+}
+
+nb::list from_ports(const std::vector<Port>& ports) {
+  nb::list all;
+  for (const Port& port : ports) {
+    nb::list shape;
+    for (const Index size : port.shape.value_or(Dims{})) {
+      const std::string name = port.axis_names.empty() ? "" : port.axis_names[shape.size()];
+      shape.append(size != any_size ? nb::cast(size) : name.empty() ? nb::none() : nb::cast(name));
+    }
+    all.append(nb::make_tuple(port.name, port.has_type ? nb::cast(name_of(port.type)) : nb::none(),
+                              port.shape ? nb::object(shape) : nb::none()));
+  }
+  return all;
+}
+
+Model with_shapes(const Model& model, const nb::list& names_and_shapes) {
+  std::vector<Port> ports;
+  for (const nb::handle one : names_and_shapes)
+    ports.push_back(to_port(nb::cast<std::string>(one[0]), nb::none(), one[1]));
+  return graph::Runner::of(model).with_inputs(ports);
+}
+
+std::vector<std::string> external_locations(const std::filesystem::path& path) {
+  const onnx::File file = onnx::parse(path);
+  return {file.locations.begin(), file.locations.end()};
 }
 
 std::vector<int> add_node(Graph& graph, std::string_view op, int results,
@@ -118,11 +158,21 @@ std::vector<int> add_node(Graph& graph, std::string_view op, int results,
 }  // namespace
 
 void bind_graphs(nb::module_& module) {
-  module.attr("MAX_TENSOR_BYTES") = max_tensor_bytes;
+  module.def("load_file", [](const std::filesystem::path& path) {
+    return without_gil([&] { return load(path); });
+  });
+  module.def("load_bytes", [](const nb::bytes& bytes) {
+    const std::span all(static_cast<const std::byte*>(bytes.data()), bytes.size());
+    return without_gil([&] { return load(all); });
+  });
+  module.def("external_locations", external_locations);
   nb::class_<Model>(module, "Model")
       .def("run", run)
       .def("profile", profile)
       .def("contents", contents)
+      .def("inputs", [](const Model& model) { return from_ports(model.inputs()); })
+      .def("outputs", [](const Model& model) { return from_ports(model.declared_outputs()); })
+      .def("with_shapes", with_shapes)
       .def("sharing_weights",
            [](const Model& model, const std::vector<Model>& donors) {
              return graph::Runner::sharing_weights(model, donors);
@@ -130,17 +180,23 @@ void bind_graphs(nb::module_& module) {
       .def("held_bytes", &Model::held_bytes);
   nb::class_<Graph>(module, "Graph")
       .def(nb::init())
-      .def("input", add_input, nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "input",
+          [](Graph& graph, const std::string& name, nb::handle type, nb::handle shape) {
+            return graph.input(to_port(name, type, shape)).number;
+          },
+          nb::arg(), nb::arg().none(), nb::arg().none())
       .def("constant",
            [](Graph& graph, nb::handle array) { return graph.constant(tensor_of(array)).number; })
       .def("add", add_node)
-      .def("output",
-           [](Graph& graph, const std::string& name, int value) { graph.output(name, {value}); })
-      .def("compile", &Graph::compile)
-      .def_static("operators", Graph::operators)
-      .def_static("missing", [](std::string_view op, int results, const nb::dict& attributes) {
-        return graph::missing(op, results, to_attributes(attributes));
-      });
+      .def(
+          "output",
+          [](Graph& graph, int value, const std::string& name, nb::handle type, nb::handle shape) {
+            graph.output({value}, to_port(name, type, shape));
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("compile", [](const Graph& graph) { return graph.compile(); })
+      .def_static("operators", Graph::operators);
 }
 
 }  // namespace faltung::python

@@ -1,4 +1,7 @@
 // Defines the module faltung._native, and turns the library's exceptions into Python's.
+#include <cerrno>
+#include <filesystem>
+
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "faltung/errors.hpp"
@@ -11,6 +14,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const faltung::TypeError& error) {
     PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    errno = error.code().value();
+    PyErr_SetFromErrnoWithFilename(PyExc_OSError, error.path1().c_str());
   } catch (const faltung::Interrupted&) {
     // The signal's handler has set its error.
   }

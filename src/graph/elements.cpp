@@ -6,6 +6,7 @@
 
 #include "api/views.hpp"
 #include "core/text.hpp"
+#include "graph/item.hpp"
 #include "graph/steps/emit.hpp"
 
 namespace faltung {
@@ -72,12 +73,23 @@ std::size_t count_bytes(DType type, const Dims& shape) {
   return bytes;
 }
 
+const Tensor& tensor_in(const Item& item, std::string_view role) {
+  if (const auto* tensor = std::get_if<Tensor>(&item)) return *tensor;
+  fail(role, std::holds_alternative<Sequence>(item) ? " is a sequence" : " is missing",
+       ", where a tensor is needed");
+}
+
 Tensor converted(const Tensor& tensor, DType type) {
   check_tensor("the tensor", tensor);
   Emitter now(Emitter::Mode::eager);
   const Slot to = now.temporary(type, tensor.shape);
   copy(now, to, now.constant(tensor));
   return now.tensor(to);
+}
+
+bool is_dense(const Tensor& tensor) {
+  const Slot slot = {{}, tensor.type, tensor.shape, tensor.strides};
+  return slot.is({{}, tensor.type, tensor.shape, dense_strides(tensor.shape)});
 }
 
 std::size_t spanned_bytes(const Tensor& tensor) {
@@ -87,6 +99,14 @@ std::size_t spanned_bytes(const Tensor& tensor) {
     span += (tensor.shape[axis] - 1) * std::abs(tensor.strides[axis]);
   }
   return static_cast<std::size_t>(span * size_of(tensor.type));
+}
+
+void check_port(const Port& port) {
+  Dims least;
+  for (const Index size : port.shape.value_or(Dims{})) least.push_back(size == any_size ? 1 : size);
+  count_bytes(port.type, least);
+  if (!port.axis_names.empty() && std::ssize(port.axis_names) != least.size())
+    fail("the input '", port.name, "' needs a name for each of its axes, or for none");
 }
 
 void check_tensor(std::string_view name, const Tensor& tensor) {

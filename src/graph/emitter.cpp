@@ -18,6 +18,19 @@ Slot Emitter::constant(const Tensor& tensor) {
              tensor.type, tensor.shape, tensor.strides);
 }
 
+Slot Emitter::table(DType type, const Dims& shape, FunctionRef<void(void*)> fill) {
+  const std::size_t bytes = count_bytes(type, shape);
+  temporary_bytes += bytes;
+  Tensor tensor(nullptr, type, shape);
+  if (mode_ != Mode::dry) {
+    const std::shared_ptr<void> memory = allocate_once(bytes, "a table");
+    fill(memory.get());
+    tensor.data = memory.get();
+    tensor.owner = memory;
+  }
+  return constant(tensor);
+}
+
 Slot Emitter::temporary(DType type, const Dims& shape, const Order& order) {
   const std::size_t bytes = count_bytes(type, shape);
   temporary_bytes += bytes;

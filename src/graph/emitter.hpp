@@ -2,6 +2,7 @@
 // for an operator can find its result's shape, compute it from constants, or add to a program.
 #pragma once
 
+#include "core/function_ref.hpp"
 #include "graph/program.hpp"
 
 namespace faltung::graph {
@@ -22,6 +23,11 @@ class Emitter {
   Slot add(const Buffer& buffer, DType type, const Dims& shape, const Dims& strides);
   Slot constant(const Tensor& tensor);
   Slot scalar(double value, DType type) { return constant(Tensor::scalar(value, type)); }
+  Slot integer(Index value) { return constant(Tensor::of({value})).split({}); }
+
+  /// Returns a dense constant that fill(data) writes. A dry emitter does not call that.
+  Slot table(DType type, const Dims& shape, FunctionRef<void(void*)> fill);
+
   Slot temporary(DType type, const Dims& shape, const Order& order);
   Slot temporary(DType type, const Dims& shape) {
     return temporary(type, shape, plain_order(shape.size()));

@@ -47,18 +47,26 @@ graph::Network& Graph::network() const {
 }
 
 Value Graph::input(const std::string& name, DType type, const std::optional<Dims>& shape) {
+  return input({name, type, shape});
+}
+
+Value Graph::input(const Port& port) {
   check_room(network(), 1);
-  Dims least;
-  for (const Index size : shape.value_or(Dims{})) least.push_back(size == any_size ? 1 : size);
-  graph::count_bytes(type, least);
+  graph::check_port(port);
   const int number = network().add_value();
-  append(network().inputs, network().input_names, {{name, type, shape}, number}, "input");
+  append(network().inputs, network().input_names, {port, number}, "input");
   return {number, network().serial};
 }
 
 Value Graph::constant(const Tensor& tensor) {
+  return shared_constant(graph::converted(tensor, tensor.type));
+}
+
+Value Graph::shared_constant(const Tensor& tensor) {
   check_room(network(), 1);
-  return {network().add_constant(graph::converted(tensor, tensor.type)), network().serial};
+  graph::check_tensor("the tensor", tensor);
+  if (!tensor.owner) fail("a shared constant needs an owner, which keeps its elements alive");
+  return {network().add_constant(tensor), network().serial};
 }
 
 Value Graph::add(std::string_view op, const std::vector<Value>& operands, Attributes attributes,
@@ -85,20 +93,26 @@ std::vector<Value> Graph::add_many(std::string_view op, int results,
   }
   for (const Value operand : operands) {
     const bool optional = std::ssize(node.operands) >= node.op->least_operands &&
-                          node.op->most_operands != graph::any_number;
+                          (node.op->most_operands != graph::any_number || node.op->is_eager());
     if (!optional || operand.number != graph::absent)
       check(operand, concat("operand ", node.operands.size(), " of ", op, " '", node.name, "'"));
     node.operands.push_back(operand.number);
   }
+  int nesting = network().nesting;
   for (auto& [key, attribute] : attributes) {
+    if (const auto* body = std::get_if<Model>(&attribute))
+      nesting = std::max(nesting, graph::Runner::of(*body).network().nesting + 1);
     if (auto* tensor = std::get_if<Tensor>(&attribute))
       *tensor = graph::converted(*tensor, tensor->type);
   }
+  if (nesting > graph::most_nesting)
+    fail("its bodies nest more deeply than the limit of ", graph::most_nesting);
   node.attributes = std::make_shared<Attributes>(std::move(attributes));
   node.name = network().names->emplace_back(std::move(own_name));
   std::vector<Value> values(results, {.owner = network().serial});
   for (Value& value : values) node.results.push_back(value.number = network().add_value());
   network().nodes.push_back(std::move(node));
+  network().nesting = nesting;
   return values;
 }
 
@@ -108,15 +122,24 @@ void Graph::output(const std::string& name, Value value) {
          {network().names->emplace_back(name), value.number}, "output");
 }
 
+void Graph::output(Value value, const Port& declared) {
+  auto kept = std::make_shared<Port>(declared);
+  output(declared.name, value);
+  network().outputs.back().declared = std::move(kept);
+}
+
 void Graph::check(Value value, std::string_view role) const {
   const bool is_foreign = value.owner != 0 && value.owner != network().serial;
   if (is_foreign || value.number < 0 || value.number >= std::ssize(network().values))
     fail(role, " is missing, or is not of this graph");
 }
 
-Model Graph::compile() const {
-  if (network().outputs.empty()) fail("the graph has no output");
-  return Model(std::make_shared<graph::Runner>(network()));
+Model Graph::compile() const& { return Model(std::make_shared<graph::Runner>(network())); }
+
+Model Graph::compile() && {
+  graph::Network taken = std::move(network());
+  network_.reset();
+  return Model(std::make_shared<graph::Runner>(std::move(taken)));
 }
 
 std::vector<std::string_view> Graph::operators() {
@@ -149,6 +172,21 @@ std::vector<std::string> Model::outputs() const {
   std::vector<std::string> names;
   for (const auto& output : runner().network().outputs) names.emplace_back(output.name);
   return names;
+}
+
+std::vector<Port> Model::declared_outputs() const {
+  std::vector<Port> ports;
+  for (const auto& output : runner().network().outputs) {
+    const Port bare = {.name = std::string(output.name), .shape = {}, .has_type = false};
+    ports.push_back(output.declared ? *output.declared : bare);
+  }
+  return ports;
+}
+
+Model Model::with_shapes(const Shapes& shapes) const {
+  std::vector<Port> ports;
+  for (const auto& [name, shape] : shapes) ports.push_back({.name = name, .shape = shape});
+  return runner().with_inputs(ports);
 }
 
 std::size_t Model::held_bytes() const { return runner().held_bytes(); }

@@ -50,6 +50,24 @@ std::optional<Integers> Node::integers(std::string_view key) const {
   return value != nullptr ? std::optional(*value) : std::nullopt;
 }
 
+std::vector<double> Node::reals(std::string_view key) const {
+  const auto found = attributes->find(key);
+  if (found == attributes->end()) return {};
+  if (const auto* whole = std::get_if<Integers>(&found->second)) return Tensor::of(*whole).reals();
+  return find<Tensor>(*attributes, key, "a list of numbers")->reals();
+}
+
+Words Node::words(std::string_view key) const {
+  const auto* value = find<Words>(*attributes, key, "a list of words");
+  return value != nullptr ? *value : Words{};
+}
+
+const Model& Node::body(std::string_view key) const {
+  const auto* value = find<Model>(*attributes, key, "a compiled graph");
+  if (value == nullptr) fail("the attribute ", key, " is missing");
+  return *value;
+}
+
 const Tensor* Node::tensor(std::string_view key) const {
   return find<Tensor>(*attributes, key, "a tensor");
 }

@@ -12,6 +12,7 @@
 namespace faltung::graph {
 
 struct Operator;
+class RandomSource;
 struct SlidingWindow;
 
 inline constexpr int absent = -1;
@@ -24,6 +25,9 @@ inline constexpr std::size_t most_tensors = std::size_t{1} << 20;
 inline constexpr int bias_operand = 2;
 inline constexpr int residual_operand = 3;
 inline constexpr int scale_operand = 4;  ///< Only a Conv may have one, with a bias of its shape.
+
+/// Bodies may nest so deeply. Running them recurses.
+inline constexpr int most_nesting = 32;
 
 /// The work of neighbouring nodes that a node has taken over.
 struct Fused {
@@ -44,6 +48,7 @@ struct Node {
   std::shared_ptr<Prepared> layer{};  ///< It holds the packed forms of a constant weight.
   std::shared_ptr<const SlidingWindow> window{};  ///< A convolution's attributes are parsed once.
   Fused fused{};
+  std::shared_ptr<RandomSource> random{};  ///< Only an operator that varies has one.
 
   bool is(std::string_view operator_name) const;
   int operand(int number) const {
@@ -58,7 +63,10 @@ struct Node {
   double real(std::string_view key, double otherwise) const;
   std::string_view word(std::string_view key, std::string_view otherwise) const;
   std::optional<Integers> integers(std::string_view key) const;
+  std::vector<double> reals(std::string_view key) const;
+  Words words(std::string_view key) const;
   const Tensor* tensor(std::string_view key) const;
+  const Model& body(std::string_view key) const;
 };
 
 /// What is known of one tensor of the network. Its type and shape are set only if it is a constant,
@@ -76,6 +84,7 @@ struct Network {
   struct Output {
     std::string_view name;  ///< The name's text lies in `names`.
     int value = absent;
+    std::shared_ptr<const Port> declared{};  ///< It is null unless more than the name is known.
   };
 
   std::uint64_t serial = 0;  ///< It identifies the Graph that built the network.
@@ -85,6 +94,8 @@ struct Network {
   std::vector<Node> nodes;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
+  bool varies = false;  ///< It is set if some node, or one in a body, draws random numbers.
+  int nesting = 0;      ///< The bodies of its nodes nest so deeply.
   std::set<std::string, std::less<>> input_names;
   std::set<std::string, std::less<>> output_names;
 
@@ -117,9 +128,12 @@ class Uses {
   }
 
   /// Returns the node that writes the value, or null for an input or a constant.
-  const Node* producer(int value) const { return producers_[value]; }
+  const Node* producer(int value) const { return value == absent ? nullptr : producers_[value]; }
 
   bool is_used(int value) const { return counts_[value] > 0; }
+
+  /// Returns the number of operands that read the value. An output counts as two.
+  int count(int value) const { return counts_[value]; }
 
   /// Puts `producer` in the place of its reader, whose result it gives from now on.
   void absorb(Node& producer, Node& reader);

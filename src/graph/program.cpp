@@ -8,16 +8,23 @@ namespace {
 
 // These are in the order of their enumerations.
 constexpr auto map_names = std::to_array<std::string_view>(
-    {"identity",  "abs",   "negate",       "sign",     "floor",      "ceil",         "round",
-     "sqrt",      "exp",   "log",          "erf",      "softplus",   "softsign",     "mish",
-     "tanh_gelu", "add",   "subtract",     "multiply", "divide",     "power",        "least",
-     "greatest",  "prelu", "equal",        "less",     "less_equal", "multiply_add", "select",
-     "clip",      "elu",   "hard_sigmoid", "modulo",   "remainder"});
+    {"identity", "abs",      "negate",       "sign",       "floor",        "ceil",
+     "round",    "sqrt",     "exp",          "log",        "erf",          "expm1",
+     "log1p",    "sin",      "cos",          "tan",        "asin",         "acos",
+     "atan",     "sinh",     "cosh",         "asinh",      "acosh",        "atanh",
+     "softplus", "softsign", "mish",         "tanh_gelu",  "cube",         "add",
+     "subtract", "multiply", "divide",       "power",      "least",        "greatest",
+     "prelu",    "equal",    "less",         "less_equal", "multiply_add", "select",
+     "clip",     "elu",      "hard_sigmoid", "modulo",     "remainder",    "bit_and",
+     "bit_or",   "bit_xor",  "shift_left",   "shift_right"});
+constexpr auto cumulation_names =
+    std::to_array<std::string_view>({"sum", "product", "log_sum_exp"});
+constexpr auto cell_names = std::to_array<std::string_view>({"rnn", "gru", "gru", "lstm"});
 constexpr auto fold_names = std::to_array<std::string_view>(
     {"sum", "absolute_sum", "square_sum", "product", "least", "greatest"});
 constexpr auto scaling_names =
     std::to_array<std::string_view>({"standard", "root_mean_square", "softmax", "log_softmax"});
-static_assert(map_names.size() == static_cast<std::size_t>(Map::remainder) + 1);
+static_assert(map_names.size() == static_cast<std::size_t>(Map::shift_right) + 1);
 
 template <class Enum, std::size_t Count>
 std::string_view name_in(const std::array<std::string_view, Count>& names, Enum value) {
@@ -31,8 +38,55 @@ std::string describe(const CopyStep& step) {
 }
 
 std::string describe(const GatherStep& step) {
-  return concat("gather ", step.indices, " of ", step.axis_size, ' ', name_of(step.type), " over ",
+  return concat("gather from ", step.axis_size, ' ', name_of(step.type), " over ",
                 step.nest.sizes());
+}
+
+std::string describe(const ScatterStep& step) {
+  return concat("scatter ", step.fold ? name_in(fold_names, *step.fold) : "copy", " into ",
+                step.axis_size, ' ', name_of(step.type), " over ", step.nest.sizes());
+}
+
+std::string describe(const ExactMapStep& step) {
+  return concat("map ", name_in(map_names, step.function), ' ', name_of(step.type), " over ",
+                step.nest.sizes());
+}
+
+std::string describe(const TopStep& step) {
+  return concat("find ", step.wanted, ' ', name_in(fold_names, step.fold), " of ", step.axis.size,
+                ' ', name_of(step.type), " over ", step.nest.sizes());
+}
+
+std::string describe(const CumulateStep& step) {
+  return concat("cumulate ", name_in(cumulation_names, step.kind), " of ", step.axis.size, ' ',
+                name_of(step.type), " over ", step.nest.sizes());
+}
+
+std::string describe(const RandomStep& step) {
+  return concat("draw ", step.count, ' ', name_of(step.type));
+}
+
+std::string describe(const SampleStep& step) {
+  return concat("sample ", name_of(step.to.type), " over ", join(step.to.shape, "x"));
+}
+
+std::string describe(const RegionStep& step) {
+  return concat("pool regions ", name_of(step.to.type), " over ", join(step.to.shape, "x"));
+}
+
+std::string describe(const FourierStep& step) {
+  return concat("transform ", step.length, ' ', name_of(step.type), " over ", step.to[0]);
+}
+
+std::string describe(const AttentionStep& step) {
+  return concat("attend to ", counted(step.keys, "key"), " of ", step.depth, ' ',
+                name_of(step.type), " over ", join(step.shape, "x"));
+}
+
+std::string describe(const RecurrenceStep& step) {
+  return concat("recur ", name_in(cell_names, step.cell), " of ", step.hidden, ' ',
+                name_of(step.type), " over ", step.steps, 'x', step.directions.size(), 'x',
+                step.batch);
 }
 
 std::string describe(const MapStep& step) {

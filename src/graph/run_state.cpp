@@ -2,7 +2,6 @@
 // then runs its steps in order.
 #include "graph/run_state.hpp"
 
-#include <chrono>
 #include <set>
 
 #include "api/settings.hpp"
@@ -84,10 +83,10 @@ bool has_cold_weights(const Program& program) {
   return bytes > static_cast<double>(std::min(cpu().l3_bytes / 4 * 3, most_warm_bytes));
 }
 
-/// Returns a profile without its times.
-Profile outline_of(const Program& program, Request request) {
+/// Adds the program's entries to the profile, without their times.
+void outline(const Program& program, Request request, Profile& profile) {
   request.resources.cold_weights = has_cold_weights(program);
-  Profile profile = {.steps = {}, .arena_bytes = program.arena_bytes};
+  profile.arena_bytes = std::max(profile.arena_bytes, program.arena_bytes);
   std::size_t next = 0;
   for (const StepGroup& group : program.groups) {
     StepProfile& entry = profile.steps.emplace_back();
@@ -103,7 +102,6 @@ Profile outline_of(const Program& program, Request request) {
     };
     for (; next < group.end; ++next) std::visit(add_problem, program.steps[next].operation);
   }
-  return profile;
 }
 
 }  // namespace
@@ -146,7 +144,7 @@ void RunState::plan_ahead(const Request& request, const Context& context) {
                [&](Index task, const Worker&) { plan(task + 1); });
 }
 
-std::vector<Tensor> RunState::run(std::span<const Tensor> inputs, Profile* profile) {
+std::vector<Tensor> RunState::run(std::span<const Tensor> inputs, const Run& run) {
   const Program& program = *program_;
   const Request request = current_settings().request;
   std::vector<Tensor> outputs;
@@ -156,7 +154,9 @@ std::vector<Tensor> RunState::run(std::span<const Tensor> inputs, Profile* profi
     output.owner = allocate_result(count_bytes(slot.type, slot.shape), "a tensor", pool_.get());
     output.data = output.owner.get();
   }
-  if (profile != nullptr) *profile = outline_of(program, request);
+  Profile* const profile = run.profile;
+  const std::size_t first_entry = profile != nullptr ? profile->steps.size() : 0;
+  if (profile != nullptr) outline(program, request, *profile);
 
   const std::size_t bytes = program.arena_bytes;
   const std::shared_ptr<void> arena =
@@ -172,19 +172,21 @@ std::vector<Tensor> RunState::run(std::span<const Tensor> inputs, Profile* profi
 
   if (!std::exchange(has_run_, true)) plan_ahead(request, context);
 
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
-  const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
   CallSite* site = sites_.data();
   for (std::size_t group = 0, next = 0; group < program.groups.size(); ++group) {
-    StepProfile* const entry = profile != nullptr ? &profile->steps[group] : nullptr;
-    if (entry != nullptr) entry->start = elapsed();
+    StepProfile* const entry = profile != nullptr ? &profile->steps[first_entry + group] : nullptr;
+    if (entry != nullptr) entry->start = run.elapsed();
     for (; next < program.groups[group].end; ++next) {
       const Step& step = program.steps[next];
-      run_at(addresses, step, request.resources, context, is_planned(step) ? site++ : nullptr);
+      try {
+        run_at(addresses, step, request.resources, context, is_planned(step) ? site++ : nullptr);
+      } catch (const BadElement& error) {
+        const StepGroup& node = program.groups[group];
+        fail(node.operators, " '", node.name, "': ", error.what());
+      }
       if (cancellation.poll()) throw Interrupted();
     }
-    if (entry != nullptr) entry->seconds = elapsed() - entry->start;
+    if (entry != nullptr) entry->seconds = run.elapsed() - entry->start;
   }
   return outputs;
 }

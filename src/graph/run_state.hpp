@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/execute.hpp"
+#include "graph/item.hpp"
 #include "graph/program.hpp"
 #include "runtime/block_pool.hpp"
 
@@ -16,8 +17,8 @@ class RunState {
 
   const Program& program() const { return *program_; }
 
-  /// The inputs must be those that the program was made for. `profile` may be null.
-  std::vector<Tensor> run(std::span<const Tensor> inputs, Profile* profile);
+  /// The inputs must be those that the program was made for.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const Run& run);
 
  private:
   void plan_ahead(const Request& request, const Context& context);

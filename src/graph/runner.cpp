@@ -1,25 +1,48 @@
-// Runs the passes, once when a graph is compiled and again for each new shape of its inputs, and
-// caches the programs that they make.
+// Runs the passes that need no shapes when a graph is compiled, checks the inputs of each call, and
+// hands tensors from one part of the network to the next.
 #include "graph/runner.hpp"
 
-#include <cstring>
-
 #include "graph/constants.hpp"
-#include "graph/operators/operator.hpp"
-#include "runtime/lock.hpp"
+#include "graph/operators/eager.hpp"
+#include "graph/steps/random_source.hpp"
 
 namespace faltung::graph {
 namespace {
 
-bool matches(const Tensor& known, const Tensor& given) {
-  if (known.shape != given.shape || known.strides != given.strides) return false;
-  return known.data == nullptr || spanned_bytes(known) == 0 ||
-         std::memcmp(known.data, given.data, spanned_bytes(known)) == 0;
+void check_against(const Port& declared, const Tensor& given) {
+  check_tensor(declared.name, given);
+  if (declared.has_type && given.type != declared.type) {
+    fail<TypeError>("the input '", declared.name, "' is ", name_of(given.type), "; cast it to ",
+                    name_of(declared.type));
+  }
+  if (!declared.shape) return;
+  const Dims& shape = *declared.shape;
+  const auto refuse = [&](std::string_view reason) {
+    fail("the input '", declared.name, "' has the shape ", given.shape, "; it must be ", shape,
+         std::ranges::count(shape, any_size) > 0 ? ", where -1 is any size" : "", reason);
+  };
+  if (given.shape.size() != shape.size()) refuse("");
+  for (int axis = 0; axis < given.shape.size(); ++axis) {
+    if (shape[axis] == any_size || shape[axis] == given.shape[axis]) continue;
+    refuse(
+        ". If the network suits other sizes, declare those axes free; for an ONNX file, "
+        "load(path, shapes=...) does that");
+  }
+}
+
+std::vector<Item> run_stage(Stage& stage, const std::vector<Item>& operands, const Run& run) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(operands.size());
+  for (const Item& item : operands)
+    inputs.push_back(tensor_in(item, stage.network().inputs[inputs.size()].name));
+  std::vector<Tensor> outputs = stage.run(inputs, run);
+  return {std::make_move_iterator(outputs.begin()), std::make_move_iterator(outputs.end())};
 }
 
 }  // namespace
 
 Runner::Runner(Network network) : network_(std::move(network)) {
+  if (network_.outputs.empty()) fail("the graph has no output");
   network_.prune();
   merge_constants(network_);
   fold_constants(network_);
@@ -29,131 +52,125 @@ Runner::Runner(Network network) : network_(std::move(network)) {
   merge_constants(network_);
   fold_batch_norms(network_);
   check_early(network_);
-  find_deciding_inputs();
-  if (std::ranges::count(decides_shape_, true) == 0) check_fixed_sizes(network_);
   prepare_weights(network_);
+  for (Node& node : network_.nodes) {
+    if (!node.op->varies) continue;
+    const bool is_seeded = node.attributes->contains("seed");
+    node.random = std::make_shared<RandomSource>(is_seeded ? std::optional(node.real("seed", 0))
+                                                           : std::nullopt);
+  }
+  make_stages();
+  if (!stages_.empty() && stages_[0] && !stages_[0]->reads_sizes())
+    check_fixed_sizes(stages_[0]->network());
 }
 
-Runner::Runner(const Model& model, std::span<const Model> donors)
-    : network_(of(model).network_), decides_shape_(of(model).decides_shape_) {
+Runner::Runner(const Model& model, std::span<const Model> donors) : network_(of(model).network_) {
   std::vector<const Network*> networks;
   for (const Model& donor : donors) networks.push_back(&of(donor).network_);
   prepare_weights(network_, networks);
+  make_stages();
 }
 
-void Runner::find_deciding_inputs() {
-  std::vector<bool> decides(network_.values.size());
-  for (std::size_t number = network_.nodes.size(); number-- > 0;) {
-    const Node& node = network_.nodes[number];
-    const bool needed =
-        std::ranges::any_of(node.results, [&](int value) { return decides[value]; });
-    for (int at = 0; at < static_cast<int>(node.operands.size()); ++at) {
-      if (node.operands[at] == absent) continue;
-      if (node.op->needs_known(at) || (needed && node.op->reads_elements_of(at)))
-        decides[node.operands[at]] = true;
-    }
-  }
-  for (const Network::Input& input : network_.inputs)
-    decides_shape_.push_back(decides[input.value]);
-}
-
-void Runner::check(const std::vector<Tensor>& inputs) const {
-  if (inputs.size() != network_.inputs.size())
-    fail("the model takes ", counted(network_.inputs.size(), "input"), ", not ", inputs.size());
-  for (std::size_t at = 0; at < inputs.size(); ++at) {
-    const Tensor& given = inputs[at];
-    const Port& declared = network_.inputs[at];
-    check_tensor(declared.name, given);
-    if (given.type != declared.type) {
-      fail<TypeError>("the input '", declared.name, "' is ", name_of(given.type), "; cast it to ",
-                      name_of(declared.type));
-    }
-    if (!declared.shape) continue;
-    const auto refuse = [&](std::string_view reason) {
-      fail("the input '", declared.name, "' has the shape ", given.shape, "; it must be ",
-           *declared.shape,
-           std::ranges::count(*declared.shape, any_size) > 0 ? ", where -1 is any size" : "",
-           reason);
-    };
-    if (given.shape.size() != declared.shape->size()) refuse("");
-    for (int axis = 0; axis < given.shape.size(); ++axis) {
-      if ((*declared.shape)[axis] == any_size || (*declared.shape)[axis] == given.shape[axis])
-        continue;
-      refuse(
-          ". If the network suits other sizes, declare those axes free; for an ONNX file, "
-          "load(path, shapes=...) does that");
-    }
-  }
-}
-
-std::shared_ptr<Runner::Specialization> Runner::specialize(
-    const std::vector<Tensor>& inputs) const {
-  auto made = std::make_shared<Specialization>();
+Model Runner::with_inputs(std::span<const Port> ports) const {
   Network network = network_;
-  for (std::size_t at = 0; at < inputs.size(); ++at) {
-    const int value = network.inputs[at].value;
-    Tensor& kept = made->inputs.emplace_back(inputs[at]);
-    if (decides_shape_[at]) {
-      kept = converted(kept, kept.type);
-      network.set_constant(value, kept);
-    } else {
-      kept.data = nullptr;
-      kept.owner.reset();
-      network.values[value] = {kept.type, kept.shape};
-    }
+  redeclare_inputs(network, ports);
+  return Model(std::make_shared<Runner>(std::move(network)));
+}
+
+void Runner::make_stages() {
+  staging_ = cut_stages(network_);
+  for (Staging::Part& part : staging_.parts) {
+    auto* network = std::get_if<Network>(&part.work);
+    stages_.push_back(network != nullptr ? std::make_unique<Stage>(std::move(*network), pool_)
+                                         : nullptr);
   }
-  infer_shapes(network);
-  drop_identities(network, true);
-  fuse_nodes(network);
-  const std::vector<Placement> placements = place_concatenations(network);
-  Program program = lay_out(network, inputs, placements);
-  plan_arena(program);
-  made->program = std::make_shared<Program>(std::move(program));
-  made->folded_bytes = count_folded(network, network_);
-  return made;
 }
 
-std::shared_ptr<Runner::Specialization> Runner::specialization_for(
-    const std::vector<Tensor>& inputs) {
-  check(inputs);
-  const auto suits = [&](const std::shared_ptr<Specialization>& known) {
-    return std::ranges::equal(known->inputs, inputs, matches);
+void Runner::check_count(std::size_t inputs) const {
+  if (inputs != network_.inputs.size())
+    fail("the model takes ", counted(network_.inputs.size(), "input"), ", not ", inputs);
+}
+
+std::vector<Item> Runner::run_parts(std::vector<Item> registers, const Run& run) const {
+  if (staging_.is_whole) return run_stage(*stages_[0], registers, run);
+  registers.resize(staging_.registers);
+  for (const auto& [number, tensor] : staging_.constants) registers[number] = tensor;
+  const auto read = [&](const std::vector<Staging::Read>& reads) {
+    std::vector<Item> items(reads.size());
+    for (std::size_t at = 0; at < reads.size(); ++at) {
+      if (reads[at].number == absent) continue;
+      Item& item = registers[reads[at].number];
+      items[at] = reads[at].is_last ? std::exchange(item, {}) : item;
+    }
+    return items;
   };
-  if (const auto lock = lock_object(this); const auto* known = specializations_.find(0, suits))
-    return *known;
-  std::shared_ptr<Specialization> made = specialize(inputs);
-  Specializations::Dropped dropped;
-  const auto lock = lock_object(this);
-  specializations_.insert(0, made, dropped);
-  return made;
+  for (std::size_t at = 0; at < stages_.size(); ++at) {
+    const Staging::Part& part = staging_.parts[at];
+    std::vector<Item> results =
+        stages_[at] ? run_stage(*stages_[at], read(part.operands), run)
+                    : EagerCall(std::get<Node>(part.work), read(part.operands), run).compute();
+    for (std::size_t result = 0; result < part.results.size(); ++result)
+      registers[part.results[result]] = std::move(results[result]);
+  }
+  return read(staging_.outputs);
 }
 
-std::shared_ptr<const Program> Runner::program_for(const std::vector<Tensor>& inputs) {
-  return specialization_for(inputs)->program;
-}
+std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs, Profile* profile) const {
+  check_count(inputs.size());
+  for (std::size_t at = 0; at < inputs.size(); ++at) check_against(network_.inputs[at], inputs[at]);
+  const Run run = {profile, profile != nullptr ? Run::Clock::now() : Run::Clock::time_point()};
+  if (staging_.is_whole) return stages_[0]->run(inputs, run);
 
-std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs, Profile* profile) {
-  const std::shared_ptr<Specialization> specialization = specialization_for(inputs);
-  std::list<RunState>& idle = specialization->idle;
-  std::list<RunState> own;
-  if (const auto lock = lock_object(this); !idle.empty()) own.splice(own.end(), idle, idle.begin());
-  if (own.empty()) own.emplace_back(specialization->program, pool_);
-  std::vector<Tensor> outputs = own.front().run(inputs, profile);
-  const auto lock = lock_object(this);
-  idle.splice(idle.begin(), own);
+  const std::vector<Item> items = run_parts({inputs.begin(), inputs.end()}, run);
+  std::vector<Tensor> outputs;
+  outputs.reserve(items.size());
+  for (std::size_t at = 0; at < items.size(); ++at) {
+    const Tensor& tensor = tensor_in(items[at], network_.outputs[at].name);
+    const bool is_own = tensor.owner.use_count() == 1 && is_dense(tensor);
+    outputs.push_back(is_own ? tensor : converted(tensor, tensor.type));
+  }
   return outputs;
 }
 
-std::size_t Runner::held_bytes() const {
-  std::size_t bytes = count_constants(network_) + pool_->usage().bytes;
-  std::set<const Prepared*> counted_layers;
-  for (const Node& node : network_.nodes) {
-    if (node.layer && counted_layers.insert(node.layer.get()).second)
-      bytes += node.layer->held_bytes();
+std::vector<Item> Runner::run_as_body(std::vector<Item> inputs, const Run& run) const {
+  check_count(inputs.size());
+  for (std::size_t at = 0; at < inputs.size(); ++at) {
+    if (const auto* tensor = std::get_if<Tensor>(&inputs[at]))
+      check_against(network_.inputs[at], *tensor);
   }
-  const auto lock = lock_object(this);
-  for (const auto& known : specializations_.items()) bytes += known.entry->folded_bytes;
-  return bytes;
+  return run_parts(std::move(inputs), run);
+}
+
+std::shared_ptr<const Program> Runner::program_for(const std::vector<Tensor>& inputs) const {
+  return stages_.at(0)->program_for(inputs);
+}
+
+void Runner::list_runners(std::set<const Runner*>& runners) const {
+  if (!runners.insert(this).second) return;
+  for (const Node& node : network_.nodes) {
+    for (const auto& [key, attribute] : *node.attributes) {
+      if (const auto* body = std::get_if<Model>(&attribute)) of(*body).list_runners(runners);
+    }
+  }
+}
+
+std::size_t Runner::held_bytes() const {
+  std::set<const Runner*> runners;
+  list_runners(runners);
+  std::size_t bytes = 0;
+  Network constants;  // Bodies may share them.
+  std::set<const Prepared*> layers;
+  for (const Runner* runner : runners) {
+    const Network& network = runner->network_;
+    bytes += runner->pool_->usage().bytes;
+    for (const auto& stage : runner->stages_) bytes += stage ? stage->folded_bytes() : 0;
+    constants.values.insert(constants.values.end(), network.values.begin(), network.values.end());
+    for (const Node& node : network.nodes) {
+      if (node.layer) layers.insert(node.layer.get());
+    }
+  }
+  for (const Prepared* layer : layers) bytes += layer->held_bytes();
+  return bytes + count_constants(constants);
 }
 
 }  // namespace faltung::graph

@@ -1,12 +1,9 @@
-// A Runner is what lies behind a Model: a compiled network, and its programs for the latest shapes
-// with their run states.
+// A Runner is what lies behind a Model: a compiled network, cut into stages and the eager nodes
+// between them. Most networks are one stage.
 #pragma once
 
-#include <list>
-
-#include "core/lru_cache.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/run_state.hpp"
+#include "graph/stage.hpp"
 
 namespace faltung::graph {
 
@@ -28,45 +25,35 @@ class Runner {
     return Model(std::make_shared<Runner>(model, donors));
   }
 
+  /// Implements Model::with_shapes(). The ports may name their axes.
+  Model with_inputs(std::span<const Port> ports) const;
+
   /// Returns the network after the passes that need no shapes. A Graph would take each of its
   /// nodes.
   const Network& network() const { return network_; }
 
-  /// Runs the network on these inputs. `profile` may be null.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Profile* profile);
+  /// Runs the network on these inputs, and returns new dense outputs. `profile` may be null.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Profile* profile) const;
 
-  /// Returns the program that such inputs run.
-  std::shared_ptr<const Program> program_for(const std::vector<Tensor>& inputs);
+  /// Runs the network as the body of a node. An output may be an input, or a constant.
+  std::vector<Item> run_as_body(std::vector<Item> inputs, const Run& run) const;
+
+  /// Returns the program that such inputs run. The network must be one stage.
+  std::shared_ptr<const Program> program_for(const std::vector<Tensor>& inputs) const;
 
   std::size_t held_bytes() const;
 
  private:
-  /// The programs for so many shapes are kept. Each takes some hundred kilobytes.
-  static constexpr std::size_t most_programs = 16;
+  void make_stages();
+  void check_count(std::size_t inputs) const;
+  std::vector<Item> run_parts(std::vector<Item> registers, const Run& run) const;
 
-  /// The network, specialized for one shape of its inputs.
-  struct Specialization {
-    std::vector<Tensor> inputs;  ///< Only the inputs that decide a shape keep their elements.
-    std::shared_ptr<const Program> program;
-    std::size_t folded_bytes = 0;  ///< The constants that depend on the shapes take so much.
-
-    /// A run takes a state from this list, and puts it back. The runner's lock guards the list.
-    std::list<RunState> idle;
-  };
-
-  void find_deciding_inputs();
-  void check(const std::vector<Tensor>& inputs) const;
-  std::shared_ptr<Specialization> specialize(const std::vector<Tensor>& inputs) const;
-  std::shared_ptr<Specialization> specialization_for(const std::vector<Tensor>& inputs);
+  /// Adds this runner and those of its bodies.
+  void list_runners(std::set<const Runner*>& runners) const;
 
   Network network_;
-
-  /// This tells for each input whether a shape depends on its elements.
-  std::vector<bool> decides_shape_;
-
-  using Specializations = LruCache<std::shared_ptr<Specialization>>;
-  Specializations specializations_{most_programs};  ///< lock_object(this) guards the cache.
-
+  Staging staging_;
+  std::vector<std::unique_ptr<Stage>> stages_;  ///< A part that is an eager node has null.
   std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>();
 };
 

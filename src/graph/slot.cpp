@@ -94,6 +94,14 @@ Slot Slot::permuted(const Dims& axes) const {
   return turned;
 }
 
+Slot Slot::without_repeats() const {
+  Slot once = *this;
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (strides[axis] == 0 && shape[axis] > 1) once.shape[axis] = 1;
+  }
+  return once;
+}
+
 Slot Slot::broadcast(const Dims& to) const {
   if (to == shape) return *this;
   return {place, type, to, broadcast_strides("an operand", view(), to)};

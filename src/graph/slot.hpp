@@ -53,6 +53,9 @@ struct Slot {
   Slot sliced(int axis, Index start, Index size, Index step = 1) const;
   Slot permuted(const Dims& axes) const;
 
+  /// Returns the view that has the size 1 along each axis whose elements are all one.
+  Slot without_repeats() const;
+
   /// Throws ValueError if the slot does not broadcast to that shape.
   Slot broadcast(const Dims& to) const;
 

@@ -2,8 +2,8 @@
 // broadcast along a row.
 #pragma once
 
-#include "kernels/math.hpp"
 #include "kernels/operator_set.hpp"
+#include "kernels/trigonometry.hpp"
 
 namespace faltung::FALTUNG_ISA {
 
@@ -39,6 +39,7 @@ template <class T>
 void map(const Mapping<T>& m) {
   using V = Vector<T>;
   using M = Math<T>;
+  using G = Trigonometry<T>;
   constexpr auto truth = [](auto holds) { return holds ? splat(T{1}) : V{}; };
   const auto by = [&](const auto& function) { map_rows(m, function); };
   switch (m.function) {
@@ -53,10 +54,24 @@ void map(const Mapping<T>& m) {
     case Map::exp: return by([](V a) { return M::exp(a); });
     case Map::log: return by([](V a) { return M::log(a); });
     case Map::erf: return by([](V a) { return M::erf(a); });
+    case Map::expm1: return by([](V a) { return M::expm1(a); });
+    case Map::log1p: return by([](V a) { return M::log1p(a); });
+    case Map::sin: return by([](V a) { return G::sin(a); });
+    case Map::cos: return by([](V a) { return G::cos(a); });
+    case Map::tan: return by([](V a) { return G::tan(a); });
+    case Map::asin: return by([](V a) { return G::asin(a); });
+    case Map::acos: return by([](V a) { return G::acos(a); });
+    case Map::atan: return by([](V a) { return G::atan(a); });
+    case Map::sinh: return by([](V a) { return G::sinh(a); });
+    case Map::cosh: return by([](V a) { return G::cosh(a); });
+    case Map::asinh: return by([](V a) { return G::asinh(a); });
+    case Map::acosh: return by([](V a) { return G::acosh(a); });
+    case Map::atanh: return by([](V a) { return G::atanh(a); });
     case Map::softplus: return by([](V a) { return M::softplus(a); });
     case Map::softsign: return by([](V a) { return a / (1 + M::abs(a)); });
     case Map::mish: return by([](V a) { return a * M::tanh(M::softplus(a)); });
     case Map::tanh_gelu: return by([](V a) { return M::tanh_gelu(a); });
+    case Map::cube: return by([](V a) { return a * a * a; });
     case Map::add: return by([](V a, V b) { return a + b; });
     case Map::subtract: return by([](V a, V b) { return a - b; });
     case Map::multiply: return by([](V a, V b) { return a * b; });
@@ -76,7 +91,12 @@ void map(const Mapping<T>& m) {
     case Map::hard_sigmoid:
       return by([](V a, V b, V c) { return at_most(at_least(fma(a, b, c), V{}), splat(T{1})); });
     case Map::modulo:
-    case Map::remainder: __builtin_trap();
+    case Map::remainder:
+    case Map::bit_and:
+    case Map::bit_or:
+    case Map::bit_xor:
+    case Map::shift_left:
+    case Map::shift_right: __builtin_trap();
   }
 }
 

@@ -116,9 +116,10 @@ struct Math : Functions<T> {
     return abs(x) < T{0.5} ? series * x : x < 0 ? -far : far;
   }
 
-  /// Returns log(1 + x), for x >= 0.
+  /// Returns log(1 + x).
   FALTUNG_INLINE static V log1p(V x) {
-    return 1 + x == 1 ? x : x < T{0.4} ? log_ratio(x / (x + 2)) : log(1 + x);
+    const auto is_small = (x > T{-0.29}) & (x < T{0.4});
+    return 1 + x == 1 ? x : is_small ? log_ratio(x / (x + 2)) : log(1 + x);
   }
 
   FALTUNG_INLINE static V softplus(V x) { return at_least(x, V{}) + log1p(decay(-abs(x))); }

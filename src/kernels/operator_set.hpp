@@ -19,10 +19,24 @@ enum class Map : std::uint8_t {
   exp,
   log,
   erf,
+  expm1,
+  log1p,
+  sin,
+  cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  asinh,
+  acosh,
+  atanh,
   softplus,
   softsign,
   mish,
   tanh_gelu,
+  cube,
   add,
   subtract,
   multiply,
@@ -39,8 +53,14 @@ enum class Map : std::uint8_t {
   clip,          ///< a, between b and c
   elu,           ///< Below 0, b (exp(a c) - 1).
   hard_sigmoid,  ///< a b + c, between 0 and 1
-  modulo,        ///< The remainder of a / b with the sign of b. It has no vector kernel.
-  remainder,     ///< The remainder of a / b with the sign of a. It has no vector kernel.
+  // The rest have no vector kernel.
+  modulo,     ///< The remainder of a / b with the sign of b.
+  remainder,  ///< The remainder of a / b with the sign of a.
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
 };
 
 /// to = activation(function(operands)), for rows x width values. `to` may be an operand.
@@ -106,10 +126,39 @@ struct Resampling {
   T outside;             ///< A position without taps gets this value.
 };
 
+/// One block of attention's scores, with a row for each key and a column for each query. The kernel
+/// turns the scores into weights, and updates the softmax that runs down each column. All of the
+/// matrices have rows of `width` elements without gaps, which is a multiple of the lanes.
+template <class T>
+struct ScoreBlock {
+  T* scores;
+  Index keys;
+  Index width;
+
+  // These change the scores, in this order.
+  T cap;          ///< Unless it is 0, a score s becomes cap tanh(s / cap).
+  const T* keep;  ///< Unless it is null, a score becomes `fill` where this is 0.
+  T fill;
+  const T* bias;  ///< Unless it is null, it is added.
+  Index lowest;   ///< Key j counts for query i only if j - i is from `lowest` to `highest`.
+  Index highest;
+
+  T* largest;  ///< This is each query's largest score so far. The weights are relative to it.
+  T* total;    ///< This is the sum of each query's weights so far.
+  T* sums;     ///< These are the weighted sums so far, which are scaled as `largest` grows.
+  Index sum_rows;
+};
+
 template <class T>
 struct OperatorKernels {
   void (*map)(const Mapping<T>&);
   void (*reduce)(const Reduction<T>&);
+
+  /// Writes the position of each least or greatest element to `found`, in the place of `to`. A NaN
+  /// beats all numbers. `last` picks the last of equal ones.
+  void (*locate)(const Reduction<T>&, Index* found, bool last);
+
+  void (*weigh_scores)(const ScoreBlock<T>&);
   void (*scale_rows)(const RowScaling<T>&);
   void (*resample)(const Resampling<T>&);
 };

@@ -118,6 +118,65 @@ void reduce(const Reduction<T>& r) {
   }
 }
 
+/// Finds the extreme of a contiguous row first, and then its position.
+template <class T>
+FALTUNG_INLINE Index locate_in_row(const T* from, Index count, T sign, bool last) {
+  using V = Vector<T>;
+  const V best = Reducers<T>::greatest().along(
+      count, [&](Index at, auto part) { return part.load(from + at) * sign; });
+  const bool seeks_nan = is_nan(best[0]);
+  const Index vectors = (count + lanes<T> - 1) / lanes<T>;
+  for (Index done = 0; done < vectors; ++done) {
+    const Index at = (last ? vectors - 1 - done : done) * lanes<T>;
+    const auto taken = static_cast<int>(min(lanes<T>, count - at));
+    const V x =
+        taken == lanes<T> ? AllLanes<T>().load(from + at) : FirstLanes<T>(taken).load(from + at);
+    const unsigned hits =
+        (seeks_nan ? ~lanes_reaching(x, x) : lanes_reaching(x * sign, best)) & ((1U << taken) - 1);
+    if (hits != 0) return at + (last ? 31 - __builtin_clz(hits) : __builtin_ctz(hits));
+  }
+  return 0;
+}
+
+template <class T>
+[[gnu::flatten]] void locate(const Reduction<T>& given, Index* found, bool last) {
+  using V = Vector<T>;
+  const Reduction<T> r = given;
+  const T sign = r.fold == Fold::least ? -1 : 1;
+  if (r.step == 1) {
+    for (Index output = 0; output < r.outputs.size; ++output)
+      found[output * r.outputs.to] =
+          locate_in_row(r.from + output * r.outputs.from, r.count, sign, last);
+    return;
+  }
+  // The first that is met wins, so the last is sought from the end. Vectors of a few cache lines
+  // share each trip down the rows, which may lie pages apart.
+  constexpr Index columns = 256;
+  const Index start = last ? r.count - 1 : 0;
+  const Index direction = last ? -1 : 1;
+  for (Index first = 0; first < r.outputs.size; first += columns) {
+    const Index width = min(columns, r.outputs.size - first);
+    V best[columns / lanes<T>];
+    typename Math<T>::Bits trips[columns / lanes<T>];
+    for (Index trip = 0; trip < r.count; ++trip) {
+      const T* row = r.from + (start + trip * direction) * r.step + first;
+      const auto number = static_cast<std::remove_reference_t<decltype(trips[0][0])>>(trip);
+      for_each_vector<T>(width, [&](Index at, auto part) {
+        const V x = part.load(row + at) * sign;
+        const V held = trip == 0 ? splat(-Math<T>::infinity) : best[at / lanes<T>];
+        const auto wins = ~(x <= held) & ~is_nan(held);
+        const typename Math<T>::Bits zero{};
+        best[at / lanes<T>] = wins ? x : held;
+        trips[at / lanes<T>] = trip == 0 ? zero : wins ? zero + number : trips[at / lanes<T>];
+      });
+    }
+    for (Index at = 0; at < width; ++at) {
+      const auto trip = static_cast<Index>(trips[at / lanes<T>][at % lanes<T>]);
+      found[(first + at) * r.outputs.to] = start + trip * direction;
+    }
+  }
+}
+
 template <class T>
 FALTUNG_INLINE void standardize(const RowScaling<T>& s, const T* from, T* to) {
   using V = Vector<T>;

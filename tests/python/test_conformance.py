@@ -15,7 +15,7 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Some cases overflow on purpose, as they are made.
     ALL = load_model_tests(kind="node")
 
-OURS = {*faltung.Graph.operators(), "Constant"}
+OURS = {*faltung.Graph.operators(), "Constant", "Scatter", "Upsample"}
 OWN_ONLY = {"AdaptiveAveragePool", "Linear", "MulAdd"}
 
 # The manual lists the cases that are left out, as patterns in the first column of its table.
@@ -62,7 +62,7 @@ CASES = [case for case in ALL if operators_in(case) <= OURS]
 def load(case, folder):
     model = model_of(case)
     for opset in model.opset_import:  # An operator that never changed is stamped with its first.
-        opset.version = max(opset.version, 11)
+        opset.version = max(opset.version, 7)
     onnx.save(model, folder / "case.onnx")
     return faltung.load(folder / "case.onnx")
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import faltung
+from faltung import _native
 
 
 class Freed(NamedTuple):
@@ -57,18 +58,6 @@ def load(path: Path, freed: list[Freed]) -> faltung.Model:
 
 def files_of(path: Path) -> Iterator[Path]:
     """Yields the file of a model that has been loaded, and those of its external data."""
-    from faltung._onnx import structure
-
     yield path
-    for location in set(_locations(structure.read_model(path))):
+    for location in _native.external_locations(str(path)):
         yield path.parent / location
-
-
-def _locations(message: Any) -> Iterator[str]:
-    if message.DESCRIPTOR.name == "TensorProto":
-        yield from (entry.value for entry in message.external_data if entry.key == "location")
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for part in [value] if hasattr(value, "ListFields") else value:
-                yield from _locations(part)

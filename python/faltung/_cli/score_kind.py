@@ -75,7 +75,7 @@ def of_first_output(model: faltung.Model) -> ScoreKind:
 
 def _range_of(op: str, operands: list[_Range | None], numbers: list[Any]) -> _Range | None:
     """Returns the range of a node's results. None stands for an unknown range, as of an input."""
-    first = operands[0]
+    first = operands[0] if operands else None
     if op in _OWN_RANGES:
         return _OWN_RANGES[op]
     if op in _KEEP_THE_RANGE:

@@ -75,9 +75,11 @@ void where(Call& call) {
 }
 
 void power(Call& call) {
-  const bool is_number = call.constant(1) != nullptr && call[1].rank() == 0;
+  const bool is_number =
+      call.constant(1) != nullptr && call[1].count() == 1 && call[1].rank() <= call[0].rank();
   if (is_number && call.known_number(1) == 2)
     return finish(call, Map::multiply, {call[0], call[0]});
+  if (is_number && call.known_number(1) == 3) return finish(call, Map::cube, {call[0]});
   if (is_number && call.known_number(1) == 0.5 && is_float(call[0].type)) {
     // Unlike the square root, this power of minus infinity is infinite.
     const Slot is_lowest = mapped(call.emitter, Map::equal, {call[0], number(call, -infinity)});
@@ -147,6 +149,57 @@ void thresholded_relu(Call& call) {
   finish(call, Map::select, {passes, call[0], number(call, 0)});
 }
 
+void is_nan(Call& call) {
+  const Slot is_number = call.emitter.temporary(DType::boolean, call[0].shape, call[0].order());
+  map(call.emitter, is_number, Map::equal, {call[0], call[0]});
+  finish(call, Map::equal, {is_number, call.emitter.scalar(0, DType::boolean)}, DType::boolean, {});
+}
+
+void is_infinite(Call& call) {
+  const bool low = call.node.integer("detect_negative", 1) != 0;
+  const bool high = call.node.integer("detect_positive", 1) != 0;
+  const Slot x = low && high ? mapped(call.emitter, Map::abs, {call[0]}) : call[0];
+  const double sought = high  ? infinity
+                        : low ? -infinity
+                              : std::numeric_limits<double>::quiet_NaN();
+  finish(call, Map::equal, {x, call.emitter.scalar(sought, DType::float32)}, DType::boolean, {});
+}
+
+void bitwise_not(Call& call) {
+  const Slot all_bits = call.emitter.constant(converted(Tensor::of({-1}), call[0].type)).split({});
+  finish(call, Map::bit_xor, {call[0], all_bits});
+}
+
+void bit_shift(Call& call) {
+  const std::string_view direction = call.node.word("direction", "");
+  if (direction.empty()) fail("direction is missing");
+  direction == "LEFT" ? plain<Map::shift_left>(call) : plain<Map::shift_right>(call);
+}
+
+void shrink(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot x = is_float(call[0].type) ? call[0] : cast_to(emitter, call[0], DType::float64);
+  const auto given = [&](std::string_view key, double otherwise, double sign) {
+    return emitter.scalar(sign * call.node.real(key, otherwise), x.type);
+  };
+  const Slot above =
+      mapped(emitter, Map::select,
+             {mapped(emitter, Map::less, {given("lambd", 0.5, 1), x}),
+              mapped(emitter, Map::subtract, {x, given("bias", 0, 1)}), emitter.scalar(0, x.type)});
+  finish(call, Map::select,
+         {mapped(emitter, Map::less, {x, given("lambd", 0.5, -1)}),
+          mapped(emitter, Map::add, {x, given("bias", 0, 1)}), above});
+}
+
+/// Multiplies the second operand by an activation of the first.
+void gated_unit(Call& call) {
+  call.check_same_type(0, 2);
+  if (call[0].shape != call[1].shape) fail("its operands must have one shape");
+  const Slot gate = expand(call.emitter, call.node.is("GeGLU") ? "Gelu" : "Swish", {call[0]},
+                           *call.node.attributes);
+  finish(call, Map::multiply, {gate, call[1]});
+}
+
 void reciprocal(Call& call) { finish(call, Map::divide, {number(call, 1), call[0]}); }
 
 }  // namespace
@@ -183,6 +236,9 @@ Operators elementwise_operators() {
       {"Softplus", plain<Map::softplus>},
       {"Softsign", plain<Map::softsign>},
       {"Mish", plain<Map::mish>},
+      {"Shrink", shrink, 1, 1, "bias lambd"},
+      {"GeGLU", gated_unit, 2, 2, "approximate=none|tanh"},
+      {"SwiGLU", gated_unit, 2, 2, "alpha"},
       {"PRelu", plain<Map::prelu>, 2, 2},
       {"Clip", clip, 1, 3},
       {"Abs", plain<Map::abs>},
@@ -195,6 +251,19 @@ Operators elementwise_operators() {
       {"Exp", plain<Map::exp>},
       {"Log", plain<Map::log>},
       {"Erf", plain<Map::erf>},
+      {"Expm1", plain<Map::expm1>},
+      {"Log1p", plain<Map::log1p>},
+      {"Sin", plain<Map::sin>},
+      {"Cos", plain<Map::cos>},
+      {"Tan", plain<Map::tan>},
+      {"Asin", plain<Map::asin>},
+      {"Acos", plain<Map::acos>},
+      {"Atan", plain<Map::atan>},
+      {"Sinh", plain<Map::sinh>},
+      {"Cosh", plain<Map::cosh>},
+      {"Asinh", plain<Map::asinh>},
+      {"Acosh", plain<Map::acosh>},
+      {"Atanh", plain<Map::atanh>},
       {"Reciprocal", reciprocal},
       {"Add", plain<Map::add>, 2, 2},
       {"Sub", plain<Map::subtract>, 2, 2},
@@ -212,10 +281,17 @@ Operators elementwise_operators() {
       {"LessOrEqual", test<Map::less_equal>, 2, 2},
       {"Greater", test<Map::less, true>, 2, 2},
       {"GreaterOrEqual", test<Map::less_equal, true>, 2, 2},
-      {"And", logical<Map::least>, 2, 2},
-      {"Or", logical<Map::greatest>, 2, 2},
-      {"Xor", logical<Map::subtract>, 2, 2},
+      {"And", logical<Map::bit_and>, 2, 2},
+      {"Or", logical<Map::bit_or>, 2, 2},
+      {"Xor", logical<Map::bit_xor>, 2, 2},
       {"Not", logical_not},
+      {"IsNaN", is_nan},
+      {"IsInf", is_infinite, 1, 1, "detect_negative detect_positive"},
+      {"BitwiseAnd", plain<Map::bit_and>, 2, 2},
+      {"BitwiseOr", plain<Map::bit_or>, 2, 2},
+      {"BitwiseXor", plain<Map::bit_xor>, 2, 2},
+      {"BitwiseNot", bitwise_not},
+      {"BitShift", bit_shift, 2, 2, "direction=LEFT|RIGHT"},
       {"Where", where, 3, 3},
   });
   return operators;

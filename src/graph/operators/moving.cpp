@@ -87,14 +87,19 @@ void pad(Call& call) {
   }
 }
 
-void gather_along(Call& call) {
-  const Slot& x = call[0];
-  const int axis = to_axis(call.node.integer("axis", 0), x.rank());
-  if (is_float(call[1].type)) fail<TypeError>("its indices must be integers");
-  Dims shape(std::span(x.shape.begin(), axis));
-  for (const Index size : call[1].shape) shape.push_back(size);
-  for (int at = axis + 1; at < x.rank(); ++at) shape.push_back(x.shape[at]);
-  gather(call.emitter, call.result(x.type, shape, plain_order(shape.size())), x, axis, call[1]);
+void center_crop_pad(Call& call) {
+  const Integers sizes = call.known(1).integers();
+  const Order all = plain_order(call[0].rank());
+  const Integers given = call.node.integers("axes").value_or(Integers(all.begin(), all.end()));
+  const std::vector<int> axes = to_axes(given, all.size());
+  if (sizes.size() != axes.size()) fail("it needs ", axes.size(), " sizes");
+  Integers pads(2 * axes.size());
+  for (std::size_t at = 0; at < axes.size(); ++at) {
+    const Index more = bounded(sizes[at], "a size", 0) - call[0].shape[axes[at]];
+    pads[at] = more / 2;
+    pads[axes.size() + at] = more - more / 2;
+  }
+  call.alias(expand(call.emitter, "Pad", {call[0], Tensor::of(pads), {}, Tensor::of(given)}));
 }
 
 void tile(Call& call) {
@@ -158,6 +163,18 @@ void cast(Call& call) {
   copy(call.emitter, call.result(*type, x.shape, x.order()), x);
 }
 
+/// A view of the same bytes could be an unaligned one of integers, so the bits are copied.
+void bit_cast(Call& call) {
+  const Slot& x = call[0];
+  if (!call.node.attributes->contains("to")) fail("the attribute to is missing");
+  const DType type = call.type_in("to", x.type);
+  if (size_of(type) != size_of(x.type))
+    fail(name_of(x.type), " and ", name_of(type), " differ in size");
+  Slot to = call.result(type, x.shape, x.order());
+  to.type = x.type;
+  copy(call.emitter, to, x);
+}
+
 }  // namespace
 
 std::pair<Dims, Dims> pads_of(const Network& network, const Node& node, int rank) {
@@ -170,11 +187,12 @@ Operators moving_operators() {
   static constexpr auto operators = std::to_array<Operator>({
       {"Concat", concatenate, 1, any_number, "axis"},
       {"Pad", pad, 2, 4, "mode=constant|reflect|edge|wrap", 0b1010},
-      {"Gather", gather_along, 2, 2, "axis"},
+      {"CenterCropPad", center_crop_pad, 2, 2, "axes", 0b10},
       {"Tile", tile, 2, 2, "", 0b10},
       {"DepthToSpace", depth_to_space, 1, 1, "blocksize mode=DCR|CRD"},
       {"SpaceToDepth", space_to_depth, 1, 1, "blocksize mode=DCR|CRD"},
       {"Cast", cast, 1, 1, "to=1|2|3|4|5|6|7|9|10|11|12|13|16 saturate round_mode"},
+      {"BitCast", bit_cast, 1, 1, "to=1|2|3|4|5|6|7|9|10|11|12|13|16"},
       {"CastLike", cast, 2, 2, "saturate round_mode"},
   });
   return operators;

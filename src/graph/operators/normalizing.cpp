@@ -1,4 +1,4 @@
-// Defines the batch, instance, group, layer and RMS norms, and softmax.
+// Defines the norms, and softmax.
 #include "graph/operators/operator.hpp"
 #include "solvers/blocks.hpp"
 
@@ -133,7 +133,103 @@ void softmax(Call& call) {
              {Kind, axis, axis + 1});
 }
 
+/// Scales by the statistics of the axes from `axis` to before `end`. The gain and the shift are
+/// optional, and broadcast.
+void fused_norm(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call[0];
+  const auto first = static_cast<int>(call.node.integer("axis", 0));
+  const auto end = static_cast<int>(call.node.integer("end", 0));
+  const bool centres = call.node.integer("centres", 0) != 0;
+  const Slot one = emitter.scalar(1, x.type);
+  const Slot zero = emitter.scalar(0, x.type);
+  const Slot gain = call.has(1) ? call[1] : one;
+  const Slot shift = call.has(2) ? call[2] : zero;
+  const Slot result = call.result_like(x);
+  if (x.innermost() < first || x.innermost() >= end) {
+    const Slot mean =
+        emitter.temporary(x.type, spliced(x.shape, first, end, ones(end - first)), x.order());
+    const Slot variance = emitter.temporary_like(mean);
+    const double share = real(mean.count()) / real(x.count());
+    if (centres) reduce(emitter, mean, Fold::sum, x, share);
+    const Slot centred = centres ? mapped(emitter, Map::subtract, {x, mean}) : x;
+    reduce(emitter, variance, Fold::square_sum, centred, share);
+    return map(emitter, result, Map::multiply_add,
+               {centred, mapped(emitter, Map::divide, {gain, deviation(call, variance)}), shift});
+  }
+  const Dims row(std::span(x.shape.begin() + first, x.shape.begin() + end));
+  const auto as_row = [&](const Slot& slot) -> std::optional<Slot> {
+    const Slot once = slot.broadcast(x.shape).without_repeats();
+    const Dims own(std::span(once.shape.begin() + first, once.shape.begin() + end));
+    if (size_of_axes(once.shape, first, end) != once.count()) return std::nullopt;
+    return once.split(own).broadcast(row);
+  };
+  const bool by_row = as_row(gain) && as_row(shift);
+  scale_rows(emitter, result, x,
+             {centres ? Scaling::standard : Scaling::root_mean_square, first, end,
+              call.node.real("epsilon", 0), as_row(by_row ? gain : one).value_or(one),
+              as_row(by_row ? shift : zero).value_or(zero)});
+  if (!by_row) map(emitter, result, Map::multiply_add, {result, gain, shift});
+}
+
+void mean_variance_norm(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call.reals(0);
+  const Attributes axes = {{"axes", call.node.integers("axes").value_or(Integers{0, 2, 3})}};
+  const Slot centred =
+      mapped(emitter, Map::subtract, {x, expand(emitter, "ReduceMean", {x}, axes)});
+  const Slot variance =
+      expand(emitter, "ReduceMean", {mapped(emitter, Map::multiply, {centred, centred})}, axes);
+  const Slot epsilon = emitter.scalar(call.node.real("epsilon", 1e-9), x.type);
+  map(emitter, call.result_like(x), Map::divide,
+      {centred, mapped(emitter, Map::add, {mapped(emitter, Map::sqrt, {variance}), epsilon})});
+}
+
+/// It divides by the largest size first, so that no square overflows or underflows.
+void lp_norm(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call.reals(0, 1);
+  const Attributes axes = {{"axes", Integers{call.node.integer("axis", -1)}}};
+  const Slot one = emitter.scalar(1, x.type);
+  const auto unless_zero = [&](const Slot& slot) {
+    return mapped(emitter, Map::select, {slot, slot, one});
+  };
+  const Slot largest = expand(emitter, "ReduceMax", {mapped(emitter, Map::abs, {x})}, axes);
+  const Slot finite =
+      mapped(emitter, Map::least, {largest, emitter.scalar(largest_finite(x.type), x.type)});
+  const Slot scaled = mapped(emitter, Map::divide, {x, unless_zero(finite)});
+  const Slot norm =
+      expand(emitter, call.node.integer("p", 2) == 1 ? "ReduceL1" : "ReduceL2", {scaled}, axes);
+  map(emitter, call.result_like(x), Map::divide, {scaled, unless_zero(norm)});
+}
+
+void local_response_norm(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call.reals(0, 2);
+  const Index size = bounded(call.node.integer("size", 0), "size", 1);
+  const Index channels = x.shape[1];
+  bounded(channels * std::min(size, channels), "the number of taps along the channels", 0);
+  const Slot to = call.result_like(x);
+  if (emitter.skips(to)) return;
+  Taps taps = {.axis = 1};
+  for (Index channel = 0; channel < channels; ++channel) {
+    const Index start = channel - (size - 1) / 2;
+    for (Index at = std::max<Index>(start, 0); at < std::min(start + size, channels); ++at) {
+      taps.sources.push_back(at);
+      taps.weights.push_back(call.node.real("alpha", 1e-4) / real(size));
+    }
+    taps.end_position();
+  }
+  const Slot scale = emitter.temporary_like(x);
+  resample(emitter, scale, mapped(emitter, Map::multiply, {x, x}), {taps});
+  map(emitter, scale, Map::add, {scale, emitter.scalar(call.node.real("bias", 1), x.type)});
+  map(emitter, scale, Map::power, {scale, emitter.scalar(-call.node.real("beta", 0.75), x.type)});
+  map(emitter, to, Map::multiply, {x, scale});
+}
+
 }  // namespace
+
+constexpr Operator fused_norm_operator = {"Norm", fused_norm, 1, 3, "axis centres end epsilon"};
 
 constexpr Operator batch_norm_coefficients_operator = {
     "BatchNormCoefficients", batch_norm_coefficients, 4, 4, "epsilon", 0, 2};
@@ -145,6 +241,9 @@ Operators normalizing_operators() {
       {"GroupNormalization", group_norm, 3, 3, "epsilon num_groups stash_type"},
       {"LayerNormalization", layer_norm<Scaling::standard>, 2, 3, "axis epsilon stash_type", 0, 3},
       {"RMSNormalization", layer_norm<Scaling::root_mean_square>, 2, 2, "axis epsilon stash_type"},
+      {"MeanVarianceNormalization", mean_variance_norm, 1, 1, "axes epsilon"},
+      {"LpNormalization", lp_norm, 1, 1, "axis p=1|2"},
+      {"LRN", local_response_norm, 1, 1, "alpha beta bias size"},
       {"Softmax", softmax<Scaling::softmax>, 1, 1, "axis"},
       {"LogSoftmax", softmax<Scaling::log_softmax>, 1, 1, "axis"},
   });

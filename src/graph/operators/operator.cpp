@@ -3,6 +3,9 @@
 #include "graph/operators/operator.hpp"
 
 #include <limits>
+#include <numeric>
+
+#include "api/views.hpp"
 
 namespace faltung::graph {
 
@@ -36,6 +39,26 @@ const Slot& Call::reals(int operand, int least_rank) const {
   return slot;
 }
 
+const Slot& Call::indices(int operand) const {
+  const Slot& slot = (*this)[operand];
+  if (is_float(slot.type) || slot.type == DType::boolean)
+    fail<TypeError>("its indices must be integers, not ", name_of(slot.type));
+  return slot;
+}
+
+const Slot& Call::of_rank(int operand, int rank) const {
+  const Slot& slot = (*this)[operand];
+  if (slot.rank() != rank)
+    fail("operand ", operand, " has the shape ", slot.shape, "; it needs ", rank, " axes");
+  return slot;
+}
+
+DType Call::type_in(std::string_view attribute, DType otherwise) const {
+  const Index code = node.integer(attribute, facts_of(otherwise).onnx_code);
+  if (const std::optional<DType> type = element_type_of(code)) return *type;
+  fail(attribute, " is ", code, ", which is no type that a network can hold");
+}
+
 void Call::check_same_type(int first, int end) const {
   for (int at = first + 1; at < end; ++at) {
     if (!has(at) || (*this)[at].type == (*this)[first].type) continue;
@@ -58,6 +81,12 @@ double Call::known_number(int operand) const {
   return values[0];
 }
 
+Index Call::known_integer(int operand) const {
+  const Integers values = known(operand).integers();
+  if (values.size() != 1) fail("operand ", operand, " must be one number");
+  return values[0];
+}
+
 std::optional<Integers> Call::list(int operand, std::string_view attribute) const {
   return has(operand) ? known(operand).integers() : node.integers(attribute);
 }
@@ -69,6 +98,73 @@ Slot Call::result(DType type, const Dims& shape, const Order& order, int number)
 void Call::alias(const Slot& view, int number) {
   count_bytes(view.type, view.shape);
   slots_[node.results[number]] = view;
+}
+
+Slot expand(Emitter& emitter, std::string_view op, const std::vector<Operand>& operands,
+            Attributes attributes, std::shared_ptr<Prepared> layer) {
+  Network network;
+  Node node = {find_operator(op),     "",
+               std::string(op),       {},
+               {network.add_value()}, std::make_shared<Attributes>(std::move(attributes))};
+  node.layer = std::move(layer);
+  std::vector<Slot> slots(1);
+  for (const Operand& operand : operands) {
+    if (const auto* slot = std::get_if<Slot>(&operand)) {
+      node.operands.push_back(network.add_value());
+      slots.push_back(*slot);
+    } else if (const auto* tensor = std::get_if<Tensor>(&operand)) {
+      node.operands.push_back(network.add_constant(*tensor));
+      slots.push_back(emitter.constant(*tensor));
+    } else {
+      node.operands.push_back(absent);
+    }
+  }
+  const auto place = [&](int /*value*/, DType type, const Dims& shape, const Order& order) {
+    return emitter.temporary(type, shape, order);
+  };
+  Call call(network, node, emitter, slots, place);
+  node.op->lower(call);
+  return slots[0];
+}
+
+Slot compared(Emitter& emitter, Map comparison, const Slot& a, const Slot& b) {
+  const Dims shape = broadcast_shape(a.shape, b.shape);
+  const Slot to = emitter.temporary(DType::boolean, shape,
+                                    a.shape == shape ? a.order() : plain_order(shape.size()));
+  map(emitter, to, comparison, {a, b});
+  return to;
+}
+
+Slot without_halves(Emitter& emitter, const Slot& slot) {
+  return is_half(slot.type) ? cast_to(emitter, slot, DType::float32) : slot;
+}
+
+Dims spliced(const Dims& shape, int first, int end, const Dims& sizes) {
+  Dims result(std::span(shape.begin(), first));
+  for (const Index size : sizes) result.push_back(size);
+  for (int axis = end; axis < shape.size(); ++axis) result.push_back(shape[axis]);
+  return result;
+}
+
+Index size_of_axes(const Dims& shape, int first, int end) {
+  return count_elements("a tensor", Dims(std::span(shape.begin() + first, shape.begin() + end)));
+}
+
+Slot positions(Emitter& emitter, Index count, int axis, int rank) {
+  constexpr Index most = Index{1} << 26;
+  if (count >= most) fail("an axis has the size ", count, ", and the limit here is below 2^26");
+  Dims shape = ones(rank);
+  shape[axis] = count;
+  return emitter.table(DType::int64, shape, [&](void* data) {
+    std::iota(static_cast<Index*>(data), static_cast<Index*>(data) + count, 0);
+  });
+}
+
+Slot reshaped(Emitter& emitter, const Slot& slot, const Dims& shape) {
+  if (count_elements("a tensor", shape) == slot.count()) {
+    if (const std::optional<Slot> view = slot.reshaped(shape)) return *view;
+  }
+  return arranged(emitter, slot, slot.type, plain_order(slot.rank())).split(shape);
 }
 
 int to_axis(Index axis, int rank) {

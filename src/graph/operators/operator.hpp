@@ -30,6 +30,15 @@ class Call {
   /// Returns an operand that must be of float32 or float64, with at least so many axes.
   const Slot& reals(int operand, int least_rank = 0) const;
 
+  /// Returns an operand that must hold integers.
+  const Slot& indices(int operand) const;
+
+  /// Returns an operand that must have exactly so many axes.
+  const Slot& of_rank(int operand, int rank) const;
+
+  /// Returns the type whose ONNX number is in the attribute.
+  DType type_in(std::string_view attribute, DType otherwise) const;
+
   /// Throws TypeError unless the operands from `first` to before `end` have one type.
   void check_same_type(int first, int end) const;
 
@@ -40,6 +49,7 @@ class Call {
   /// is a small constant.
   const Tensor& known(int operand) const;
   double known_number(int operand) const;
+  Index known_integer(int operand) const;
 
   /// Returns the integers of the operand or, as earlier versions of ONNX have it, of the attribute.
   std::optional<Integers> list(int operand, std::string_view attribute = "") const;
@@ -47,6 +57,11 @@ class Call {
   bool wants(int result) const { return result < static_cast<int>(node.results.size()); }
   Slot result(DType type, const Dims& shape, const Order& order, int number = 0);
   Slot result_like(const Slot& slot) { return result(slot.type, slot.shape, slot.order()); }
+
+  /// Makes a temporary or a view the result, in this type.
+  void give(const Slot& slot, DType type, int number = 0) {
+    alias(cast_to(emitter, slot, type), number);
+  }
 
   /// Makes a view the result.
   void alias(const Slot& view, int number = 0);
@@ -59,6 +74,32 @@ class Call {
   std::vector<Slot>& slots_;
   Placer place_;
 };
+
+/// An operand of expand(): a slot, a constant, or nothing if it is left out.
+using Operand = std::variant<std::monostate, Slot, Tensor>;
+
+/// Emits the steps of another operator, and returns its result, which is a temporary or a view. So
+/// an operator can be written as the specification defines it, in terms of others.
+Slot expand(Emitter& emitter, std::string_view op, const std::vector<Operand>& operands,
+            Attributes attributes = {}, std::shared_ptr<Prepared> layer = nullptr);
+
+/// Returns a tensor of bool that tells where a comparison holds.
+Slot compared(Emitter& emitter, Map comparison, const Slot& a, const Slot& b);
+
+/// Returns the slot as float32 if it has one of the halves, which only some steps take.
+Slot without_halves(Emitter& emitter, const Slot& slot);
+
+/// Returns the shape with the axes from `first` to before `end` replaced by `sizes`.
+Dims spliced(const Dims& shape, int first, int end, const Dims& sizes);
+
+/// Returns the product of the sizes from `first` to before `end`.
+Index size_of_axes(const Dims& shape, int first, int end);
+
+/// Returns the numbers from 0 to before `count`, as int64 along `axis` of `rank`.
+Slot positions(Emitter& emitter, Index count, int axis = 0, int rank = 1);
+
+/// Returns a view of this shape if the strides allow one, and otherwise a copy.
+Slot reshaped(Emitter& emitter, const Slot& slot, const Dims& shape);
 
 /// Returns the number of an axis that may be counted from the end. Throws ValueError if it is out
 /// of range.
@@ -77,9 +118,11 @@ double largest_finite(DType type);
 
 inline constexpr int any_number = 1 << 20;
 
+class EagerCall;
+
 struct Operator {
   std::string_view name;
-  void (*lower)(Call&);
+  void (*lower)(Call&);  ///< It is null for an eager operator.
   int least_operands = 1;
   int most_operands = 1;
   /// The attributes are listed as words such as `axis`, or `mode=DCR|CRD` where only some values
@@ -87,10 +130,16 @@ struct Operator {
   std::string_view attributes{};
   unsigned known = 0;  ///< It has a bit for each operand whose elements decide a shape.
   int most_results = 1;
+  bool varies = false;  ///< Each run draws other numbers, so the results are never constant.
 
+  /// An eager operator computes its results from its operands' elements; see eager.hpp.
+  void (*compute)(EagerCall&) = nullptr;
+
+  bool is_eager() const { return compute != nullptr; }
   bool needs_known(int operand) const { return operand < 8 && (known >> operand & 1) != 0; }
   bool reads_elements_of(int operand) const {
-    return !(name == "Shape" || name == "Size" || (name == "CastLike" && operand == 1));
+    if (name == "CastLike") return operand == 0;
+    return name != "Shape" && name != "Size" && !name.ends_with("Like");
   }
 };
 
@@ -105,6 +154,11 @@ const Operator* find_operator(std::string_view name);
 /// No graph can name this operator. It gives the gain and the shift of a batch norm whose work a
 /// convolution's output stage has taken over.
 extern const Operator batch_norm_coefficients_operator;
+
+/// Nor can a graph name these two, which find_attention() and find_norms() put in the place of
+/// several nodes.
+extern const Operator fused_attention_operator;
+extern const Operator fused_norm_operator;
 
 /// Returns the node's activation, if it is one that convolutions and products can fuse.
 std::optional<Activation> activation_of(const Network& network, const Node& node);

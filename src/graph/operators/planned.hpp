@@ -21,8 +21,7 @@ inline Slot per_channel_operand(Call& call, int operand) {
 
 /// `inputs` are those of a PlannedStep, and `describe(prepared)` gives the canonical problem.
 template <class Describe>
-void emit_planned(Call& call, const Slot& to, const std::array<Place, 5>& inputs,
-                  const Describe& describe) {
+void emit_planned(Call& call, const Slot& to, const StepInputs& inputs, const Describe& describe) {
   if (call.emitter.skips(to)) return;
   std::shared_ptr<Prepared> layer = call.node.layer;
   // Only the transforms enlarge weights, and the FFT has few. So a weight that fits even at this

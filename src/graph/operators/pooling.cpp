@@ -1,4 +1,5 @@
-// Defines the max and average pools, with windows that slide or that adapt to the result's size.
+// Defines the max, average and norm pools, with windows that slide or that adapt to the result's
+// size.
 #include <limits>
 
 #include "graph/operators/windows.hpp"
@@ -16,7 +17,7 @@ Index count_windows(const SlidingWindow& s, int axis, Index size, bool ceil_mode
 }
 
 Taps taps_of(const Node& node, const SlidingWindow& s, int axis, Index size, Index windows) {
-  const bool averages = node.is("AveragePool");
+  const bool averages = !node.is("MaxPool");
   const bool counts_padding = node.integer("count_include_pad", 0) != 0;
   Taps taps = {.axis = axis + 2,
                .outside = averages ? 0 : -std::numeric_limits<double>::infinity()};
@@ -40,22 +41,82 @@ Taps taps_of(const Node& node, const SlidingWindow& s, int axis, Index size, Ind
     const Range counted = counts_padding ? within(-s.low[axis], end) : inside;
     for (Index tap = inside.first; tap < inside.end(); ++tap) {
       taps.sources.push_back(start + tap * s.dilation[axis]);
-      if (averages) taps.weights.push_back(1 / real(counted.size));
+      if (averages) taps.weights.push_back(node.is("LpPool") ? 1 : 1 / real(counted.size));
     }
     taps.end_position();
   }
   return taps;
 }
 
-/// Resamples the first operand. Types other than float32 and float64 pass through float64.
-void resample_any(Call& call, const Slot& to, std::vector<Taps> axes) {
-  Emitter& emitter = call.emitter;
-  const Slot& x = call[0];
+/// Types other than float32 and float64 pass through float64.
+void resample_any(Emitter& emitter, const Slot& to, const Slot& x, std::vector<Taps> axes) {
   if (x.type == DType::float32 || x.type == DType::float64)
     return resample(emitter, to, x, std::move(axes));
   const Slot wide = emitter.temporary(DType::float64, to.shape, to.order());
   resample(emitter, wide, arranged(emitter, x, wide.type, x.order()), std::move(axes));
   copy(emitter, to, wide);
+}
+
+/// Emits a max pool and the positions of its maxima. It takes one axis after another, the last
+/// first, so that of equal elements the first in row-major order wins.
+void pool_with_positions(Call& call, const SlidingWindow& s, const Dims& shape) {
+  Emitter& emitter = call.emitter;
+  Slot values = call[0];
+  const int rank = values.rank();
+  Order order = plain_order(rank);
+  if (call.node.integer("storage_order", 0) != 0) std::reverse(&order[2], &order[0] + rank);
+  const Dims strides = strides_in(order, values.shape);
+  Slot places = mapped(emitter, Map::multiply,
+                       {positions(emitter, shape[0] * shape[1]), emitter.integer(strides[1])})
+                    .split(spliced(ones(rank), 0, 2, {shape[0], shape[1]}));
+  for (int axis = rank - 1; axis >= 2; --axis) {
+    const int k = axis - 2;
+    const Index size = values.shape[axis];
+    const Index taps = std::min(s.kernel[k], size);
+    // A window that meets the padding repeats its last tap.
+    const Slot table = emitter.table(DType::int64, {taps, shape[axis]}, [&](void* data) {
+      for (Index window = 0; window < shape[axis]; ++window) {
+        const Index start = window * s.stride[k] - s.low[k];
+        const Range inside = steps_within(start, s.dilation[k], s.kernel[k], 0, size);
+        if (inside.size == 0) fail("a window holds nothing but padding, and so has no index");
+        for (Index tap = 0; tap < taps; ++tap)
+          static_cast<Index*>(data)[tap * shape[axis] + window] =
+              start + std::min(inside.first + tap, inside.end() - 1) * s.dilation[k];
+      }
+    });
+    const Slot windows = expand(emitter, "Gather", {values, table}, {{"axis", Index{axis}}});
+    const Slot best = expand(emitter, "ArgMax", {windows}, {{"axis", Index{axis}}});
+    const Dims pooled = spliced(values.shape, axis, axis + 1, {shape[axis]});
+    const auto pick = [&](const Slot& from, const Slot& indices) {
+      return expand(emitter, "GatherElements", {from, indices}, {{"axis", Index{axis}}})
+          .split(pooled);
+    };
+    const Slot sources =
+        pick(table.split(spliced(ones(rank), axis, axis + 1, table.shape)).broadcast(windows.shape),
+             best);
+    if (axis < rank - 1) places = pick(places, sources);
+    places = mapped(emitter, Map::multiply_add, {sources, emitter.integer(strides[axis]), places});
+    values = pick(windows, best);
+  }
+  call.alias(values);
+  call.alias(places, 1);
+}
+
+/// Emits the p-norm that sum(to, terms) adds up.
+template <class Sum>
+void emit_norm(Call& call, const Slot& to, const Sum& sum) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call.reals(0);
+  const auto p = static_cast<double>(bounded(call.node.integer("p", 2), "p", 1));
+  const Slot sizes = p == 2 ? x : mapped(emitter, Map::abs, {x});
+  sum(to, p == 1 ? sizes : expand(emitter, "Pow", {sizes, Tensor::scalar(p, x.type)}));
+  if (p > 1) map(emitter, to, p == 2 ? Map::sqrt : Map::power, {to, emitter.scalar(1 / p, x.type)});
+}
+
+void global_norm_pool(Call& call) {
+  const Slot& x = call.reals(0, 2);
+  emit_norm(call, call.result(x.type, spliced(x.shape, 2, x.rank(), ones(x.rank() - 2)), x.order()),
+            [&](const Slot& to, const Slot& terms) { reduce(call.emitter, to, Fold::sum, terms); });
 }
 
 void pool(Call& call) {
@@ -69,12 +130,16 @@ void pool(Call& call) {
   Dims shape = x.shape;
   for (int axis = 0; axis < rank; ++axis)
     shape[axis + 2] = count_windows(s, axis, x.shape[axis + 2], ceil_mode);
+  if (call.wants(1)) return pool_with_positions(call, s, shape);
   const Slot to = call.result(x.type, shape, x.order());
   if (call.emitter.skips(to)) return;
   std::vector<Taps> axes(rank);
   for (int axis = 0; axis < rank; ++axis)
     axes[axis] = taps_of(call.node, s, axis, x.shape[axis + 2], shape[axis + 2]);
-  resample_any(call, to, std::move(axes));
+  const auto combine = [&](const Slot& pooled, const Slot& from) {
+    resample_any(call.emitter, pooled, from, std::move(axes));
+  };
+  call.node.is("LpPool") ? emit_norm(call, to, combine) : combine(to, x);
 }
 
 /// Pools as PyTorch's adaptive average pool does. The second operand gives the sizes of the last
@@ -123,7 +188,12 @@ Operators pooling_operators() {
   static constexpr auto operators = std::to_array<Operator>({
       {"MaxPool", pool, 1, 1,
        "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations kernel_shape pads strides "
-       "storage_order"},
+       "storage_order",
+       0, 2},
+      {"LpPool", pool, 1, 1,
+       "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations kernel_shape pads strides "
+       "p"},
+      {"GlobalLpPool", global_norm_pool, 1, 1, "p"},
       {"AveragePool", pool, 1, 1,
        "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations kernel_shape pads strides "
        "count_include_pad"},

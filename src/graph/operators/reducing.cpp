@@ -1,5 +1,5 @@
-// Defines the reductions and global pools. Integers are reduced exactly, in 64 bits that wrap
-// around. Their means, roots and logarithms are formed in float64.
+// Defines the reductions, running folds, TopK and the global pools. Integers are reduced exactly,
+// in 64 bits that wrap around. Their means, roots and logarithms are formed in float64.
 #include "graph/operators/operator.hpp"
 #include "solvers/blocks.hpp"
 
@@ -142,6 +142,54 @@ void position(Call& call) {
       .find(How, axis, call.node.integer("select_last_index", 0) != 0);
 }
 
+void hardmax(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call[0];
+  const int axis = to_axis(call.node.integer("axis", -1), x.rank());
+  const Slot to = call.result_like(x);
+  if (x.count() == 0) return;
+  const Slot best = expand(emitter, "ArgMax", {x}, {{"axis", Index{axis}}});
+  map(emitter, to, Map::equal, {positions(emitter, x.shape[axis], axis, x.rank()), best});
+}
+
+void top_k(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot& x = call[0];
+  const int axis = to_axis(call.node.integer("axis", -1), x.rank());
+  const Index k = call.known_integer(1);
+  if (k < 0 || k > x.shape[axis]) fail("k is ", k, "; it must be from 0 to ", x.shape[axis]);
+  const Dims shape = spliced(x.shape, axis, axis + 1, {k});
+  const Slot found = call.wants(1) ? call.result(DType::int64, shape, x.order(), 1)
+                                   : emitter.temporary(DType::int64, shape, x.order());
+  find_top(emitter, found, call.node.integer("largest", 1) != 0 ? Fold::greatest : Fold::least,
+           without_halves(emitter, x), axis);
+  gather_elements(emitter, call.result(x.type, shape, x.order()), x, axis, found);
+}
+
+template <Cumulation Kind>
+void cumulative(Call& call) {
+  Emitter& emitter = call.emitter;
+  if (call[0].type == DType::boolean) fail<TypeError>("it takes numbers, not bool");
+  Slot from = Kind == Cumulation::log_sum_exp ? call.reals(0) : without_halves(emitter, call[0]);
+  const int axis =
+      to_axis(call.has(1) ? call.known_integer(1) : call.node.integer("axis", 0), from.rank());
+  const Slot result = call.result_like(call[0]);
+  const Slot whole = from.type == result.type ? result : emitter.temporary_like(from);
+  Slot to = whole;
+  const Index size = from.shape[axis];
+  if (call.node.integer("reverse", 0) != 0) {
+    for (Slot* slot : {&from, &to}) *slot = slot->sliced(axis, size - 1, size, -1);
+  }
+  if (call.node.integer("exclusive", 0) != 0 && size > 0) {
+    copy(emitter, to.sliced(axis, 0, 1),
+         emitter.scalar(Kind == Cumulation::product ? 1 : 0, to.type));
+    from = from.sliced(axis, 0, size - 1);
+    to = to.sliced(axis, 1, size - 1);
+  }
+  cumulate(emitter, to, Kind, from, axis);
+  copy(emitter, result, whole);
+}
+
 constexpr Operator reduction(std::string_view name, void (*lower)(Call&)) {
   return {name, lower, 1, 2, "axes keepdims noop_with_empty_axes", 0b10};
 }
@@ -164,6 +212,11 @@ Operators reducing_operators() {
       {"GlobalMaxPool", fold<Fold::greatest>},
       {"ArgMax", position<Fold::greatest>, 1, 1, "axis keepdims select_last_index"},
       {"ArgMin", position<Fold::least>, 1, 1, "axis keepdims select_last_index"},
+      {"Hardmax", hardmax, 1, 1, "axis"},
+      {"TopK", top_k, 2, 2, "axis largest sorted", 0b10, 2},
+      {"CumSum", cumulative<Cumulation::sum>, 2, 2, "exclusive reverse", 0b10},
+      {"CumProd", cumulative<Cumulation::product>, 2, 2, "exclusive reverse", 0b10},
+      {"LogCumSumExp", cumulative<Cumulation::log_sum_exp>, 1, 1, "axis"},
   });
   return operators;
 }

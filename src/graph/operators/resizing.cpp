@@ -39,7 +39,7 @@ class Resampler {
       const double x = source_of(real(position), s);
       const bool cropped = mapping_ == "tf_crop_and_resize" && !(x >= 0 && x <= real(s.input - 1));
       if (!cropped && mode_ == "nearest") {
-        taps.sources.push_back(std::clamp<Index>(nearest(s.rounded(x)), 0, s.input - 1));
+        taps.sources.push_back(std::clamp<Index>(nearest(s.rounded(x), s), 0, s.input - 1));
         taps.weights.push_back(1);
       } else if (!cropped) {
         interpolate(x, s, taps);
@@ -69,8 +69,10 @@ class Resampler {
     return offset + (position + 0.5) / s.factor - 0.5;
   }
 
-  Index nearest(double x) const {
+  Index nearest(double x, const Scale& s) const {
     constexpr double slack = 1e-9;  // A quotient that should be an integer may have just missed it.
+    if (rounding_ == "ceil_if_shrinking")  // So did Resize before opset 11.
+      return static_cast<Index>(s.factor < 1 ? std::ceil(x - slack) : std::floor(x + slack));
     const double whole = rounding_ == "floor"               ? std::floor(x + slack)
                          : rounding_ == "ceil"              ? std::ceil(x - slack)
                          : rounding_ == "round_prefer_ceil" ? std::floor(x + 0.5 + slack)
@@ -172,7 +174,7 @@ Operators resizing_operators() {
        "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
        "align_corners|asymmetric|tf_crop_and_resize|tf_half_pixel_for_nn|pytorch_nearest "
        "keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
-       "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil",
+       "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil|ceil_if_shrinking",
        0b1110},
   });
   return operators;

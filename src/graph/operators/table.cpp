@@ -23,6 +23,18 @@ std::span<const Operator* const> all_operators() {
         FALTUNG_OPERATORS(resizing_operators),     //
         FALTUNG_OPERATORS(view_operators),         //
         FALTUNG_OPERATORS(moving_operators),       //
+        FALTUNG_OPERATORS(indexing_operators),     //
+        FALTUNG_OPERATORS(einsum_operators),       //
+        FALTUNG_OPERATORS(attention_operators),    //
+        FALTUNG_OPERATORS(recurrent_operators),    //
+        FALTUNG_OPERATORS(warping_operators),      //
+        FALTUNG_OPERATORS(signal_operators),       //
+        FALTUNG_OPERATORS(random_operators),       //
+        FALTUNG_OPERATORS(selecting_operators),    //
+        FALTUNG_OPERATORS(algebra_operators),      //
+        FALTUNG_OPERATORS(coding_operators),       //
+        FALTUNG_OPERATORS(control_operators),      //
+        FALTUNG_OPERATORS(sequence_operators),     //
     };
     std::vector<const Operator*> found;
     for (const Operators file : files) {

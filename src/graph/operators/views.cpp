@@ -1,6 +1,5 @@
 // Defines the operators that only change shapes and strides, and those that make or read shapes.
 #include <cmath>
-#include <numeric>
 
 #include "api/views.hpp"
 #include "graph/operators/operator.hpp"
@@ -145,7 +144,7 @@ Dims known_shape(const Call& call, int operand) {
   return shape;
 }
 
-void expand(Call& call) {
+void broadcast_to(Call& call) {
   call.alias(call[0].broadcast(broadcast_shape(call[0].shape, known_shape(call, 1))));
 }
 
@@ -167,9 +166,7 @@ void shape(Call& call) {
       Tensor::of(Integers(first, std::max(first, position("end", max_rank))))));
 }
 
-void size(Call& call) {
-  call.alias(call.emitter.constant(Tensor::of({call[0].count()})).split({}));
-}
+void size(Call& call) { call.alias(call.emitter.integer(call[0].count())); }
 
 /// Returns the number of a Range's elements. Integers are counted exactly.
 double count_steps(const Call& call) {
@@ -193,14 +190,11 @@ void range(Call& call) {
   const Slot to = call.result(call[0].type, {static_cast<Index>(std::max(steps, 0.0))}, {0});
   Emitter& emitter = call.emitter;
   if (emitter.skips(to)) return;
-  Integers positions(to.count());
-  std::iota(positions.begin(), positions.end(), 0);
   const DType wide = is_float(to.type) ? DType::float64 : DType::int64;
   const auto number = [&](int operand) {
     return emitter.constant(converted(call.known(operand), wide)).split({});
   };
-  map(emitter, to, Map::multiply_add,
-      {emitter.constant(Tensor::of(positions)), number(2), number(0)});
+  map(emitter, to, Map::multiply_add, {positions(emitter, to.count()), number(2), number(0)});
 }
 
 }  // namespace
@@ -216,7 +210,7 @@ Operators view_operators() {
       {"Transpose", transpose, 1, 1, "perm"},
       {"Slice", slice, 3, 5, "", 0b11110},
       {"Split", split, 1, 2, "axis num_outputs split", 0b10, any_number},
-      {"Expand", expand, 2, 2, "", 0b10},
+      {"Expand", broadcast_to, 2, 2, "", 0b10},
       {"ConstantOfShape", constant_of_shape, 1, 1, "value", 0b1},
       {"Shape", shape, 1, 1, "start end"},
       {"Size", size},

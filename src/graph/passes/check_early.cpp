@@ -53,9 +53,11 @@ void check_early(Network& network) {
   std::vector<ChannelsAndType> known(network.values.size());
   for (const Network::Input& input : network.inputs) {
     const Dims shape = input.shape.value_or(Dims{});
-    known[input.value] = {shape.size() > 1 ? shape[1] : any_size, input.type};
+    known[input.value] = {shape.size() > 1 ? shape[1] : any_size,
+                          input.has_type ? std::optional(input.type) : std::nullopt};
   }
   for (Node& node : network.nodes) {
+    if (node.operand(0) == absent) continue;
     try {
       known[node.results[0]] = check(network, node, known[node.operands[0]]);
     } catch (const ValueError& error) {
@@ -66,7 +68,7 @@ void check_early(Network& network) {
 
 void check_fixed_sizes(Network network) {
   for (const Network::Input& input : network.inputs) {
-    if (!input.shape || std::ranges::count(*input.shape, any_size) > 0) return;
+    if (!input.has_type || !input.shape || std::ranges::count(*input.shape, any_size) > 0) return;
     network.values[input.value] = {input.type, *input.shape};
   }
   infer_shapes(network);

@@ -12,7 +12,7 @@ bool is_identity(const Network& network, const Node& node, bool shapes) {
   if (node.is("Identity")) return true;
   // A Dropout in training mode stays, so that it is refused later.
   if (node.is("Dropout")) return node.operand(2) == absent || network.scalar(node.operand(2)) == 0;
-  if (!shapes) return false;
+  if (!shapes || node.operands.empty()) return false;
   const ValueInfo& from = network.values[node.operands[0]];
   const ValueInfo& to = network.values[node.results[0]];
   if (from.type != to.type || from.shape != to.shape) return false;

@@ -1,8 +1,9 @@
 // Folds constants and infers shapes. Both come from running an operator's own code: dry for the
 // shapes, and eagerly where its operands are constant.
 #include "graph/constants.hpp"
-#include "graph/operators/operator.hpp"
+#include "graph/operators/eager.hpp"
 #include "graph/passes/passes.hpp"
+#include "graph/runner.hpp"
 
 namespace faltung::graph {
 namespace {
@@ -21,6 +22,7 @@ class Evaluator {
   explicit Evaluator(Network& network) : network_(network), slots_(network.values.size()) {}
 
   bool is_constant(const Node& node, bool shapes) const {
+    if (node.op->varies || node.op->is_eager()) return false;
     for (int at = 0; at < static_cast<int>(node.operands.size()); ++at) {
       if (node.operands[at] == absent || network_.constant(node.operands[at]) != nullptr) continue;
       if (!shapes || node.op->reads_elements_of(at)) return false;
@@ -102,11 +104,74 @@ class Evaluator {
   std::set<Tensor, ByContents> results_;
 };
 
+bool varies(const Node& node) {
+  if (node.op->varies) return true;
+  return std::ranges::any_of(*node.attributes, [](const auto& entry) {
+    const auto* body = std::get_if<Model>(&entry.second);
+    return body != nullptr && Runner::of(*body).network().varies;
+  });
+}
+
+/// Some exporters compute a constant, such as a list of indices, with a loop over sequences.
+class EagerFolder {
+ public:
+  explicit EagerFolder(Network& network) : network_(network) {}
+
+  void fold(Node& node) {
+    const auto is_known = [&](int value) {
+      return value == absent || network_.constant(value) != nullptr || others_.contains(value);
+    };
+    if (is_spent_ || varies(node) || !std::ranges::all_of(node.operands, is_known)) return;
+    try {
+      keep(node, EagerCall(node, operands_of(node), {.allowance = &allowance_}).compute());
+    } catch (const Allowance::Spent&) {
+      is_spent_ = true;
+    }
+  }
+
+ private:
+  std::vector<Item> operands_of(const Node& node) {
+    std::vector<Item> operands;
+    for (const int value : node.operands) {
+      const Tensor* tensor = network_.constant(value);
+      const Item& item = operands.emplace_back(tensor != nullptr ? *tensor : others_[value]);
+      if (const auto* sequence = std::get_if<Sequence>(&item))
+        allowance_.spend(sequence->size() * sizeof(Tensor));
+    }
+    return operands;
+  }
+
+  /// A constant is a tensor. So a node that gives anything else stays, in case a run needs it.
+  void keep(Node& node, std::vector<Item> results) {
+    bool stays = false;
+    for (std::size_t at = 0; at < node.results.size(); ++at) {
+      if (const auto* tensor = std::get_if<Tensor>(&results[at])) {
+        network_.set_constant(std::exchange(node.results[at], network_.add_value()), *tensor);
+      } else {
+        others_[node.results[at]] = std::move(results[at]);
+        stays = true;
+      }
+    }
+    if (!stays) node.op = nullptr;
+  }
+
+  Network& network_;
+  std::map<int, Item> others_;
+  Allowance allowance_;
+  bool is_spent_ = false;
+};
+
 }  // namespace
 
 void fold_constants(Network& network) {
+  network.varies = std::ranges::any_of(network.nodes, varies);
   Evaluator evaluator(network);
+  EagerFolder eager_folder(network);
   for (Node& node : network.nodes) {
+    if (node.op->is_eager()) {
+      eager_folder.fold(node);
+      continue;
+    }
     if (evaluator.is_constant(node, false)) evaluator.fold(node);
   }
   network.prune();

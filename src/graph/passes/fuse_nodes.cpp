@@ -23,7 +23,7 @@ class Fuser {
     Node* before = uses_.sole_producer(node.operand(0));
     if (before == nullptr) return;
     if (node.is("BatchNormalization")) return fuse_norm(*before, node);
-    if (node.is("MaxPool")) return fuse_pool(*before, node);
+    if (node.is("MaxPool") && node.results.size() == 1) return fuse_pool(*before, node);
     if (const auto activation = activation_of(network_, node))
       fuse_activation(*before, node, *activation);
   }

@@ -7,6 +7,9 @@
 
 namespace faltung::graph {
 
+/// Gives the inputs with the ports' names their shapes; see Model::with_shapes().
+void redeclare_inputs(Network& network, std::span<const Port> ports);
+
 /// Lets all readers of equal constants read the same one.
 void merge_constants(Network& network);
 
@@ -34,12 +37,41 @@ void prepare_weights(Network& network, std::span<const Network* const> donors = 
 /// with a constant weight its window.
 void check_early(Network& network);
 
+/// A network as a series of parts, which pass their results on in numbered registers. The inputs
+/// are in the first ones.
+struct Staging {
+  struct Read {
+    int number = absent;
+    bool is_last = false;  ///< The register is emptied then, which frees its tensor.
+  };
+  struct Part {
+    std::variant<Network, Node> work;  ///< It is a stage's network, or an eager node.
+    std::vector<Read> operands{};
+    std::vector<int> results{};
+  };
+
+  std::vector<Part> parts;
+  bool is_whole = false;  ///< The only part is then the network itself, and there is no register.
+  int registers = 0;
+  std::vector<std::pair<int, Tensor>> constants{};  ///< These registers start with a tensor.
+  std::vector<Read> outputs{};
+};
+
+/// Cuts the network wherever a shape depends on elements that have to be computed first.
+Staging cut_stages(const Network& network);
+
 /// If all sizes of the inputs are fixed, throws ValueError for the faults that show with those.
 /// No shape may depend on the elements of an input.
 void check_fixed_sizes(Network network);
 
 /// Given the inputs' types and shapes, sets those of all tensors, and folds what is then constant.
 void infer_shapes(Network& network);
+
+/// Finds the layer norms that an exporter has spelled out.
+void find_norms(Network& network);
+
+/// Finds attention where it is spelled out as two products around a softmax.
+void find_attention(Network& network);
 
 /// Fuses padding, residuals, activations and pooling into the convolutions and products.
 void fuse_nodes(Network& network);

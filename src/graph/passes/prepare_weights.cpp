@@ -11,7 +11,10 @@ namespace {
 const Tensor* weight_of(const Network& network, const Node& node) {
   const bool is_layer = node.is("Conv") || node.is("ConvTranspose") || node.is("Linear");
   const Tensor* weight = network.constant(node.operand(1));
-  return is_layer && weight != nullptr && is_float(weight->type) ? weight : nullptr;
+  if (weight == nullptr || !is_float(weight->type)) return nullptr;
+  // A recurrent layer reads the weights of its directions as one matrix.
+  const bool recurs = node.is("RNN") || node.is("GRU") || node.is("LSTM");
+  return is_layer || (recurs && is_dense(*weight)) ? weight : nullptr;
 }
 
 /// Returns a key for the attributes on which a packed form may depend although its name does not

@@ -1,4 +1,4 @@
-// Emits and runs the steps that copy or gather elements, and change their type.
+// Emits and runs the steps that copy elements, and change their type.
 #include <cmath>
 #include <limits>
 
@@ -10,17 +10,24 @@
 namespace faltung::graph {
 namespace {
 
-/// Integers wrap around, and other numbers saturate.
+/// Integers wrap around, and other numbers saturate. It has no branch, so that a loop of it is
+/// vectorised.
 template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
                 !std::is_same_v<To, bool>) {
     using Limits = std::numeric_limits<To>;
-    if (std::isnan(value)) return 0;
-    if (value <= static_cast<From>(Limits::min())) return Limits::min();
-    if (value >= static_cast<From>(Limits::max())) return Limits::max();
+    constexpr From beyond = 2 * static_cast<From>(Limits::max() / 2 + 1);
+    constexpr From highest = beyond * (1 - std::numeric_limits<From>::epsilon() / 2);
+    constexpr auto lowest = static_cast<From>(Limits::min());
+    const From number = std::isnan(value) ? 0 : value;
+    const From raised = number > lowest ? number : lowest;
+    const auto whole = static_cast<To>(raised < highest ? raised : highest);
+    if constexpr (Limits::digits < std::numeric_limits<From>::digits) return whole;
+    return value >= beyond ? Limits::max() : whole;
+  } else {
+    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): they are numbers.
   }
-  return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): they are numbers.
 }
 
 template <class To, class From>
@@ -28,12 +35,14 @@ void convert_all(const void* from, void* to, const CopyAxis* axes, int rank) {
   const auto* source = static_cast<const From*>(from);
   auto* target = static_cast<To*>(to);
   const CopyAxis axis = axes[rank - 1];
-  for (Index at = 0; at < axis.size; ++at) {
-    if (rank > 1) {
+  if (rank > 1) {
+    for (Index at = 0; at < axis.size; ++at)
       convert_all<To, From>(source + at * axis.from, target + at * axis.to, axes, rank - 1);
-    } else {
+  } else if (axis.from == 1 && axis.to == 1) {
+    std::transform(source, source + axis.size, target, [](From x) { return convert<To>(x); });
+  } else {
+    for (Index at = 0; at < axis.size; ++at)
       target[at * axis.to] = convert<To>(source[at * axis.from]);
-    }
   }
 }
 
@@ -100,46 +109,10 @@ Slot arranged(Emitter& emitter, const Slot& slot, DType type, const Order& order
   return fresh;
 }
 
-void gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const Slot& indices) {
-  if (emitter.skips(to)) return;
-  const Slot list = arranged(emitter, indices, DType::int64, plain_order(indices.rank()));
-  Dims source;
-  Dims position;
-  for (int at = 0; at < to.rank(); ++at) {
-    const bool indexed = at >= axis && at < axis + list.rank();
-    source.push_back(indexed ? 0 : from.strides[at < axis ? at : at - list.rank() + 1]);
-    position.push_back(indexed ? list.strides[at - axis] : 0);
-  }
-  Nest nest(to.shape, {&to.strides, &source, &position});
-  nest.cut();
-  emitter.emit(
-      {to.place,
-       {from.place, list.place},
-       GatherStep{std::move(nest), to.type, list.count(), from.shape[axis], from.strides[axis]}});
-}
-
-void run(const GatherStep& step, const StepCall& call) {
-  const auto* chosen = static_cast<const Index*>(call.inputs[1]);
-  const Index size = step.axis_size;
-  for (const Index index : std::span(chosen, step.indices)) {
-    if (index < -size || index >= size)
-      fail("Gather's index ", index, " is outside an axis of size ", size);
-  }
-  const Copy move = copier(call.kernels, step.type, step.type);
-  const Index bytes = size_of(step.type);
-  // One copy takes all that shares an index.
-  const auto walk = [&](const auto& self, Nest::Offsets at, auto box) -> void {
-    if (std::ranges::all_of(box, [](const auto& a) { return a.strides[2] == 0; })) {
-      const Index index = chosen[at[2]] + (chosen[at[2]] < 0 ? size : 0);
-      return move(static_cast<const std::byte*>(call.inputs[0]) +
-                      (at[1] + index * step.axis_stride) * bytes,
-                  static_cast<std::byte*>(call.output) + at[0] * bytes, copy_axes(box).data(),
-                  std::max(1, static_cast<int>(box.size())));
-    }
-    for (Index done = 0; done < box.back().size; ++done, Nest::advance(at, box.back(), 1))
-      self(self, at, box.first(box.size() - 1));
-  };
-  call.for_each_box(step.nest, [&](const auto& offsets, auto box) { walk(walk, offsets, box); });
+Slot cast_to(Emitter& emitter, const Slot& slot, DType type) {
+  if (slot.type == type) return slot;
+  const Slot once = slot.without_repeats();
+  return arranged(emitter, once, type, once.order()).broadcast(slot.shape);
 }
 
 }  // namespace faltung::graph

@@ -16,17 +16,38 @@ void copy_reshaped(Emitter& emitter, const Slot& to, const Slot& from);
 /// copy that does.
 Slot arranged(Emitter& emitter, const Slot& slot, DType type, const Order& order);
 
+/// Returns the slot itself if it has this type, and otherwise a copy that has, in the same layout.
+Slot cast_to(Emitter& emitter, const Slot& slot, DType type);
+
 /// `to` has the shape of `from`, with the axes of the indices in place of `axis`. An index out of
 /// range makes the run throw ValueError.
 void gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const Slot& indices);
 
-/// Applies a function element by element. The operands broadcast, and integers are computed in 64
-/// bits.
+/// `to` has the shape of the indices, and each takes the place of its own position along `axis`.
+void gather_elements(Emitter& emitter, const Slot& to, const Slot& from, int axis,
+                     const Slot& indices);
+
+/// Writes the updates where gather_elements() would read them. With a fold, it combines them with
+/// what is there, and then does not take the halves.
+void scatter(Emitter& emitter, const Slot& to, const Slot& updates, int axis, const Slot& indices,
+             std::optional<Fold> fold = {});
+
+/// Folds each prefix of the axis. This function and the next take any type but the halves.
+void cumulate(Emitter& emitter, const Slot& to, Cumulation kind, const Slot& from, int axis);
+
+/// Finds the positions of the greatest or the least elements, as many as `to` has along the axis.
+void find_top(Emitter& emitter, const Slot& to, Fold fold, const Slot& from, int axis);
+
+/// Returns a temporary of float32 or float64 whose elements each run draws anew, from 0 to below 1.
+Slot draw_uniform(Emitter& emitter, DType type, const Dims& shape,
+                  std::shared_ptr<RandomSource> source);
+
+/// Applies a function element by element. The operands broadcast, and integers wrap around.
 void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>& operands,
          Activation activation = {});
 
 /// Maps into a new temporary, and returns it. The temporary has the first operand's type, and its
-/// layout too if that operand has the full shape.
+/// layout too if that operand has the full shape. For a selection, that goes for the second.
 Slot mapped(Emitter& emitter, Map function, const std::vector<Slot>& operands);
 
 /// Reduces the axes along which `to` has size 1. This function and those below it take only float32

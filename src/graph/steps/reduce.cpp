@@ -14,23 +14,6 @@ namespace {
 /// Neighbouring axes are reduced in one step if they have at most so many elements together.
 constexpr Index longest_merged = 256;
 
-/// Returns the position of the least or greatest of these values. A NaN beats all numbers.
-template <class T>
-Index position_of_extreme(const ArgExtremeStep& step, const T* values) {
-  const T sign = step.fold == Fold::least ? -1 : 1;
-  const bool last = step.takes_last;
-  Index found = 0;
-  T best = sign * values[0];
-  for (Index at = 1; at < step.count; ++at) {
-    const T value = sign * values[at * step.stride];
-    const bool wins =
-        std::isnan(best) ? last && std::isnan(value) : !(last ? value < best : value <= best);
-    found = wins ? at : found;
-    best = wins ? value : best;
-  }
-  return found;
-}
-
 double neutral_of(Fold fold) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   return fold == Fold::product    ? 1
@@ -96,24 +79,28 @@ void find_extreme(Emitter& emitter, const Slot& to, Fold fold, const Slot& from,
                   bool last) {
   if (from.shape[axis] == 0) fail("the axis is empty");
   if (emitter.skips(to)) return;
-  Nest nest(to.shape, {&from.strides, &to.strides});
-  nest.cut(Nest::heavy_weight * from.shape[axis]);
-  emitter.emit({to.place,
-                {from.place},
-                ArgExtremeStep{std::move(nest), from.type, fold, from.shape[axis],
-                               from.strides[axis], last}});
+  // The kernel's vectors run along the axis or across it, and count the rows in 32 bits.
+  const int inner = from.innermost();
+  const bool suits = inner < 0 || (from.strides[inner] == 1 && from.shape[axis] >> 31 == 0);
+  const Slot source =
+      suits ? from : arranged(emitter, from, from.type, with_innermost(from.order(), axis));
+  const Index stride = source.shape[axis] == 1 ? 1 : source.strides[axis];
+  Nest nest(to.shape, {&source.strides, &to.strides});
+  nest.cut(stride == 1 ? source.shape[axis] : ceil_div(source.shape[axis], Nest::heavy_weight));
+  emitter.emit(
+      {to.place,
+       {source.place},
+       ArgExtremeStep{std::move(nest), from.type, fold, source.shape[axis], stride, last}});
 }
 
 void run(const ArgExtremeStep& step, const StepCall& call) {
   with_real(step.type, [&]<class T>(T) {
-    call.for_each_plane(step.nest, [&](const auto& offsets, const auto& rows, const auto& columns) {
-      for (Index row = 0; row < rows.size; ++row) {
-        const T* values =
-            static_cast<const T*>(call.inputs[0]) + offsets[0] + row * rows.strides[0];
-        Index* found = static_cast<Index*>(call.output) + offsets[1] + row * rows.strides[1];
-        for (Index at = 0; at < columns.size; ++at)
-          found[at * columns.strides[1]] =
-              position_of_extreme(step, values + at * columns.strides[0]);
+    call.for_each_plane(step.nest, [&](Nest::Offsets at, const auto& rows, const auto& columns) {
+      for (Index row = 0; row < rows.size; ++row, Nest::advance(at, rows, 1)) {
+        const CopyAxis outputs = {columns.size, columns.strides[0], columns.strides[1]};
+        call.operators<T>().locate(
+            {step.fold, call.input<T>(0) + at[0], nullptr, outputs, step.count, step.stride, 1},
+            static_cast<Index*>(call.output) + at[1], step.takes_last);
       }
     });
   });

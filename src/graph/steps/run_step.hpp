@@ -5,6 +5,8 @@
 
 #include "api/execute.hpp"
 #include "graph/steps/step.hpp"
+#include "kernels/select.hpp"
+#include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
 namespace faltung::graph {
@@ -12,7 +14,7 @@ namespace faltung::graph {
 /// What one step works with: the addresses of its places, and the run's kernels and threads.
 struct StepCall {
   void* output;
-  std::array<const void*, 5> inputs;
+  std::array<const void*, most_step_inputs> inputs;
   const KernelSet& kernels;
   int threads;
   const Context& context;
@@ -25,6 +27,39 @@ struct StepCall {
     } else {
       return kernels.operators->f64;
     }
+  }
+
+  template <class T>
+  const T* input(int number) const {
+    return static_cast<const T*>(inputs[number]);
+  }
+
+  template <class T>
+  const Kernels<T>& kernels_of() const {
+    return entry_for<Kernels<T>>(kernels.kernels, type_of<T>());
+  }
+
+  template <class T>
+  const MicroKernel<T>& micro_kernel() const {
+    return entry_for<MicroKernel<T>>(*kernels.micro_kernels[0], type_of<T>());
+  }
+
+  /// Returns the number of threads that so many multiply-adds, or the like, pay for.
+  int team_for(double work) const {
+    constexpr double least_work_each = 1 << 15;
+    return static_cast<int>(std::clamp<double>(work / least_work_each, 1, threads));
+  }
+
+  /// Runs the tasks, for each thread of which `division` may ask for scratch. A task must not
+  /// throw.
+  void for_each_task(Division division, LoopBody body) const {
+    division.threads = static_cast<int>(std::clamp<Index>(division.tasks, 1, division.threads));
+    division.scratch_bytes = round_up(static_cast<Index>(division.scratch_bytes), 64);
+    const Workspace scratch(division.threads * division.scratch_bytes,
+                            std::numeric_limits<std::size_t>::max());
+    Context own = context;
+    own.workspace = scratch.bytes();
+    parallel_for(own, division, body);
   }
 
   /// Calls body(offsets, axes) for each box of the nest, on the threads.
@@ -48,15 +83,25 @@ struct StepCall {
 
 void run(const CopyStep& step, const StepCall& call);
 void run(const GatherStep& step, const StepCall& call);
+void run(const ScatterStep& step, const StepCall& call);
 void run(const MapStep& step, const StepCall& call);
+void run(const ExactMapStep& step, const StepCall& call);
 void run(const ReduceStep& step, const StepCall& call);
 void run(const ArgExtremeStep& step, const StepCall& call);
+void run(const TopStep& step, const StepCall& call);
+void run(const CumulateStep& step, const StepCall& call);
+void run(const RandomStep& step, const StepCall& call);
 void run(const NormalizeStep& step, const StepCall& call);
 void run(const ResampleStep& step, const StepCall& call);
+void run(const SampleStep& step, const StepCall& call);
+void run(const RegionStep& step, const StepCall& call);
+void run(const FourierStep& step, const StepCall& call);
+void run(const AttentionStep& step, const StepCall& call);
+void run(const RecurrenceStep& step, const StepCall& call);
 
 template <class Problem>
 void run(const PlannedStep<Problem>& step, const StepCall& call) {
-  const auto& [input, weight, bias, residual, scale] = call.inputs;
+  const auto& [input, weight, bias, residual, scale, unused] = call.inputs;
   execute(step.problem,
           {.input = input,
            .weight = weight,
@@ -77,6 +122,16 @@ void with_real(DType type, const Visit& visit) {
   with_float_type(type, [&]<class T>(T real) {
     if constexpr (std::is_floating_point_v<T>) return visit(real);
     throw std::logic_error("a step of 16 bits has reached a kernel of 32 or 64");
+  });
+}
+
+/// Does the same for a type of which C++ has numbers, which leaves out the halves. A bool is read
+/// as a byte.
+template <class Visit>
+void with_number(DType type, const Visit& visit) {
+  with_type(type == DType::boolean ? DType::uint8 : type, [&]<class T>(T number) {
+    if constexpr (std::is_arithmetic_v<T> && !std::same_as<T, bool>) return visit(number);
+    throw std::logic_error("a step of 16 bits has reached a loop that cannot widen them");
   });
 }
 

@@ -7,7 +7,13 @@
 
 #include "api/prepared.hpp"
 #include "core/problem.hpp"
+#include "faltung/errors.hpp"
+#include "graph/steps/attention.hpp"
+#include "graph/steps/fourier.hpp"
 #include "graph/steps/nest.hpp"
+#include "graph/steps/random_source.hpp"
+#include "graph/steps/recurrence.hpp"
+#include "graph/steps/sampling.hpp"
 #include "kernels/operator_set.hpp"
 
 namespace faltung::graph {
@@ -19,14 +25,23 @@ struct CopyStep {
   DType from;
 };
 
-/// Copies the slices of its first input that the second, a list of int64, names. The nest's
-/// operands are the output, the source and the list.
+/// Copies the elements of its first input that the second, of int64, names along one axis. The
+/// nest's operands are the output, the source and the indices.
 struct GatherStep {
   Nest nest;
   DType type;
-  Index indices;      ///< The list has so many indices.
   Index axis_size;    ///< An index must lie within this size.
   Index axis_stride;  ///< Each unit of an index moves the source by this stride.
+};
+
+/// Does the reverse of a GatherStep, on an output that has been written before. The nest's operands
+/// are the updates, the output and the indices.
+struct ScatterStep {
+  Nest nest;
+  DType type;
+  Index axis_size;
+  Index axis_stride;
+  std::optional<Fold> fold;  ///< Without a fold, an update replaces what is there.
 };
 
 /// Computes a function of three inputs of one type, element by element. The nest's operands are
@@ -36,7 +51,18 @@ struct MapStep {
   DType type;
   Map function;
   Activation activation;
-  bool in_vectors;  ///< If this is false, the function is exact, and takes one element at a time.
+};
+
+constexpr bool compares(Map function) {
+  return function >= Map::equal && function <= Map::less_equal;
+}
+
+/// Works like a MapStep, for any type and without rounding. A comparison gives bool, and the first
+/// input of a selection is bool.
+struct ExactMapStep {
+  Nest nest;
+  DType type;
+  Map function;
 };
 
 /// Each output is `scale` times the fold of `count` inputs that lie `stride` apart. The nest's
@@ -58,6 +84,33 @@ struct ArgExtremeStep {
   Index count;
   Index stride;
   bool takes_last;  ///< If this is set, the last of equal inputs wins, and not the first.
+};
+
+/// Gives the positions, as int64, of the `wanted` greatest or least of `count` inputs, the best
+/// first. The nest's operands are the input and the output.
+struct TopStep {
+  Nest nest;
+  DType type;
+  Fold fold;
+  CopyAxis axis;  ///< It has the count, and the strides of the input and the output.
+  Index wanted;
+};
+
+enum class Cumulation : std::uint8_t { sum, product, log_sum_exp };
+
+/// Folds each prefix of an axis. The nest's operands are the input and the output.
+struct CumulateStep {
+  Nest nest;
+  DType type;
+  Cumulation kind;
+  CopyAxis axis;
+};
+
+/// Fills a dense output with numbers that are uniform from 0 to below 1.
+struct RandomStep {
+  DType type;
+  Index count;
+  std::shared_ptr<RandomSource> source;
 };
 
 /// Scales contiguous rows by their own statistics. The second and third inputs are a gain and a
@@ -100,13 +153,25 @@ using ConvStep = PlannedStep<ConvProblem>;
 using MatmulStep = PlannedStep<MatmulProblem>;
 
 /// To add an operation, list its struct here, and overload run() and describe() for it.
-using Operation = std::variant<CopyStep, GatherStep, MapStep, ReduceStep, ArgExtremeStep,
-                               NormalizeStep, ResampleStep, ConvStep, MatmulStep>;
+using Operation = std::variant<CopyStep, GatherStep, ScatterStep, MapStep, ExactMapStep, ReduceStep,
+                               ArgExtremeStep, TopStep, CumulateStep, RandomStep, NormalizeStep,
+                               ResampleStep, SampleStep, RegionStep, FourierStep, AttentionStep,
+                               RecurrenceStep, ConvStep, MatmulStep>;
+
+inline constexpr std::size_t most_step_inputs = 6;
+using StepInputs = std::array<Place, most_step_inputs>;
 
 struct Step {
   Place output;
-  std::array<Place, 5> inputs;  ///< Those that the operation does not take name no buffer.
+  StepInputs inputs;  ///< Those that the operation does not take name no buffer.
   Operation operation;
+};
+
+/// A step throws this for an element that it cannot take, such as an index out of range. The run
+/// adds the node's name.
+class BadElement : public ValueError {
+ public:
+  using ValueError::ValueError;
 };
 
 }  // namespace faltung::graph

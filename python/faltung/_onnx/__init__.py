@@ -1,1 +1,0 @@
-"""Imports ONNX files, through the package onnx."""
