@@ -82,11 +82,10 @@ if(FALTUNG_CUDA OR FALTUNG_TESTS)
   add_subdirectory(src/cuda)
 endif()
 
+add_subdirectory(src/c)
 if(FALTUNG_PYTHON)
-  add_subdirectory(src/c EXCLUDE_FROM_ALL)
   add_subdirectory(python)
 else()
-  add_subdirectory(src/c)
   include(cmake/install.cmake)
 endif()
 

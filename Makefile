@@ -111,9 +111,17 @@ test-threads: $(VENV)/.tools
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh
 
+# Needs libstb-dev.
 example: $(VENV)/.package $(VENV)/.extra-examples
 	python examples/resnet18.py
 	python examples/classify.py
+	python examples/speak.py -o build/speech.wav
+	$(CONFIGURE) -B build/cpp && cmake --build build/cpp --target faltung faltung_shared
+	cmake --install build/cpp --prefix build/example/prefix > /dev/null
+	cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH=$(CURDIR)/build/example/prefix
+	cmake --build build/example --target classify && python examples/export_resnet.py build/example
+	cd build/example && ./classify resnet18.onnx labels.txt cat.jpg | tee best.txt
+	head -n 1 build/example/best.txt | grep -qE 'cat|tabby'
 	python examples/digits.py
 	torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/distributed.py
 
@@ -131,7 +139,7 @@ compare: $(VENV)/.tools
 	  cmake --build build/cpp --target faltung_shared faltung_compare; } < /dev/null >&2
 	@build/cpp/faltung_compare build/base/$(notdir $(SHARED_LIBRARY)) $(SHARED_LIBRARY) $(SECONDS_EACH)
 
-# Needs clang++, clang-format and clang-tidy.
+# Needs clang++, clang-format, clang-tidy and libstb-dev.
 lint: $(VENV)/.package $(VENV)/.extra-lint $(VENV)/.extra-test $(NVIDIA_TOOLS)
 	ruff check . && ruff format --check .
 	mypy

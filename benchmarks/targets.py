@@ -59,6 +59,18 @@ GROUP_LEADS = {
     "5000x40000, fast": (1.3, 1.3),
 }
 
+# Each shipped model's lead over the faster of ONNX Runtime and OpenVINO.
+MODEL_LEADS = {
+    "piper": 1.7,
+    "kokoro": 1.6,
+    "whisper-tiny": 1.35,
+    "wav2vec2-base": 1.3,
+    "vit-base": 1.25,
+    "minilm": 1.25,
+    "detr": 1.3,
+    "silero-vad": 2,
+}
+
 # Each network's lead over the fastest peer.
 NETWORK_LEADS = {
     "fcn32s": 3.5,
@@ -109,6 +121,10 @@ TARGETS: dict[Metric, Bound | dict[str, Bound]] = {
     Metric.POOL_LEAD: at_least(1),
     Metric.POOL_LEAD_OVER_ONE_THREAD: at_least(0.8),
     Metric.NETWORK_LEAD: {name: at_least(lead) for name, lead in NETWORK_LEADS.items()},
+    Metric.MODEL_LEAD: {name: at_least(lead) for name, lead in MODEL_LEADS.items()},
+    Metric.FIRST_RESULT_LEAD: at_least(1),
+    Metric.MODEL_PEAK_MEMORY: at_most(1.1),
+    Metric.OPERATOR_LEAD: at_least(0.9),
     Metric.TORCHVISION_LEAD: at_least(1.15),
     Metric.TORCHVISION_MEAN_LEAD: at_least(1.4),
     Metric.COMPILED_LEAD: at_least(1),

@@ -14,3 +14,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 install(TARGETS _native LIBRARY DESTINATION faltung)
+
+# The wheel carries the C interface too, and `faltung info` says where.
+install(TARGETS faltung_shared LIBRARY DESTINATION faltung/lib)
+install(FILES ${PROJECT_SOURCE_DIR}/include/faltung/faltung.h DESTINATION faltung/include/faltung)

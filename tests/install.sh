@@ -12,6 +12,12 @@ check() {
 import faltung, numpy as np, pathlib
 assert faltung.conv1d(np.float32([[1, 2, 3]]), np.float32([[[1, 10]]])).tolist() == [[21, 32]]
 assert (pathlib.Path(faltung.__file__).parent / "py.typed").exists()'
+  local headers library
+  headers=$(env/bin/faltung info | sed -n 's/^c headers *//p')
+  library=$(env/bin/faltung info | sed -n 's/^c library *//p')
+  cc "$checkout/examples/c/edges.c" -I"$headers" "$library" -Wl,-rpath,"${library%/*}" -o edges
+  ./edges > edges.txt
+  grep -q "edge at column 32" edges.txt
   env/bin/faltung bench tiny-call --rounds 1 > table.txt
   grep -q tiny-call table.txt
   echo "installed $1: passed"

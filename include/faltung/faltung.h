@@ -29,7 +29,8 @@ enum {
   FALTUNG_VALUE_ERROR = 1,
   FALTUNG_TYPE_ERROR = 2,
   FALTUNG_OUT_OF_MEMORY = 3,
-  FALTUNG_INTERNAL_ERROR = 4
+  FALTUNG_INTERNAL_ERROR = 4,
+  FALTUNG_FILE_ERROR = 5 /* A file cannot be opened. */
 };
 
 /* Returns why this thread's last failed call failed. The text is never NULL, and is valid until
@@ -42,6 +43,20 @@ const char* faltung_version(void);
 /* Arrays ---------------------------------------------------------------------------------------*/
 
 enum { FALTUNG_FLOAT32 = 0, FALTUNG_FLOAT64 = 1, FALTUNG_FLOAT16 = 2, FALTUNG_BFLOAT16 = 3 };
+
+/* Only models take these. A bool is a byte, of which any but 0 is true. */
+enum {
+  FALTUNG_INT8 = 4,
+  FALTUNG_INT16 = 5,
+  FALTUNG_INT32 = 6,
+  FALTUNG_INT64 = 7,
+  FALTUNG_UINT8 = 8,
+  FALTUNG_UINT16 = 9,
+  FALTUNG_UINT32 = 10,
+  FALTUNG_UINT64 = 11,
+  FALTUNG_BOOL = 12
+};
+
 enum { FALTUNG_MAX_RANK = 12 };
 
 /* A view of the caller's memory. Strides count elements, and may be zero or negative. `data` points
@@ -269,6 +284,71 @@ faltung_status faltung_layer_result(const faltung_layer* layer, const faltung_ar
 
 /* NULL is ignored. No call of the layer may be running. */
 void faltung_layer_destroy(faltung_layer* layer);
+
+/* Models ---------------------------------------------------------------------------------------*/
+
+/* A network from an ONNX file. The strings of a model or a profile live as long as it does. Given
+ * NULL, or a number that is out of range, a function without a status returns NULL or 0. */
+typedef struct faltung_model faltung_model;
+
+/* External data must lie in the model's folder, and so needs a path. The bytes are not kept. */
+faltung_status faltung_model_load(const char* path, faltung_model** model);
+faltung_status faltung_model_load_bytes(const void* bytes, size_t size, faltung_model** model);
+
+/* NULL is ignored. No call of the model may be running. Its outputs and profiles stay valid. */
+void faltung_model_destroy(faltung_model* model);
+
+int32_t faltung_model_input_count(const faltung_model* model);
+int32_t faltung_model_output_count(const faltung_model* model);
+const char* faltung_model_input_name(const faltung_model* model, int32_t number);
+const char* faltung_model_output_name(const faltung_model* model, int32_t number);
+
+/* This stands for a size that each call chooses, and for a rank or a type that is not declared. */
+enum { FALTUNG_ANY = -1 };
+
+/* These give `declared` the type, the rank and the shape that the file declares. They set its
+ * strides, to dense ones, only if all sizes are fixed, and leave its `data` alone. */
+faltung_status faltung_model_input(const faltung_model* model, int32_t number,
+                                   faltung_array* declared);
+faltung_status faltung_model_output(const faltung_model* model, int32_t number,
+                                    faltung_array* declared);
+
+/* Makes a model with the same weights, whose input of this name has another shape. The caller
+ * vouches that the exporter built none of the old sizes into the nodes. */
+faltung_status faltung_model_with_shape(const faltung_model* model, const char* name, int32_t rank,
+                                        const int64_t* shape, faltung_model** reshaped);
+
+/* The results of one run. Their shapes may depend on the data, so the library allocates them. */
+typedef struct faltung_outputs faltung_outputs;
+
+/* Runs the model on its `count` inputs, in their order. Of `call`, which may be NULL, only the
+ * options, the workspace and the threads may be set. */
+faltung_status faltung_model_run(const faltung_model* model, const faltung_array* const* inputs,
+                                 int32_t count, const faltung_call* call,
+                                 faltung_outputs** outputs);
+
+/* Makes `array` a view of an output, which is dense, and lives until the outputs are destroyed. */
+faltung_status faltung_outputs_get(const faltung_outputs* outputs, int32_t number,
+                                   faltung_array* array);
+void faltung_outputs_destroy(faltung_outputs* outputs);
+
+/* The times of one run. Each step is a node, with those that were fused into it. */
+typedef struct faltung_profile faltung_profile;
+
+faltung_status faltung_model_profile(const faltung_model* model, const faltung_array* const* inputs,
+                                     int32_t count, const faltung_call* call,
+                                     faltung_profile** profile);
+void faltung_profile_destroy(faltung_profile* profile);
+
+/* Only a convolution or a product has an algorithm, a problem line and flops; others have "" or 0.
+ */
+int32_t faltung_profile_step_count(const faltung_profile* profile);
+const char* faltung_step_name(const faltung_profile* profile, int32_t number);
+const char* faltung_step_operators(const faltung_profile* profile, int32_t number);
+const char* faltung_step_algorithm(const faltung_profile* profile, int32_t number);
+const char* faltung_step_problem(const faltung_profile* profile, int32_t number);
+double faltung_step_flops(const faltung_profile* profile, int32_t number);
+double faltung_step_seconds(const faltung_profile* profile, int32_t number);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -1,17 +1,6 @@
 # Prepared layers: the library copies their weights, and packs them once for all calls.
 
-"Owns a `faltung_layer`."
-mutable struct Handle
-    const pointer::Ptr{Cvoid}
-    Handle(pointer) = finalizer(destroy, new(pointer))
-end
-
-destroy(handle::Handle) = @ccall libfaltung.faltung_layer_destroy(handle::Ptr{Cvoid})::Cvoid
-
-Base.unsafe_convert(::Type{Ptr{Cvoid}}, handle::Handle) = handle.pointer
-
-# A layer never changes, so copies share it. A copied pointer would outlive its owner.
-Base.deepcopy_internal(handle::Handle, ::IdDict) = handle
+destroy_layer(handle) = @ccall libfaltung.faltung_layer_destroy(handle::Ptr{Cvoid})::Cvoid
 
 abstract type Layer{T<:Float} end
 
@@ -40,7 +29,7 @@ function Conv(w::AbstractArray{T,N}, bias=nothing; activation=:identity, slope=D
         @checked faltung_conv_layer_create(kernel_array(w, g)::Ref{CArray},
                                            params::Ref{CConvParams}, created::Ref{Ptr{Cvoid}})
     end
-    return Conv{T,N,N - 2}(Handle(created[]), size(w), g)
+    return Conv{T,N,N - 2}(Handle(destroy_layer, created[]), size(w), g)
 end
 
 output_size(layer::Conv, x::Dims) = output_size(x, layer.weight_size, layer.geometry)
@@ -69,7 +58,7 @@ function Dense(W::AbstractMatrix{T}, bias=nothing; activation=:identity,
         @checked faltung_linear_layer_create(out_by_in::Ref{CArray}, params::Ref{CMatmulParams},
                                              created::Ref{Ptr{Cvoid}})
     end
-    return Dense{T}(Handle(created[]), size(W))
+    return Dense{T}(Handle(destroy_layer, created[]), size(W))
 end
 
 function output_size(layer::Dense, x::Dims)
@@ -92,9 +81,7 @@ Store `alpha * layer(x; residual) + beta * y` in `y`, for a [`Conv`](@ref) or a 
 """
 function apply!(y::AbstractArray, layer::Layer, x::AbstractArray; residual=nothing, alpha=1, beta=0)
     T = common_type(; layer, y, x, residual)
-    layer.handle.pointer == C_NULL &&
-        throw(ArgumentError("this layer was serialised or precompiled, which loses its weights; " *
-                            "make it in the process that calls it"))
+    check_handle(layer.handle, "layer")
     check_size("y", y, output_size(layer, size(x)))
     check_residual(residual, size(y))
     prefer_huge_pages(y)

@@ -15,13 +15,13 @@ function __init__()
     return
 end
 
-const OK, VALUE_ERROR, TYPE_ERROR, OUT_OF_MEMORY = Int32.(0:3)
+const OK, VALUE_ERROR, TYPE_ERROR, OUT_OF_MEMORY, INTERNAL_ERROR, FILE_ERROR = Int32.(0:5)
 
 # The message belongs to the thread, so nothing may yield between the call and this.
 @noinline function raise(status::Int32)
     status == OUT_OF_MEMORY && throw(OutOfMemoryError())
     message = unsafe_string(@ccall libfaltung.faltung_last_error()::Cstring)
-    status in (VALUE_ERROR, TYPE_ERROR) ? throw(ArgumentError(message)) : error(message)
+    status in (VALUE_ERROR, TYPE_ERROR, FILE_ERROR) ? throw(ArgumentError(message)) : error(message)
 end
 
 """
@@ -40,3 +40,19 @@ macro checked(call)
         nothing
     end
 end
+
+"Owns an object of the library, which `destroy(handle)` frees."
+mutable struct Handle
+    const pointer::Ptr{Cvoid}
+    Handle(destroy, pointer) = finalizer(destroy, new(pointer))
+end
+
+Base.unsafe_convert(::Type{Ptr{Cvoid}}, handle::Handle) = handle.pointer
+
+# The object never changes, so copies share it. A copied pointer would outlive its owner.
+Base.deepcopy_internal(handle::Handle, ::IdDict) = handle
+
+check_handle(handle::Handle, kind) =
+    handle.pointer != C_NULL ||
+    throw(ArgumentError("this $kind was serialised or precompiled, which loses its weights; " *
+                        "make it in the process that calls it"))

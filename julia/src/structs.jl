@@ -70,10 +70,18 @@ end
 c_order(values::Tuple, length::Val, filler) =
     ntuple(i -> Int64(get(reverse(values), i, filler)), length)
 
-dtype(::Type{Float32}) = 0
-dtype(::Type{Float64}) = 1
+"The element types, in the order of their numbers in faltung.h. Julia has no bfloat16."
+const ELEMENT_TYPES = (Float32, Float64, Float16, Nothing, Int8, Int16, Int32, Int64, UInt8, UInt16,
+                       UInt32, UInt64, Bool)
 
-function CArray(data::Ptr{T}, shape::Dims{N}, steps::Dims{N}) where {T<:Float,N}
+for (number, T) in enumerate(ELEMENT_TYPES)
+    @eval dtype(::Type{$T}) = $(number - 1)
+end
+
+"FALTUNG_ARRAY_INIT."
+CArray() = CArray(Ptr{Float32}(C_NULL), (), ())
+
+function CArray(data::Ptr{T}, shape::Dims{N}, steps::Dims{N}) where {T,N}
     N <= MAX_RANK || throw(ArgumentError("an array has $N dimensions; it can have $MAX_RANK"))
     return CArray(tag(CArray), data, dtype(T), N, c_order(shape, Val(MAX_RANK), 0),
                   c_order(steps, Val(MAX_RANK), 0))

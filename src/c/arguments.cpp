@@ -9,6 +9,7 @@ namespace {
 
 static_assert(int{FALTUNG_MAX_RANK} == max_rank);
 static_assert(FALTUNG_BFLOAT16 == static_cast<int>(DType::bfloat16));
+static_assert(FALTUNG_BOOL == static_cast<int>(DType::boolean));
 static_assert(FALTUNG_PAD_CIRCULAR == static_cast<int>(PaddingMode::circular));
 static_assert(int{FALTUNG_TANH} == int{Activation::tanh});
 
@@ -36,16 +37,16 @@ void read_post_ops(const Given& given, Params& params) {
 
 }  // namespace
 
-MutableView to_shaped_view(std::string_view name, const faltung_array* array) {
+MutableView to_shaped_view(std::string_view name, const faltung_array* array, DType last) {
   const auto given = read_struct<faltung_array>(name, &required(name, array), FALTUNG_ARRAY_INIT);
   if (given.rank < 0 || given.rank > max_rank)
     fail(name, " has the rank ", given.rank, "; it must be from 0 to ", max_rank);
-  return {given.data, to_enum(name, "dtype", given.dtype, DType::bfloat16),
-          to_dims(given.shape, given.rank), to_dims(given.strides, given.rank)};
+  return {given.data, to_enum(name, "dtype", given.dtype, last), to_dims(given.shape, given.rank),
+          to_dims(given.strides, given.rank)};
 }
 
-MutableView to_view(std::string_view name, const faltung_array* array) {
-  const MutableView view = to_shaped_view(name, array);
+MutableView to_view(std::string_view name, const faltung_array* array, DType last) {
+  const MutableView view = to_shaped_view(name, array, last);
   if (!view.strides.empty() && view.strides[0] == INT64_MIN)
     fail(name, " has no strides; set them, or call faltung_set_dense_strides");
   return view;

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdio>
+#include <filesystem>
 #include <new>
 
 #include "faltung/errors.hpp"
@@ -30,6 +31,8 @@ faltung_status guarded(FunctionRef<void()> body) noexcept {
     return failed(FALTUNG_VALUE_ERROR, error.what());
   } catch (const TypeError& error) {
     return failed(FALTUNG_TYPE_ERROR, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    return failed(FALTUNG_FILE_ERROR, error.what());
   } catch (const std::bad_alloc& error) {
     return failed(FALTUNG_OUT_OF_MEMORY, error.what());
   } catch (const std::exception& error) {

@@ -10,6 +10,18 @@ namespace faltung::c {
 Call::Call(const faltung_call* call, const faltung_array* out)
     : given_(read_struct<faltung_call>("call", call, FALTUNG_CALL_INIT)),
       out_(to_view("out", out)) {
+  start();
+}
+
+Call::Call(const faltung_call* call)
+    : given_(read_struct<faltung_call>("call", call, FALTUNG_CALL_INIT)) {
+  if (given_.residual != nullptr || given_.alpha != 1 || given_.beta != 0 ||
+      given_.explain != nullptr)
+    fail("a model takes no residual, alpha, beta or explain");
+  start();
+}
+
+void Call::start() {
   if (given_.options != nullptr) options_ = to_options(given_.options);
   if (given_.workspace == nullptr && given_.workspace_bytes > 0)
     fail("workspace_bytes is ", given_.workspace_bytes, " but workspace is NULL");

@@ -19,6 +19,9 @@ class Call final : private Executor {
  public:
   Call(const faltung_call* call, const faltung_array* out);
 
+  /// Starts the call of a model, which has no `out` and refuses the fields that concern one.
+  explicit Call(const faltung_call* call);
+
   const MutableView& out() const { return out_; }
   Blend blend() const { return {given_.alpha, given_.beta}; }
   std::optional<View> residual() const;
@@ -30,6 +33,7 @@ class Call final : private Executor {
   void deliver(FunctionRef<void()> compute, FunctionRef<Explanation()> explain) const;
 
  private:
+  void start();
   void enter();
   void run(int workers, FunctionRef<void(int)> body) override;
 

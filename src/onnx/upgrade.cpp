@@ -88,8 +88,13 @@ void old_resize(Rewrite& r) {
   r.node.attributes["nearest_mode"] = Attribute("ceil_if_shrinking");
 }
 
-/// It took all axes from `axis` on as one.
+/// It took all axes from `axis` on as one, and so did Hardmax.
 void old_softmax(Rewrite& r) {
+  r.node.attributes.try_emplace("axis", Attribute(Index{1}));
+  r.node.attributes["flattens"] = Attribute(Index{1});
+}
+
+void old_hardmax(Rewrite& r) {
   const Index axis = r.take<Index>("axis").value_or(1);
   if (axis == -1) return;
   const std::string rows = r.add("Flatten", {r.operand(0)}, {{"axis", axis}});
@@ -168,7 +173,7 @@ constexpr auto changes = std::to_array<Change>({
     {"Resize", 11, old_resize},
     {"Softmax", 13, old_softmax},
     {"LogSoftmax", 13, old_softmax},
-    {"Hardmax", 13, old_softmax},
+    {"Hardmax", 13, old_hardmax},
     {"RoiAlign", 16, old_roi_align},
     {"DFT", 20, old_dft},
     {"HammingWindow", 29, old_hamming_window},

@@ -54,7 +54,7 @@ TEST(Program, RunsAsItIsRewritten) {
   std::get<MapStep>(program.steps[1].operation).function = Map::multiply;
 
   RunState state(std::make_shared<Program>(program), std::make_shared<BlockPool>());
-  const std::vector<double> found = state.run(inputs, nullptr)[0].reals();
+  const std::vector<double> found = state.run(inputs, {})[0].reals();
   for (std::size_t at = 0; const double value : inputs[0].reals())
     EXPECT_FLOAT_EQ(found.at(at++), -value * value);
 }

@@ -73,7 +73,7 @@ def _exported(name: str, free: bool = False) -> Iterator[tuple[Any, Any, Path]]:
         yield module, example, path
 
 
-def _checks_of(
+def checks_of(
     name: str, outcome: Outcome, peer: str | None, metric: Metric | None
 ) -> list[Measurement]:
     ours = outcome.seconds[FALTUNG]
@@ -112,7 +112,7 @@ def user_model(
     path: Path, model: faltung.Model, arrays: list[Array], peers: list[str], rounds: int
 ) -> list[Measurement]:
     outcome = network_race.race(network_race.from_file(path, arrays, peers, model), rounds)
-    return _checks_of(path.name, outcome, outcome.fastest_peer, None)
+    return checks_of(path.name, outcome, outcome.fastest_peer, None)
 
 
 def _race(name: str, peers: list[str], rounds: int, compiled: bool) -> Outcome:
@@ -215,13 +215,13 @@ def steps(
 
     def main(name: str) -> list[Measurement]:
         outcome = _race(name, peers, rounds, compiled=True)
-        return _checks_of(name, outcome, outcome.fastest_peer, Metric.NETWORK_LEAD)
+        return checks_of(name, outcome, outcome.fastest_peer, Metric.NETWORK_LEAD)
 
     def other(name: str) -> list[Measurement]:
         outcome = _race(name, ["onnxruntime"], rounds, compiled=False)
         if "onnxruntime" in outcome.seconds:
             ratios.append(outcome.seconds["onnxruntime"] / outcome.seconds[FALTUNG])
-        return _checks_of(name, outcome, "onnxruntime", Metric.TORCHVISION_LEAD)
+        return checks_of(name, outcome, "onnxruntime", Metric.TORCHVISION_LEAD)
 
     def mean() -> list[Measurement]:
         lead = statistics.geometric_mean(ratios) if ratios else None

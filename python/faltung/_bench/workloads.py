@@ -60,6 +60,25 @@ _NETWORKS_BY_WORD: dict[str, tuple[str, ...]] = {
 } | {name: (name,) for name in (*NETWORKS, *TORCHVISION)}
 
 # Each is an accelerated model's training step or eager inference, against stock PyTorch's.
+# These are pretrained models as people ship them, which the benchmark downloads.
+MODELS = (
+    "piper",
+    "kokoro",
+    "whisper-tiny",
+    "wav2vec2-base",
+    "vit-base",
+    "minilm",
+    "detr",
+    "silero-vad",
+)
+_MODELS_BY_WORD: dict[str, tuple[str, ...]] = {"models": MODELS} | {
+    name: (name,) for name in MODELS
+}
+
+OPERATORS = (
+    "operators"  # This suite has one node of each kind, and `operators:Gather` a few of them.
+)
+
 TRAINING = (
     "resnet18:step",
     "mobilenet_v2:step",
@@ -96,6 +115,8 @@ class Selection:
     planner: bool = False
     networks: tuple[str, ...] = ()
     training: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()  # The names of the cases start with one of these.
 
 
 @cache
@@ -124,20 +145,31 @@ def select(words: Iterable[str]) -> Selection:
     if not words:
         return Selection([row for row in all_rows() if row.suite != _ON_REQUEST], checks=True)
     rows: list[Row] = []
+    operators: list[str] = []
     lines = 0
     for word in dict.fromkeys(words):
         if is_line(word):
             gradient = "weight" if parse(word)["op"] == "conv_grad_weight" else None
             lines += 1
             rows.append(Row(CUSTOM, f"line-{lines}", without_log(word), gradient))
-        elif word not in (CHECKS, PLANNER, *_NETWORKS_BY_WORD, *_TRAINING_BY_WORD):
+        elif word.partition(":")[0] == OPERATORS:
+            operators.append(word.partition(":")[2])
+        elif word not in (
+            CHECKS,
+            PLANNER,
+            *_NETWORKS_BY_WORD,
+            *_TRAINING_BY_WORD,
+            *_MODELS_BY_WORD,
+        ):
             rows += matching(word)
-    networks, training = (
+    networks, training, models = (
         tuple(dict.fromkeys(name for word in words for name in by_word.get(word, ())))
-        for by_word in (_NETWORKS_BY_WORD, _TRAINING_BY_WORD)
+        for by_word in (_NETWORKS_BY_WORD, _TRAINING_BY_WORD, _MODELS_BY_WORD)
     )
     rows = list(dict.fromkeys(rows))
-    return Selection(rows, CHECKS in words, PLANNER in words, networks, training)
+    return Selection(
+        rows, CHECKS in words, PLANNER in words, networks, training, models, tuple(operators)
+    )
 
 
 def as_raced(row: Row) -> list[str]:
@@ -171,6 +203,8 @@ def matching(word: str) -> list[Row]:
         "networks",
         "torchvision",
         "training",
+        "models",
+        OPERATORS,
     ]
     close = difflib.get_close_matches(word, [*suites, *(row.name for row in known), *TRAINING], n=1)
     hint = f"did you mean '{close[0]}'?" if close else f"the suites are {', '.join(suites)}"

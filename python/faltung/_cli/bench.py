@@ -23,8 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "what",
         nargs="*",
         metavar="SUITE",
-        help="suites, rows, problem lines, ONNX files, checks, planner, networks, torchvision or "
-        "training; ROW:input, ROW:weight and ROW:backward name gradients (default: quick suites)",
+        help="suites, rows, problem lines, ONNX files, checks, planner, networks, torchvision, "
+        "models, operators or training; "
+        "ROW:input, ROW:weight and ROW:backward name gradients (default: quick suites)",
     )
     model_inputs.add_shape_option(parser)
     model_files.add_free_option(parser)
@@ -142,7 +143,9 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
     nothing = args.sweep or (models and not words)
     selection = workloads.Selection([], checks=False) if nothing else workloads.select(words)
     names = _peer_names(args.peers, selection.rows)
-    if (models or selection.networks) and args.peers is None:
+    if (
+        models or selection.networks or selection.models or selection.operators
+    ) and args.peers is None:
         names = list(dict.fromkeys([*names, "onnxruntime", "openvino"]))
     needs_pytorch = "--sweep" if args.sweep else "training" if selection.training else None
     if needs_pytorch:
@@ -174,6 +177,17 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
         from faltung._bench import training
 
         races += ((name, partial(training.race, name, args.rounds)) for name in selection.training)
+
+    if selection.models:
+        from faltung._bench import shipped
+
+        races += (
+            (name, partial(shipped.race, name, names, args.rounds)) for name in selection.models
+        )
+    if selection.operators:
+        from faltung._bench import operators
+
+        races += operators.steps(selection.operators, args.rounds)
 
     def run_probe(drawn: random_problems.RandomProblem) -> None:
         results.sweep.append(sweep.Sweep(loaded[0], settings).probe(drawn))

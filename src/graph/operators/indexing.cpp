@@ -99,7 +99,8 @@ void scatter_into_copy(Call& call, const Dims& shape, const Slot& updates, int a
   const Slot one = emitter.scalar(1, wide);
   const Slot counts = emitter.temporary_like(sums);
   accumulate(counts, one, one.broadcast(updates.shape));
-  map(emitter, result, Map::divide, {sums, counts});
+  map(emitter, sums, Map::divide, {sums, counts});
+  map(emitter, result, is_float(x.type) ? Map::identity : Map::floor, {sums});
 }
 
 void scatter_each(Call& call) {

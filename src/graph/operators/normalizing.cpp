@@ -129,8 +129,10 @@ template <Scaling Kind>
 void softmax(Call& call) {
   const Slot& x = call.reals(0, 1);
   const int axis = to_axis(call.node.integer("axis", -1), x.rank());
-  scale_rows(call.emitter, call.result(x.type, x.shape, with_innermost(x.order(), axis)), x,
-             {Kind, axis, axis + 1});
+  const int end = call.node.integer("flattens", 0) != 0 ? x.rank() : axis + 1;
+  Order order = x.order();
+  for (int at = axis; at < end; ++at) order = with_innermost(order, at);
+  scale_rows(call.emitter, call.result(x.type, x.shape, order), x, {Kind, axis, end});
 }
 
 /// Scales by the statistics of the axes from `axis` to before `end`. The gain and the shift are
@@ -244,8 +246,8 @@ Operators normalizing_operators() {
       {"MeanVarianceNormalization", mean_variance_norm, 1, 1, "axes epsilon"},
       {"LpNormalization", lp_norm, 1, 1, "axis p=1|2"},
       {"LRN", local_response_norm, 1, 1, "alpha beta bias size"},
-      {"Softmax", softmax<Scaling::softmax>, 1, 1, "axis"},
-      {"LogSoftmax", softmax<Scaling::log_softmax>, 1, 1, "axis"},
+      {"Softmax", softmax<Scaling::softmax>, 1, 1, "axis flattens"},
+      {"LogSoftmax", softmax<Scaling::log_softmax>, 1, 1, "axis flattens"},
   });
   return operators;
 }

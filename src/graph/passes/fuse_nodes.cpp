@@ -1,6 +1,8 @@
 // Fuses nodes into their neighbours. A batch norm, a residual, an activation and a pool that follow
 // a convolution, in that order, run in its output stage while the sums are in cache. Padding before
 // it is added as its patches are copied. Some other operators take an activation too.
+#include <cmath>
+
 #include "graph/operators/windows.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -9,6 +11,13 @@ namespace {
 
 bool is_product(const Node& node) {
   return node.is("Conv") || node.is("Linear") || node.is("MatMul");
+}
+
+/// Returns whether the node is a Conv with nothing in its output stage.
+bool is_bare_convolution(const Node& node) {
+  const auto is_absent = [](int value) { return value == absent; };
+  return node.is("Conv") && node.fused.activation.kind == Activation::none && !node.fused.pool &&
+         std::all_of(node.operands.begin() + bias_operand, node.operands.end(), is_absent);
 }
 
 class Fuser {
@@ -61,11 +70,7 @@ class Fuser {
   /// Makes the norm's gain and shift the convolution's scale and bias. If the convolution had a
   /// bias of its own, the two would round differently, so the norm then stays a node of its own.
   void fuse_norm(Node& conv, Node& norm) {
-    const auto is_absent = [](int value) { return value == absent; };
-    if (!conv.is("Conv") || conv.fused.activation.kind != Activation::none || conv.fused.pool ||
-        !std::all_of(conv.operands.begin() + bias_operand, conv.operands.end(), is_absent)) {
-      return;
-    }
+    if (!is_bare_convolution(conv)) return;
     // The coefficients are computed in the convolution's old place, so their operands must be ready
     // by then.
     const ValueInfo vector = {network_.values[norm.results[0]].type,
@@ -91,6 +96,29 @@ class Fuser {
     conv = std::move(coefficients);
   }
 
+  /// Does the same for a constant gain and shift, as which a frozen batch norm is exported.
+  bool fuse_affine(Node& product, Node& sum, int shift) {
+    const int side = network_.constant(product.operands[0]) != nullptr ? 1 : 0;
+    Node* conv = uses_.sole_producer(product.operands[side]);
+    if (conv == nullptr || !is_bare_convolution(*conv)) return false;
+    const ValueInfo info = network_.values[conv->results[0]];
+    const auto vector_of = [&](int value) {
+      return per_output_vector(network_.constant(value), info.type, info.shape.size(), 1,
+                               info.shape[1]);
+    };
+    const std::optional<Tensor> gains = vector_of(product.operands[1 - side]);
+    const std::optional<Tensor> shifts = vector_of(shift);
+    // The output stage does not round the product, which a large shift could cancel.
+    const auto is_moderate = [](double value) { return std::abs(value) <= 0x1p12; };
+    if (!gains || !shifts || !std::ranges::all_of(shifts->reals(), is_moderate)) return false;
+    conv->operands.resize(scale_operand + 1, absent);
+    conv->operands[scale_operand] = network_.add_constant(*gains);
+    conv->operands[bias_operand] = network_.add_constant(*shifts);
+    uses_.absorb(*conv, product);
+    uses_.absorb(product, sum);
+    return true;
+  }
+
   void fuse_sum(Node& sum) {
     for (const int side : {1, 0}) {
       Node* before = uses_.sole_producer(sum.operands[side]);
@@ -102,6 +130,7 @@ class Fuser {
           before->operands.resize(residual_operand + 1, absent);
         before->operands[residual_operand] = other;
       } else if (before->is("Mul")) {
+        if (fuse_affine(*before, sum, other)) return;
         before->become("MulAdd", {before->operands[0], before->operands[1], other});
       } else {
         continue;

@@ -67,6 +67,37 @@ def _matmul(b: Builder, input: Tensor, other: Tensor) -> Any:
     return b("MatMul", input, other)
 
 
+@converts("scaled_dot_product_attention")
+def _attention(
+    b: Builder,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Any:
+    require(dropout_p == 0 and query.rank == key.rank == value.rank and query.rank in (2, 3, 4))
+    require(isinstance(is_causal, bool) and isinstance(scale, int | float | None))
+    require(attn_mask is None or (not is_causal and 1 <= attn_mask.rank <= query.rank))
+    # PyTorch also broadcasts the batch, the heads and a mask's keys, and ONNX's operator does not.
+    pairs = [*zip(key.example.shape[:-2], value.example.shape[:-2], strict=True)]
+    pairs += zip(query.example.shape[: -3 if enable_gqa else -2], key.example.shape, strict=False)
+    pairs += [] if attn_mask is None else [(attn_mask.example.shape[-1], key.example.shape[-2])]
+    require(not any(_is_one(one) != _is_one(other) for one, other in pairs))
+    new_axes = list(range(4 - query.rank))
+    operands = (b("Unsqueeze", one, b.sizes(new_axes)) for one in (query, key, value))
+    result = b("Attention", *operands, attn_mask, is_causal=is_causal, scale=scale)
+    return b("Squeeze", result, b.sizes(new_axes))
+
+
+def _is_one(size: Any) -> bool:
+    """Dynamo never lets a size that varies be 1."""
+    return isinstance(size, int) and size == 1
+
+
 @converts("conv.default")
 def _own_conv(b: Builder, *flat: Any) -> Any:
     """Converts `torch.ops.faltung.conv`, which an accelerated layer leaves in a graph."""

@@ -13,7 +13,7 @@ from faltung._torch.compiler.nodes import example_of, name_of
 from faltung._torch.compiler.subgraph import Subgraph
 
 # A partition without one of these would gain too little to pay for its copies.
-_HEAVY_OPERATORS = ("conv", "linear", "matmul", "mm", "bmm")
+_HEAVY_OPERATORS = ("conv", "linear", "matmul", "mm", "bmm", "scaled_dot_product_attention")
 
 
 def find_partitions(graph: Any) -> Iterator[list[Any]]:

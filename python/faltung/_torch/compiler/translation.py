@@ -91,7 +91,9 @@ class Builder:
         return np.array(operand, self.dtype) if isinstance(operand, int | float) else operand
 
 
-def is_supported_tensor(value: Any) -> bool:
+def is_supported_tensor(
+    value: Any, dtypes: tuple[Any, ...] = (torch.float32, torch.float64)
+) -> bool:
     return (
         isinstance(value, torch.Tensor)
         # A tensor subclass gives operators its own meaning.
@@ -99,7 +101,7 @@ def is_supported_tensor(value: Any) -> bool:
         and value.device.type == "cpu"
         and value.layout == torch.strided
         and not value.is_nested
-        and value.dtype in (torch.float32, torch.float64)
+        and value.dtype in dtypes
         and has_elements(value)
     )
 
@@ -146,6 +148,8 @@ def is_convertible(node: Any) -> bool:
     operands = tree_leaves(
         [example_of(one) for one in node.all_input_nodes if not one.meta.get("is_size")]
     )
+    if name_of(node) == "scaled_dot_product_attention":  # Its mask may hold truths.
+        operands = [one for one in operands if not is_supported_tensor(one, (torch.bool,))]
     if not (results and operands and all(map(is_supported_tensor, results + operands))):
         return False
     if len({one.dtype for one in results + operands}) > 1 or any(map(_needs_gradient, results)):
