@@ -96,7 +96,8 @@ test-sanitized: $(VENV)/.tools
 	FALTUNG_TEST_TRIALS=32 $(CTEST) build/sanitized
 
 FUZZ_SECONDS ?= 600
-fuzz: $(VENV)/.tools
+fuzz: $(VENV)/.extra-test
+	python tests/fuzz/onnx_seeds.py build/sanitized/tests/fuzz/corpus/onnx_file
 	$(SANITIZED) && cmake --build build/sanitized --target faltung_fuzzers
 	tests/fuzz/run.sh build/sanitized $(FUZZ_SECONDS)
 

@@ -10,6 +10,11 @@ end
 
 @testset "the manual's examples run" begin
     run_examples("")
+    models = joinpath(@__DIR__, "..", "..", "tests", "models")
+    cd(mktempdir()) do
+        cp(joinpath(models, "scores.onnx"), "resnet18.onnx")
+        run_examples("<!-- needs resnet18.onnx -->")
+    end
 end
 
 @testset "the public names have docstrings, and are in the manual" begin

@@ -34,7 +34,7 @@ def load(
 
 def _load_native(path: Any) -> _native.Model:
     if isinstance(path, str | os.PathLike):
-        return _native.load_file(os.fsdecode(path))
+        return _native.load_file(os.fsencode(path))
     if isinstance(path, bytes | bytearray | memoryview):
         return _native.load_bytes(bytes(path))
     if hasattr(path, "read") and not isinstance(path, io.TextIOBase):

@@ -158,7 +158,8 @@ std::vector<int> add_node(Graph& graph, std::string_view op, int results,
 }  // namespace
 
 void bind_graphs(nb::module_& module) {
-  module.def("load_file", [](const std::filesystem::path& path) {
+  module.def("load_file", [](const nb::bytes& name) {
+    const std::filesystem::path path = std::string_view(name.c_str(), name.size());
     return without_gil([&] { return load(path); });
   });
   module.def("load_bytes", [](const nb::bytes& bytes) {

@@ -79,9 +79,9 @@ const Tensor& tensor_in(const Item& item, std::string_view role) {
        ", where a tensor is needed");
 }
 
-Tensor converted(const Tensor& tensor, DType type) {
+Tensor converted(const Tensor& tensor, DType type, bool recurs) {
   check_tensor("the tensor", tensor);
-  Emitter now(Emitter::Mode::eager);
+  Emitter now(Emitter::Mode::eager, recurs);
   const Slot to = now.temporary(type, tensor.shape);
   copy(now, to, now.constant(tensor));
   return now.tensor(to);

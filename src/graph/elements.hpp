@@ -31,8 +31,8 @@ consteval DType type_of() {
 /// multiplied by a bounded() number.
 std::size_t count_bytes(DType type, const Dims& shape);
 
-/// Returns a dense copy of the tensor in this type.
-Tensor converted(const Tensor& tensor, DType type);
+/// Returns a dense copy of the tensor in this type. For `recurs`, see Emitter.
+Tensor converted(const Tensor& tensor, DType type, bool recurs = false);
 
 /// Returns whether the elements lie in row-major order, without gaps.
 bool is_dense(const Tensor& tensor);

@@ -31,12 +31,22 @@ Slot Emitter::table(DType type, const Dims& shape, FunctionRef<void(void*)> fill
   return constant(tensor);
 }
 
+Slot Emitter::table_of_reals(DType type, const Dims& shape, FunctionRef<void(double*)> fill) {
+  const std::size_t bytes = count_bytes(DType::float64, shape);
+  temporary_bytes += bytes;
+  if (mode_ == Mode::dry) return constant(Tensor(nullptr, type, shape));
+  const std::shared_ptr<void> memory = allocate_once(bytes, "a table");
+  fill(static_cast<double*>(memory.get()));
+  return constant(converted(Tensor(memory.get(), DType::float64, shape), type));
+}
+
 Slot Emitter::temporary(DType type, const Dims& shape, const Order& order) {
   const std::size_t bytes = count_bytes(type, shape);
   temporary_bytes += bytes;
   if (mode_ != Mode::eager) return add({.bytes = bytes}, type, shape, strides_in(order, shape));
   // The pool would hoard the many large drafts of a network's weights.
-  const std::shared_ptr<void> memory = allocate_once(bytes, "a tensor");
+  const std::shared_ptr<void> memory =
+      recurs_ ? allocate(bytes, "a tensor") : allocate_once(bytes, "a tensor");
   return add({.kind = Buffer::Kind::constant, .data = memory.get(), .owner = memory}, type, shape,
              strides_in(order, shape));
 }

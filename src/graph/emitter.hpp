@@ -15,7 +15,8 @@ class Emitter {
     deferred,  ///< The steps are added to the program.
   };
 
-  explicit Emitter(Mode mode) : mode_(mode) {}
+  /// An eager emitter that is a part of each run `recurs`, and takes its memory from the pool.
+  explicit Emitter(Mode mode, bool recurs = false) : mode_(mode), recurs_(recurs) {}
 
   /// Returns whether there is no need for a step that writes `result`.
   bool skips(const Slot& result) const { return mode_ == Mode::dry || result.count() == 0; }
@@ -27,6 +28,9 @@ class Emitter {
 
   /// Returns a dense constant that fill(data) writes. A dry emitter does not call that.
   Slot table(DType type, const Dims& shape, FunctionRef<void(void*)> fill);
+
+  /// Does the same with numbers that it then converts to the type.
+  Slot table_of_reals(DType type, const Dims& shape, FunctionRef<void(double*)> fill);
 
   Slot temporary(DType type, const Dims& shape, const Order& order);
   Slot temporary(DType type, const Dims& shape) {
@@ -44,6 +48,7 @@ class Emitter {
 
  private:
   Mode mode_;
+  bool recurs_;
   int dry_buffers_ = 0;  ///< A dry emitter only counts its buffers.
 };
 

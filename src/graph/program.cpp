@@ -8,15 +8,16 @@ namespace {
 
 // These are in the order of their enumerations.
 constexpr auto map_names = std::to_array<std::string_view>(
-    {"identity", "abs",      "negate",       "sign",       "floor",        "ceil",
-     "round",    "sqrt",     "exp",          "log",        "erf",          "expm1",
-     "log1p",    "sin",      "cos",          "tan",        "asin",         "acos",
-     "atan",     "sinh",     "cosh",         "asinh",      "acosh",        "atanh",
-     "softplus", "softsign", "mish",         "tanh_gelu",  "cube",         "add",
-     "subtract", "multiply", "divide",       "power",      "least",        "greatest",
-     "prelu",    "equal",    "less",         "less_equal", "multiply_add", "select",
-     "clip",     "elu",      "hard_sigmoid", "modulo",     "remainder",    "bit_and",
-     "bit_or",   "bit_xor",  "shift_left",   "shift_right"});
+    {"identity",   "abs",          "negate",  "sign",      "floor",      "ceil",
+     "round",      "sqrt",         "exp",     "log",       "erf",        "expm1",
+     "log1p",      "sin",          "cos",     "tan",       "asin",       "acos",
+     "atan",       "sinh",         "cosh",    "asinh",     "acosh",      "atanh",
+     "softplus",   "softsign",     "mish",    "tanh_gelu", "cube",       "add",
+     "subtract",   "multiply",     "divide",  "power",     "least",      "greatest",
+     "prelu",      "threshold",    "equal",   "unequal",   "equal_size", "less",
+     "less_equal", "multiply_add", "select",  "clip",      "elu",        "hard_sigmoid",
+     "modulo",     "remainder",    "bit_and", "bit_or",    "bit_xor",    "shift_left",
+     "shift_right"});
 constexpr auto cumulation_names =
     std::to_array<std::string_view>({"sum", "product", "log_sum_exp"});
 constexpr auto cell_names = std::to_array<std::string_view>({"rnn", "gru", "gru", "lstm"});

@@ -127,7 +127,7 @@ std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs, Profile* prof
   for (std::size_t at = 0; at < items.size(); ++at) {
     const Tensor& tensor = tensor_in(items[at], network_.outputs[at].name);
     const bool is_own = tensor.owner.use_count() == 1 && is_dense(tensor);
-    outputs.push_back(is_own ? tensor : converted(tensor, tensor.type));
+    outputs.push_back(is_own ? tensor : converted(tensor, tensor.type, true));
   }
   return outputs;
 }

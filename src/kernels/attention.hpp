@@ -7,27 +7,6 @@
 
 namespace faltung::FALTUNG_ISA {
 
-/// Returns exp(x) for x <= 0, or 0 where that would be subnormal. Float has a shorter path, whose
-/// error grows with -x as that of x itself does.
-template <class T>
-FALTUNG_INLINE Vector<T> attention_weight(Vector<T> x) {
-  using V = Vector<T>;
-  using M = Math<T>;
-  if constexpr (M::single) {
-    // The result is 2^n 2^r. The rounder leaves n with the exponent's bias in the lowest bits, and
-    // at the lower bound those are the bits of 0.
-    constexpr T rounder = 0x1.8p23 + 127;
-    const V bounded = at_least(x, splat(T{-88}));
-    const V rounded = fma(bounded, splat(M::log2_e), splat(rounder));
-    const V r = fma(bounded, splat(M::log2_e), rounder - rounded);
-    V series = splat(T{0.00132647269});
-    FALTUNG_UNROLL for (const T term : Constants<T>::power) series = fma(series, r, splat(term));
-    return series * M::value(M::bits(rounded) << 23);
-  } else {
-    return M::decay(x);
-  }
-}
-
 /// Applies the cap, the masks and the band to one vector of each row.
 template <class T>
 FALTUNG_INLINE void mask_scores(const ScoreBlock<T>& b, Index column) {
@@ -74,11 +53,11 @@ template <class T>
 
     V total{};
     for (key = 0; key < b.keys; ++key) {
-      const V weight = attention_weight<T>(all.load(scores + key * b.width) - origin);
+      const V weight = Math<T>::normal_decay(all.load(scores + key * b.width) - origin);
       all.store(scores + key * b.width, weight);
       total += weight;
     }
-    const V shrink = attention_weight<T>(before - origin);
+    const V shrink = Math<T>::normal_decay(before - origin);
     all.store(b.largest + column, largest);
     all.store(b.total + column, fma(all.load(b.total + column), shrink, total));
     for (Index row = 0, at = column; row < b.sum_rows; ++row, at += b.width)

@@ -80,7 +80,10 @@ void map(const Mapping<T>& m) {
     case Map::least: return by([](V a, V b) { return M::least(a, b); });
     case Map::greatest: return by([](V a, V b) { return M::greatest(a, b); });
     case Map::prelu: return by([](V a, V b) { return a < 0 ? a * b : a; });
+    case Map::threshold: return by([](V a, V b) { return a > b ? a : V{}; });
     case Map::equal: return by([=](V a, V b) { return truth(a == b); });
+    case Map::unequal: return by([=](V a, V b) { return truth(a != b); });
+    case Map::equal_size: return by([=](V a, V b) { return truth(M::abs(a) == b); });
     case Map::less: return by([=](V a, V b) { return truth(a < b); });
     case Map::less_equal: return by([=](V a, V b) { return truth(a <= b); });
     // The product is rounded, so that it overflows and cancels as that of a step of its own does.

@@ -51,11 +51,35 @@ struct Math : Functions<T> {
   }
 
   FALTUNG_INLINE static V exp(V x) {
+    // Most vectors are far from both ends of the range, and need none of the care below.
+    if (lanes_reaching(abs(x), splat(T{80})) == 0) {
+      const Exponential e(x);
+      const V scale = e.scale(splat(T{1}));
+      return fma(scale, e.excess, scale);
+    }
     constexpr T lift = Functions<T>::lift;
     const V lowest = splat(Constants<T>::lowest_exponent);
     const Exponential e(at_most(at_least(x, lowest), splat(Constants<T>::highest_exponent)));
     const V scale = x < lowest ? V{} : e.scale(x < 0 ? splat(lift) : splat(1 / lift));
     return fma(scale, e.excess, scale) * (x < 0 ? splat(1 / lift) : splat(lift));
+  }
+
+  /// Returns exp(x) for x <= 0, and may give 0 where that is subnormal. Float has a shorter path
+  /// than decay(), whose error grows with -x as that of x itself does.
+  FALTUNG_INLINE static V normal_decay(V x) {
+    if constexpr (single) {
+      // The result is 2^n 2^r. The rounder leaves n with the exponent's bias in the lowest bits,
+      // and at the lower bound those are the bits of 0.
+      constexpr T rounder = 0x1.8p23 + 127;
+      const V bounded = at_least(x, splat(T{-88}));
+      const V rounded = fma(bounded, splat(Functions<T>::log2_e), splat(rounder));
+      const V r = fma(bounded, splat(Functions<T>::log2_e), rounder - rounded);
+      V series = splat(T{0.00132647269});
+      FALTUNG_UNROLL for (const T term : Constants<T>::power) series = fma(series, r, splat(term));
+      return series * value(bits(rounded) << 23);
+    } else {
+      return decay(x);
+    }
   }
 
   FALTUNG_INLINE static V expm1(V x) {

@@ -45,7 +45,10 @@ enum class Map : std::uint8_t {
   least,
   greatest,
   prelu,
+  threshold,  ///< a where it is above b, and 0 elsewhere
   equal,
+  unequal,
+  equal_size,  ///< |a| = b
   less,
   less_equal,
   multiply_add,  ///< a b + c
@@ -161,6 +164,10 @@ struct OperatorKernels {
   void (*weigh_scores)(const ScoreBlock<T>&);
   void (*scale_rows)(const RowScaling<T>&);
   void (*resample)(const Resampling<T>&);
+
+  /// Resamples along the rows themselves. Each has `width` positions with the taps of the first
+  /// entry, each 1 or 2 elements further along the source.
+  void (*slide)(const Resampling<T>&, Index step);
 };
 
 struct OperatorSet {

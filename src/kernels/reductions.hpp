@@ -1,5 +1,5 @@
-// The operators of networks that combine many elements: reductions, norms and softmax along rows,
-// and resampling.
+// The operators of networks that combine many elements: reductions, and norms and softmax along
+// rows.
 #pragma once
 
 #include "kernels/math.hpp"
@@ -20,22 +20,37 @@ struct Reducer {
   T neutral;
   Join join;
 
-  /// Reduces term(0) ... term(count - 1), lane by lane. Reducing each block on its own first keeps
-  /// a long sum's error small, and its four accumulators hide the operation's latency.
-  template <class Term>
-  FALTUNG_INLINE V down(Index count, const Term& term) const {
+  /// Reduces term(0, k) ... term(count - 1, k) into totals[k], lane by lane. Reducing each block on
+  /// its own first keeps a long sum's error small, and its four accumulators hide the operation's
+  /// latency.
+  template <int Width, class Term>
+  FALTUNG_INLINE void down(Index count, V (&totals)[Width], const Term& term) const {
     constexpr Index block = 512;
-    V total = splat(neutral);
+    FALTUNG_UNROLL for (V& total : totals) total = splat(neutral);
     for (Index at = 0; at < count;) {
       const Index end = min(count, at + block);
-      V chains[4] = {splat(neutral), splat(neutral), splat(neutral), splat(neutral)};
+      V chains[4][Width];
+      FALTUNG_UNROLL for (int n = 0; n < 4 * Width; ++n) chains[n / Width][n % Width] =
+          splat(neutral);
+      const auto take = [&](V(&chain)[Width], Index row) {
+        FALTUNG_UNROLL for (int k = 0; k < Width; ++k) chain[k] = join(chain[k], term(row, k));
+      };
       for (; at + 4 <= end; at += 4) {
-        FALTUNG_UNROLL for (int i = 0; i < 4; ++i) chains[i] = join(chains[i], term(at + i));
+        FALTUNG_UNROLL for (int i = 0; i < 4; ++i) take(chains[i], at + i);
       }
-      for (; at < end; ++at) chains[0] = join(chains[0], term(at));
-      total = join(total, join(join(chains[0], chains[1]), join(chains[2], chains[3])));
+      for (; at < end; ++at) take(chains[0], at);
+      FALTUNG_UNROLL for (int k = 0; k < Width; ++k) {
+        totals[k] = join(totals[k],
+                         join(join(chains[0][k], chains[1][k]), join(chains[2][k], chains[3][k])));
+      }
     }
-    return total;
+  }
+
+  template <class Term>
+  FALTUNG_INLINE V down(Index count, const Term& term) const {
+    V total[1];
+    down(count, total, [&](Index at, int) { return term(at); });
+    return total[0];
   }
 
   /// Reduces term(position, AllLanes or FirstLanes) along a row. Every lane gets the result.
@@ -97,9 +112,24 @@ template <class T, class Reducer, class Prepare>
     }
     return;
   }
-  for_each_vector<T>(r.outputs.size, [&](Index column, auto part) {
-    const auto term = [&](Index at) { return prepare(part.load(r.from + at * r.step + column)); };
-    part.store(r.to + column, reducer.down(r.count, term) * r.scale);
+  // Neighbouring vectors go down together, so that each row is met in a run of cache lines.
+  constexpr int together = vector_registers / 8;
+  constexpr int run = together * lanes<T>;
+  const AllLanes<T> all;
+  Index first = 0;
+  for (; first + run <= r.outputs.size; first += run) {
+    Vector<T> totals[together];
+    reducer.down(r.count, totals, [&](Index at, int k) {
+      return prepare(all.load(r.from + at * r.step + first + k * lanes<T>));
+    });
+    FALTUNG_UNROLL for (int k = 0; k < together; ++k)
+        all.store(r.to + first + k * lanes<T>, totals[k] * r.scale);
+  }
+  for_each_vector<T>(r.outputs.size - first, [&](Index column, auto part) {
+    const auto term = [&](Index at) {
+      return prepare(part.load(r.from + at * r.step + first + column));
+    };
+    part.store(r.to + first + column, reducer.down(r.count, term) * r.scale);
   });
 }
 
@@ -198,17 +228,28 @@ FALTUNG_INLINE void standardize(const RowScaling<T>& s, const T* from, T* to) {
 template <class T>
 FALTUNG_INLINE void softmax(const RowScaling<T>& s, const T* from, T* to) {
   using V = Vector<T>;
-  const V largest = Reducers<T>::greatest().along(
-      s.width, [&](Index at, auto part) { return part.load(from + at); });
+  const auto element = [&](Index at, auto part) { return part.load(from + at); };
+  // These may pass over a NaN, which reaches the sum by itself.
+  const V largest = Reducers<T>::of(-Math<T>::infinity, [](V a, V b) {
+                      return at_least(a, b);
+                    }).along(s.width, element);
+  const V least = Reducers<T>::of(Math<T>::infinity, [](V a, V b) {
+                    return at_most(a, b);
+                  }).along(s.width, element);
   const auto shifted = [&](Index at, auto part) { return part.load(from + at) - largest; };
   const auto weight = [](V x) { return Math<T>::decay(at_most(x, V{})); };
   const auto sum = Reducers<T>::sum();
   if (s.kind == Scaling::softmax) {
-    const V inverse = 1 / sum.along(s.width, [&](Index at, auto part) {
-      const V share = weight(shifted(at, part));
-      part.store(to + at, share);
-      return share;
-    });
+    const auto store_weights = [&](const auto& function) {
+      return sum.along(s.width, [&](Index at, auto part) {
+        const V share = function(shifted(at, part));
+        part.store(to + at, share);
+        return share;
+      });
+    };
+    const bool is_narrow = largest[0] - least[0] < 32;
+    const V inverse = 1 / (is_narrow ? store_weights([](V x) { return Math<T>::normal_decay(x); })
+                                     : store_weights(weight));
     return for_each_vector<T>(
         s.width, [&](Index at, auto part) { part.store(to + at, part.load(to + at) * inverse); });
   }
@@ -232,30 +273,6 @@ template <class T>
     } else {
       standardize(s, s.from + row * s.rows.from, s.to + row * s.rows.to);
     }
-  }
-}
-
-template <class T>
-[[gnu::flatten]] void resample(const Resampling<T>& given) {
-  const Resampling<T> b = given;
-  for (Index row = 0; row < b.rows.size; ++row) {
-    const T* from = b.from + row * b.rows.from;
-    T* to = b.to + row * b.rows.to;
-    const Index first = b.starts[row * b.advance];
-    const Index end = b.starts[row * b.advance + 1];
-    for_each_vector<T>(b.width, [&](Index at, auto part) {
-      const auto tap = [&](Index number) { return part.load(from + b.offsets[number] + at); };
-      if (first == end) return part.store(to + at, splat(b.outside));
-      Vector<T> x = tap(first);
-      if (b.weights == nullptr) {
-        for (Index next = first + 1; next < end; ++next) x = Math<T>::greatest(x, tap(next));
-      } else {
-        x *= b.weights[first];
-        for (Index next = first + 1; next < end; ++next)
-          x = fma(tap(next), splat(b.weights[next]), x);
-      }
-      part.store(to + at, x);
-    });
   }
 }
 

@@ -24,6 +24,7 @@ struct Binding {
   Value value{};   ///< A constant gets its value when it is first read.
   Index code = 0;  ///< It is sure to be the tensor's type only if that is a half, and may be 0.
   std::optional<Tensor> constant{};
+  Value half{};  ///< If `value` is a tensor of halves that was widened, this is that tensor.
 };
 
 class Importer {
@@ -35,8 +36,12 @@ class Importer {
     for (const StoredPort& port : source_.inputs)
       bindings_[port.name] = {widened(graph_.input(port), port.code, port.name), port.code};
     add_nodes();
-    for (const StoredPort& port : source_.outputs)
-      graph_.output(narrowed(value_of(port.name), port.code, port.name), port);
+    for (const StoredPort& port : source_.outputs) {
+      const Binding& known = bindings_.at(port.name);
+      const bool has_half = known.half.number >= 0 && known.code == port.code;
+      graph_.output(has_half ? known.half : narrowed(value_of(port.name), port.code, port.name),
+                    port);
+    }
     return std::move(graph_);
   }
 
@@ -186,10 +191,12 @@ class Importer {
     }
     if (op == "BitCast" && !operands.empty())
       operands[0] = narrowed(operands[0], code_of_operand(node, 0), name);
-    std::vector<Value> made = graph_.add_many(op, results, operands, std::move(attributes), name);
-    if (op == "Cast" || op == "BitCast") made[0] = widened(made[0], code, name);
+    const std::vector<Value> made =
+        graph_.add_many(op, results, operands, std::move(attributes), name);
     codes.resize(results);
     for (int at = 0; at < results; ++at) bindings_[node.outputs[at]] = {made[at], codes[at]};
+    if ((op == "Cast" || op == "BitCast") && is_half_code(code))
+      bindings_[node.outputs[0]] = {widened(made[0], code, name), code, {}, made[0]};
   }
 
   const StoredGraph& source_;

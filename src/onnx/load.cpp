@@ -32,7 +32,7 @@ Model load_from(const Parse& parse, const std::filesystem::path& path, const Sha
     try {
       return read_graph(parse, path).compile();
     } catch (const std::invalid_argument& error) {  // A TypeError, too, is a fault of the file.
-      fail(path.empty() ? "the model" : path.string(), ": ", error.what());
+      fail(path.empty() ? "the model" : path.c_str(), ": ", error.what());
     }
   };
   return shapes.empty() ? compile() : compile().with_shapes(shapes);

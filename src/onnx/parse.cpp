@@ -266,6 +266,7 @@ File parse(std::streambuf& stream, std::uint64_t most_bytes) {
 
 File parse(const std::filesystem::path& path) {
   namespace fs = std::filesystem;
+  if (path.native().find('\0') != std::string::npos) fail("its path has a null character");
   std::filebuf file;
   const int error = fs::is_directory(path)                                        ? EISDIR
                     : file.open(path, std::ios::in | std::ios::binary) == nullptr ? errno

@@ -40,6 +40,8 @@ faltung_add_tests(faltung_tests faltung ${result_tests} budget_test.cpp interfac
                   isa_test.cpp limits_test.cpp misuse_test.cpp planner_test.cpp program_test.cpp
                   runtime_test.cpp tuning_test.cpp DISCOVER PROPERTIES LABELS check)
 faltung_add_tests(faltung_c_tests faltung::c c_test.cpp)
+target_compile_definitions(faltung_c_tests PRIVATE
+                           FALTUNG_TEST_MODELS="${PROJECT_SOURCE_DIR}/tests/models")
 
 # Emulators and sanitizers would take minutes over these.
 if(NOT CMAKE_CROSSCOMPILING AND NOT FALTUNG_SANITIZE)

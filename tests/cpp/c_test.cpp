@@ -2,6 +2,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <fstream>
+#include <iterator>
 #include <limits>
 #include <string>
 #include <thread>
@@ -317,5 +319,113 @@ static_assert(offsetof(faltung_array, strides) == 120 && offsetof(faltung_option
               offsetof(faltung_conv_params, slope) == 160 &&
               offsetof(faltung_conv_params, pool_padding) == 216 &&
               offsetof(faltung_matmul_params, slope) == 24);
+
+/// The model of tests/models/small.txt, with its inputs.
+class CModel : public testing::Test {
+ protected:
+  CModel() {
+    EXPECT_OK(faltung_model_load(path, &model));
+    least.data = &bound;
+    least.dtype = FALTUNG_INT64;
+  }
+  ~CModel() override { faltung_model_destroy(model); }
+
+  void expect_results(const faltung_model* which) const {
+    faltung_outputs* outputs = nullptr;
+    EXPECT_OK(faltung_model_run(which, inputs.data(), 2, nullptr, &outputs));
+    faltung_array found = FALTUNG_ARRAY_INIT;
+    EXPECT_OK(faltung_outputs_get(outputs, 0, &found));
+    const auto* maps = static_cast<float*>(found.data);
+    EXPECT_EQ(Floats(maps, maps + 4), (Floats{0, 4, 15, 2}));
+    EXPECT_OK(faltung_outputs_get(outputs, 1, &found));
+    EXPECT_EQ(found.dtype, FALTUNG_INT64);
+    const auto* places = static_cast<std::int64_t*>(found.data);
+    EXPECT_EQ(std::vector(places, places + found.shape[1]), (std::vector<std::int64_t>{1, 2}));
+    expect_error(faltung_outputs_get(outputs, 2, &found), FALTUNG_VALUE_ERROR, "no output 2");
+    faltung_outputs_destroy(outputs);
+  }
+
+  static constexpr const char* path = FALTUNG_TEST_MODELS "/small.onnx";
+  faltung_model* model = nullptr;
+  const Held image{{1, 2, 1, 2}, {1, 2, 3, -1}};
+  std::int64_t bound = 3;
+  faltung_array least = FALTUNG_ARRAY_INIT;
+  std::vector<const faltung_array*> inputs = {&image, &least};
+};
+
+TEST_F(CModel, TellsWhatItsFileDeclares) {
+  EXPECT_EQ(faltung_model_input_count(model), 2);
+  EXPECT_EQ(faltung_model_output_count(model), 2);
+  EXPECT_STREQ(faltung_model_input_name(model, 1), "least");
+  EXPECT_STREQ(faltung_model_output_name(model, 0), "maps");
+  EXPECT_EQ(faltung_model_output_name(model, 2), nullptr);
+  faltung_array declared = FALTUNG_ARRAY_INIT;
+  EXPECT_OK(faltung_model_input(model, 0, &declared));
+  EXPECT_EQ(std::vector(declared.shape, declared.shape + declared.rank),
+            (std::vector<std::int64_t>{1, 2, FALTUNG_ANY, FALTUNG_ANY}));
+  EXPECT_OK(faltung_model_output(model, 1, &declared));
+  EXPECT_EQ(declared.dtype, FALTUNG_INT64);
+}
+
+TEST_F(CModel, RunsOnSeveralThreadsAtOnce) {
+  std::vector<std::thread> threads(4);
+  for (std::thread& thread : threads) {
+    thread = std::thread([&] {
+      for (int run = 0; run < 20; ++run) expect_results(model);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+TEST_F(CModel, LoadsFromBytes) {
+  std::ifstream file(path, std::ios::binary);
+  const std::string bytes(std::istreambuf_iterator<char>(file), {});
+  faltung_model* other = nullptr;
+  expect_error(faltung_model_load_bytes(bytes.data(), bytes.size() - 9, &other),
+               FALTUNG_VALUE_ERROR, "truncated");
+  EXPECT_OK(faltung_model_load_bytes(bytes.data(), bytes.size(), &other));
+  expect_results(other);
+  faltung_model_destroy(other);
+}
+
+TEST_F(CModel, TakesAnotherShapeOnTheCallersWord) {
+  faltung_model* fixed = nullptr;
+  EXPECT_OK(faltung_model_with_shape(model, "image", 4, image.shape, &fixed));
+  faltung_array declared = FALTUNG_ARRAY_INIT;
+  EXPECT_OK(faltung_model_input(fixed, 0, &declared));
+  declared.data = image.data;
+  inputs[0] = &declared;
+  expect_results(fixed);
+  faltung_model_destroy(fixed);
+}
+
+TEST_F(CModel, HasAProfile) {
+  faltung_profile* profile = nullptr;
+  EXPECT_OK(faltung_model_profile(model, inputs.data(), 2, nullptr, &profile));
+  EXPECT_STREQ(faltung_step_name(profile, 0), "sums");
+  EXPECT_STREQ(faltung_step_operators(profile, 0), "Conv+Relu");
+  EXPECT_STRNE(faltung_step_algorithm(profile, 0), "");
+  EXPECT_STRNE(faltung_step_problem(profile, 0), "");
+  EXPECT_EQ(faltung_step_flops(profile, 0), 16);
+  EXPECT_GT(faltung_step_seconds(profile, 0), 0);
+  EXPECT_STREQ(faltung_step_operators(profile, faltung_profile_step_count(profile) - 1), "NonZero");
+  faltung_profile_destroy(profile);
+}
+
+TEST_F(CModel, RefusesWhatItCannotTake) {
+  faltung_model* other = nullptr;
+  expect_error(faltung_model_load("absent.onnx", &other), FALTUNG_FILE_ERROR, "absent.onnx");
+  faltung_outputs* outputs = nullptr;
+  expect_error(faltung_model_run(model, inputs.data(), 1, nullptr, &outputs), FALTUNG_VALUE_ERROR,
+               "takes 2 inputs");
+  faltung_call call = FALTUNG_CALL_INIT;
+  call.beta = 1;
+  expect_error(faltung_model_run(model, inputs.data(), 2, &call, &outputs), FALTUNG_VALUE_ERROR,
+               "beta");
+  least.dtype = FALTUNG_INT32;
+  expect_error(faltung_model_run(model, inputs.data(), 2, nullptr, &outputs), FALTUNG_TYPE_ERROR,
+               "int64");
+  EXPECT_EQ(outputs, nullptr);
+}
 
 }  // namespace

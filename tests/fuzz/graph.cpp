@@ -114,7 +114,9 @@ class Trial {
 
   /// Those that the passes rewrite come more often.
   const graph::Operator* choose_operator() {
-    if (c_.one_in(2)) return c_.one_of(graph::all_operators());
+    // The others cannot be compared with a run by themselves. The fuzzer of files reaches them.
+    const graph::Operator* any = c_.one_of(graph::all_operators());
+    if (!any->is_eager() && !any->varies && c_.one_in(2)) return any;
     return graph::find_operator(c_.among({"Conv", "Add", "Mul", "Relu", "Concat", "MaxPool", "Pad",
                                           "MatMul", "ConvTranspose", "BatchNormalization"}));
   }
@@ -132,7 +134,12 @@ class Trial {
       const bool reuses = op.needs_known(number) ? c_.dare() : c_.one_in(3);
       if (reuses) operand = earlier();
       // A last bit that differed in the whole graph would change a shape or an index there.
-      const bool decides = op.needs_known(number) || op.name == "Gather";
+      const bool decides = op.needs_known(number) || op.name.starts_with("Gather") ||
+                           op.name.find("Scatter") != std::string_view::npos ||
+                           op.name.ends_with("Loss") ||
+                           is_among(op.name,
+                                    "Attention GRU LSTM MaxRoiPool MaxUnpool ReverseSequence RNN "
+                                    "RoiAlign RotaryEmbedding");
       if (operand && decides && !operand->exact) operand.reset();
       if (operand) continue;
       const Tensor tensor = maker.operand(number);

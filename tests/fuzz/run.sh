@@ -2,13 +2,13 @@
 # Runs each fuzzer, or those named, for so many seconds. Their corpora and findings stay in BUILD.
 set -euo pipefail
 if (($# < 2)); then
-  echo "usage: $0 BUILD SECONDS [c_interface] [graph] [problem_line] [tuning_file]" >&2
+  echo "usage: $0 BUILD SECONDS [c_interface] [graph] [onnx_file] [problem_line] [tuning_file]" >&2
   exit 2
 fi
 cd "$1/tests/fuzz"
 seconds=$2
 shift 2
-(($# > 0)) || set -- c_interface graph problem_line tuning_file
+(($# > 0)) || set -- c_interface graph onnx_file problem_line tuning_file
 
 export FALTUNG_CACHE_DIR=$PWD
 for name in "$@"; do

@@ -18,6 +18,13 @@ with warnings.catch_warnings():
 OURS = {*faltung.Graph.operators(), "Constant", "Scatter", "Upsample"}
 OWN_ONLY = {"AdaptiveAveragePool", "Linear", "MulAdd"}
 
+# The operators on strings, images and quantized numbers, which are all that Faltung lacks.
+ABSENT = {
+    *("StringConcat", "StringNormalizer", "StringSplit", "RegexFullMatch", "ImageDecoder"),
+    *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked"),
+    *("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"),
+}
+
 # The manual lists the cases that are left out, as patterns in the first column of its table.
 MANUAL = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
 LEFT_OUT = re.findall(r"`(test_[^`]+)`", MANUAL)
@@ -56,7 +63,12 @@ def is_left_out(case):
     return any(re.fullmatch(pattern.replace("*", ".*"), case.name) for pattern in LEFT_OUT)
 
 
-CASES = [case for case in ALL if operators_in(case) <= OURS]
+def has_only_tensors(case):
+    graph = model_of(case).graph
+    return all(port.type.HasField("tensor_type") for port in (*graph.input, *graph.output))
+
+
+CASES = [case for case in ALL if operators_in(case) <= OURS and has_only_tensors(case)]
 
 
 def load(case, folder):
@@ -91,14 +103,28 @@ def test_a_case_passes_on_every_instruction_set(case, tmp_path):
 
 @pytest.mark.parametrize("case", [c for c in CASES if is_left_out(c)], ids=lambda c: c.name)
 def test_a_case_that_is_left_out_is_refused_or_one_rounding_off(case, tmp_path):
-    if re.search("logsoftmax|attention", case.name):
+    if re.search("logsoftmax|attention|dft", case.name):
         check(case, tmp_path, rounding=1)
+    elif "bernoulli" in case.name:
+        ((inputs, outputs),) = data_of(case)
+        found = load(case, tmp_path)(*inputs)
+        assert (found.dtype, found.shape) == (outputs[0].dtype, outputs[0].shape)
+        assert set(found) <= {0, 1}
     else:
         with pytest.raises(ValueError, match=r"does not support|training mode"):
             check(case, tmp_path)
 
 
-def test_every_operator_has_a_case_and_is_in_the_manual():
+def test_only_the_operators_that_the_manual_names_are_absent():
+    schemas = [one for one in onnx.defs.get_all_schemas() if one.since_version <= 29]
+    assert {one.name for one in schemas if not one.domain} - OURS <= ABSENT
+
+
+def test_every_operator_has_a_test_and_is_in_the_manual():
     tested = {name for case in CASES if not is_left_out(case) for name in operators_in(case)}
-    assert OURS - tested == OWN_ONLY
+    others = "".join(
+        Path(__file__).with_name(f"test_{name}.py").read_text()
+        for name in ("operators", "control_flow")
+    )
+    assert {name for name in OURS - tested if not re.search(rf"\b{name}\b", others)} == OWN_ONLY
     assert [name for name in OURS if not re.search(rf"\b{name}\b", MANUAL)] == []

@@ -417,3 +417,13 @@ def test_the_drafts_of_the_weights_are_not_kept():
     model = compiled(lambda g, x: g.add("Mul", g.add("Conv", x, weight), 0.5))
     assert model.held_bytes == weight.nbytes
     assert faltung.info().pooled_bytes == 0
+
+
+def test_a_frozen_batch_norm_runs_in_the_output_stage_of_its_convolution():
+    x, w, gain, shift = noise(1, 4, 6, 6), noise(5, 4, 3, 3), 9 * noise(5, 1, 1), noise(5, 1, 1)
+    graph = faltung.Graph()
+    scaled = graph.add("Mul", graph.add("Conv", graph.input("x"), w), gain)
+    graph.output("y", graph.add("Relu", graph.add("Add", scaled, shift)))
+    model = graph.compile()
+    assert steps_of(model, x) == ["Conv+Mul+Add+Relu"]
+    assert_close(model(x), (F.conv2d(T(x), T(w)) * T(gain) + T(shift)).relu(), 1e-5)

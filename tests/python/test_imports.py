@@ -59,7 +59,9 @@ def find_circle(edges):
 
 def test_the_package_has_no_import_circle():
     edges = dependencies(PACKAGE)
-    assert "faltung._onnx" in edges["faltung._load"]  # That import is inside a function.
+    assert (
+        "faltung._cli.bench_cuda" in edges["faltung._cli.bench"]
+    )  # That import is inside a function.
     circle = find_circle(edges)
     assert not circle, " imports ".join(circle)
 

@@ -2,6 +2,9 @@
 
 import io
 import itertools
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -188,15 +191,18 @@ def test_a_constant_that_keeps_doubling_is_refused_before_it_is_computed(tmp_pat
 
 
 def test_all_that_is_missing_is_named_at_once(tmp_path):
+    body = helper.make_graph([helper.make_node("StringSplit", ["x"], ["z"])], "", [], [port("z")])
     nodes = [
-        helper.make_node("NonZero", ["x"], ["a"]),
+        helper.make_node("If", ["x"], ["a"], then_branch=body, else_branch=body),
         helper.make_node("Own", ["a"], ["b"], domain="acme"),
         helper.make_node("Resize", ["b"], ["c"], mode="area"),
         helper.make_node("Relu", ["c"], ["y"], leak=0.1),
     ]
     with pytest.raises(ValueError, match="does not support") as caught:
         faltung.load(write(tmp_path, nodes))
-    assert all(word in str(caught.value) for word in ("NonZero", "acme.Own", "mode=area", "leak"))
+    assert all(
+        word in str(caught.value) for word in ("StringSplit", "acme.Own", "mode=area", "leak")
+    )
 
 
 @pytest.mark.parametrize(
@@ -213,7 +219,7 @@ def test_all_that_is_missing_is_named_at_once(tmp_path):
         ),
         ({"nodes": CONV}, "nothing gives the tensor 'w'"),
         ({"nodes": CONV * 2, "stored": weight()}, "written twice"),
-        ({"nodes": CONV, "stored": weight(), "opset": 9}, "opset is 9"),
+        ({"nodes": CONV, "stored": weight(), "opset": 6}, "opset is 6"),
         (
             {"nodes": CONV, "stored": weight(dims=[3, 2, 3, 3])},
             "needs 216 bytes, but its data has 24",
@@ -326,3 +332,71 @@ def test_no_cut_or_changed_byte_does_worse_than_raise_an_error(tmp_path):
             except (ValueError, TypeError):
                 refused += 1
     assert 0 < refused < 3 * len(whole)
+
+
+SMALL = Path(__file__).parents[1] / "models" / "small.onnx"
+
+
+@pytest.mark.parametrize("path", [SMALL, SMALL.with_stem("scores")], ids=lambda path: path.stem)
+def test_a_model_of_the_other_languages_is_its_text(path):
+    assert onnx.load(path) == onnx.parser.parse_model(path.with_suffix(".txt").read_text())
+
+
+def test_loading_needs_no_other_package():
+    code = "import sys, faltung; faltung.load(sys.argv[1]); assert 'onnx' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, SMALL], check=True)
+
+
+def test_a_file_that_cannot_be_opened_gives_pythons_own_error(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent\.onnx"):
+        faltung.load(tmp_path / "absent.onnx")
+    with pytest.raises(IsADirectoryError):
+        faltung.load(tmp_path)
+    with pytest.raises(ValueError, match="null"):
+        faltung.load(f"{SMALL}\0.bak")
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u4", "u8", "?"])
+def test_a_tensor_may_list_its_values(dtype, tmp_path):
+    values = np.array([[-3, 0, 100], [1, 2, -128]]).astype(dtype)
+    code = helper.np_dtype_to_tensor_dtype(values.dtype)
+    stored = helper.make_tensor("w", code, values.shape, values.ravel())
+    assert not stored.raw_data
+    path = write(tmp_path, [], [stored], [port("w", (2, 3), code)], [port("w", None, code)])
+    found = faltung.load(path)()
+    assert found.dtype == dtype
+    assert np.array_equal(found, values)
+
+
+@pytest.mark.parametrize("places", [[1, 5], [[0, 1], [1, 2]]])
+def test_a_sparse_constant_is_filled_with_zeros(places, tmp_path):
+    values, indices = map(numpy_helper.from_array, (np.float32([7, 8]), np.array(places)))
+    sparse = helper.make_sparse_tensor(values, indices, [2, 3])
+    path = write(tmp_path, [helper.make_node("Constant", [], ["y"], sparse_value=sparse)])
+    assert faltung.load(path)(noise(1, 2, 4, 4)).tolist() == [[0, 7, 0], [0, 0, 8]]
+
+
+def with_functions(functions):
+    header = '<domain: "own", opset_import: ["" : 10, "own" : 1]>'
+    text = """<ir_version: 8, opset_import: ["" : 18, "own" : 1]>
+        net (float[n] x) => (float[n] y) { a = own.F0<top = 3.0>(x)  y = own.F0(a) }"""
+    return onnx.parser.parse_model(
+        text + "".join(header + one for one in functions)
+    ).SerializeToString()
+
+
+def test_a_function_has_its_own_opset_and_defaults():
+    functions = [
+        "F0 <top: float = 5.0> (x) => (y) { a = own.F1<most: float = @top>(x)  y = Add(a, a) }",
+        "F1 <most> (x) => (y) { y = Clip<max: float = @most>(x) }",
+    ]
+    assert faltung.load(with_functions(functions))(np.float32([1, 2, 4])).tolist() == [4, 8, 10]
+
+
+@pytest.mark.parametrize(("last", "message"), [("own.F0", "cycle"), ("Relu", "limit of 128 MiB")])
+def test_functions_without_an_end_are_refused(last, message):
+    functions = [
+        f"F{n} (x) => (y) {{ a = own.F{n + 1}(x)  y = own.F{n + 1}(a) }}" for n in range(40)
+    ]
+    with pytest.raises(ValueError, match=message):
+        faltung.load(with_functions([*functions, f"F40 (x) => (y) {{ y = {last}(x) }}"]))

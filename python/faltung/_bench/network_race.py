@@ -41,11 +41,11 @@ def from_file(
     """Returns the ways to run an ONNX file. `model` is that file, if the caller has loaded it."""
 
     def ours() -> Implementation:
-        return Implementation(partial(model or faltung.load(path), *arrays), _flat)
+        return Implementation(partial(model or faltung.load(path), *arrays), flat)
 
     def theirs(name: str) -> Implementation:
         peer = importlib.import_module(f"faltung._bench.peers.{name}")
-        return Implementation(peer.network(path, arrays, faltung.get_num_threads()), _flat)
+        return Implementation(peer.network(path, arrays, faltung.get_num_threads()), flat)
 
     return {
         name: partial(theirs, name) for name in peers if name in ("onnxruntime", "openvino")
@@ -65,7 +65,7 @@ def from_module(module: Any, example: Any, compiled: bool) -> Variants:
         if channels_last and example.ndim == 4:
             own = copy.deepcopy(module).to(memory_format=torch.channels_last)
             x = example.contiguous(memory_format=torch.channels_last)
-        return Implementation(partial(wrap(own), x), _flat, torch.no_grad)
+        return Implementation(partial(wrap(own), x), flat, torch.no_grad)
 
     def inductor(own: Any) -> Any:
         # Without frozen weights Inductor neither folds batch norms nor packs. Given as an option,
@@ -86,7 +86,7 @@ def from_module(module: Any, example: Any, compiled: bool) -> Variants:
     return ways
 
 
-def _flat(results: Any) -> Array:
+def flat(results: Any) -> Array:
     several = results if isinstance(results, list | tuple) else [results]
     return np.concatenate([np.asarray(one, np.float64).ravel() for one in several])
 

@@ -19,10 +19,8 @@ from faltung._bench.results import FALTUNG, Measurement, milliseconds
 _PEER = "onnxruntime"
 
 # ONNX Runtime has these operators only up to an earlier opset.
-_OPSET, _EARLIER_OPSETS = (
-    24,
-    {"GlobalLpPool": 21, "MaxRoiPool": 21, "RandomNormalLike": 21, "RandomUniformLike": 21},
-)
+_OPSET, _EARLIER_OPSET = 24, 21
+_EARLIER = ("GlobalLpPool", "MaxRoiPool", "RandomNormalLike", "RandomUniformLike", "RoiAlign")
 
 
 def write_model(case: Case, path: Path) -> list[Array]:
@@ -40,7 +38,7 @@ def write_model(case: Case, path: Path) -> list[Array]:
     results = [f"y{number}" for number in range(case.results)]
     graph.node.append(onnx.helper.make_node(case.op, names, results, **case.attributes))
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in results)
-    opset = onnx.helper.make_opsetid("", _EARLIER_OPSETS.get(case.op, _OPSET))
+    opset = onnx.helper.make_opsetid("", _EARLIER_OPSET if case.op in _EARLIER else _OPSET)
     model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=10)
     onnx.save(onnx.shape_inference.infer_shapes(model), path)
     return arrays

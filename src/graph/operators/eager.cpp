@@ -63,7 +63,7 @@ Index EagerCall::integer(int operand) const {
 Tensor EagerCall::as_dense(const Tensor& tensor, DType type) const {
   if (tensor.type == type && is_dense(tensor)) return tensor;
   run.spend(count_bytes(type, tensor.shape));
-  return converted(tensor, type);
+  return converted(tensor, type, run.allowance == nullptr);
 }
 
 Tensor EagerCall::apply(std::string_view op, const std::vector<Tensor>& tensors,
@@ -74,7 +74,7 @@ Tensor EagerCall::apply(std::string_view op, const std::vector<Tensor>& tensors,
     expand(dry, op, given, attributes);
     run.spend(dry.temporary_bytes);
   }
-  Emitter now(Emitter::Mode::eager);
+  Emitter now(Emitter::Mode::eager, run.allowance == nullptr);
   return now.tensor(expand(now, op, given, std::move(attributes)));
 }
 

@@ -144,25 +144,19 @@ void hard_sigmoid(Call& call) {
 }
 
 void thresholded_relu(Call& call) {
-  const Slot passes =
-      mapped(call.emitter, Map::less, {number(call, call.node.real("alpha", 1)), call[0]});
-  finish(call, Map::select, {passes, call[0], number(call, 0)});
+  finish(call, Map::threshold, {call[0], number(call, call.node.real("alpha", 1))});
 }
 
-void is_nan(Call& call) {
-  const Slot is_number = call.emitter.temporary(DType::boolean, call[0].shape, call[0].order());
-  map(call.emitter, is_number, Map::equal, {call[0], call[0]});
-  finish(call, Map::equal, {is_number, call.emitter.scalar(0, DType::boolean)}, DType::boolean, {});
-}
+void is_nan(Call& call) { finish(call, Map::unequal, {call[0], call[0]}, DType::boolean, {}); }
 
 void is_infinite(Call& call) {
   const bool low = call.node.integer("detect_negative", 1) != 0;
   const bool high = call.node.integer("detect_positive", 1) != 0;
-  const Slot x = low && high ? mapped(call.emitter, Map::abs, {call[0]}) : call[0];
   const double sought = high  ? infinity
                         : low ? -infinity
                               : std::numeric_limits<double>::quiet_NaN();
-  finish(call, Map::equal, {x, call.emitter.scalar(sought, DType::float32)}, DType::boolean, {});
+  finish(call, low && high ? Map::equal_size : Map::equal,
+         {call[0], call.emitter.scalar(sought, DType::float32)}, DType::boolean, {});
 }
 
 void bitwise_not(Call& call) {

@@ -182,34 +182,42 @@ void one_hot(Call& call) {
       {is_hot, values.sliced(0, 1, 1), values.sliced(0, 0, 1)});
 }
 
-/// Returns a matrix that holds each column's number less its row's. It is a view of one vector.
-Slot diagonal_numbers(Emitter& emitter, Index rows, Index columns) {
-  Slot numbers = mapped(emitter, Map::subtract,
-                        {positions(emitter, rows + columns + 1), emitter.integer(rows)})
-                     .sliced(0, rows, 1);
-  numbers.shape = {rows, columns};
-  numbers.strides = {-1, 1};
-  return numbers;
+/// Returns a matrix whose elements depend only on their column's number less their row's, as a view
+/// of one vector. test(numbers) gives that vector.
+template <class Test>
+Slot by_diagonal(Emitter& emitter, Index rows, Index columns, const Test& test) {
+  const Slot numbers = mapped(emitter, Map::subtract,
+                              {positions(emitter, rows + columns + 1), emitter.integer(rows)});
+  Slot matrix = test(numbers).sliced(0, rows, 1);
+  matrix.shape = {rows, columns};
+  matrix.strides = {-1, 1};
+  return matrix;
 }
 
 void triangle(Call& call) {
   Emitter& emitter = call.emitter;
   const Slot& x = call[0];
   if (x.rank() < 2) fail("the input needs at least 2 axes");
-  const Slot diagonals = diagonal_numbers(emitter, x.shape[x.rank() - 2], x.shape[x.rank() - 1]);
   const Slot k = call.has(1) ? call.indices(1).split({}) : emitter.integer(0);
-  const Slot keeps = emitter.temporary(DType::boolean, diagonals.shape);
   const bool upper = call.node.integer("upper", 1) != 0;
-  map(emitter, keeps, Map::less_equal, {upper ? k : diagonals, upper ? diagonals : k});
+  const Slot keeps =
+      by_diagonal(emitter, x.shape[x.rank() - 2], x.shape[x.rank() - 1], [&](const Slot& numbers) {
+        return compared(emitter, Map::less_equal, upper ? k : numbers, upper ? numbers : k);
+      });
   map(emitter, call.result(x.type, x.shape, plain_order(x.rank())), Map::select,
       {keeps, x, emitter.scalar(0, x.type)});
 }
 
 void eye_like(Call& call) {
+  Emitter& emitter = call.emitter;
   const Slot& x = call.of_rank(0, 2);
-  map(call.emitter, call.result(call.type_in("dtype", x.type), x.shape, {0, 1}), Map::equal,
-      {diagonal_numbers(call.emitter, x.shape[0], x.shape[1]),
-       call.emitter.integer(call.node.integer("k", 0))});
+  const Slot to = call.result(call.type_in("dtype", x.type), x.shape, {0, 1});
+  copy(emitter, to, by_diagonal(emitter, x.shape[0], x.shape[1], [&](const Slot& numbers) {
+         return cast_to(
+             emitter,
+             compared(emitter, Map::equal, numbers, emitter.integer(call.node.integer("k", 0))),
+             to.type);
+       }));
 }
 
 void max_unpool(Call& call) {
@@ -227,42 +235,6 @@ void max_unpool(Call& call) {
   copy(emitter, to, emitter.scalar(0, x.type));
   scatter(emitter, to.split({to.count()}), reshaped(emitter, x, {x.count()}), 0,
           reshaped(emitter, call.indices(1), {x.count()}));
-}
-
-/// Adds the columns into a padded image, of which the result is a view.
-void columns_to_image(Call& call) {
-  Emitter& emitter = call.emitter;
-  const Slot x = without_halves(emitter, call.of_rank(0, 3));
-  const Dims image(call.known(1).integers());
-  const SlidingWindow s(call.node, Dims(call.known(2).integers()));
-  const int rank = image.size();
-  if (s.kernel.size() != rank) fail("image_shape and block_shape differ in length");
-  Dims padded = image;
-  Slot places = emitter.integer(0);  // Its axes are the taps', and then the windows'.
-  for (int axis = 0; axis < rank; ++axis) {
-    padded[axis] = bounded(image[axis], "image_shape", 0) + s.low[axis] + s.high[axis];
-    if (padded[axis] < s.span(axis)) fail("a block is larger than the padded image");
-    const Index windows = (padded[axis] - s.span(axis)) / s.stride[axis] + 1;
-    const Slot starts = mapped(
-        emitter, Map::multiply,
-        {positions(emitter, windows, rank + axis, 2 * rank), emitter.integer(s.stride[axis])});
-    const Slot own = mapped(emitter, Map::multiply_add,
-                            {positions(emitter, s.kernel[axis], axis, 2 * rank),
-                             emitter.integer(s.dilation[axis]), starts});
-    places = mapped(emitter, Map::multiply_add, {places, emitter.integer(padded[axis]), own});
-  }
-  const Index taps = size_of_axes(s.kernel, 0, rank);
-  if (x.shape[1] % taps != 0 || x.shape[2] != places.count() / taps)
-    fail("it needs a multiple of ", taps, " rows, and ", places.count() / taps, " columns");
-  const Dims columns = {x.shape[0], x.shape[1] / taps, places.count()};
-  Slot to = emitter.temporary(x.type, spliced(padded, 0, 0, {columns[0], columns[1]}));
-  copy(emitter, to, emitter.scalar(0, x.type));
-  scatter(emitter, to.split({columns[0], columns[1], size_of_axes(padded, 0, rank)}),
-          reshaped(emitter, x, columns), 2,
-          reshaped(emitter, places, {places.count()}).broadcast(columns),
-          x.type == DType::boolean ? Fold::greatest : Fold::sum);
-  for (int axis = 0; axis < rank; ++axis) to = to.sliced(axis + 2, s.low[axis], image[axis]);
-  call.give(to, call[0].type);
 }
 
 /// Both losses pick each target's score. Cross entropy takes the logarithm of the softmax first.
@@ -314,7 +286,6 @@ Operators indexing_operators() {
       {"Trilu", triangle, 1, 2, "upper"},
       {"EyeLike", eye_like, 1, 1, "dtype k"},
       {"MaxUnpool", max_unpool, 2, 3, "kernel_shape pads strides", 0b100},
-      {"Col2Im", columns_to_image, 3, 3, "dilations pads strides", 0b110},
       {"NegativeLogLikelihoodLoss", loss, 2, 3, "ignore_index reduction=none|sum|mean"},
       {"SoftmaxCrossEntropyLoss", loss, 2, 3, "ignore_index reduction=none|sum|mean", 0, 2},
   });

@@ -1,5 +1,5 @@
 // Defines the max, average and norm pools, with windows that slide or that adapt to the result's
-// size.
+// size, and Col2Im, which sums sliding windows back into an image.
 #include <limits>
 
 #include "graph/operators/windows.hpp"
@@ -172,6 +172,48 @@ void adaptive_average_pool(Call& call) {
   resample(call.emitter, to, x, std::move(axes));
 }
 
+/// Adds the columns into a padded image, of which the result is a view. Each step adds one tap of
+/// all blocks or, where there are fewer blocks than taps, one block.
+void columns_to_image(Call& call) {
+  Emitter& emitter = call.emitter;
+  const Slot x = without_halves(emitter, call.of_rank(0, 3));
+  const Dims image(call.known(1).integers());
+  const SlidingWindow s(call.node, Dims(call.known(2).integers()));
+  const int rank = image.size();
+  if (s.kernel.size() != rank) fail("image_shape and block_shape differ in length");
+  Dims padded = image;
+  Dims blocks = image;
+  for (int axis = 0; axis < rank; ++axis) {
+    padded[axis] = bounded(image[axis], "image_shape", 0) + s.low[axis] + s.high[axis];
+    blocks[axis] = count_windows(s, axis, image[axis], false);
+  }
+  const Index taps = size_of_axes(s.kernel, 0, rank);
+  if (x.shape[1] % taps != 0 || x.shape[2] != size_of_axes(blocks, 0, rank))
+    fail("it needs a multiple of ", taps, " rows, and a column for each of ", blocks, " blocks");
+  const Slot columns = x.split({x.shape[0], x.shape[1] / taps, taps, x.shape[2]});
+  Slot to = emitter.temporary(x.type, spliced(padded, 0, 0, {columns.shape[0], columns.shape[1]}));
+  copy(emitter, to, emitter.scalar(0, x.type));
+
+  const bool by_tap = taps <= x.shape[2];
+  const auto [outer, outer_step, inner, inner_step] =
+      by_tap ? std::tuple(s.kernel, s.dilation, blocks, s.stride)
+             : std::tuple(blocks, s.stride, s.kernel, s.dilation);
+  constexpr Index most_steps = 1 << 14;
+  if (std::min(taps, x.shape[2]) > most_steps)
+    fail("both its taps and its blocks are past the limit of ", most_steps);
+  for (Index number = 0; number < std::min(taps, x.shape[2]) && !emitter.skips(to); ++number) {
+    Slot part = to;
+    Index left = number;
+    for (int axis = rank - 1; axis >= 0; left /= outer[axis--])
+      part = part.sliced(axis + 2, left % outer[axis] * outer_step[axis], inner[axis],
+                         inner_step[axis]);
+    map(emitter, part, Map::add,
+        {part, columns.sliced(by_tap ? 2 : 3, number, 1).split(part.shape)});
+  }
+  for (int axis = 0; axis < rank; ++axis) to = to.sliced(axis + 2, s.low[axis], image[axis]);
+  call.give(to, call[0].type);
+}
+
 }  // namespace
 
 std::optional<MaxPool> fusable_pool(const Node& node, int rank) {
@@ -193,6 +235,7 @@ Operators pooling_operators() {
       {"LpPool", pool, 1, 1,
        "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations kernel_shape pads strides "
        "p"},
+      {"Col2Im", columns_to_image, 3, 3, "dilations pads strides", 0b110},
       {"GlobalLpPool", global_norm_pool, 1, 1, "p"},
       {"AveragePool", pool, 1, 1,
        "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations kernel_shape pads strides "

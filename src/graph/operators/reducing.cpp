@@ -149,7 +149,8 @@ void hardmax(Call& call) {
   const Slot to = call.result_like(x);
   if (x.count() == 0) return;
   const Slot best = expand(emitter, "ArgMax", {x}, {{"axis", Index{axis}}});
-  map(emitter, to, Map::equal, {positions(emitter, x.shape[axis], axis, x.rank()), best});
+  copy(emitter, to, emitter.scalar(0, x.type));
+  scatter(emitter, to, emitter.scalar(1, x.type).broadcast(best.shape), axis, best);
 }
 
 void top_k(Call& call) {

@@ -1,6 +1,6 @@
 // Defines the operators that select elements by their values, so that those decide their shapes.
 #include <cmath>
-#include <numeric>
+#include <unordered_map>
 
 #include "graph/operators/eager.hpp"
 
@@ -55,23 +55,43 @@ void compress(EagerCall& call) {
       call.apply("Gather", {x, true_positions(call, call[1]).tensor}, {{"axis", axis}}));
 }
 
-/// Returns the numbers of the rows in the order of their elements, where NaN comes last, and tells
-/// for each whether it differs from the one before.
+/// Equal rows form a group. All NaNs are equal, and greater than any number.
+struct Groups {
+  Integers firsts;  ///< The number of each group's first row. The groups are in that order.
+  Integers order;   ///< The numbers of the groups, in the order in which they are wanted.
+};
+
+/// Writes each row's group to `numbers`.
 template <class T>
-std::pair<Integers, std::vector<bool>> sorted_rows(const Elements<const T>& x) {
-  const Index rows = x.size(0);
-  const Index width = rows == 0 ? 0 : x.size() / rows;
-  const auto is_less = [](T a, T b) { return !(a >= b) && !std::isnan(a); };
-  const auto precedes = [&](Index a, Index b) {
-    return std::ranges::lexicographical_compare(x.values.subspan(a * width, width),
-                                                x.values.subspan(b * width, width), is_less);
+Groups group_rows(const Elements<const T>& x, std::span<Index> numbers, bool sorts) {
+  const Index width = numbers.empty() ? 0 : x.size() / std::ssize(numbers);
+  const auto row = [&](Index number) { return x.values.subspan(number * width, width); };
+  const auto hash = [&](Index number) {
+    std::size_t mixed = 0;
+    for (const T value : row(number))
+      mixed = mixed * 1000003 + (std::isnan(value) ? 0 : std::hash<T>()(value));
+    return mixed;
   };
-  Integers order(rows);
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), precedes);
-  std::vector<bool> is_new(rows, true);
-  for (Index at = 1; at < rows; ++at) is_new[at] = precedes(order[at - 1], order[at]);
-  return {std::move(order), std::move(is_new)};
+  const auto are_same = [&](Index a, Index b) {
+    return std::ranges::equal(row(a), row(b),
+                              [](T u, T v) { return u == v || (std::isnan(u) && std::isnan(v)); });
+  };
+  std::unordered_map<Index, Index, decltype(hash), decltype(are_same)> known(0, hash, are_same);
+  Groups groups;
+  for (Index at = 0; at < std::ssize(numbers); ++at) {
+    const auto [entry, is_new] = known.try_emplace(at, std::ssize(groups.firsts));
+    numbers[at] = entry->second;
+    if (!is_new) continue;
+    groups.firsts.push_back(at);
+    groups.order.push_back(entry->second);
+  }
+  const auto precedes = [&](Index a, Index b) {
+    return std::ranges::lexicographical_compare(
+        row(groups.firsts[a]), row(groups.firsts[b]),
+        [](T u, T v) { return !(u >= v) && !std::isnan(u); });
+  };
+  if (sorts) std::ranges::sort(groups.order, precedes);
+  return groups;
 }
 
 void unique(EagerCall& call) {
@@ -83,24 +103,19 @@ void unique(EagerCall& call) {
       call.apply("Transpose", {x}, {{"perm", Integers(moved.begin(), moved.end())}});
   const Elements<Index> inverse = call.make<Index>({rows.shape[0]});
   call.pace(32 * inverse.size());
-  const auto [order, is_new] = is_float(x.type) ? sorted_rows(call.read<double>(rows))
-                               : x.type == DType::uint64
-                                   ? sorted_rows(call.read<std::uint64_t>(rows))
-                                   : sorted_rows(call.read<Index>(rows));
-  std::vector<std::span<const Index>> groups;
-  for (std::size_t at = 0; at < order.size(); ++at) {
-    if (is_new[at]) groups.emplace_back(&order[at], 0);
-    groups.back() = {groups.back().data(), groups.back().size() + 1};
+  const bool sorts = call.node.integer("sorted", 1) != 0;
+  const Groups groups =
+      is_float(x.type)          ? group_rows(call.read<double>(rows), inverse.values, sorts)
+      : x.type == DType::uint64 ? group_rows(call.read<std::uint64_t>(rows), inverse.values, sorts)
+                                : group_rows(call.read<Index>(rows), inverse.values, sorts);
+  const Elements<Index> firsts = call.make<Index>({std::ssize(groups.order)});
+  const Elements<Index> counts = call.make<Index>({firsts.size()});
+  Integers places(firsts.size());
+  for (Index at = 0; at < firsts.size(); ++at) {
+    firsts[at] = groups.firsts[groups.order[at]];
+    places[groups.order[at]] = at;
   }
-  if (call.node.integer("sorted", 1) == 0)
-    std::ranges::sort(groups, {}, [](auto group) { return group[0]; });
-  const Elements<Index> firsts = call.make<Index>({std::ssize(groups)});
-  const Elements<Index> counts = call.make<Index>({std::ssize(groups)});
-  for (Index at = 0; at < std::ssize(groups); ++at) {
-    firsts[at] = groups[at][0];
-    counts[at] = std::ssize(groups[at]);
-    for (const Index member : groups[at]) inverse[member] = at;
-  }
+  for (Index& group : inverse.values) ++counts[group = places[group]];
   call.results = {call.apply("Gather", {x, firsts.tensor}, {{"axis", axis}}), firsts.tensor,
                   inverse.tensor, counts.tensor};
 }

@@ -73,13 +73,13 @@ void cosine_window(Call& call, double a0, double a1, double a2) {
   if (size < 0 || size > longest_transform)
     fail("its size is ", size, "; it must be from 0 to ", longest_transform);
   const double period = real(call.node.integer("periodic", 1) != 0 ? size : size - 1);
-  const Slot window = call.emitter.table(DType::float64, {size}, [&](void* data) {
-    for (Index at = 0; at < size; ++at) {
-      const double t = 2 * std::numbers::pi * real(at) / period;
-      static_cast<double*>(data)[at] = a0 - a1 * std::cos(t) + a2 * std::cos(2 * t);
-    }
-  });
-  call.give(window, call.type_in("output_datatype", DType::float32));
+  call.alias(call.emitter.table_of_reals(
+      call.type_in("output_datatype", DType::float32), {size}, [&](double* to) {
+        for (Index at = 0; at < size; ++at) {
+          const double t = 2 * std::numbers::pi * real(at) / period;
+          to[at] = a0 - a1 * std::cos(t) + a2 * std::cos(2 * t);
+        }
+      }));
 }
 
 void hann_window(Call& call) { cosine_window(call, 0.5, 0.5, 0); }
@@ -103,21 +103,21 @@ void mel_weights(Call& call) {
       fail("its edges must ascend from 0 to half of the sample rate");
     return static_cast<Index>(bin);
   };
-  const Slot matrix = call.emitter.table(DType::float64, {bins, filters}, [&](void* data) {
+  const DType type = call.type_in("output_datatype", DType::float32);
+  const Slot matrix = call.emitter.table_of_reals(type, {bins, filters}, [&](double* to) {
     for (Index filter = 0; filter < filters; ++filter) {
       const Index left = corner(filter);
       const Index peak = corner(filter + 1);
       const Index right = corner(filter + 2);
       for (Index bin = 0; bin < bins; ++bin) {
-        static_cast<double*>(data)[bin * filters + filter] =
-            bin == peak                   ? 1
-            : bin <= left || bin >= right ? 0
-            : bin < peak                  ? real(bin - left) / real(peak - left)
-                                          : real(right - bin) / real(right - peak);
+        to[bin * filters + filter] = bin == peak                   ? 1
+                                     : bin <= left || bin >= right ? 0
+                                     : bin < peak ? real(bin - left) / real(peak - left)
+                                                  : real(right - bin) / real(right - peak);
       }
     }
   });
-  call.give(matrix, call.type_in("output_datatype", DType::float32));
+  call.alias(matrix);
 }
 
 }  // namespace

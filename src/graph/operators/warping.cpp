@@ -55,25 +55,24 @@ void affine_grid(Call& call) {
   const int rank = size.size() - 2;
   if (rank < 2 || rank > 3 || theta.shape != Dims{size[0], rank, rank + 1})
     fail("theta does not suit the size ", size);
-  const auto column = [&](int number) {
-    return theta.sliced(2, number, 1).split(spliced({size[0], rank}, 1, 1, ones(rank)));
-  };
+  const Dims sides = spliced(size, 0, 2, {});
+  for (const Index side : sides) bounded(side, "a size", 0);
+  const Index points = size_of_axes(sides, 0, rank);
   const bool aligns = call.node.integer("align_corners", 0) != 0;
-  Slot grid = column(rank);
-  for (int axis = 0; axis < rank; ++axis) {
-    const Index count = bounded(size[axis + 2], "a size", 0);
-    const Slot line = emitter.table(
-        DType::float64, spliced(ones(rank + 2), axis + 1, axis + 2, {count}), [&](void* data) {
-          for (Index at = 0; at < count; ++at)
-            static_cast<double*>(data)[at] =
-                (aligns ? real(2 * at) / real(std::max<Index>(count - 1, 1))
-                        : real(2 * at + 1) / real(count)) -
-                1;
-        });
-    grid = mapped(emitter, Map::multiply_add,
-                  {column(rank - 1 - axis), cast_to(emitter, line, theta.type), grid});
-  }
-  call.alias(grid);
+  // Each point has its coordinates from the last axis on, and a 1. They are stored apart, in runs.
+  const Slot regular = emitter.table_of_reals(theta.type, {rank + 1, points}, [&](double* to) {
+    for (Index axis = rank - 1, inner = 1; axis >= 0 && points > 0;
+         inner *= sides[static_cast<int>(axis--)]) {
+      const double count = real(sides[static_cast<int>(axis)]);
+      for (Index point = 0; point < points; ++point) {
+        const double at = real(point / inner % sides[static_cast<int>(axis)]);
+        *to++ = (aligns ? 2 * at / std::max(count - 1, 1.0) : (2 * at + 1) / count) - 1;
+      }
+    }
+    std::fill_n(to, points, 1);
+  });
+  const Slot grid = expand(emitter, "MatMul", {theta, regular});
+  call.alias(grid.permuted({0, 2, 1}).split(spliced({size[0], rank}, 1, 1, sides)));
 }
 
 /// Samples the windows into columns, as im2col would, and multiplies those by the weight.
@@ -139,8 +138,7 @@ class DeformableConvolution {
 
   /// Returns the places of the taps without their offsets, as (pixel, tap, axis from the last).
   Slot regular_places() const {
-    const Slot places = emitter_.table(DType::float64, {pixels_, taps_, rank_}, [&](void* data) {
-      auto* to = static_cast<double*>(data);
+    return emitter_.table_of_reals(x_.type, {pixels_, taps_, rank_}, [&](double* to) {
       for (Index at = 0; at < pixels_ * taps_; ++at) {
         Index pixel = at / taps_;
         Index tap = at % taps_;
@@ -151,7 +149,6 @@ class DeformableConvolution {
         }
       }
     });
-    return cast_to(emitter_, places, x_.type);
   }
 
   /// Returns the samples as (batch, pixel, tap, channel).

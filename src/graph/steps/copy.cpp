@@ -10,24 +10,39 @@
 namespace faltung::graph {
 namespace {
 
-/// Integers wrap around, and other numbers saturate. It has no branch, so that a loop of it is
-/// vectorised.
+template <class To, class From>
+constexpr bool truncates =
+    std::is_floating_point_v<From>&& std::is_integral_v<To> && !std::is_same_v<To, bool>;
+
+/// Integers wrap around, and other numbers saturate.
 template <class To, class From>
 To convert(From value) {
-  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
-                !std::is_same_v<To, bool>) {
+  if constexpr (truncates<To, From>) {
     using Limits = std::numeric_limits<To>;
-    constexpr From beyond = 2 * static_cast<From>(Limits::max() / 2 + 1);
-    constexpr From highest = beyond * (1 - std::numeric_limits<From>::epsilon() / 2);
-    constexpr auto lowest = static_cast<From>(Limits::min());
-    const From number = std::isnan(value) ? 0 : value;
-    const From raised = number > lowest ? number : lowest;
-    const auto whole = static_cast<To>(raised < highest ? raised : highest);
-    if constexpr (Limits::digits < std::numeric_limits<From>::digits) return whole;
-    return value >= beyond ? Limits::max() : whole;
-  } else {
-    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): they are numbers.
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    if (value >= static_cast<From>(Limits::max())) return Limits::max();
   }
+  return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): they are numbers.
+}
+
+/// SSE2 truncates vectors only to int32, and does not saturate. So this tries that way, and returns
+/// whether all numbers have fitted.
+template <class To, class From>
+bool convert_by_int32(const From* source, To* target, Index count) {
+  if constexpr (truncates<To, From>) {
+    constexpr From below = std::max<From>(std::numeric_limits<To>::min(), -0x1p30) - 1;
+    constexpr From above =
+        std::min(static_cast<From>(std::numeric_limits<To>::max()), From{0x1p30}) + 1;
+    int misfits = 0;
+    for (Index at = 0; at < count; ++at) {
+      const bool fits = (source[at] > below) & (source[at] < above);
+      target[at] = static_cast<To>(static_cast<std::int32_t>(fits ? source[at] : 0));
+      misfits |= fits ? 0 : 1;
+    }
+    return misfits == 0;
+  }
+  return false;
 }
 
 template <class To, class From>
@@ -39,6 +54,7 @@ void convert_all(const void* from, void* to, const CopyAxis* axes, int rank) {
     for (Index at = 0; at < axis.size; ++at)
       convert_all<To, From>(source + at * axis.from, target + at * axis.to, axes, rank - 1);
   } else if (axis.from == 1 && axis.to == 1) {
+    if (convert_by_int32(source, target, axis.size)) return;
     std::transform(source, source + axis.size, target, [](From x) { return convert<To>(x); });
   } else {
     for (Index at = 0; at < axis.size; ++at)

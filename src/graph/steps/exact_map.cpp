@@ -81,7 +81,7 @@ void map_integers(Map function, const ExactRun& run) {
   if (function == Map::bit_or) return by([](T a, T b) { return a | b; });
   if (function == Map::bit_xor) return by([](T a, T b) { return a ^ b; });
   if (function == Map::shift_left)
-    return by([](Bits a, T b) { return shifts_all(b) ? 0 : a << b; });
+    return by([](Bits a, T b) { return (a << b % (8 * sizeof(T))) * Bits(!shifts_all(b)); });
   if (function == Map::shift_right)
     return by([](T a, T b) { return shifts_all(b) ? T(negative(a) ? -1 : 0) : a >> b; });
   if (function == Map::modulo) {
@@ -113,9 +113,26 @@ void map_truths(Map function, const ExactRun& run) {
   run.apply<bool>([](bool a, bool b) { return a != b; });
 }
 
+/// SSE2 compares at most 32 bits of integers.
+template <class T>
+bool are_equal(T a, T b) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
+    const auto differences = static_cast<std::uint64_t>(a ^ b);
+    return (static_cast<std::uint32_t>(differences) |
+            static_cast<std::uint32_t>(differences >> 32)) == 0;
+  } else {
+    return a == b;
+  }
+}
+
 template <class T>
 void map_run(Map function, const ExactRun& run) {
-  if (function == Map::equal) return run.apply<T, bool>([](T a, T b) { return a == b; });
+  if (function == Map::equal) return run.apply<T, bool>([](T a, T b) { return are_equal(a, b); });
+  if (function == Map::unequal) return run.apply<T, bool>([](T a, T b) { return a != b; });
+  if constexpr (std::is_floating_point_v<T>) {
+    if (function == Map::equal_size)
+      return run.apply<T, bool>([](T a, T b) { return std::abs(a) == b; });
+  }
   if (function == Map::less) return run.apply<T, bool>([](T a, T b) { return a < b; });
   if (function == Map::less_equal) return run.apply<T, bool>([](T a, T b) { return a <= b; });
   if (function == Map::select)
@@ -161,7 +178,8 @@ void run(const ExactMapStep& step, const StepCall& call) {
                             step.function == Map::select ? 1 : size, size, size};
   call.for_each_plane(step.nest, [&](Nest::Offsets at, const auto& rows, const auto& columns) {
     std::array<Repeated, 3> repeated;
-    const Index longest = std::min(Repeated::length, columns.size);
+    const bool repeats = std::ranges::count(columns.strides, 0) > 0;
+    const Index longest = repeats ? std::min(Repeated::length, columns.size) : columns.size;
     for (Index row = 0; row < rows.size; ++row, Nest::advance(at, rows, 1)) {
       for (Index first = 0; first < columns.size; first += longest) {
         ExactRun part = {static_cast<std::byte*>(call.output) + (at[0] + first) * bytes[0],

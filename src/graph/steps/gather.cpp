@@ -98,7 +98,11 @@ void scatter_planes(const ScatterStep& step, const StepCall& call, const Combine
           const Index* indices = call.input<Index>(1) + at[2];
           if (index_step == 0 && to_step == 1 && from_step == 1) {
             to += position_of(*indices) * stride;
-            for (Index k = 0; k < columns.size; ++k) to[k] = combine(to[k], from[k]);
+            if constexpr (std::is_arithmetic_v<T>) {
+              std::transform(to, to + columns.size, from, to, combine);
+            } else {
+              std::copy_n(from, columns.size, to);  // Bare bytes are only ever replaced.
+            }
             continue;
           }
           for (Index k = 0; k < columns.size; ++k) {
@@ -160,7 +164,7 @@ void scatter(Emitter& emitter, const Slot& to, const Slot& updates, int axis, co
     fail("its updates have the shape ", updates.shape, ", where ", indices.shape, " is needed");
   if (emitter.skips(updates)) return;
   const Slot list = cast_to(emitter, indices, DType::int64);
-  const Slot values = arranged(emitter, updates, to.type, updates.order());
+  const Slot values = cast_to(emitter, updates, to.type);
   Nest nest(values.shape, {&values.strides, &target.strides, &list.strides});
   nest.cut();
   emitter.emit({to.place,

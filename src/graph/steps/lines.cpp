@@ -13,7 +13,8 @@ Nest lines_of(const Slot& to, const Slot& from, int axis) {
   Dims others = to.shape;
   others[axis] = 1;
   Nest nest(others, {&from.strides, &to.strides});
-  nest.cut(from.shape[axis]);
+  // Lines that are neighbours in memory want long runs.
+  nest.cut(from.innermost() == axis ? from.shape[axis] : ceil_div(from.shape[axis], 16));
   return nest;
 }
 
@@ -27,7 +28,7 @@ double log_add_exp(double a, double b) {
 /// are neighbours. Sums are kept in 64 bits, which for integers wrap around.
 template <class T, class Wide, class Combine>
 void cumulate_lines(const CumulateStep& step, const StepCall& call, const Combine& combine) {
-  constexpr Index most_lines = 64;
+  constexpr Index most_lines = 512;
   const CopyAxis axis = step.axis;
   call.for_each_plane(
       step.nest, [&](Nest::Offsets at, const Nest::Axis rows, const Nest::Axis columns) {
@@ -45,10 +46,13 @@ void cumulate_lines(const CumulateStep& step, const StepCall& call, const Combin
             for (Index done = 1; done < axis.size; ++done) {
               from += axis.from;
               to += axis.to;
-              for (Index k = 0; k < lines; ++k) {
-                totals[k] = combine(totals[k], static_cast<Wide>(from[k * from_step]));
-                to[k * to_step] = static_cast<T>(totals[k]);
-              }
+              const auto advance = [&](Index from_stride, Index to_stride) {
+                for (Index k = 0; k < lines; ++k) {
+                  totals[k] = combine(totals[k], static_cast<Wide>(from[k * from_stride]));
+                  to[k * to_stride] = static_cast<T>(totals[k]);
+                }
+              };
+              from_step == 1 && to_step == 1 ? advance(1, 1) : advance(from_step, to_step);
             }
           }
         }

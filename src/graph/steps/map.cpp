@@ -9,7 +9,8 @@ namespace {
 
 bool takes_integers(Map function) {
   const bool real = (function >= Map::sqrt && function <= Map::tanh_gelu) || function == Map::elu ||
-                    function == Map::hard_sigmoid;
+                    function == Map::hard_sigmoid || function == Map::threshold ||
+                    function == Map::equal_size;
   return !real;
 }
 

@@ -50,7 +50,7 @@ void reduce(Emitter& emitter, const Slot& to, Fold fold, const Slot& from, doubl
   const bool direct = last && to.is({to.place, from.type, left, strides_in(order, left)});
   const Slot partial = direct ? to : emitter.temporary(from.type, left, order);
   Nest nest(left, {&source.strides, &partial.strides});
-  nest.cut(count);
+  nest.cut(step == 1 ? count : ceil_div(count, Nest::heavy_weight));  // Rows want long runs.
   emitter.emit({partial.place,
                 {source.place},
                 ReduceStep{std::move(nest), from.type, fold, count, step, last ? scale : 1}});

@@ -1,5 +1,7 @@
 // Emits and runs the steps that pool and resize. Both are separable, so each is one pass for each
-// axis, through a table of taps. The vectors run along some other axis.
+// axis, through a table of taps. The vectors run along some other axis, or along that one where its
+// taps repeat.
+#include <cmath>
 #include <cstdlib>
 
 #include "graph/steps/emit.hpp"
@@ -47,18 +49,24 @@ std::vector<Part> parts_of(const Slot& to, const Taps& taps) {
           {to.sliced(taps.axis, first + count, taps.size() - first - count), first + 1}};
 }
 
-void resample_part(Emitter& emitter, const Part& part, const Slot& from, int axis, bool vectors,
+void resample_part(Emitter& emitter, const Part& part, const Slot& from, int axis, bool crosses,
                    const std::shared_ptr<const TapTable>& table) {
   if (emitter.skips(part.to)) return;
-  Dims across = from.strides;
-  across[axis] *= part.step;
+  using enum ResampleStep::Lanes;
+  const bool slides = part.step * from.strides[axis] > 0 && part.step * from.strides[axis] <= 2 &&
+                      part.to.innermost() == axis && part.to.strides[axis] == 1;
+  Dims steps = from.strides;
+  steps[axis] *= part.step;
   Dims position(Integers(from.rank(), 0));
   position[axis] = part.step == 0 ? 1 : 0;
-  Nest nest(part.to.shape, {&part.to.strides, &across, &position});
+  Nest nest(part.to.shape, {&part.to.strides, &steps, &position});
   nest.cut(std::max<Index>(1, std::ssize(table->offsets) / (std::ssize(table->starts) - 1)));
   emitter.emit({part.to.place,
                 {from.place},
-                ResampleStep{std::move(nest), from.type, table, part.entry, vectors}});
+                ResampleStep{std::move(nest), from.type, table, part.entry,
+                             crosses  ? across
+                             : slides ? sliding
+                                      : single}});
 }
 
 /// `Table` is a TapTable, which may be const.
@@ -71,8 +79,87 @@ auto& weights_of(Table& table) {
   }
 }
 
+/// Lets one entry stand for the positions around the middle, if each has the taps of the one before
+/// it, 1 or 2 further along the source.
+void find_run(Taps& taps) {
+  const Index middle = taps.size() / 2;
+  if (taps.run.count > 1 || middle < 2 || taps.starts[middle] == taps.starts[middle + 1]) return;
+  const auto start_of = [&](Index position) { return taps.starts[position]; };
+  const Index count = start_of(middle + 1) - start_of(middle);
+  if (start_of(middle) < count) return;
+  const Index step = taps.sources[start_of(middle)] - taps.sources[start_of(middle) - count];
+  const auto is_alike = [&](Index position) {
+    if (start_of(position + 1) - start_of(position) != count) return false;
+    for (Index own = start_of(position), model = start_of(middle); model < start_of(middle + 1);
+         ++own, ++model) {
+      if (taps.sources[own] != taps.sources[model] + (position - middle) * step ||
+          (!taps.weights.empty() && taps.weights[own] != taps.weights[model])) {
+        return false;
+      }
+    }
+    return true;
+  };
+  Index first = middle;
+  Index end = middle + 1;
+  while (first > 0 && is_alike(first - 1)) --first;
+  while (end < taps.size() && is_alike(end)) ++end;
+  if (step < 1 || step > 2 || end - first <= middle) return;
+  const Index dropped = (end - first - 1) * count;
+  taps.sources.erase(taps.sources.begin() + start_of(first + 1),
+                     taps.sources.begin() + start_of(end));
+  if (!taps.weights.empty())
+    taps.weights.erase(taps.weights.begin() + start_of(first + 1),
+                       taps.weights.begin() + start_of(end));
+  taps.starts.erase(taps.starts.begin() + first + 2, taps.starts.begin() + end + 1);
+  for (Index& start : std::span(taps.starts).subspan(first + 2)) start -= dropped;
+  taps.run = {first, end - first, step};
+}
+
+/// Returns whether the innermost axis is better resampled where it lies than after a transposition.
+bool stays_in_place(const Slot& to, const Slot& from, Taps& taps) {
+  const int axis = taps.axis;
+  if (to.innermost() != axis || from.innermost() != axis || to.strides[axis] != 1 ||
+      from.strides[axis] != 1)
+    return false;
+  constexpr Index least_run = 8;  // A shorter axis would leave most lanes empty.
+  if (taps.size() >= least_run) find_run(taps);
+  if (taps.run.count > 1) return taps.run.step <= 2;
+  return std::ssize(taps.sources) <= from.shape[axis];  // Some of the source may not even be read.
+}
+
+template <class T>
+void resample_singly(const Resampling<T>& b, CopyAxis columns, Index advance) {
+  for (Index at = 0; at < columns.size; ++at) {
+    for (Index row = 0; row < b.rows.size;) {
+      const Index* entry = b.starts + row * b.advance + at * advance;
+      const Index rows = b.advance == 0 ? b.rows.size : 1;  // So many rows share the entry.
+      const T* from = b.from + row * b.rows.from + at * columns.from;
+      T* to = b.to + row * b.rows.to + at * columns.to;
+      const auto for_each_row = [&](const auto& function) {
+        for (Index k = 0; k < rows; ++k)
+          to[k * b.rows.to] = function(from + k * b.rows.from, to + k * b.rows.to);
+      };
+      if (entry[0] == entry[1]) for_each_row([&](const T*, const T*) { return b.outside; });
+      for (Index tap = entry[0]; tap < entry[1]; ++tap) {
+        const Index offset = b.offsets[tap];
+        const T weight = b.weights != nullptr ? b.weights[tap] : 1;
+        if (tap == entry[0]) {
+          for_each_row([=](const T* x, const T*) { return weight * x[offset]; });
+        } else if (b.weights != nullptr) {
+          for_each_row([=](const T* x, const T* sum) { return *sum + weight * x[offset]; });
+        } else {
+          for_each_row([=](const T* x, const T* most) {
+            return std::isnan(x[offset]) ? x[offset] : std::max(T{*most}, T{x[offset]});
+          });
+        }
+      }
+      row += rows;
+    }
+  }
+}
+
 void resample_axis(Emitter& emitter, const Slot& to, const Slot& from, Taps taps) {
-  const int along = vector_axis(to, from, taps.axis);
+  const int along = stays_in_place(to, from, taps) ? -1 : vector_axis(to, from, taps.axis);
   const auto suits = [&](const Slot& slot) {
     return along < 0 || (slot.strides[along] == 1 && slot.innermost() == along);
   };
@@ -118,17 +205,24 @@ void run(const ResampleStep& step, const StepCall& call) {
   const TapTable& table = *step.table;
   with_real(step.type, [&]<class T>(T) {
     const std::vector<T>& weights = weights_of<T>(table);
-    call.for_each_plane(step.nest, [&](const auto& offsets, const auto& outer, const auto& inner) {
-      const auto& rows = step.in_vectors ? outer : inner;
-      call.operators<T>().resample({static_cast<const T*>(call.inputs[0]) + offsets[1],
-                                    static_cast<T*>(call.output) + offsets[0],
-                                    {rows.size, rows.strides[1], rows.strides[0]},
-                                    step.in_vectors ? inner.size : 1,
-                                    table.starts.data() + step.first_entry + offsets[2],
-                                    rows.strides[2],
-                                    table.offsets.data(),
-                                    weights.empty() ? nullptr : weights.data(),
-                                    static_cast<T>(table.outside)});
+    call.for_each_plane(step.nest, [&](const auto& offsets, const auto& rows, const auto& columns) {
+      const Resampling<T> plane = {call.input<T>(0) + offsets[1],
+                                   static_cast<T*>(call.output) + offsets[0],
+                                   {rows.size, rows.strides[1], rows.strides[0]},
+                                   columns.size,
+                                   table.starts.data() + step.first_entry + offsets[2],
+                                   rows.strides[2],
+                                   table.offsets.data(),
+                                   weights.empty() ? nullptr : weights.data(),
+                                   static_cast<T>(table.outside)};
+      switch (step.lanes) {
+        case ResampleStep::Lanes::across: return call.operators<T>().resample(plane);
+        case ResampleStep::Lanes::sliding:
+          return call.operators<T>().slide(plane, columns.strides[1]);
+        case ResampleStep::Lanes::single:
+          return resample_singly(plane, {columns.size, columns.strides[1], columns.strides[0]},
+                                 columns.strides[2]);
+      }
     });
   });
 }

@@ -29,9 +29,7 @@ class AxisSampler {
   /// Returns the number of taps. Those outside an image with a border of zeros are left out.
   int operator()(T coordinate, Tap<T>* taps) const {
     const auto size = static_cast<T>(size_);
-    T x = how_.scale == Sampling::Scale::pixels  ? coordinate
-          : how_.scale == Sampling::Scale::edges ? ((coordinate + 1) * size - 1) / 2
-                                                 : (coordinate + 1) / 2 * (size - 1);
+    T x = in_pixels(coordinate);
     if (how_.interpolation == Sampling::Interpolation::nearest) x = std::nearbyint(x);
     if (!(x >= -margin_ && x <= size - 1 + margin_)) {
       if (how_.border == Sampling::Border::reflect) x = reflected(x);
@@ -66,7 +64,26 @@ class AxisSampler {
     return count;
   }
 
+  /// Finds the two taps of a linear interpolation. Returns false unless both are inside the image.
+  bool find_inner_pair(T coordinate, Tap<T>& low, Tap<T>& high) const {
+    const T x = in_pixels(coordinate);
+    if (how_.interpolation != Sampling::Interpolation::linear ||
+        !(x >= 0 && x < static_cast<T>(size_ - 1)))
+      return false;
+    const auto whole = static_cast<Index>(x);
+    high = {(whole + 1) * stride_, x - static_cast<T>(whole)};
+    low = {whole * stride_, 1 - high.weight};
+    return true;
+  }
+
  private:
+  T in_pixels(T coordinate) const {
+    const auto size = static_cast<T>(size_);
+    return how_.scale == Sampling::Scale::pixels  ? coordinate
+           : how_.scale == Sampling::Scale::edges ? ((coordinate + 1) * size - 1) / 2
+                                                  : (coordinate + 1) / 2 * (size - 1);
+  }
+
   static T cubic_weight(T d) {
     constexpr T a = -0.75;
     return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : a * (((d - 5) * d + 8) * d - 4);
@@ -100,6 +117,15 @@ struct TapBatch {
   void add(const AxisSampler<T>* axes, int rank, const T* point) {
     Index* own_offsets = &offsets[starts[places]];
     T* own_weights = &weights[starts[places]];
+    // Nearly all points are bilinear ones inside the image.
+    if (std::array<Tap<T>, 4> t; rank == 2 && axes[0].find_inner_pair(point[0], t[0], t[1]) &&
+                                 axes[1].find_inner_pair(point[1], t[2], t[3])) {
+      for (int k = 0; k < 4; ++k) {
+        own_offsets[k] = t[k % 2].offset + t[2 + k / 2].offset;
+        own_weights[k] = t[k % 2].weight * t[2 + k / 2].weight;
+      }
+      return end_place(4);
+    }
     own_offsets[0] = 0;
     own_weights[0] = 1;
     Index count = 1;
@@ -114,6 +140,10 @@ struct TapBatch {
       }
       count *= found;
     }
+    end_place(count);
+  }
+
+  void end_place(Index count) {
     starts[places + 1] = starts[places] + count;
     ++places;
   }

@@ -138,7 +138,13 @@ struct ResampleStep {
   DType type;
   std::shared_ptr<const TapTable> table;
   Index first_entry;
-  bool in_vectors;  ///< The nest's innermost axis is contiguous, and is not the resampled one.
+
+  /// Tells what the nest's innermost axis is.
+  enum class Lanes : std::uint8_t {
+    across,   ///< It is contiguous, and is not the resampled axis.
+    sliding,  ///< It is the resampled axis. All positions have one entry, and lie 1 or 2 apart.
+    single,   ///< It is anything, and each element is formed by itself.
+  } lanes;
 };
 
 /// A convolution or a product, which goes through the planner as any call does. Its inputs are the
