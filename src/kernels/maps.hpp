@@ -103,4 +103,32 @@ void map(const Mapping<T>& m) {
   }
 }
 
+template <class Integer>
+struct IntegerLanes {
+  using Type [[gnu::vector_size(lanes<float> * sizeof(Integer))]] = Integer;
+};
+
+template <class To>
+[[gnu::flatten]] void truncate(const float* from, void* to, Index count) {
+  using Wide = typename IntegerLanes<std::conditional_t<sizeof(To) < 4, std::int32_t, To>>::Type;
+  using Results = typename IntegerLanes<To>::Type;
+  constexpr int digits = 8 * sizeof(To) - (std::is_signed_v<To> ? 1 : 0);
+  constexpr float beyond = 2.0F * (std::uint64_t{1} << (digits - 1));
+  constexpr auto largest = static_cast<To>(~std::uint64_t{0} >> (64 - digits));
+  const Floats lowest = splat(std::is_signed_v<To> ? -beyond : 0.0F);
+  const Floats highest = splat(beyond * (1 - 0x1p-24F));
+  for_each_vector<float>(count, [&](Index at, auto part) {
+    const Floats x = part.load(from + at);
+    const Floats bounded = is_nan(x) ? Floats{} : at_most(at_least(x, lowest), highest);
+    Results whole = __builtin_convertvector(__builtin_convertvector(bounded, Wide), Results);
+    // A float has too few digits to get near the largest integer.
+    if constexpr (digits > 24) whole |= __builtin_convertvector(x >= beyond, Results) & largest;
+    if constexpr (std::is_same_v<decltype(part), AllLanes<float>>) {
+      __builtin_memcpy(static_cast<To*>(to) + at, &whole, sizeof whole);
+    } else {
+      __builtin_memcpy(static_cast<To*>(to) + at, &whole, (count - at) * sizeof(To));
+    }
+  });
+}
+
 }  // namespace faltung::FALTUNG_ISA

@@ -10,6 +10,11 @@ template <class T>
 constexpr OperatorKernels<T> operator_kernels = {
     map<T>, reduce<T>, locate<T>, weigh_scores<T>, scale_rows<T>, resample<T>, slide<T>};
 
-extern constexpr OperatorSet operator_set = {operator_kernels<float>, operator_kernels<double>};
+extern constexpr OperatorSet operator_set = {
+    operator_kernels<float>,
+    operator_kernels<double>,
+    {truncate<std::int8_t>, truncate<std::int16_t>, truncate<std::int32_t>, truncate<std::int64_t>,
+     truncate<std::uint8_t>, truncate<std::uint16_t>, truncate<std::uint32_t>,
+     truncate<std::uint64_t>}};
 
 }  // namespace faltung::FALTUNG_ISA

@@ -173,6 +173,10 @@ struct OperatorKernels {
 struct OperatorSet {
   OperatorKernels<float> f32;
   OperatorKernels<double> f64;
+
+  /// These convert a run to each type of integers, in the order of DType. They saturate, and turn
+  /// NaN into 0.
+  void (*truncate[8])(const float* from, void* to, Index count);
 };
 
 }  // namespace faltung

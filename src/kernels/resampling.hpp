@@ -37,7 +37,7 @@ template <class T>
 
 /// A pattern for shuffle() that takes every other element, if the second vector starts with the
 /// last element of the first.
-constexpr int every_other(int lane, int count) {
+constexpr int every_other_of_overlapping(int lane, int count) {
   return 2 * lane < count ? 2 * lane : 2 * lane + 1;
 }
 
@@ -52,7 +52,7 @@ template <class T, int Step>
       const auto tap = [&](Index number) {
         const T* start = from + b.offsets[number];
         if constexpr (Step == 1) return part.load(start);
-        return shuffle<every_other>(low.load(start), high.load(start + high_start));
+        return shuffle<every_other_of_overlapping>(low.load(start), high.load(start + high_start));
       };
       part.store(to, combine_taps(b, first, end, tap));
     }

@@ -10,39 +10,17 @@
 namespace faltung::graph {
 namespace {
 
-template <class To, class From>
-constexpr bool truncates =
-    std::is_floating_point_v<From>&& std::is_integral_v<To> && !std::is_same_v<To, bool>;
-
 /// Integers wrap around, and other numbers saturate.
 template <class To, class From>
 To convert(From value) {
-  if constexpr (truncates<To, From>) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                !std::is_same_v<To, bool>) {
     using Limits = std::numeric_limits<To>;
     if (std::isnan(value)) return 0;
     if (value <= static_cast<From>(Limits::min())) return Limits::min();
     if (value >= static_cast<From>(Limits::max())) return Limits::max();
   }
   return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): they are numbers.
-}
-
-/// SSE2 truncates vectors only to int32, and does not saturate. So this tries that way, and returns
-/// whether all numbers have fitted.
-template <class To, class From>
-bool convert_by_int32(const From* source, To* target, Index count) {
-  if constexpr (truncates<To, From>) {
-    constexpr From below = std::max<From>(std::numeric_limits<To>::min(), -0x1p30) - 1;
-    constexpr From above =
-        std::min(static_cast<From>(std::numeric_limits<To>::max()), From{0x1p30}) + 1;
-    int misfits = 0;
-    for (Index at = 0; at < count; ++at) {
-      const bool fits = (source[at] > below) & (source[at] < above);
-      target[at] = static_cast<To>(static_cast<std::int32_t>(fits ? source[at] : 0));
-      misfits |= fits ? 0 : 1;
-    }
-    return misfits == 0;
-  }
-  return false;
 }
 
 template <class To, class From>
@@ -54,7 +32,6 @@ void convert_all(const void* from, void* to, const CopyAxis* axes, int rank) {
     for (Index at = 0; at < axis.size; ++at)
       convert_all<To, From>(source + at * axis.from, target + at * axis.to, axes, rank - 1);
   } else if (axis.from == 1 && axis.to == 1) {
-    if (convert_by_int32(source, target, axis.size)) return;
     std::transform(source, source + axis.size, target, [](From x) { return convert<To>(x); });
   } else {
     for (Index at = 0; at < axis.size; ++at)
@@ -88,6 +65,16 @@ std::array<CopyAxis, max_rank> copy_axes(std::span<const Nest::Axis> box) {
   return axes;
 }
 
+void truncate_rows(const CopyStep& step, const StepCall& call) {
+  const auto kernel =
+      call.kernels.operators->truncate[static_cast<int>(step.to) - static_cast<int>(DType::int8)];
+  call.for_each_plane(step.nest, [&](Nest::Offsets at, const auto& rows, const auto& columns) {
+    for (Index row = 0; row < rows.size; ++row, Nest::advance(at, rows, 1))
+      kernel(call.input<float>(0) + at[1],
+             static_cast<std::byte*>(call.output) + at[0] * size_of(step.to), columns.size);
+  });
+}
+
 }  // namespace
 
 void copy(Emitter& emitter, const Slot& to, const Slot& from) {
@@ -105,6 +92,10 @@ void copy(Emitter& emitter, const Slot& to, const Slot& from) {
 
 void run(const CopyStep& step, const StepCall& call) {
   const Copy move = copier(call.kernels, step.to, step.from);
+  const bool truncates =
+      step.from == DType::float32 && !is_float(step.to) && step.to != DType::boolean;
+  if (truncates && step.nest.innermost().strides == Nest::Offsets{1, 1})
+    return truncate_rows(step, call);
   call.for_each_box(step.nest, [&](const auto& offsets, auto box) {
     move(static_cast<const std::byte*>(call.inputs[0]) + offsets[1] * size_of(step.from),
          static_cast<std::byte*>(call.output) + offsets[0] * size_of(step.to),

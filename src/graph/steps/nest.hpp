@@ -38,6 +38,7 @@ class Nest {
   /// Returns the innermost loop along which this operand is contiguous, or 0 if there is none.
   std::size_t contiguous_axis(std::size_t operand) const;
 
+  const Axis& innermost() const { return loops_[0]; }
   Index boxes() const { return boxes_; }
 
   /// Returns the sizes of the loops, the outermost first, as in "56x3584".
