@@ -20,7 +20,8 @@ def parsed(text, opset=18):
 COLLATZ = """(int64 start, float[2] unit) => (float[n, 2] path)
     <int64 one = {1}, int64 two = {2}, int64 three = {3}> {
     going = Greater(start, one)
-    last, path = Loop("", going, start) <body = trip (int64 i, bool on, int64 n) => (bool more, int64 next, float[2] mark) {
+    last, path = Loop("", going, start) <body = trip (int64 i, bool on, int64 n)
+            => (bool more, int64 next, float[2] mark) {
         rest = Mod(n, two)
         odd = Equal(rest, one)
         next = If(odd) <
@@ -56,12 +57,14 @@ def test_an_error_in_a_body_names_its_node():
 
 
 def test_sequences_and_optionals_pass_between_nodes():
-    model = parsed("""(float[n, 2] x, int64 at) => (float[m, 2] y, int64 count, bool has, float[k, 2] z) {
+    model = parsed("""(float[n, 2] x, int64 at)
+            => (float[m, 2] y, int64 count, bool has, float[k, 2] z) {
         rows = SplitToSequence(x)
         taken = SequenceAt(rows, at)
         others = SequenceErase(rows, at)
         moved = SequenceInsert(others, taken)
-        doubled = SequenceMap(moved) <body = each (float[1, 2] a) => (float[1, 2] b) { b = Add(a, a) }>
+        doubled = SequenceMap(moved) <
+            body = each (float[1, 2] a) => (float[1, 2] b) { b = Add(a, a) }>
         y = ConcatFromSequence<axis = 0>(doubled)
         none = SequenceEmpty()
         count = SequenceLength(none)

@@ -131,12 +131,14 @@ def test_an_operator_agrees_with_onnxruntime(case, tmp_path):
         (7, "y = LogSoftmax(x)"),
         (
             7,
-            "a = ReduceMean<axes = [0], keepdims = 0>(x)  b = Exp(a)  y = BatchNormalization<spatial = 0>(x, a, a, a, b)",
+            "a = ReduceMean<axes = [0], keepdims = 0>(x)  b = Exp(a) "
+            "y = BatchNormalization<spatial = 0>(x, a, a, a, b)",
         ),
     ],
 )
 def test_an_earlier_form_keeps_its_meaning(opset, nodes, tmp_path):
-    header = f'<ir_version: 5, opset_import: ["" : {opset}]> net (float[2, 3, 5, 6] x) => (float[a, b, c, d] y)'
+    header = f'<ir_version: 5, opset_import: ["" : {opset}]>'
+    header += "net (float[2, 3, 5, 6] x) => (float[a, b, c, d] y)"
     onnx.save(onnx.parser.parse_model(f"{header} {{ {nodes} }}"), tmp_path / "old.onnx")
     check_against_onnxruntime(tmp_path / "old.onnx", [noise(2, 3, 5, 6)])
 

@@ -114,7 +114,7 @@ def _inputs(name: str, model: faltung.Model) -> dict[str, Array]:
     given: dict[str, Any]
     if name == "piper":  # These are 80 phonemes with their pauses. Its own noise is turned off.
         phonemes = rng.integers(14, 60, (1, 161)) * (np.arange(161) % 2)
-        given = {"input": phonemes, "input_lengths": [161], "scales": np.float32([0, 1, 0])}
+        given = {"input": phonemes, "input_lengths": [161], "scales": np.array([0, 1, 0], "f")}
     elif name == "kokoro":
         phonemes = np.pad(rng.integers(43, 70, 48), 1)[None]
         given = {"input_ids": phonemes, "style": noise(1, 256, scale=0.1), "speed": np.ones(1, "f")}

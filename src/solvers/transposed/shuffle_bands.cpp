@@ -128,7 +128,10 @@ double ShuffleBands::cycles(double band_cycles, const Machine& machine) const {
         (stride < machine.lanes / 2 || out_step == 1 ? rates.shuffle_short_weight : 0);
     total += machine.cost_as_part(real(count_weights(p_)) * each);
   }
-  return total;
+  // A band holds at least a whole row. If that outgrows every cache, it goes to memory and back,
+  // and a solver whose scratch does not grow with the image should win.
+  constexpr std::size_t most_cached_bytes = 32 << 20;
+  return band_bytes > most_cached_bytes ? 2 * total : total;
 }
 
 }  // namespace faltung
