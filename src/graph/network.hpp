@@ -99,6 +99,10 @@ struct Network {
   std::set<std::string, std::less<>> input_names;
   std::set<std::string, std::less<>> output_names;
 
+  /// Returns whether this is the body of a node in a file, whose inputs have no types. It may never
+  /// run, so a fault in it shows only when it does.
+  bool is_body() const { return !std::ranges::all_of(inputs, &Port::has_type); }
+
   int add_value();
   int add_constant(const Tensor& tensor);
   void set_constant(int value, const Tensor& tensor);

@@ -60,7 +60,7 @@ Runner::Runner(Network network) : network_(std::move(network)) {
                                                            : std::nullopt);
   }
   make_stages();
-  if (!stages_.empty() && stages_[0] && !stages_[0]->reads_sizes())
+  if (!network_.is_body() && !stages_.empty() && stages_[0] && !stages_[0]->reads_sizes())
     check_fixed_sizes(stages_[0]->network());
 }
 

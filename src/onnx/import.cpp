@@ -59,6 +59,8 @@ class Importer {
       bindings_.insert(
           {name, {known.constant ? Value() : input(name), known.code, known.constant}});
     }
+    if (node.op == "If")
+      input("condition");  // So even a branch that captures nothing has an input.
     add_nodes();
     codes.clear();
     for (StoredPort port : source_.outputs) {
@@ -181,6 +183,7 @@ class Importer {
     for (const std::string& captured : node.captured) {
       if (!bindings_.at(captured).constant) operands.push_back(value_of(captured));
     }
+    if (node.op == "If" && own > 0) operands.push_back(operands[0]);
     if (attributes.contains("body")) attributes["captured"] = std::ssize(operands) - own;
 
     std::string_view op = node.op;

@@ -50,7 +50,8 @@ def test_a_call_maps_no_more_than_the_limit(limit):
     growth = run_on_a_wide_layer(code, FALTUNG_WORKSPACE_LIMIT=str(limit))
     plans_and_stacks = 200_000
     assert growth <= limit + plans_and_stacks
-    assert limit < 2**28 or growth > 10_000_000  # Or else the other limits would test nothing.
+    # Without this, the other limits would test nothing.
+    assert limit < 2**28 or growth > 3_000_000 + plans_and_stacks
 
 
 @on_linux

@@ -132,3 +132,13 @@ def test_an_exported_model_whose_shapes_depend_on_the_data_matches(tmp_path):
     model = faltung.load(path)
     for x in (torch.randn(30, 6), torch.randn(30, 6), torch.randn(17, 6)):
         assert_close(model(x), network(x), 1e-5)
+
+
+def test_a_fault_in_a_branch_shows_only_if_that_is_taken():
+    model = parsed("""(bool c) => (float[n] y) <float[3] w = {1, 2, 3}, int64[1] two = {2}> {
+        y = If(c) <then_branch = a () => (float[2] p) { p = Reshape(w, two) },
+                   else_branch = b () => (float[3] q) { q = Neg(w) }> }""")
+    for own in (model, pickle.loads(pickle.dumps(model))):
+        assert own(np.array(False)).tolist() == [-1, -2, -3]
+        with pytest.raises(ValueError, match="Reshape 'p'"):
+            own(np.array(True))

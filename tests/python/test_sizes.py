@@ -93,7 +93,7 @@ def test_any_model_can_be_given_other_shapes_and_stays_as_it_is():
 @pytest.mark.parametrize(
     ("shapes", "error", "message"),
     [
-        ({"image": (1, 2, 4, 4)}, ValueError, r"\['image'\], but the inputs are \['x'\]"),
+        ({"image": (1, 2, 4, 4)}, ValueError, "'image', but the inputs are x"),
         ({"x": (None, 2, 4)}, ValueError, "'x'.*each of the 4 axes"),
         ({"x": None}, ValueError, "'x'.*each of the 4 axes"),
         ({"x": (1, 2, 4, -4)}, ValueError, "'x'; a size is negative"),

@@ -29,7 +29,8 @@ import re, sys, time, numpy
 inputs, threads = dict(numpy.load(sys.argv[2])), int(sys.argv[3])
 start = time.perf_counter()
 {run}
-print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+print(time.perf_counter() - start)
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 _RUNS = (
     "import faltung; faltung.set_num_threads(threads); faltung.load(sys.argv[1])(**inputs)",

@@ -146,6 +146,7 @@ void einsum(Call& call) {
     fail("the equation has ", counted(written.size(), "term"), " for ",
          counted(call.operands(), "operand"));
   std::vector<Term> terms;
+  terms.reserve(written.size());
   for (int at = 0; at < call.operands(); ++at)
     terms.push_back(term_of(written[at], without_halves(call.emitter, call[at])));
   const Labels result = result_labels(equation, terms);

@@ -4,6 +4,17 @@
 namespace faltung::graph {
 namespace {
 
+/// Makes the result, and has write(view) fill it through a view of the shape `merged`. A result
+/// that lies in a concatenation may have no such view, and is then copied from a temporary.
+template <class Write>
+void write_merged(Call& call, DType type, const Dims& shape, const Dims& merged,
+                  const Write& write) {
+  const Slot result = call.result(type, shape, plain_order(shape.size()));
+  const Slot to = result.reshaped(merged) ? result : call.emitter.temporary(type, shape);
+  write(to.split(merged));
+  copy(call.emitter, result, to);
+}
+
 void gather_along(Call& call) {
   const Slot& x = call[0];
   const int axis = to_axis(call.node.integer("axis", 0), x.rank());
@@ -67,8 +78,9 @@ void gather_tuples(Call& call) {
   const Slot source =
       reshaped(emitter, x, spliced(x.shape, 0, end, {batch, size_of_axes(x.shape, first, end)}));
   const Slot places = reshaped(emitter, flat, spliced(ones(rows.size()), 0, 2, {rows[0], rows[1]}));
-  gather_elements(emitter, call.result(x.type, shape, plain_order(shape.size())).split(rows),
-                  source, 1, places.broadcast(rows));
+  write_merged(call, x.type, shape, rows, [&](const Slot& to) {
+    gather_elements(emitter, to, source, 1, places.broadcast(rows));
+  });
 }
 
 /// Gives a copy of the first operand, viewed in `shape`, with the updates scattered into it.
@@ -88,19 +100,18 @@ void scatter_into_copy(Call& call, const Dims& shape, const Slot& updates, int a
   const DType wide = how == "mean"             ? DType::float64
                      : fold && is_half(x.type) ? DType::float32
                                                : x.type;
-  const Slot result = call.result(x.type, x.shape, plain_order(x.rank()));
-  const Slot sums = wide == x.type ? result : emitter.temporary(wide, x.shape);
-  const auto accumulate = [&](const Slot& to, const Slot& start, const Slot& terms) {
-    copy(emitter, to, start);
-    scatter(emitter, to.split(shape), terms, axis, indices, fold);
-  };
-  accumulate(sums, x, updates);
-  if (how != "mean") return copy(emitter, result, sums);
-  const Slot one = emitter.scalar(1, wide);
-  const Slot counts = emitter.temporary_like(sums);
-  accumulate(counts, one, one.broadcast(updates.shape));
-  map(emitter, sums, Map::divide, {sums, counts});
-  map(emitter, result, is_float(x.type) ? Map::identity : Map::floor, {sums});
+  write_merged(call, x.type, x.shape, shape, [&](const Slot& result) {
+    const Slot sums = wide == x.type ? result : emitter.temporary(wide, shape);
+    copy_reshaped(emitter, sums, x);
+    scatter(emitter, sums, updates, axis, indices, fold);
+    if (how != "mean") return copy(emitter, result, sums);
+    const Slot one = emitter.scalar(1, wide);
+    const Slot counts = emitter.temporary_like(sums);
+    copy(emitter, counts, one);
+    scatter(emitter, counts, one.broadcast(updates.shape), axis, indices, fold);
+    map(emitter, sums, Map::divide, {sums, counts});
+    map(emitter, result, is_float(x.type) ? Map::identity : Map::floor, {sums});
+  });
 }
 
 void scatter_each(Call& call) {
@@ -230,11 +241,11 @@ void max_unpool(Call& call) {
     shape[axis + 2] =
         (x.shape[axis + 2] - 1) * s.stride[axis] + s.kernel[axis] - s.low[axis] - s.high[axis];
   if (call.has(2)) shape = Dims(call.known(2).integers());
-  count_bytes(x.type, shape);
-  const Slot to = call.result(x.type, shape, plain_order(shape.size()));
-  copy(emitter, to, emitter.scalar(0, x.type));
-  scatter(emitter, to.split({to.count()}), reshaped(emitter, x, {x.count()}), 0,
-          reshaped(emitter, call.indices(1), {x.count()}));
+  write_merged(call, x.type, shape, {size_of_axes(shape, 0, shape.size())}, [&](const Slot& to) {
+    copy(emitter, to, emitter.scalar(0, x.type));
+    scatter(emitter, to, reshaped(emitter, x, {x.count()}), 0,
+            reshaped(emitter, call.indices(1), {x.count()}));
+  });
 }
 
 /// Both losses pick each target's score. Cross entropy takes the logarithm of the softmax first.

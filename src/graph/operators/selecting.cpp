@@ -11,8 +11,7 @@ namespace {
 Elements<Index> true_positions(const EagerCall& call, const Tensor& tensor) {
   const Tensor dense = call.as_dense(tensor, DType::boolean);
   const std::span bytes(static_cast<const std::uint8_t*>(dense.data), spanned_bytes(dense));
-  const Elements<Index> found =
-      call.make<Index>({std::ssize(bytes) - std::ranges::count(bytes, 0)});
+  Elements<Index> found = call.make<Index>({std::ssize(bytes) - std::ranges::count(bytes, 0)});
   // Each position is written, and stays only if the count moves on. So there is no branch to miss.
   for (Index at = 0, count = 0; count < found.size(); ++at) {
     found[count] = at;

@@ -169,15 +169,15 @@ class Cutter {
   void mark_last_reads() {
     std::vector<bool> is_read_later(staging_.registers);
     const auto mark = [&](std::vector<Staging::Read>& reads) {
-      for (auto read = reads.rbegin(); read != reads.rend(); ++read) {
-        if (read->number == absent) continue;
-        read->is_last = !is_read_later[read->number];
-        is_read_later[read->number] = true;
+      for (std::size_t at = reads.size(); at-- > 0;) {
+        Staging::Read& read = reads[at];
+        if (read.number == absent) continue;
+        read.is_last = !is_read_later[read.number];
+        is_read_later[read.number] = true;
       }
     };
     mark(staging_.outputs);
-    for (auto part = staging_.parts.rbegin(); part != staging_.parts.rend(); ++part)
-      mark(part->operands);
+    for (std::size_t at = staging_.parts.size(); at-- > 0;) mark(staging_.parts[at].operands);
   }
 
   const Network& network_;

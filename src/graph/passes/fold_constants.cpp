@@ -168,11 +168,12 @@ void fold_constants(Network& network) {
   Evaluator evaluator(network);
   EagerFolder eager_folder(network);
   for (Node& node : network.nodes) {
-    if (node.op->is_eager()) {
-      eager_folder.fold(node);
-      continue;
+    try {
+      if (node.op->is_eager()) eager_folder.fold(node);
+      if (node.op != nullptr && evaluator.is_constant(node, false)) evaluator.fold(node);
+    } catch (const std::invalid_argument&) {
+      if (!network.is_body()) throw;
     }
-    if (evaluator.is_constant(node, false)) evaluator.fold(node);
   }
   network.prune();
 }

@@ -124,7 +124,7 @@ class AttentionRun {
   }
 
   Head head_at(Index number, T* scratch) const {
-    const Index* lengths = call_.input<Index>(lengths_input);
+    const auto* lengths = call_.input<Index>(lengths_input);
     const Index keys =
         lengths == nullptr
             ? step_.keys

@@ -46,8 +46,8 @@ template <class T>
 std::uint64_t integer_power(T base, T exponent) {
   if (std::cmp_less(exponent, 0) && base != 1 && !std::cmp_equal(base, -1)) return 0;
   std::uint64_t result = 1;
-  auto factor = static_cast<std::uint64_t>(base);
-  for (auto left = static_cast<std::uint64_t>(exponent); left != 0; left >>= 1, factor *= factor) {
+  auto factor = static_cast<std::uint64_t>(+base);
+  for (auto left = static_cast<std::uint64_t>(+exponent); left != 0; left >>= 1, factor *= factor) {
     if ((left & 1) != 0) result *= factor;
   }
   return result;

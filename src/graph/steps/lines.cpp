@@ -42,7 +42,7 @@ void cumulate_lines(const CumulateStep& step, const StepCall& call, const Combin
             T* to = static_cast<T*>(call.output) + at[1] + first * to_step;
             std::array<Wide, most_lines> totals;
             for (Index k = 0; k < lines; ++k)
-              totals[k] = static_cast<Wide>(to[k * to_step] = from[k * from_step]);
+              totals[k] = static_cast<Wide>(+(to[k * to_step] = from[k * from_step]));
             for (Index done = 1; done < axis.size; ++done) {
               from += axis.from;
               to += axis.to;
