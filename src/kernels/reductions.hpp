@@ -237,28 +237,31 @@ FALTUNG_INLINE void softmax(const RowScaling<T>& s, const T* from, T* to) {
                     return at_most(a, b);
                   }).along(s.width, element);
   const auto shifted = [&](Index at, auto part) { return part.load(from + at) - largest; };
-  const auto weight = [](V x) { return Math<T>::decay(at_most(x, V{})); };
   const auto sum = Reducers<T>::sum();
-  if (s.kind == Scaling::softmax) {
-    const auto store_weights = [&](const auto& function) {
+  // Sums term(weight, position, part). In a narrow row no weight is subnormal.
+  const auto sum_weights = [&](const auto& term) {
+    if (largest[0] - least[0] < 32) {
       return sum.along(s.width, [&](Index at, auto part) {
-        const V share = function(shifted(at, part));
-        part.store(to + at, share);
-        return share;
+        return term(Math<T>::normal_decay(shifted(at, part)), at, part);
       });
-    };
-    const bool is_narrow = largest[0] - least[0] < 32;
-    const V inverse = 1 / (is_narrow ? store_weights([](V x) { return Math<T>::normal_decay(x); })
-                                     : store_weights(weight));
+    }
+    return sum.along(s.width, [&](Index at, auto part) {
+      return term(Math<T>::decay(at_most(shifted(at, part), V{})), at, part);
+    });
+  };
+  if (s.kind == Scaling::softmax) {
+    const V inverse = 1 / sum_weights([&](V weight, Index at, auto part) {
+                        part.store(to + at, weight);
+                        return weight;
+                      });
     return for_each_vector<T>(
         s.width, [&](Index at, auto part) { part.store(to + at, part.load(to + at) * inverse); });
   }
   // The largest weight is 1. The others are summed apart from it, so that small ones still count.
   const V ones = sum.along(
       s.width, [&](Index at, auto part) { return shifted(at, part) == 0 ? splat(T{1}) : V{}; });
-  const V others = sum.along(s.width, [&](Index at, auto part) {
-    return shifted(at, part) == 0 ? V{} : weight(shifted(at, part));
-  });
+  const V others = sum_weights(
+      [&](V weight, Index at, auto part) { return shifted(at, part) == 0 ? V{} : weight; });
   const V logarithm = Math<T>::log1p(ones - 1 + others);
   for_each_vector<T>(
       s.width, [&](Index at, auto part) { part.store(to + at, shifted(at, part) - logarithm); });

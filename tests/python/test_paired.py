@@ -84,14 +84,14 @@ def test_equal_terms_that_round_alike_keep_the_promise(isa):
 @pytest.mark.parametrize("scale", [1e-7, 1, 1e7])
 def test_rectified_maps_are_paired_whatever_their_scale(scale, isa):
     """A row is paired if its bits differ from those that it has beside a column of zeros."""
-    a, b = np.maximum(noise(40, DEPTH), 0) * np.float32(scale), noise(DEPTH, 32, seed=1)
-    b *= np.float32(10.0 ** (np.arange(32) % 8 - 4))  # Fewer columns would not fill a panel.
+    a, b = np.maximum(noise(40, DEPTH), 0) * np.float32(scale), noise(DEPTH, 8, seed=1)
+    b = np.tile(b * np.float32(10.0 ** np.arange(-4, 4)), 4)  # Fewer would not fill a panel.
     spoilt = b.copy()
-    spoilt[:, 0] = 0
+    spoilt[:, ::8] = 0
     with faltung.options(algorithm="gemm-paired", isa=isa):
-        paired, plain = (faltung.Linear(one.T)(a)[:, 1:] for one in (b, spoilt))
+        paired, plain = (faltung.Linear(one.T)(a)[:, 1:8] for one in (b, spoilt))
     assert (paired != plain).any(axis=1).all()
-    assert worst_error(paired, a, b[:, 1:]) < 1e-6
+    assert worst_error(paired, a, b[:, 1:8]) < 1e-6
 
 
 @pytest.mark.parametrize("isa", ISAS)

@@ -97,6 +97,16 @@ class Search {
   }
 
  private:
+  /// With two taps, long tiles save little more than short ones. In trained networks they fail the
+  /// check so widely that all outputs are computed again.
+  bool is_risky(const Shape& shape) const {
+    constexpr Index most_safe_points = 4;
+    return is_checked(machine_.resources) && p_.types.sums == DType::float32 &&
+           std::ranges::any_of(shape.options, [](const Option* option) {
+             return option->axis.taps == 2 && option->axis.points > most_safe_points;
+           });
+  }
+
   /// Returns the shapes that are accurate enough, with their estimates.
   std::vector<Shape> list_shapes() const {
     const Rates& rates = machine_.rates;
@@ -109,7 +119,7 @@ class Search {
     std::vector<Shape> shapes;
     shapes.reserve(options_[0].size() * options_[1].size() * options_[2].size());
     const auto add = [&](Shape shape) {
-      if (keeps_large_weights() && is_asymmetric(shape)) return;
+      if ((keeps_large_weights() && is_asymmetric(shape)) || is_risky(shape)) return;
       Index points = 1;
       Index taps = 1;
       Index pieces = 1;
