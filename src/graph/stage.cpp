@@ -43,7 +43,8 @@ Stage::Stage(Network network, std::shared_ptr<BlockPool> pool)
       decides_shape_(find_deciding_inputs(network_)),
       pool_(std::move(pool)) {}
 
-std::shared_ptr<Stage::Specialization> Stage::specialize(const std::vector<Tensor>& inputs) const {
+std::shared_ptr<Stage::Specialization> Stage::specialize(const std::vector<Tensor>& inputs,
+                                                         const Run& run) const {
   auto made = std::make_shared<Specialization>();
   Network network = network_;
   for (std::size_t at = 0; at < inputs.size(); ++at) {
@@ -58,7 +59,7 @@ std::shared_ptr<Stage::Specialization> Stage::specialize(const std::vector<Tenso
       network.values[value] = {kept.type, kept.shape};
     }
   }
-  infer_shapes(network);
+  run.spend(infer_shapes(network));  // The tables are yet to be filled.
   drop_identities(network, true);
   find_norms(network);
   find_attention(network);
@@ -71,14 +72,14 @@ std::shared_ptr<Stage::Specialization> Stage::specialize(const std::vector<Tenso
   return made;
 }
 
-std::shared_ptr<Stage::Specialization> Stage::specialization_for(
-    const std::vector<Tensor>& inputs) {
+std::shared_ptr<Stage::Specialization> Stage::specialization_for(const std::vector<Tensor>& inputs,
+                                                                 const Run& run) {
   const auto suits = [&](const std::shared_ptr<Specialization>& known) {
     return std::ranges::equal(known->inputs, inputs, matches);
   };
   if (const auto lock = lock_object(this); const auto* known = specializations_.find(0, suits))
     return *known;
-  std::shared_ptr<Specialization> made = specialize(inputs);
+  std::shared_ptr<Specialization> made = specialize(inputs, run);
   Specializations::Dropped dropped;
   const auto lock = lock_object(this);
   specializations_.insert(0, made, dropped);
@@ -86,11 +87,11 @@ std::shared_ptr<Stage::Specialization> Stage::specialization_for(
 }
 
 std::shared_ptr<const Program> Stage::program_for(const std::vector<Tensor>& inputs) {
-  return specialization_for(inputs)->program;
+  return specialization_for(inputs, {})->program;
 }
 
 std::vector<Tensor> Stage::run(const std::vector<Tensor>& inputs, const Run& run) {
-  const std::shared_ptr<Specialization> specialization = specialization_for(inputs);
+  const std::shared_ptr<Specialization> specialization = specialization_for(inputs, run);
   if (run.allowance != nullptr) {
     const Program& program = *specialization->program;
     run.spend(program.arena_bytes + specialization->folded_bytes);

@@ -44,8 +44,10 @@ class Stage {
     std::list<RunState> idle;
   };
 
-  std::shared_ptr<Specialization> specialize(const std::vector<Tensor>& inputs) const;
-  std::shared_ptr<Specialization> specialization_for(const std::vector<Tensor>& inputs);
+  std::shared_ptr<Specialization> specialize(const std::vector<Tensor>& inputs,
+                                             const Run& run) const;
+  std::shared_ptr<Specialization> specialization_for(const std::vector<Tensor>& inputs,
+                                                     const Run& run);
 
   Network network_;
 

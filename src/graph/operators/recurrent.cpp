@@ -145,8 +145,9 @@ class RecurrentLayer {
   Slot input_sums() const {
     const Slot weight = reshaped(emitter_, operand(1, {directions_, rows_, x_.shape[2]}),
                                  {directions_ * rows_, x_.shape[2]});
-    const Operand bias = call_.has(3) ? Operand(summed_biases()) : Operand();
-    return expand(emitter_, "Linear", {x_, weight, bias}, {}, call_.node.layer);
+    std::vector<Operand> operands = {x_, weight};
+    if (call_.has(3)) operands.emplace_back(summed_biases());
+    return expand(emitter_, "Linear", operands, {}, call_.node.layer);
   }
 
   Call& call_;

@@ -37,8 +37,11 @@ class Evaluator {
     run(node, emitter);
     for (const int value : node.results)
       network_.values[value] = {slots_[value].type, slots_[value].shape};
+    inferred_bytes_ += emitter.temporary_bytes;
     return emitter.temporary_bytes;
   }
+
+  std::size_t inferred_bytes() const { return inferred_bytes_; }
 
   void compute(Node& node) {
     Emitter emitter(Emitter::Mode::eager);
@@ -98,6 +101,7 @@ class Evaluator {
 
   Network& network_;
   std::vector<Slot> slots_;
+  std::size_t inferred_bytes_ = 0;
   std::size_t written_ = 0;
   std::set<std::size_t> computed_;
   std::optional<std::size_t> weight_bytes_;
@@ -178,7 +182,7 @@ void fold_constants(Network& network) {
   network.prune();
 }
 
-void infer_shapes(Network& network) {
+std::size_t infer_shapes(Network& network) {
   Evaluator evaluator(network);
   for (Node& node : network.nodes) {
     if (evaluator.is_constant(node, true)) {
@@ -188,6 +192,7 @@ void infer_shapes(Network& network) {
     }
   }
   network.prune();
+  return evaluator.inferred_bytes();
 }
 
 Tensor evaluate(std::string_view op, const std::vector<Tensor>& operands, Attributes attributes) {

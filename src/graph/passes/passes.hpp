@@ -65,7 +65,8 @@ Staging cut_stages(const Network& network);
 void check_fixed_sizes(Network network);
 
 /// Given the inputs' types and shapes, sets those of all tensors, and folds what is then constant.
-void infer_shapes(Network& network);
+/// Returns the size of all results, temporaries and tables.
+std::size_t infer_shapes(Network& network);
 
 /// Finds the layer norms that an exporter has spelled out.
 void find_norms(Network& network);
