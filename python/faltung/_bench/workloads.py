@@ -59,7 +59,6 @@ _NETWORKS_BY_WORD: dict[str, tuple[str, ...]] = {
     "torchvision": TORCHVISION,
 } | {name: (name,) for name in (*NETWORKS, *TORCHVISION)}
 
-# Each is an accelerated model's training step or eager inference, against stock PyTorch's.
 # These are pretrained models as people ship them, which the benchmark downloads.
 MODELS = (
     "piper",
@@ -75,10 +74,10 @@ _MODELS_BY_WORD: dict[str, tuple[str, ...]] = {"models": MODELS} | {
     name: (name,) for name in MODELS
 }
 
-OPERATORS = (
-    "operators"  # This suite has one node of each kind, and `operators:Gather` a few of them.
-)
+# This suite has one node of each kind, and `operators:Gather` a few of them.
+OPERATORS = "operators"
 
+# Each is an accelerated model's training step or eager inference, against stock PyTorch's.
 TRAINING = (
     "resnet18:step",
     "mobilenet_v2:step",

@@ -113,7 +113,6 @@ Scoring scoring_of(const Call& call, Index depth, Index past) {
   const Node& node = call.node;
   Scoring scoring = {.scale = node.real("scale", 1 / std::sqrt(real(std::max<Index>(depth, 1)))),
                      .cap = std::max(node.real("softcap", 0), 0.0),
-                     .fill = minus_infinity,
                      .from_end = call.has(6) && !call.has(4),
                      .zero_rows = ZeroRows::masked};
   const auto reach = [&](std::string_view key) {

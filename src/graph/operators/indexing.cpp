@@ -66,8 +66,9 @@ void gather_tuples(Call& call) {
   Emitter& emitter = call.emitter;
   const Slot& x = call[0];
   const Slot& tuples = call.indices(1);
-  const int end = end_of_indexed(x, tuples, call.node.integer("batch_dims", 0));
-  const auto first = static_cast<int>(call.node.integer("batch_dims", 0));
+  const Index batch_axes = call.node.integer("batch_dims", 0);
+  const int end = end_of_indexed(x, tuples, batch_axes);
+  const auto first = static_cast<int>(batch_axes);
   if (!std::equal(x.shape.begin(), x.shape.begin() + first, tuples.shape.begin()))
     fail("its operands differ in their first ", first, " axes");
   const Slot flat =

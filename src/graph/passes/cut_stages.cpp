@@ -193,8 +193,7 @@ Staging cut_stages(const Network& network) {
   const Timing timing(network);
   const auto is_first = [&](const Node& node) { return timing.of(node) == 1; };
   // An input without a type may be a sequence, which no stage can pass on.
-  if (std::ranges::all_of(network.nodes, is_first) &&
-      std::ranges::all_of(network.inputs, &Port::has_type)) {
+  if (std::ranges::all_of(network.nodes, is_first) && !network.is_body()) {
     return {.parts = {{network}}, .is_whole = true};
   }
   return Cutter(network, timing).cut();

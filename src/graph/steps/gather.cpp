@@ -119,6 +119,16 @@ void with_unit(DType type, const Visit& visit) {
   with_type(type, [&]<class T>(T) { visit(Unit<sizeof(T)>{}); });
 }
 
+/// The strides tell how far the source and the indices move along each axis of `to`.
+void emit_gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const Place& indices,
+                 const Dims& source_strides, const Dims& index_strides) {
+  Nest nest(to.shape, {&to.strides, &source_strides, &index_strides});
+  nest.cut();
+  emitter.emit({to.place,
+                {from.place, indices},
+                GatherStep{std::move(nest), to.type, from.shape[axis], from.strides[axis]}});
+}
+
 }  // namespace
 
 void gather_elements(Emitter& emitter, const Slot& to, const Slot& from, int axis,
@@ -126,11 +136,7 @@ void gather_elements(Emitter& emitter, const Slot& to, const Slot& from, int axi
   const Slot source = along_others(from, axis, indices);
   if (emitter.skips(to)) return;
   const Slot list = cast_to(emitter, indices, DType::int64);
-  Nest nest(to.shape, {&to.strides, &source.strides, &list.strides});
-  nest.cut();
-  emitter.emit({to.place,
-                {from.place, list.place},
-                GatherStep{std::move(nest), to.type, from.shape[axis], from.strides[axis]}});
+  emit_gather(emitter, to, from, axis, list.place, source.strides, list.strides);
 }
 
 void gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const Slot& indices) {
@@ -144,11 +150,7 @@ void gather(Emitter& emitter, const Slot& to, const Slot& from, int axis, const 
     source.push_back(indexed ? 0 : from.strides[at < axis ? at : at - list.rank() + 1]);
     position.push_back(indexed ? list.strides[at - axis] : 0);
   }
-  Nest nest(to.shape, {&to.strides, &source, &position});
-  nest.cut();
-  emitter.emit({to.place,
-                {from.place, list.place},
-                GatherStep{std::move(nest), to.type, from.shape[axis], from.strides[axis]}});
+  emit_gather(emitter, to, from, axis, list.place, source, position);
 }
 
 void run(const GatherStep& step, const StepCall& call) {
