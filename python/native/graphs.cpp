@@ -86,7 +86,7 @@ nb::tuple profile(const Model& model, const nb::list& arrays) {
 /// Returns all that a Graph needs to build the model anew: the inputs' numbers, the constants by
 /// their numbers, the nodes, and the outputs' numbers. The arrays are the model's own.
 nb::tuple contents(const Model& model) {
-  const graph::Network& network = graph::Runner::of(model).network();
+  const graph::Network network = graph::with_weights(graph::Runner::of(model).network());
   nb::list inputs;
   nb::dict constants;
   nb::list nodes;

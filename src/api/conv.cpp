@@ -27,7 +27,7 @@ struct Conv::State {
   View weight;
 
   State(const View& given, const ConvParams& with)
-      : params(with), prepared(given, params.bias, params.scale), weight(prepared.weight()) {}
+      : params(with), prepared(given, params.bias, params.scale), weight(prepared.weight().view) {}
 
   Arguments arguments(const View& input, const ConvArrays& arrays) {
     return {input,           weight,     params.bias,  params.scale,

@@ -63,8 +63,10 @@ bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
   std::shared_ptr<const void> packed;
   std::optional<Workspace> workspace;
   const std::span<std::byte> lent = lent_workspace();
+  // A plan that needs less memory cannot do without the weight either, so this is not caught.
+  if (layer != nullptr) operands.weight = layer->weight_for(*decision.plan);
   try {
-    if (layer != nullptr) packed = layer->packed_for(*decision.plan);
+    if (layer != nullptr) packed = layer->packed_for(decision.plan);
     if (lent.data() == nullptr)
       workspace.emplace(summary.workspace_bytes, request.resources.workspace_limit, pool);
   } catch (const std::bad_alloc&) {

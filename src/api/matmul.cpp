@@ -30,7 +30,7 @@ struct Linear::State {
   State(const View& weight, const MatmulParams& with)
       : params(with),
         prepared(weight, params.bias, params.scale),
-        b(right_factor_of(prepared.weight())) {}
+        b(right_factor_of(prepared.weight().view)) {}
 
   Arguments arguments(const View& input, const MatmulArrays& arrays) {
     return {input,           b,          params.bias,  params.scale,
@@ -63,7 +63,7 @@ Explanation Linear::explain(const View& input, const MatmulArrays& arrays) const
 }
 
 std::size_t Linear::held_bytes() const { return state().prepared.held_bytes(); }
-View Linear::weight() const { return state().prepared.weight(); }
+View Linear::weight() const { return state().prepared.weight().view; }
 const MatmulParams& Linear::params() const { return state().params; }
 
 }  // namespace faltung

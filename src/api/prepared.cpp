@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <tuple>
 #include <utility>
 
 #include "api/views.hpp"
 #include "core/text.hpp"
+#include "runtime/float_mode.hpp"
 #include "runtime/lock.hpp"
 #include "runtime/memory.hpp"
 
@@ -24,9 +24,9 @@ std::size_t bytes_of(const View& view) {
   return static_cast<std::size_t>(count_elements("the weight", view.shape) * size_of(view.dtype));
 }
 
-/// Returns a dense copy and its owner. On the CPU the copy bypasses the pool, so that its memory is
+/// Returns a dense copy. On the CPU the copy bypasses the pool, so that its memory is
 /// freed with its layer.
-std::pair<View, std::shared_ptr<const void>> copy_of(const View& weight) {
+OwnedView copy_of(const View& weight) {
   if (weight.location.is_gpu()) {
     const auto copy = std::make_shared<Array>(Array::copy_of(weight));
     return {*copy, copy};
@@ -39,62 +39,115 @@ std::pair<View, std::shared_ptr<const void>> copy_of(const View& weight) {
   return {View(copy.data, copy.dtype, copy.shape, copy.strides), memory};
 }
 
+/// Runs the work in the default mode of arithmetic, in which scaling a weight loses none of its
+/// bits.
+template <class Work>
+void with_subnormals(const Work& work) {
+  const FloatModeScope scope;
+  scope.outer().for_kernels(false).apply();
+  work();
+}
+
 }  // namespace
 
-Prepared::Prepared(const View& weight, Bias& bias, Scale& scale) : copied_bytes_(bytes_of(weight)) {
-  std::tie(weight_, owner_) = copy_of(weight);
+Prepared::Prepared(const View& weight, Bias& bias, Scale& scale)
+    : Prepared(copy_of(weight), false) {
+  std::size_t bytes = bytes_of(weight);
   for (const auto& [values, copy] : {std::pair(&bias, &bias_), std::pair(&scale, &scale_)}) {
     const View* given = std::get_if<View>(values);
     if (given == nullptr) continue;
-    copied_bytes_ += bytes_of(*given);
+    bytes += bytes_of(*given);
     *copy = Array::copy_of(*given);
     *values = View(*copy);
   }
-  total_bytes += copied_bytes_;
+  total_bytes += copied_bytes_ = bytes;
+  readers_ = 1;
 }
 
-Prepared::Prepared(const View& weight, std::shared_ptr<const void> owner)
-    : weight_(weight), owner_(std::move(owner)) {}
+Prepared::Prepared(OwnedView weight, bool may_release)
+    : weight_(weight.view), owner_(std::move(weight.owner)), keeps_weight_(!may_release) {}
 
-void Prepared::add_reader() {
+OwnedView Prepared::find_weight() const {
+  OwnedView found = {weight_, owner_ ? owner_ : released_.lock()};
+  if (!found.owner) found.view.data = nullptr;
+  return found;
+}
+
+OwnedView Prepared::held_weight() const {
   const auto lock = lock_object(this);
-  readers_ = std::min(readers_ + 1, most_forms - spare_forms);
+  return find_weight();
+}
+
+OwnedView Prepared::weight() const {
+  OwnedView found;
+  Form form;
+  {
+    const auto lock = lock_object(this);
+    found = find_weight();
+    if (found.owner) return found;
+    form = forms_.items().back().entry;
+  }
+  const std::shared_ptr<void> memory = allocate_once(bytes_of(found.view), "a layer's weight");
+  with_subnormals([&] { form.plan->unpack(form.data.get(), memory.get()); });
+  found.view.data = memory.get();
+  return {found.view, memory};
+}
+
+const void* Prepared::weight_for(const Plan& plan) {
+  if (keeps_weight_) return weight_.data;
+  if (plan.can_unpack()) return nullptr;
+  const OwnedView found = weight();
+  const auto lock = lock_object(this);
+  if (!keeps_weight_) {
+    weight_.data = found.view.data;
+    owner_ = found.owner;
+    keeps_weight_ = true;
+  }
+  return weight_.data;
+}
+
+void Prepared::add_readers(int count) {
+  const auto lock = lock_object(this);
+  readers_ += count;
 }
 
 bool Prepared::has_too_many_forms() const {
   constexpr std::size_t small_bytes = 16 << 20;
   const std::size_t count = forms_.items().size();
-  return count > readers_ &&
-         (count > readers_ + spare_forms ||
+  const auto readers = std::clamp<std::size_t>(readers_, 1, most_forms - spare_forms);
+  return count > readers &&
+         (count > readers + spare_forms ||
           packed_bytes() > std::max(small_bytes, spare_forms * bytes_of(weight_)));
 }
 
 std::size_t Prepared::packed_bytes() const {
   std::size_t bytes = 0;
-  for (const auto& form : forms_.items()) bytes += form.entry.packing.bytes;
+  for (const auto& form : forms_.items()) bytes += form.entry.packing().bytes;
   return bytes;
 }
 
 Prepared::~Prepared() { total_bytes -= held_bytes(); }
 
-std::shared_ptr<const void> Prepared::packed_for(const Plan& plan) {
-  const Packing& packing = plan.summary().packing;
+std::shared_ptr<const void> Prepared::packed_for(const PlanPtr& plan) {
+  const Packing& packing = plan->summary().packing;
   if (packing.bytes == 0) return nullptr;
   const auto find = [&]() -> std::shared_ptr<const void> {
-    const Form* form = forms_.find(0, [&](const Form& one) { return one.packing == packing; });
+    const Form* form = forms_.find(0, [&](const Form& one) { return one.packing() == packing; });
     return form != nullptr ? form->data : nullptr;
   };
   if (const auto lock = lock_object(this); auto known = find()) return known;
 
+  const OwnedView source = weight();
   const std::shared_ptr<void> data = allocate_once(packing.bytes, "packed weights");
-  plan.pack(weight_.data, data.get());
+  with_subnormals([&] { plan->pack(source.view.data, data.get()); });
   LruCache<Form>::Dropped dropped;
   const auto lock = lock_object(this);
   if (auto meanwhile = find()) return meanwhile;
-  forms_.insert(0, {packing, data}, dropped);
+  forms_.insert(0, {plan, data}, dropped);
   total_bytes += packing.bytes;
   while (has_too_many_forms()) forms_.drop_oldest(dropped);
-  for (const auto& form : dropped) total_bytes -= form.entry.packing.bytes;
+  for (const auto& form : dropped) total_bytes -= form.entry.packing().bytes;
+  if (owner_ && !keeps_weight_) released_ = std::exchange(owner_, nullptr);
   return data;
 }
 

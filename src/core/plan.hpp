@@ -56,6 +56,11 @@ class Plan {
   /// Writes summary().packing.bytes at `packed`, which is aligned to 64 bytes.
   virtual void pack(const void* /*weight*/, void* /*packed*/) const {}
 
+  /// Returns whether the packed form stands for the weight: run() then reads only that form, and
+  /// unpack() restores every bit of the weight from it.
+  virtual bool can_unpack() const { return false; }
+  virtual void unpack(const void* /*packed*/, void* /*weight*/) const {}
+
   /// Allocates nothing, and on the CPU throws nothing. Returns early once the context is cancelled.
   /// On a GPU it only queues the work, and may throw DeviceError.
   virtual void run(const Operands& operands, const Context& context) const = 0;

@@ -44,7 +44,8 @@ std::size_t count_folded(const Network& network, const Network& original) {
   std::map<const void*, std::size_t> blocks;  // A block is known by its owner.
   for (std::size_t value = 0; value < network.values.size(); ++value) {
     const Tensor* tensor = network.values[value].constant.get();
-    if (tensor == nullptr || (value < original.values.size() && original.values[value].constant))
+    if (tensor == nullptr || tensor->data == nullptr ||
+        (value < original.values.size() && original.values[value].constant))
       continue;
     std::size_t& bytes = blocks[tensor->owner.get()];
     bytes = std::max({bytes, spanned_bytes(*tensor), mapped_size(tensor->owner)});

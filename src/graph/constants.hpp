@@ -12,6 +12,12 @@ struct ByContents {
   bool operator()(const Tensor& a, const Tensor& b) const;
 };
 
+inline Tensor as_tensor(const OwnedView& weight) {
+  Tensor tensor(weight.view);
+  tensor.owner = weight.owner;
+  return tensor;
+}
+
 /// Returns the size of the blocks that hold the network's constants.
 std::size_t count_constants(const Network& network);
 

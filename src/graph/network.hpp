@@ -45,7 +45,7 @@ struct Node {
   std::vector<int> operands;
   std::vector<int> results;
   std::shared_ptr<const Attributes> attributes;
-  std::shared_ptr<Prepared> layer{};  ///< It holds the packed forms of a constant weight.
+  std::shared_ptr<Prepared> layer{};  ///< It holds a constant weight, and its packed forms.
   std::shared_ptr<const SlidingWindow> window{};  ///< A convolution's attributes are parsed once.
   Fused fused{};
   std::shared_ptr<RandomSource> random{};  ///< Only an operator that varies has one.
@@ -70,7 +70,7 @@ struct Node {
 };
 
 /// What is known of one tensor of the network. Its type and shape are set only if it is a constant,
-/// or once the inputs' shapes are known.
+/// or once the inputs' shapes are known. A constant that only Node::layer holds has no data.
 struct ValueInfo {
   DType type = DType::float32;
   Dims shape{};

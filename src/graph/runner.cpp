@@ -53,36 +53,53 @@ Runner::Runner(Network network) : network_(std::move(network)) {
   fold_batch_norms(network_);
   check_early(network_);
   prepare_weights(network_);
+  start();
+}
+
+Runner::Runner(const Model& model, std::span<const Model> donors)
+    : network_(with_weights(of(model).network_)) {
+  std::vector<Network> networks;
+  for (const Model& donor : donors) networks.push_back(with_weights(of(donor).network_));
+  prepare_weights(network_, networks);
+  start();
+}
+
+Runner::Runner(const Runner& other, std::span<const Port> ports) : network_(other.network_) {
+  redeclare_inputs(network_, ports);
+  check_early(network_);
+  start();
+}
+
+Runner::~Runner() {
+  pool_->close();
+  add_readers(-1);
+}
+
+Model Runner::with_inputs(std::span<const Port> ports) const {
+  return Model(std::make_shared<Runner>(*this, ports));
+}
+
+void Runner::start() {
   for (Node& node : network_.nodes) {
     if (!node.op->varies) continue;
     const bool is_seeded = node.attributes->contains("seed");
     node.random = std::make_shared<RandomSource>(is_seeded ? std::optional(node.real("seed", 0))
                                                            : std::nullopt);
   }
-  make_stages();
-  if (!network_.is_body() && !stages_.empty() && stages_[0] && !stages_[0]->reads_sizes())
-    check_fixed_sizes(stages_[0]->network());
-}
-
-Runner::Runner(const Model& model, std::span<const Model> donors) : network_(of(model).network_) {
-  std::vector<const Network*> networks;
-  for (const Model& donor : donors) networks.push_back(&of(donor).network_);
-  prepare_weights(network_, networks);
-  make_stages();
-}
-
-Model Runner::with_inputs(std::span<const Port> ports) const {
-  Network network = network_;
-  redeclare_inputs(network, ports);
-  return Model(std::make_shared<Runner>(std::move(network)));
-}
-
-void Runner::make_stages() {
   staging_ = cut_stages(network_);
   for (Staging::Part& part : staging_.parts) {
     auto* network = std::get_if<Network>(&part.work);
     stages_.push_back(network != nullptr ? std::make_unique<Stage>(std::move(*network), pool_)
                                          : nullptr);
+  }
+  if (!network_.is_body() && !stages_.empty() && stages_[0] && !stages_[0]->reads_sizes())
+    check_fixed_sizes(stages_[0]->network());
+  add_readers(1);
+}
+
+void Runner::add_readers(int count) const {
+  for (const Node& node : network_.nodes) {
+    if (node.layer) node.layer->add_readers(count);
   }
 }
 
@@ -169,7 +186,10 @@ std::size_t Runner::held_bytes() const {
       if (node.layer) layers.insert(node.layer.get());
     }
   }
-  for (const Prepared* layer : layers) bytes += layer->held_bytes();
+  for (const Prepared* layer : layers) {
+    bytes += layer->held_bytes();
+    constants.add_constant(as_tensor(layer->held_weight()));
+  }
   return bytes + count_constants(constants);
 }
 

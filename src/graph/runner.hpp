@@ -11,13 +11,16 @@ namespace faltung::graph {
 class Runner {
  public:
   explicit Runner(Network network);
-  ~Runner() { pool_->close(); }
+  ~Runner();
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
   /// Runs the network of `model`, with the weights and packed forms of any donor that has equal
   /// ones.
   Runner(const Model& model, std::span<const Model> donors);
+
+  /// Runs the network of `other`, with its layers, on inputs that are declared anew.
+  Runner(const Runner& other, std::span<const Port> ports);
 
   static const Runner& of(const Model& model) { return model.runner(); }
 
@@ -29,7 +32,7 @@ class Runner {
   Model with_inputs(std::span<const Port> ports) const;
 
   /// Returns the network after the passes that need no shapes. A Graph would take each of its
-  /// nodes.
+  /// nodes, and the constants of with_weights().
   const Network& network() const { return network_; }
 
   /// Runs the network on these inputs, and returns new dense outputs. `profile` may be null.
@@ -44,7 +47,10 @@ class Runner {
   std::size_t held_bytes() const;
 
  private:
-  void make_stages();
+  /// Ends each constructor: it seeds the random nodes and makes the stages.
+  void start();
+
+  void add_readers(int count) const;
   void check_count(std::size_t inputs) const;
   std::vector<Item> run_parts(std::vector<Item> registers, const Run& run) const;
 

@@ -95,6 +95,10 @@ struct PackedKernel {
   void (*finish_panel)(T* panel, Index depth, Index columns);
 
   void (*multiply)(const StripProduct<T>&);
+
+  /// Returns the nr factors that take a finished panel's columns back to their exact values. It is
+  /// null if finish_panel() leaves them as they are.
+  const T* (*unscales)(const T* panel) = nullptr;
 };
 
 /// How a packed kernel forms its sums: term by term, or with half of the terms in pairs.

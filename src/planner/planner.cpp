@@ -164,7 +164,7 @@ Decision decide_within(const Problem& problem, const Request& request, const Sho
   resources.workspace_limit = std::min(resources.workspace_limit, shortage.workspace_bytes / 2);
   std::vector<Answer> answers = rank(problem, resources);
   if (const Problem plain = unprepared(problem); plain != problem) {
-    // A layer still has its weights as they were given, and can do without a packed form.
+    // A layer can do without a packed form.
     Resources less = resources;
     less.workspace_limit = std::min(less.workspace_limit, shortage.packed_bytes / 2);
     for (Answer& answer : rank(plain, less)) answers.push_back(std::move(answer));

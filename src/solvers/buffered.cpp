@@ -61,6 +61,8 @@ class BufferedPlan final : public Plan {
   }
 
   void pack(const void* weight, void* packed) const override { sums_->pack(weight, packed); }
+  bool can_unpack() const override { return sums_->can_unpack(); }
+  void unpack(const void* packed, void* weight) const override { sums_->unpack(packed, weight); }
 
   void run(const Operands& operands, const Context& context) const override {
     const ImageBlock<T*> sums = {reinterpret_cast<T*>(context.workspace.data()), buffer_.strides};

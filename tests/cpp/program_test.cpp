@@ -15,7 +15,7 @@ Array filled(const Dims& shape, unsigned seed, double offset = 0) {
   return array;
 }
 
-Network compiled(const Graph& graph) { return Runner::of(graph.compile()).network(); }
+Network compiled(const Graph& graph) { return with_weights(Runner::of(graph.compile()).network()); }
 
 /// Builds relu(norm(conv(x)) + x). The norm's gains are too large to be folded into the weights.
 Graph residual_block(bool keeps_steps_apart = false) {

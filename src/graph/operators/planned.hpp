@@ -23,17 +23,17 @@ inline Slot per_channel_operand(Call& call, int operand) {
 template <class Describe>
 void emit_planned(Call& call, const Slot& to, const StepInputs& inputs, const Describe& describe) {
   if (call.emitter.skips(to)) return;
-  std::shared_ptr<Prepared> layer = call.node.layer;
+  bool packs = call.node.layer != nullptr;
   // Only the transforms enlarge weights, and the FFT has few. So a weight that fits even at this
   // growth need not wait for the planner here.
   constexpr std::size_t most_packing_growth = 16;
-  if (layer && count_bytes(call[1].type, call[1].shape) > most_packed_bytes / most_packing_growth) {
+  if (packs && count_bytes(call[1].type, call[1].shape) > most_packed_bytes / most_packing_growth) {
     const Request request = {.resources = current_settings().request.resources};
-    if (decide(describe(true), request).summary().packing.bytes > most_packed_bytes) layer.reset();
+    packs = decide(describe(true), request).summary().packing.bytes <= most_packed_bytes;
   }
-  const auto problem = describe(layer != nullptr);
+  const auto problem = describe(packs);
   using Problem = std::remove_const_t<decltype(problem)>;
-  call.emitter.emit({to.place, inputs, PlannedStep<Problem>{problem, std::move(layer)}});
+  call.emitter.emit({to.place, inputs, PlannedStep<Problem>{problem, call.node.layer}});
 }
 
 }  // namespace faltung::graph

@@ -30,8 +30,11 @@ void find_linear_layers(Network& network);
 void fold_batch_norms(Network& network);
 
 /// Gives each layer with a constant weight its Prepared. Where a donor has an equal weight, the two
-/// networks share it and its packed forms.
-void prepare_weights(Network& network, std::span<const Network* const> donors = {});
+/// networks share it and its packed forms. All of them must have their weights; see with_weights().
+void prepare_weights(Network& network, std::span<const Network> donors = {});
+
+/// Returns the network with the elements of the weights that were left to its layers.
+Network with_weights(Network network);
 
 /// Throws ValueError for the faults that show whatever the sizes are, and gives each convolution
 /// with a constant weight its window.

@@ -1,5 +1,6 @@
 // Gives each layer with a constant weight its Prepared. The nodes that read one weight in one way
-// share a Prepared, and thus its packed forms.
+// share a Prepared, and thus its packed forms. A large weight is then left to its layers, so that
+// it is freed once they have packed it.
 #include "graph/constants.hpp"
 #include "graph/operators/planned.hpp"
 #include "graph/passes/passes.hpp"
@@ -55,14 +56,38 @@ void arrange_large_weights(Network& network) {
   }
 }
 
+/// Returns whether a layer may release the weight. A small one is not worth unpacking.
+bool may_release(const Tensor& weight) {
+  constexpr std::size_t least_bytes = 128 << 10;
+  const std::size_t bytes = count_bytes(weight.type, weight.shape);
+  return bytes >= least_bytes && bytes == spanned_bytes(weight) &&
+         std::ranges::min(weight.strides) >= 0;
+}
+
+/// Takes the elements out of the constants that only layers read.
+void leave_to_layers(Network& network) {
+  const Uses uses(network);
+  std::map<int, int> layers_reading;
+  for (const Node& node : network.nodes) {
+    if (node.layer) ++layers_reading[node.operands[1]];
+  }
+  for (const auto& [value, layers] : layers_reading) {
+    Tensor weight = *network.constant(value);
+    if (layers < uses.count(value) || !may_release(weight)) continue;
+    weight.data = nullptr;
+    weight.owner.reset();
+    network.set_constant(value, weight);
+  }
+}
+
 }  // namespace
 
-void prepare_weights(Network& network, std::span<const Network* const> donors) {
+void prepare_weights(Network& network, std::span<const Network> donors) {
   arrange_large_weights(network);
   std::map<Tensor, std::map<std::string, std::shared_ptr<Prepared>>, ByContents> layers;
-  for (const Network* donor : donors) {
-    for (const Node& node : donor->nodes) {
-      if (node.layer) layers[*weight_of(*donor, node)][geometry_of(node)] = node.layer;
+  for (const Network& donor : donors) {
+    for (const Node& node : donor.nodes) {
+      if (node.layer) layers[*weight_of(donor, node)][geometry_of(node)] = node.layer;
     }
   }
   for (Node& node : network.nodes) {
@@ -70,14 +95,21 @@ void prepare_weights(Network& network, std::span<const Network* const> donors) {
     auto& [weight, by_geometry] = *layers.try_emplace(*weight_of(network, node)).first;
     network.set_constant(node.operands[1], weight);
     std::shared_ptr<Prepared>& layer = by_geometry[geometry_of(node)];
-    if (layer) {
-      layer->add_reader();
-    } else {
-      layer = std::make_shared<Prepared>(weight.view(), weight.owner);
-    }
+    if (!layer)
+      layer =
+          std::make_shared<Prepared>(OwnedView{weight.view(), weight.owner}, may_release(weight));
     node.layer = layer;
   }
   network.prune();
+  leave_to_layers(network);
+}
+
+Network with_weights(Network network) {
+  for (const Node& node : network.nodes) {
+    if (node.layer && !network.constant(node.operands[1])->owner)
+      network.set_constant(node.operands[1], as_tensor(node.layer->weight()));
+  }
+  return network;
 }
 
 }  // namespace faltung::graph

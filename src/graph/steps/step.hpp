@@ -152,7 +152,7 @@ struct ResampleStep {
 template <class Problem>
 struct PlannedStep {
   Problem problem;
-  std::shared_ptr<Prepared> layer;  ///< It is null unless the weight is packed ahead.
+  std::shared_ptr<Prepared> layer;  ///< If there is one, it supplies the weight.
 };
 
 using ConvStep = PlannedStep<ConvProblem>;

@@ -112,13 +112,19 @@ template <class T>
 }
 
 template <class T>
+const T* unscales_of(const T* panel) {
+  return reinterpret_cast<const T*>(reinterpret_cast<const PanelHeader<T>*>(panel)->unscale);
+}
+
+template <class T>
 constexpr PackedKernel<T> paired_record = {.shape = {.mr = paired_height,
                                                      .nr = strip_columns<T>,
                                                      .header = header_size<T>,
                                                      .group_terms = group_terms<T>},
                                            .pack_rows = balance_rows<T>,
                                            .finish_panel = balance_panel<T>,
-                                           .multiply = multiply_paired<T>};
+                                           .multiply = multiply_paired<T>,
+                                           .unscales = unscales_of<T>};
 
 }  // namespace
 

@@ -12,6 +12,7 @@
 #include "solvers/direct/tiling.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/thread_team.hpp"
+#include "solvers/unpack.hpp"
 
 namespace faltung {
 namespace {
@@ -56,6 +57,18 @@ class DirectPlan final : public Plan {
 
   void pack(const void* weight, void* packed) const override {
     pack_filters(weight, FilterBlock::whole(filter_problem_), static_cast<T*>(packed));
+  }
+
+  bool can_unpack() const override {
+    return tiling_.filter_source == FilterSource::prepared && tiling_.lanes != Lanes::pixels &&
+           !converts_factors(p_);
+  }
+
+  void unpack(const void* packed, void* weight) const override {
+    unpack_panels(kernels_,
+                  tiling_.filter_layout.to_pack(filter_problem_, {weight, p_.types.weight},
+                                                FilterBlock::whole(filter_problem_),
+                                                static_cast<T*>(const_cast<void*>(packed))));
   }
 
   void run(const Operands& operands, const Context& context) const override {

@@ -74,9 +74,7 @@ class WindowFactors final : public Factors<T> {
   void copy_columns(Source weight, Range terms, Range columns, const Panels<T>& to,
                     T* /*spare*/) const override {
     for_each_tap(terms, [&](const Extent& tap, Range channels, Index done) {
-      Index first = columns.first * p_.weight.outer + channels.first * p_.weight.channel;
-      for (int axis = 0; axis < spatial_axes; ++axis) first += tap[axis] * p_.weight.spatial[axis];
-      packer_.pack_b({.from = (weight + first).data,
+      packer_.pack_b({.from = (weight + offset_of(columns.first, channels.first, tap)).data,
                       .lines = {columns.size, p_.weight.outer},
                       .terms = {{channels.size, p_.weight.channel}},
                       .to = to.terms + done * to.width,
@@ -85,8 +83,23 @@ class WindowFactors final : public Factors<T> {
     });
   }
 
+  /// Undoes copy_columns() for one panel.
+  void restore_columns(T* weight, Range terms, Range columns, Rows<const T> values) const {
+    for_each_tap(terms, [&](const Extent& tap, Range channels, Index done) {
+      copy(kernels_, values.data + done * values.stride,
+           weight + offset_of(columns.first, channels.first, tap),
+           {{channels.size, values.stride, p_.weight.channel}, {columns.size, 1, p_.weight.outer}});
+    });
+  }
+
  private:
   static constexpr int x = spatial_axes - 1;
+
+  Index offset_of(Index out, Index in, const Extent& tap) const {
+    Index offset = out * p_.weight.outer + in * p_.weight.channel;
+    for (int axis = 0; axis < spatial_axes; ++axis) offset += tap[axis] * p_.weight.spatial[axis];
+    return offset;
+  }
 
   /// Calls visit(tap, its channels, the terms before those) for each tap that has some of the
   /// terms.
@@ -158,6 +171,12 @@ class DirectPairedPlan final : public Plan {
 
   void pack(const void* weight, void* packed) const override {
     loops_.pack(factors_, weight, packed);
+  }
+
+  bool can_unpack() const override { return loops_.can_unpack(); }
+
+  void unpack(const void* packed, void* weight) const override {
+    loops_.unpack(packed, weight, std::bind_front(&WindowFactors<T>::restore_columns, &factors_));
   }
 
   void run(const Operands& operands, const Context& context) const override {

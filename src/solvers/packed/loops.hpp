@@ -1,6 +1,9 @@
 // The loops around a packed kernel, which blocking.hpp shows.
 #pragma once
 
+#include <functional>
+#include <vector>
+
 #include "core/text.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/output_stage.hpp"
@@ -50,6 +53,31 @@ class PackedLoops {
         pack_part(factors, Source(weight, p_.types.weight) + matrix * weights_.stride, slab, task,
                   nullptr);
       }
+    }
+  }
+
+  bool can_unpack() const { return is_prepared() && !converts_factors(p_); }
+
+  /// Undoes pack(). For each chunk of each panel it calls put(matrix, terms, columns, values),
+  /// where `matrix` is the start of that matrix in the weight.
+  template <class Put>
+  void unpack(const void* packed, void* weight, const Put& put) const {
+    const T* panel = static_cast<const T*>(packed);
+    std::vector<T> values(blocks_.depth.size * nr());
+    const Blocks panels(p_.n, nr(), nr());
+    for (Index number = 0; number < weights_.count * blocks_.depth.count * panels.count;
+         ++number, panel += blocks_.panel_size) {
+      Index digits = number;
+      const Range columns = panels.take(digits);
+      const Range terms = blocks_.depth.take(digits);
+      std::copy_n(panel + kernel_.shape.header, terms.size * nr(), values.begin());
+      if (kernel_.unscales != nullptr) {
+        const T* const unscales = kernel_.unscales(panel);
+        for (T* term = values.data(); term < values.data() + terms.size * nr(); term += nr())
+          std::transform(term, term + nr(), unscales, term, std::multiplies());
+      }
+      put(static_cast<T*>(weight) + digits * weights_.stride, terms, columns,
+          Rows<const T>{values.data(), nr()});
     }
   }
 

@@ -29,6 +29,15 @@ class PackedGemmPlan final : public Plan {
     loops_.pack(factors_, weight, packed);
   }
 
+  bool can_unpack() const override { return loops_.can_unpack(); }
+
+  void unpack(const void* packed, void* weight) const override {
+    loops_.unpack(packed, weight, [&](T* b, Range terms, Range columns, Rows<const T> values) {
+      copy(kernels_, values.data, b + terms.first * p_.b.row + columns.first * p_.b.column,
+           {{terms.size, values.stride, p_.b.row}, {columns.size, 1, p_.b.column}});
+    });
+  }
+
   void run(const Operands& operands, const Context& context) const override {
     const OutputStage<T> stage(kernels_, p_.epilogue, operands);
     loops_.run({factors_, Matrices(operands, p_.types, exchanged_), stage}, operands.packed,

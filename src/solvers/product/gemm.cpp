@@ -9,6 +9,7 @@
 #include "solvers/output_stage.hpp"
 #include "solvers/product/gemm_blocking.hpp"
 #include "solvers/thread_team.hpp"
+#include "solvers/unpack.hpp"
 
 namespace faltung {
 namespace {
@@ -54,10 +55,15 @@ class GemmPlan final : public Plan {
   }
 
   void pack(const void* weight, void* packed) const override {
-    for (Index matrix = 0; matrix < weights_.count; ++matrix) {
-      pack_b(Source(weight, p_.types.weight) + matrix * weights_.stride, p_.k, p_.n,
-             static_cast<T*>(packed) + matrix * packed_size());
-    }
+    micro_.pack_b(all_weights(weight, static_cast<T*>(packed)));
+  }
+
+  bool can_unpack() const override {
+    return blocks_.b_source == BSource::prepared && !converts_factors(p_);
+  }
+
+  void unpack(const void* packed, void* weight) const override {
+    unpack_panels(kernels_, all_weights(weight, static_cast<T*>(const_cast<void*>(packed))));
   }
 
   void run(const Operands& operands, const Context& context) const override {
@@ -111,13 +117,19 @@ class GemmPlan final : public Plan {
                         machine.bytes(weights_.count * packed_size())};
   }
 
-  void pack_b(Source b, Index depth, Index columns, T* to) const {
-    micro_.pack_b({.from = b.data,
-                   .lines = {columns, p_.b.column},
-                   .terms = {{depth, p_.b.row}},
-                   .to = to,
-                   .width = blocks_.panel_width,
-                   .panel = depth * blocks_.panel_width});
+  PackBlock<T> block_of_b(const void* first, Index depth, Index columns, T* panels) const {
+    return {.from = first,
+            .lines = {columns, p_.b.column},
+            .terms = {{depth, p_.b.row}},
+            .to = panels,
+            .width = blocks_.panel_width,
+            .panel = depth * blocks_.panel_width};
+  }
+
+  PackBlock<T> all_weights(const void* weight, T* panels) const {
+    PackBlock<T> block = block_of_b(weight, p_.k, p_.n, panels);
+    block.repeat = {weights_.count, weights_.stride, packed_size()};
+    return block;
   }
 
   BatchAxis inner_batch() const {
@@ -238,7 +250,7 @@ class GemmPlan final : public Plan {
       return {b.as<const T>() + terms.first * width, width, p_.k * width};
     b = b + terms.first * p_.b.row;
     if (blocks_.b_source == BSource::in_place) return {b.as<const T>(), p_.b.row, micro_.shape.nr};
-    pack_b(b, terms.size, columns, scratch);
+    micro_.pack_b(block_of_b(b.data, terms.size, columns, scratch));
     return {scratch, width, terms.size * width};
   }
 
