@@ -184,7 +184,7 @@ const Decision& CallSite::decide(const Problem& problem, const Request& request)
   const std::uint64_t edition = request.tunings != nullptr ? request.tunings->edition() : 0;
   if (!decision_.plan || decision_.provisional || edition != edition_ || request != request_) {
     Request own = request;
-    own.resources.cold_weights = cold_weights_;
+    own.resources.network = network_;
     decision_ = faltung::decide(problem, own);
     request_ = request;
     edition_ = edition;

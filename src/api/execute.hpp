@@ -16,8 +16,7 @@ class BlockPool;
 /// thread may use it at a time.
 class CallSite {
  public:
-  CallSite(BlockPool* workspaces, bool cold_weights)
-      : pool(workspaces), cold_weights_(cold_weights) {}
+  CallSite(BlockPool* workspaces, Surroundings network) : pool(workspaces), network_(network) {}
 
   /// Returns what faltung::decide() would, but asks the planner only if the options or the tunings
   /// have changed. The problem must be the same in every call.
@@ -27,7 +26,7 @@ class CallSite {
   BlockPool* pool;
 
  private:
-  bool cold_weights_;  ///< See Resources::cold_weights.
+  Surroundings network_;
   Request request_;
   std::uint64_t edition_ = 0;  ///< This is the tunings' edition at the time of the decision.
   Decision decision_;

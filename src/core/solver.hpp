@@ -19,6 +19,18 @@ struct Gpu;
 struct KernelSet;
 struct Rates;
 
+/// What the network around a layer means for its plan.
+struct Surroundings {
+  /// The weights come from main memory, since other layers have used the caches since the last
+  /// call.
+  bool cold_weights = false;
+
+  /// A byte that the layer keeps beside its weight must save each call so many multiply-adds.
+  float kept_byte_price = 0;
+
+  friend bool operator==(const Surroundings&, const Surroundings&) = default;
+};
+
 /// The hardware, memory and accuracy that a plan may use.
 struct Resources {
   const KernelSet* kernels = nullptr;
@@ -28,9 +40,10 @@ struct Resources {
   const Rates* rates = nullptr;  ///< If it is set, the cost model takes these rates.
   int micro_kernel = 0;  ///< The solver is to bid with this entry of KernelSet::micro_kernels.
 
-  /// The weights come from main memory, since other layers have used the caches since the last
-  /// call.
-  bool cold_weights = false;
+  Surroundings network{};
+
+  /// The input is likely to be mostly zeros, as a rectified map is.
+  bool sparse_input = false;
 
   /// A problem on a GPU runs on this one. All of its operands but the bias are aligned to
   /// `alignment` bytes, which is either `vector_bytes` or the size of an element.

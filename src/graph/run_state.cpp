@@ -2,6 +2,7 @@
 // then runs its steps in order.
 #include "graph/run_state.hpp"
 
+#include <cmath>
 #include <set>
 
 #include "api/settings.hpp"
@@ -67,25 +68,33 @@ double weights_of(const ConvProblem& p) {
   return real(p.groups * p.out_channels) * real(p.in_channels * p.taps());
 }
 
-/// Returns whether the program's weights are too many to stay in L3 from one run to the next.
-bool has_cold_weights(const Program& program) {
-  // A server's L3 is reported whole, but many other cores use it too.
-  constexpr std::size_t most_warm_bytes = 24 << 20;
+Surroundings surroundings_in(const Program& program) {
   double bytes = 0;
+  double multiply_adds = 0;
   std::set<const Prepared*> counted_layers;
-  const auto add_weights = [&](const auto& step) {
+  const auto add = [&](const auto& step) {
     if constexpr (requires { step.problem; }) {
+      multiply_adds += flops_of(step.problem) / 2;
       if (!step.layer || counted_layers.insert(step.layer.get()).second)
         bytes += weights_of(step.problem) * real(size_of(step.problem.types.sums));
     }
   };
-  for (const Step& step : program.steps) std::visit(add_weights, step.operation);
-  return bytes > static_cast<double>(std::min(cpu().l3_bytes / 4 * 3, most_warm_bytes));
+  for (const Step& step : program.steps) std::visit(add, step.operation);
+
+  // A server's L3 is reported whole, but many other cores use it too.
+  constexpr std::size_t most_warm_bytes = 24 << 20;
+  // To double the memory, packed forms must save this share of the time. The memory includes that
+  // of a bare process. The price is rounded, so that inputs of like size share their plans.
+  constexpr double time_for_memory = 0.25;
+  constexpr double bare_bytes = 64 << 20;
+  const double price = time_for_memory * multiply_adds / (bytes + bare_bytes);
+  return {bytes > static_cast<double>(std::min(cpu().l3_bytes / 4 * 3, most_warm_bytes)),
+          price < 1 ? 0 : static_cast<float>(std::exp2(std::round(std::log2(price))))};
 }
 
 /// Adds the program's entries to the profile, without their times.
 void outline(const Program& program, Request request, Profile& profile) {
-  request.resources.cold_weights = has_cold_weights(program);
+  request.resources.network = surroundings_in(program);
   profile.arena_bytes = std::max(profile.arena_bytes, program.arena_bytes);
   std::size_t next = 0;
   for (const StepGroup& group : program.groups) {
@@ -110,7 +119,7 @@ RunState::RunState(std::shared_ptr<const Program> program, std::shared_ptr<Block
     : program_(std::move(program)),
       pool_(std::move(pool)),
       sites_(std::ranges::count_if(program_->steps, is_planned),
-             CallSite(pool_.get(), has_cold_weights(*program_))) {}
+             CallSite(pool_.get(), surroundings_in(*program_))) {}
 
 // If each step were planned in its turn, the kernels would evict the planner from the caches every
 // time, and all threads but one would wait. So the first run plans all of its steps at once.

@@ -51,8 +51,9 @@ union NeverDestroyed {
 constinit const NeverDestroyed never_destroyed;
 
 template <class Problem>
-Answer answer_of(const Solver<Problem>& solver, const Problem& problem, const Resources& resources,
+Answer answer_of(const Solver<Problem>& solver, const Problem& problem, Resources resources,
                  double to_beat) {
+  resources.sparse_input |= std::same_as<Problem, ConvProblem>;  // Its parts inherit that.
   Answer answer = {solver.name,
                    offer_adapted(solver, problem, {resources, never_destroyed.parts, to_beat})};
   if (Bid* bid = std::get_if<Bid>(&answer.offer)) {

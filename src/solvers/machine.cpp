@@ -86,12 +86,14 @@ const PackedKernelShape& Machine::packed_shape(Summation sums) const {
 }
 
 double Machine::paired_step() const {
-  // Four terms take three multiply-adds and two additions. Without spare adders, or with vectors
-  // on which those were never measured, all five are taken to compete for the same units.
+  // Without spare adders, the additions compete with the multiply-adds for the same units.
   constexpr double on_shared_units = 5.0 / 4;
-  constexpr Index measured_vector_bytes = 32;
-  const bool gains = cpu().spare_adders && lanes * element_bytes == measured_vector_bytes;
-  return gains ? rates.paired_step : on_shared_units;
+  // On a sparse input, trained weights mostly get plain sums. With 512 bits, the paired kernel is a
+  // fifth slower at those than the micro-kernel. Other vectors were never measured.
+  const Index vector_bytes = lanes * element_bytes;
+  const bool gains =
+      vector_bytes == 32 || (vector_bytes == 64 && passes == 1 && !resources.sparse_input);
+  return cpu().spare_adders && gains ? rates.paired_step : on_shared_units;
 }
 
 void Machine::place_operands(double footprint) {
@@ -172,7 +174,7 @@ double Machine::roofline_cycles(double cycles, Index elements, Index total, Inde
   if (total <= l2 / 2) return cycles;
   double missed = beyond_caches(real(total));
   // Fetching cold weights takes as long with any blocking, which matters only if they are large.
-  if (resources.cold_weights && total > l3 / 8) missed += (1 - missed) / real(readers);
+  if (resources.network.cold_weights && total > l3 / 8) missed += (1 - missed) / real(readers);
   const double waiting = real(elements) * real(element_bytes) *
                          ((1 - missed) * rates.far_byte + missed * rates.memory_byte);
   return std::max(cycles, waiting) + std::min(cycles, waiting) * rates.overlap;

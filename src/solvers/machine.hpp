@@ -126,6 +126,12 @@ struct Machine {
   /// the first of a weight's `readers` finds it cold.
   double roofline_cycles(double cycles, Index elements, Index total, Index readers = 1) const;
 
+  /// Returns the cycles that each call must save, for a layer to keep so many more elements.
+  double keeping_cycles(double elements) const {
+    return peak_cycles(resources.network.kept_byte_price * elements * real(element_bytes) /
+                       real(lanes));
+  }
+
   // A cost must not depend on the threads, but it can favour what would suit several.
 
   /// Returns the cost of work that comes in so many tasks. Few long tasks cost a little more.

@@ -18,7 +18,7 @@
 #include "solvers/gradient/winograd_check.hpp"
 #include "solvers/gradient/winograd_tiling.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/transform/refusal.hpp"
+#include "solvers/transform/bidding.hpp"
 #include "solvers/transform/winograd_grid.hpp"
 
 namespace faltung {

@@ -17,10 +17,9 @@
 #include "solvers/box_result.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/patch.hpp"
-#include "solvers/slices.hpp"
+#include "solvers/transform/bidding.hpp"
 #include "solvers/transform/fft_check.hpp"
 #include "solvers/transform/fourier_tile.hpp"
-#include "solvers/transform/refusal.hpp"
 #include "solvers/transform/transform_plan.hpp"
 
 namespace faltung {
@@ -269,7 +268,7 @@ Offer offer_fft(const ConvProblem& problem, const BidRequest& request) {
     return Refusal{concat("needs a kernel of at least ", least_taps, " taps")};
   if (FftTiling::least_cycles(problem, Machine(request.resources, problem)) >= request.to_beat)
     return Bid{};
-  return offer_in_slices(problem, request, offer_unsliced_fft);
+  return offer_transform(problem, request, offer_unsliced_fft);
 }
 
 }  // namespace faltung

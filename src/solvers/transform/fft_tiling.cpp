@@ -111,6 +111,8 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
         real(filters) * (rates.fft_weight * transform + rates.element * real(p.taps()));
     cycles += preparing;
     cost += machine.cost_as_part(preparing);
+  } else {
+    cost += machine.keeping_cycles(real(weights));
   }
   cost *= machine.crowding(p.prepared ? 0 : weights, scratch());
 }

@@ -27,8 +27,7 @@
 #include "core/text.hpp"
 #include "solvers/box_result.hpp"
 #include "solvers/offers.hpp"
-#include "solvers/slices.hpp"
-#include "solvers/transform/refusal.hpp"
+#include "solvers/transform/bidding.hpp"
 #include "solvers/transform/transform_plan.hpp"
 #include "solvers/transform/winograd_check.hpp"
 #include "solvers/transform/winograd_strips.hpp"
@@ -414,7 +413,7 @@ Offer offer_unsliced_winograd(const ConvProblem& p, const BidRequest& request) {
 
 Offer offer_winograd(const ConvProblem& problem, const BidRequest& request) {
   if (auto refusal = refuse_transform(problem, request.resources)) return *std::move(refusal);
-  return offer_in_slices(problem, request, offer_unsliced_winograd);
+  return offer_transform(problem, request, offer_unsliced_winograd);
 }
 
 }  // namespace faltung

@@ -223,6 +223,7 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
   constexpr double cycles_per_excess_byte = 0.12;
   if (p.prepared)
     cost_ +=
+        machine.keeping_cycles(real(weights)) +
         cycles_per_excess_byte * std::max(0.0, real(weights * machine.element_bytes) - large_bytes);
   cost_ *= machine.crowding(p.prepared ? 0 : weights, scratch());
 }
