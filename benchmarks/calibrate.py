@@ -79,10 +79,20 @@ def network_layer(generator: random.Random) -> str:
             )
 
 
+def network_product(generator: random.Random) -> str:
+    while True:
+        m = round(2 ** generator.uniform(2, 12))
+        k, n = (generator.choice([64, 128, 256, 384, 512, 768, 1024, 1536, 3072]) for _ in "kn")
+        if m * k * n < 3e9:
+            return f"matmul m={m} k={k} n={n}" + generator.choice(["", " weights=prepared"])
+
+
 def draw(count: int, seed: int, isas: list[str]) -> Iterator[Sample]:
     generator = random.Random(seed)
     for drawn in random_problems.draw(count, seed):
-        line = Line.of(network_layer(generator) if generator.random() < 0.2 else drawn.line)
+        share = generator.random()
+        from_network = network_layer if share < 0.2 else network_product
+        line = Line.of(from_network(generator) if share < 0.3 else drawn.line)
         if line.values.get("input") == "channels-last":
             line = line.with_values(output="channels-last")
         if line.kind == "conv" and generator.random() < 0.15:
@@ -203,6 +213,9 @@ def main() -> None:
                 )
         return
     samples = [json.loads(line) for line in args.samples.read_text().splitlines()]
+    if args.table == "full-width":  # Its cost is for rectified maps there, and not for noise.
+        for sample in samples:
+            sample["seconds"].pop("direct-paired", None)
     print(fit := Fit(args.tool, rates, samples))
     scale = fit.scale()
     for _ in range(args.rounds):

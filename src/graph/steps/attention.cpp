@@ -28,7 +28,7 @@ enum AttentionInput : std::uint8_t {
 constexpr Index most_block_keys = 96;
 
 /// A task takes at most so many queries, which share each copy of a block of K and V.
-constexpr Index most_task_queries = 256;
+constexpr Index most_task_queries = 512;
 
 template <class T>
 class AttentionRun {

@@ -22,7 +22,6 @@
 
 namespace faltung::FALTUNG_ISA {
 
-/// Half of the registers are accumulators. The others hold two rows of the panel, and the factors.
 inline constexpr int paired_height = TileNotes<float>::rows;
 
 /// The start of a panel.
@@ -115,10 +114,10 @@ FALTUNG_INLINE void measure_row(const T* row, Index depth, Index ahead, T (&tota
   using V = Vector<T>;
   using M = Math<T>;
   V squares[2] = {}, sizes = {}, drift = {}, excess = {};
-  const Index grouped = depth & -group_terms<T>;
+  const Index grouped = depth - depth % group_terms<T>;
   for (Index k = grouped - group_terms<T>; k >= 0; k -= group_terms<T>) {
-    V x[4], size[4];
-    FALTUNG_UNROLL for (int v = 0; v < 4; ++v) {
+    V x[4] = {}, size[4] = {};
+    FALTUNG_UNROLL for (int v = 0; v < group_vectors; ++v) {
       if (v * vector_bytes % cache_line == 0) __builtin_prefetch(row + ahead + k + v * lanes<T>);
       x[v] = in_register(AllLanes<T>{}.load(row + k + v * lanes<T>));
       size[v] = M::abs(x[v]);
@@ -236,8 +235,8 @@ FALTUNG_INLINE Vector<T> balance_columns(PanelHeader<T>& header, int vector, T* 
   V excess = {}, drifts = {};
   for (Index group = grouped - group_terms<T>; group >= 0; group -= group_terms<T>) {
     FALTUNG_UNROLL for (int lane = lanes<T> - 1; lane >= 0; --lane) {
-      V x[4];
-      FALTUNG_UNROLL for (int v = 0; v < 4; ++v) x[v] =
+      V x[group_vectors];
+      FALTUNG_UNROLL for (int v = 0; v < group_vectors; ++v) x[v] =
           rescale(group + v * lanes<T> + lane, deficits[v]);
       excess = fma(lane % 2 == 0 ? x[0] : -x[0], x[1], excess);
       drifts += M::abs(excess);
@@ -248,8 +247,9 @@ FALTUNG_INLINE Vector<T> balance_columns(PanelHeader<T>& header, int vector, T* 
   for (int lane = 0; lane < lanes<T>; ++lane)
     if (unscaled[lane] > header.most_squares) header.most_squares = unscaled[lane];
   const V deficit = (deficits[0] + deficits[1]) + (deficits[2] + deficits[3]);
-  const V demand = balance.demand(M::sqrt(deficit * relative),
-                                  drifts * relative * (4 / static_cast<T>(depth)), norms);
+  const V demand =
+      balance.demand(M::sqrt(deficit * relative),
+                     drifts * relative * (group_vectors / static_cast<T>(depth)), norms);
   return Balance<T>::in_range(unscaled) & ~integers ? demand : splat(M::infinity);
 }
 

@@ -7,15 +7,20 @@
 // column of B alone, so packing sums it, and the tile starts from it. A core whose adders are apart
 // from its multipliers then passes its peak of multiply-adds. balance.hpp keeps this accurate.
 //
-// A group's terms are four vectors. Lane i of the first is paired with lane i of the second, and
-// the other two are plain, which keeps both kinds of unit busy. Terms after the last group are
-// plain.
+// A group's terms are three or four vectors. Lane i of the first is paired with lane i of the
+// second, and the others are plain, which keeps both kinds of unit busy. Terms after the last group
+// are plain.
 #include "kernels/micro/balance.hpp"
 
 namespace faltung::FALTUNG_ISA {
 namespace {
 
 constexpr unsigned all_rows = (1U << paired_height) - 1;
+
+/// So many tiles are formed at once, if all or none of their rows may be paired. Half of the
+/// registers are then accumulators. The others hold two rows of the panel, and the factors.
+constexpr int tiles_together = vector_registers / 2 / (paired_height * strip_width);
+static_assert(tiles_together <= 2);
 
 template <class T>
 using PairedTile = StripTile<T, paired_height>;
@@ -53,61 +58,98 @@ template <class T>
   const T* b = p.panel + header_size<T> + vector * lanes<T>;
   Vector<T> sum = {};
   for (Index k = 0; k < p.depth; ++k, b += strip_columns<T>) {
-    const T a = row[(k & -group_terms<T>)*paired_height + k % group_terms<T>];
+    const T a = row[(k - k % group_terms<T>)*paired_height + k % group_terms<T>];
     sum = fma(splat(a * unscale), AllLanes<T>{}.load(b) * header.unscale[vector], sum);
   }
   return sum;
 }
 
-template <unsigned Paired, class T>
-[[gnu::noinline, gnu::flatten]] void run_paired_tile(const StripProduct<T>& p,
-                                                     const TileNotes<T>& notes, Index row,
-                                                     const T* rows, T* c, bool is_usual) {
+/// Forms `Count` tiles, from the one that starts at `row`.
+template <unsigned Paired, int Count, class T>
+[[gnu::noinline, gnu::flatten]] void run_paired_tiles(const StripProduct<T>& p, Index row,
+                                                      const T* rows, T* c, bool is_usual,
+                                                      NextPanel& next) {
   using V = Vector<T>;
   const auto& header = *reinterpret_cast<const PanelHeader<T>*>(p.panel);
-  PairedTile<T> tile;
-  tile.each([&](int r, int v, V& sum) {
-    sum = (Paired >> r & 1) != 0 ? header.start[v] + notes.starts[r] : V{};
+  const TileNotes<T>* const notes = p.notes + static_cast<std::size_t>(row) / paired_height;
+  const Index a_step = tile_size<T, paired_height>(p.depth);
+  PairedTile<T> tiles[Count];
+  const auto each_tile = [&](const auto& visit) {
+    FALTUNG_UNROLL for (int t = 0; t < Count; ++t) visit(t, tiles[t]);
+  };
+  each_tile([&](int t, PairedTile<T>& tile) {
+    tile.each([&](int r, int v, V& sum) {
+      sum = (Paired >> r & 1) != 0 ? header.start[v] + notes[t].starts[r] : V{};
+    });
   });
-  tile.add_terms(rows, p.panel + header_size<T>, p.depth, [&](const T* a, const T* b) {
+  const auto add_term = [&](const T* a, const T* b, Index at) {
+    each_tile([&](int t, PairedTile<T>& tile) { tile.add_term(a + t * a_step, b, at); });
+  };
+  const auto add_group = [&](const T* a, const T* b) {
+    if (prefetches_by_group) next.advance();
     FALTUNG_NO_UNROLL for (const T* const end = a + lanes<T>; a < end;
                            a += 2, b += 2 * strip_columns<T>) {
       FALTUNG_UNROLL for (int lane = 0; lane < 2; ++lane) {
-        add_pair<Paired>(tile, a, b, lane);
-        tile.add_term(a, b, lane + 2 * lanes<T>);
-        tile.add_term(a, b, lane + 3 * lanes<T>);
+        each_tile(
+            [&](int t, PairedTile<T>& tile) { add_pair<Paired>(tile, a + t * a_step, b, lane); });
+        FALTUNG_UNROLL for (int v = 2; v < group_vectors; ++v) add_term(a, b, lane + v * lanes<T>);
       }
     }
+  };
+  add_terms<paired_height>(rows, p.panel + header_size<T>, p.depth, add_group, add_term);
+  each_tile([&](int t, PairedTile<T>& tile) {
+    tile.each([&](int r, int v, V& sum) { sum *= header.unscale[v] * notes[t].unscales[r]; });
+    tile.each([&](int r, int v, V& sum) {
+      if ((Paired >> r & 1) != 0) return;
+      if (notes[t].squares[r] == Math<T>::infinity || header.most_squares == Math<T>::infinity)
+          [[unlikely]]
+        sum = sum_unscaled(p, rows + t * a_step + r * group_terms<T>, notes[t].unscales[r], v);
+    });
+    store_tile(tile, p, row + t * paired_height, c + t * paired_height * p.c.stride,
+               (Paired == all_rows || Paired == 0) && is_usual);
   });
-  tile.each([&](int r, int v, V& sum) { sum *= header.unscale[v] * notes.unscales[r]; });
-  tile.each([&](int r, int v, V& sum) {
-    if ((Paired >> r & 1) != 0) return;
-    if (notes.squares[r] == Math<T>::infinity || header.most_squares == Math<T>::infinity)
-        [[unlikely]]
-      sum = sum_unscaled(p, rows + r * group_terms<T>, notes.unscales[r], v);
-  });
-  store_tile(tile, p, row, c, Paired == all_rows && is_usual);
 }
 
-/// Returns the function for a tile in which only some rows may be paired.
-template <class T, unsigned... Paired>
-auto mixed_tile(const TileNotes<T>& notes, T demand,
-                std::integer_sequence<unsigned, Paired...> /*all*/) {
-  static constexpr decltype(&run_paired_tile<0, T>) tiles[] = {run_paired_tile<Paired, T>...};
+/// Returns a bit for each row of the tile that may be paired.
+template <class T>
+unsigned paired_rows(const TileNotes<T>& notes, T demand) {
+  if (notes.least_margin >= demand) [[likely]]
+    return all_rows;
   unsigned paired = 0;
   for (int r = 0; r < paired_height; ++r) paired |= (notes.margins[r] >= demand ? 1U : 0U) << r;
+  return paired;
+}
+
+template <class T, unsigned... Paired>
+auto single_tile(unsigned paired, std::integer_sequence<unsigned, Paired...> /*all*/) {
+  static constexpr decltype(&run_paired_tiles<0, 1, T>) tiles[] = {
+      run_paired_tiles<Paired, 1, T>...};
   return tiles[paired];
 }
 
 template <class T>
 [[gnu::flatten]] void multiply_paired(const StripProduct<T>& p) {
+  constexpr int height = tiles_together * paired_height;
   const T demand = reinterpret_cast<const PanelHeader<T>*>(p.panel)->demand;
-  const TileNotes<T>* next = p.notes;
-  for_each_tile<T, paired_height>(p, [&](auto... place) {
-    const TileNotes<T>& notes = *next++;
-    if (notes.least_margin >= demand) [[likely]]
-      return run_paired_tile<all_rows>(p, notes, place...);
-    mixed_tile(notes, demand, std::make_integer_sequence<unsigned, all_rows>{})(p, notes, place...);
+  const TileNotes<T>* next_notes = p.notes;
+  for_each_tile<T, height>(p, [&](Index row, const T* a, T* c, bool is_usual, NextPanel& next) {
+    const TileNotes<T>* const notes = next_notes;
+    next_notes += tiles_together;
+    if (row + height - paired_height < p.rows) {
+      const unsigned first = paired_rows(notes[0], demand);
+      const unsigned last = paired_rows(notes[tiles_together - 1], demand);
+      if ((first & last) == all_rows) [[likely]]
+        return run_paired_tiles<all_rows, tiles_together>(p, row, a, c, is_usual, next);
+      if ((first | last) == 0)
+        return run_paired_tiles<0, tiles_together>(p, row, a, c, is_usual, next);
+    }
+    constexpr std::make_integer_sequence<unsigned, all_rows + 1> all;
+    for (int t = 0; t < tiles_together && row + t * paired_height < p.rows; ++t) {
+      const Index first = row + t * paired_height;
+      single_tile<T>(paired_rows(notes[t], demand), all)(
+          p, first, a + t * tile_size<T, paired_height>(p.depth),
+          c + t * paired_height * p.c.stride, is_usual_tile(p, first, paired_height), next);
+    }
   });
 }
 

@@ -5,7 +5,7 @@ namespace faltung::FALTUNG_ISA {
 namespace {
 
 /// Three quarters of the registers are accumulators.
-constexpr int plain_height = 6;
+constexpr int plain_height = vector_registers * 3 / 4 / strip_width;
 
 /// The loop takes so many terms at a time, which hides its own counting.
 constexpr int plain_unroll = 4;
@@ -24,21 +24,25 @@ template <class T>
 
 template <class T>
 [[gnu::noinline, gnu::flatten]] void run_plain_tile(const StripProduct<T>& p, Index row,
-                                                    const T* rows, T* c, bool is_usual) {
+                                                    const T* rows, T* c, bool is_usual,
+                                                    NextPanel& next) {
   StripTile<T, plain_height> tile;
   tile.each([](int, int, Vector<T>& sum) { sum = Vector<T>{}; });
-  tile.add_terms(rows, p.panel, p.depth, [&](const T* a, const T* b) {
+  const auto add_group = [&](const T* a, const T* b) {
+    if (prefetches_by_group) next.advance();
     FALTUNG_NO_UNROLL for (const T* const end = a + group_terms<T>; a < end;
                            a += plain_unroll, b += plain_unroll * strip_columns<T>) {
       FALTUNG_UNROLL for (int at = 0; at < plain_unroll; ++at) tile.add_term(a, b, at);
     }
-  });
+  };
+  add_terms<plain_height>(rows, p.panel, p.depth, add_group,
+                          [&](auto... term) { tile.add_term(term...); });
   store_tile(tile, p, row, c, is_usual);
 }
 
 template <class T>
 [[gnu::flatten]] void multiply_plain(const StripProduct<T>& p) {
-  for_each_tile<T, plain_height>(p, [&](auto... place) { run_plain_tile(p, place...); });
+  for_each_tile<T, plain_height>(p, [&](auto&&... place) { run_plain_tile(p, place...); });
 }
 
 template <class T>

@@ -7,20 +7,25 @@
 
 namespace faltung::FALTUNG_ISA {
 
-/// A panel is so many vectors wide.
-inline constexpr int strip_width = vector_registers / 8;
+/// A panel is so many vectors wide. Four vectors of a cache line each would not stay in L1.
+inline constexpr int strip_width = vector_bytes == cache_line ? 2 : vector_registers / 8;
 
 template <class T>
 inline constexpr int strip_columns = strip_width* lanes<T>;
 
+/// A group has so many vectors of terms, of which the paired kernel pairs two. Three keep both
+/// kinds of unit equally busy, but narrow vectors then take more instructions than a core can
+/// issue.
+inline constexpr int group_vectors = vector_bytes == cache_line ? 3 : 4;
+
 /// A strip is stored tile after tile, and a tile group after group. A group holds so many terms of
 /// each of the tile's rows in turn, so a kernel reads one stream, at constant offsets.
 template <class T>
-inline constexpr int group_terms = 4 * lanes<T>;
+inline constexpr int group_terms = group_vectors* lanes<T>;
 
 template <class T, int Height>
 constexpr Index tile_size(Index depth) {
-  return ((depth + group_terms<T> - 1) & -group_terms<T>)*Height;
+  return (depth + group_terms<T> - 1) / group_terms<T> * group_terms<T> * Height;
 }
 
 /// Writes scale * from as one row of a strip, or zeros if `from` is null.
@@ -68,17 +73,6 @@ struct StripTile {
     each([&](int r, int v, V& sum) {
       sum = add_product(sum, splat(a[r * group_terms<T> + at]), right[v]);
     });
-  }
-
-  /// Calls add_group(a, b) for each whole group of terms, and adds the rest one by one.
-  template <class AddGroup>
-  FALTUNG_INLINE void add_terms(const T* a, const T* b, Index depth, const AddGroup& add_group) {
-    for (; depth >= group_terms<T>; depth -= group_terms<T>) {
-      add_group(a, b);
-      a += Height * group_terms<T>;
-      b += group_terms<T> * strip_columns<T>;
-    }
-    FALTUNG_NO_UNROLL for (Index at = 0; at < depth; ++at) add_term(a, b, at);
   }
 
   /// Calls visit(row, column, part, sum) for the vectors that lie within `rows` by `columns`.
@@ -143,19 +137,32 @@ struct StripTile {
   }
 };
 
-/// Prefetches StripProduct::next in equal parts, one for each tile.
+/// Calls add_group(a, b) for each whole group of the terms of a tile with so many rows, and
+/// add_term(a, b, at) for each of the rest.
+template <int Height, class T, class AddGroup, class AddTerm>
+FALTUNG_INLINE void add_terms(const T* a, const T* b, Index depth, const AddGroup& add_group,
+                              const AddTerm& add_term) {
+  for (; depth >= group_terms<T>; depth -= group_terms<T>) {
+    add_group(a, b);
+    a += Height * group_terms<T>;
+    b += group_terms<T> * strip_columns<T>;
+  }
+  FALTUNG_NO_UNROLL for (Index at = 0; at < depth; ++at) add_term(a, b, at);
+}
+
+/// Prefetches StripProduct::next in so many equal parts.
 class NextPanel {
  public:
   template <class T>
-  NextPanel(const StripProduct<T>& p, Index tiles)
+  NextPanel(const StripProduct<T>& p, Index parts)
       : run_(static_cast<const char*>(p.next.data)),
         runs_left_(p.next.runs),
         bytes_(p.next.bytes),
         stride_(p.next.stride),
-        each_tile_(runs_left_ * ((bytes_ + cache_line - 1) / cache_line) / tiles + 1) {}
+        each_part_(runs_left_ * ((bytes_ + cache_line - 1) / cache_line) / parts + 1) {}
 
   FALTUNG_INLINE void advance() {
-    for (Index lines = each_tile_; lines > 0 && runs_left_ > 0; --lines) {
+    for (Index lines = each_part_; lines > 0 && runs_left_ > 0; --lines) {
       // A run that is not aligned starts in a line that the panel before it has fetched.
       __builtin_prefetch(run_ + at_ + cache_line - 1, 0, 2);
       if ((at_ += cache_line) < bytes_) continue;
@@ -171,7 +178,7 @@ class NextPanel {
   Index runs_left_;
   Index bytes_;
   Index stride_;
-  Index each_tile_;
+  Index each_part_;
 };
 
 /// Prefetches a tile's part of a matrix, so that it arrives while the sums are formed.
@@ -196,7 +203,13 @@ template <class Tile, class T>
   }
 }
 
-/// Stores a tile, straight from the registers if `is_usual` says that it is whole and goes to C.
+/// Returns whether the tile that starts at `row` is whole, and goes to C.
+template <class T>
+FALTUNG_INLINE bool is_usual_tile(const StripProduct<T>& p, Index row, int height) {
+  return row + height <= p.rows && p.columns == strip_columns<T> && p.blocks.count == 0;
+}
+
+/// Stores a tile, straight from the registers if it `is_usual`.
 template <class Tile, class T>
 FALTUNG_INLINE void store_tile(Tile& tile, const StripProduct<T>& p, Index row, T* c,
                                bool is_usual) {
@@ -213,14 +226,17 @@ FALTUNG_INLINE void store_tile(Tile& tile, const StripProduct<T>& p, Index row, 
   store_any(copy, p, row, c);
 }
 
-/// Calls run(first row, rows of A, corner in C, is_usual) for each tile. That must call a function
-/// which is not inlined: amid all this, a compiler would spill the sums.
+/// Long vectors go through a panel so quickly that a tile's share of the next one is a burst, which
+/// would fill the queue of misses. They prefetch a part with each group of terms instead.
+inline constexpr bool prefetches_by_group = vector_bytes == cache_line;
+
+/// Calls run(first row, rows of A, corner in C, is_usual, next panel) for each tile. That must call
+/// a function which is not inlined: amid all this, a compiler would spill the sums.
 template <class T, int Height, class Run>
 FALTUNG_INLINE void for_each_tile(const StripProduct<T>& p, const Run& run) {
-  const bool is_whole = p.columns == strip_columns<T> && p.blocks.count == 0;
-  const Index usual_rows = is_whole ? p.rows - Height + 1 : 0;
   const Index a_step = tile_size<T, Height>(p.depth);
-  NextPanel next(p, (p.rows + Height - 1) / Height);
+  const Index groups = prefetches_by_group ? p.depth / group_terms<T> : 0;
+  NextPanel next(p, (p.rows + Height - 1) / Height * (groups + 1));
   const T* a = p.strip;
   T* c = p.c.data;
   const Activation& activation = p.post_ops.activation;
@@ -233,7 +249,7 @@ FALTUNG_INLINE void for_each_tile(const StripProduct<T>& p, const Run& run) {
     if (p.earlier != nullptr)
       prefetch_tile<Height>(p.earlier + row * strip_columns<T>, strip_columns<T>);
     next.advance();
-    run(row, a, c, row < usual_rows);
+    run(row, a, c, is_usual_tile(p, row, Height), next);
   }
   if (!fits_in_registers(activation)) activate<T>(activation, p.c, p.rows, p.columns);
 }

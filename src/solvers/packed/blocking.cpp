@@ -10,9 +10,10 @@ namespace {
 /// A shorter chunk would not hide a tile's loads and stores, even if its panel must then leave L1.
 constexpr Index least_chunk = 256;
 
-/// Returns the most terms of a chunk. Its panel takes half of L1.
+/// Returns the most terms of a chunk, which are whole groups. Its panel takes half of L1.
 Index longest_chunk(const PackedKernelShape& kernel, const Machine& machine) {
-  return std::clamp(machine.l1 / 2 / kernel.nr, least_chunk, longest_chain / 2);
+  return round_up(std::clamp(machine.l1 / 2 / kernel.nr, least_chunk, longest_chain / 2),
+                  kernel.group_terms);
 }
 
 /// Returns the most rows of a strip, which takes up to half of L2.
@@ -98,6 +99,10 @@ PackedBlocking PackedBlocking::for_one_thread(const MatmulProblem& p, Summation 
   limits.rows = std::min(limits.rows, p.m);
   constexpr Index most_columns = 4096;  // More would delay an interrupt.
   limits.columns = std::min(limits.columns, most_columns);
+  // Each chunk visits the block of C, so that should stay in L2. But each block packs A anew.
+  constexpr Index wide_enough = 1024;
+  if (blocking.depth.count > 1 && p.prepared == Factor::b)
+    limits.columns = std::min(limits.columns, std::max(wide_enough, machine.l2 / 2 / limits.rows));
   if (blocking.staged) limits.columns = std::min(limits.columns, 2 * machine.l2 / limits.rows);
   for (;;) {
     blocking = PackedBlocking(p, kind, added, machine, limits);

@@ -65,11 +65,11 @@ class PackedLoops {
     const T* panel = static_cast<const T*>(packed);
     std::vector<T> values(blocks_.depth.size * nr());
     const Blocks panels(p_.n, nr(), nr());
-    for (Index number = 0; number < weights_.count * blocks_.depth.count * panels.count;
-         ++number, panel += blocks_.panel_size) {
+    for (Index number = 0; number < weights_.count * blocks_.depth.count * panels.count; ++number) {
       Index digits = number;
       const Range columns = panels.take(digits);
-      const Range terms = blocks_.depth.take(digits);
+      const Index chunk = Blocks(blocks_.depth.count, 1).take(digits).first;
+      const Range terms = blocks_.depth[chunk];
       std::copy_n(panel + kernel_.shape.header, terms.size * nr(), values.begin());
       if (kernel_.unscales != nullptr) {
         const T* const unscales = kernel_.unscales(panel);
@@ -78,6 +78,7 @@ class PackedLoops {
       }
       put(static_cast<T*>(weight) + digits * weights_.stride, terms, columns,
           Rows<const T>{values.data(), nr()});
+      panel += panel_size(chunk);
     }
   }
 
@@ -125,13 +126,21 @@ class PackedLoops {
   bool is_prepared() const { return blocks_.b_source == PackedBlocking::BSource::prepared; }
   Index nr() const { return kernel_.shape.nr; }
   Slab whole_slab(T* panels) const { return {{0, blocks_.depth.count}, {0, p_.n}, panels}; }
+  /// Returns the distance between a chunk's panels. A layer keeps no room after a short last chunk.
+  Index panel_size(Index chunk) const {
+    return blocks_.panel_size -
+           (is_prepared() ? (blocks_.depth.size - blocks_.depth[chunk].size) * nr() : 0);
+  }
+
   Index prepared_size() const {
-    return blocks_.depth.count * ceil_div(p_.n, nr()) * blocks_.panel_size;
+    const Index last = blocks_.depth.count - 1;
+    return ceil_div(p_.n, nr()) * (last * blocks_.panel_size + panel_size(last));
   }
 
   T* panel_at(const Slab& slab, Index chunk, Index column) const {
     const Index before = (chunk - slab.chunks.first) * ceil_div(slab.columns.size, nr());
-    return slab.panels + (before + (column - slab.columns.first) / nr()) * blocks_.panel_size;
+    return slab.panels + before * blocks_.panel_size +
+           (column - slab.columns.first) / nr() * panel_size(chunk);
   }
 
   void prepare_packing(const Machine& machine) {
@@ -142,11 +151,12 @@ class PackedLoops {
         machine.bytes(weights_.count * prepared_size())};
   }
 
-  void pack_panels(const Factors<T>& factors, Source b, Range terms, Range columns, T* to,
+  void pack_panels(const Factors<T>& factors, Source b, Index chunk, Range columns, T* to,
                    T* spare) const {
-    factors.copy_columns(b, terms, columns, {to + kernel_.shape.header, nr(), blocks_.panel_size},
+    const Range terms = blocks_.depth[chunk];
+    factors.copy_columns(b, terms, columns, {to + kernel_.shape.header, nr(), panel_size(chunk)},
                          spare);
-    for (Index done = 0; done < columns.size; done += nr(), to += blocks_.panel_size)
+    for (Index done = 0; done < columns.size; done += nr(), to += panel_size(chunk))
       kernel_.finish_panel(to, terms.size, std::min(nr(), columns.size - done));
   }
 
@@ -163,8 +173,7 @@ class PackedLoops {
     Range columns = packing_parts(slab).take(task);
     columns.first += slab.columns.first;
     const Index chunk = slab.chunks.first + task;
-    pack_panels(factors, b, blocks_.depth[chunk], columns, panel_at(slab, chunk, columns.first),
-                spare);
+    pack_panels(factors, b, chunk, columns, panel_at(slab, chunk, columns.first), spare);
   }
 
   void run_slabs(const Job& job, const Context& context) const {
@@ -274,8 +283,7 @@ class PackedLoops {
       const Index next_first = is_last ? columns.first : first + nr();
       product.next = {};
       if (slab.panels == nullptr) {
-        pack_panels(job.factors, b, blocks_.depth[chunk], panel_from(first), scratch.panel,
-                    scratch.spare);
+        pack_panels(job.factors, b, chunk, panel_from(first), scratch.panel, scratch.spare);
         product.panel = scratch.panel;
         if (next_chunk < slab.chunks.end())
           product.next =
@@ -284,7 +292,7 @@ class PackedLoops {
         product.panel = panel_at(slab, chunk, first);
         if (next_chunk < slab.chunks.end())
           product.next = {panel_at(slab, next_chunk, next_first), 1,
-                          blocks_.panel_size * Index{sizeof(T)}};
+                          panel_size(next_chunk) * Index{sizeof(T)}};
       }
       kernel_.multiply(product);
       product.c.data += to_subtotals ? panel_sums : nr();
