@@ -1,5 +1,8 @@
 """Memory follows what is in use."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -46,6 +49,48 @@ def test_a_weight_that_many_nodes_share_is_held_once():
     model(noise(1, 512, 4, 4))
     # Beside the weight there are the arena and one packed form, which takes a whole huge page.
     assert weight.nbytes <= model.held_bytes <= 4 * weight.nbytes
+
+
+def linear(weight):
+    graph = faltung.Graph()
+    graph.output("y", graph.add("MatMul", graph.input("x", (None, len(weight))), weight))
+    return graph.compile()
+
+
+def test_a_model_keeps_only_the_packed_form_of_a_weight():
+    weight = noise(2048, 2048)
+    model = linear(weight)
+    model(noise(200, 2048))
+    assert weight.nbytes <= model.held_bytes < 1.6 * weight.nbytes
+
+
+@pytest.mark.parametrize("algorithm", ["gemm", "gemm-packed", "gemm-paired"])
+def test_a_weight_that_was_given_up_comes_back_whole(algorithm):
+    weight, x = noise(700, 300), noise(90, 700)
+    model = linear(weight)
+    before = pickle.dumps(model)
+    with faltung.options(algorithm=algorithm):
+        first = model(x)
+        assert model.held_bytes < 1.9 * weight.nbytes
+        assert pickle.dumps(model) == before
+        assert np.array_equal(model.with_shapes({"x": x.shape})(x), first)
+    with faltung.options(algorithm="reference-product"):
+        assert np.array_equal(model(np.eye(700, dtype="f4")), weight)
+
+
+def test_threads_may_ask_for_different_forms_of_a_weight_at_once():
+    weight = noise(600, 200)
+    algorithms = ["gemm", "gemm-packed", "gemm-paired", "reference-product"]
+
+    def run(model, algorithm):
+        with faltung.options(algorithm=algorithm, threads=1):
+            return model(np.eye(600, dtype="f4")[:40])
+
+    with ThreadPoolExecutor(4) as pool:
+        for turn in range(20):
+            order = algorithms[turn % 3 :] + algorithms[: turn % 3]
+            for found in pool.map(run, [linear(weight)] * 4, order):
+                np.testing.assert_allclose(found, weight[:40], atol=1e-5)
 
 
 def test_release_memory_trims_a_models_arena():
