@@ -44,6 +44,21 @@ TEST(Program, PrintsALineForEachStep) {
             "  out0 = normalize softmax of 8 float32 over 3 (arena+0)\n");
 }
 
+TEST(Program, AMapOverwritesAnInputThatNothingElseReads) {
+  const std::vector<Tensor> inputs = {filled({32, 32}, 1)};
+  const auto buffers_for = [&](const auto& middle) {
+    Graph graph;
+    const Value x = graph.input("x", DType::float32);
+    graph.output("y", graph.add("Softmax", {middle(graph, graph.add("Sin", {x}))}));
+    return Runner(compiled(graph)).program_for(inputs)->arena_bytes / (sizeof(float) * 32 * 32);
+  };
+  EXPECT_EQ(buffers_for([](Graph& g, Value s) { return g.add("Cos", {g.add("Atan", {s})}); }), 1U);
+  EXPECT_EQ(buffers_for([](Graph& g, Value s) {
+              return g.add("Sub", {g.add("Cos", {s}), s});
+            }),
+            2U);
+}
+
 TEST(Program, RunsAsItIsRewritten) {
   Graph graph;
   const Value x = graph.input("x", DType::float32);

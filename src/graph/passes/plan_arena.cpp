@@ -1,6 +1,8 @@
 // Gives each buffer its offset in the arena. The largest goes first, and each takes the lowest
 // offset that no buffer of its lifetime has taken. Low offsets are then reused all the time, and
 // stay in the caches.
+#include <numeric>
+
 #include "graph/passes/passes.hpp"
 
 namespace faltung::graph {
@@ -105,6 +107,42 @@ class Schedule {
   std::vector<const Intervals*> others_;
 };
 
+/// Returns whether the step may write its output over this buffer, as far as the step itself goes.
+bool can_overwrite(const Step& step, int buffer) {
+  const auto* map = std::get_if<MapStep>(&step.operation);
+  if (map == nullptr) return false;
+  for (std::size_t at = 0; at + 1 < Nest::most_operands; ++at) {
+    const Place input = step.inputs[at];
+    if (input.buffer == buffer &&
+        (input.offset != step.output.offset || !map->nest.moves_alike(0, at + 1)))
+      return false;
+  }
+  return true;
+}
+
+/// Lets the output of an element-wise step continue the life of an input that ends there. Returns
+/// for each buffer the one whose memory it has, which is mostly itself.
+std::vector<int> join_lives(const Program& program, std::vector<Lifetime>& lives) {
+  std::vector<int> hosts(lives.size());
+  std::iota(hosts.begin(), hosts.end(), 0);
+  for (std::size_t number = 0; number < program.steps.size(); ++number) {
+    const Step& step = program.steps[number];
+    if (step.output.buffer < 0) continue;
+    Lifetime& own = lives[step.output.buffer];
+    for (const Place input : step.inputs) {
+      if (own.buffer == nullptr || own.first != number) break;
+      if (input.buffer < 0 || input.buffer == step.output.buffer) continue;
+      Lifetime& host = lives[hosts[input.buffer]];
+      if (host.buffer == nullptr || host.last != number ||
+          host.buffer->bytes != own.buffer->bytes || !can_overwrite(step, input.buffer))
+        continue;
+      hosts[step.output.buffer] = hosts[input.buffer];
+      host.last = std::exchange(own, {}).last;
+    }
+  }
+  return hosts;
+}
+
 }  // namespace
 
 void plan_arena(Program& program) {
@@ -120,6 +158,7 @@ void plan_arena(Program& program) {
     touch(program.steps[step].output);
     std::ranges::for_each(program.steps[step].inputs, touch);
   }
+  const std::vector<int> hosts = join_lives(program, lives);
   std::erase_if(lives, [](const Lifetime& life) { return life.buffer == nullptr; });
   for (const Lifetime& life : lives)
     life.buffer->bytes = (life.buffer->bytes + line_bytes - 1) / line_bytes * line_bytes;
@@ -133,6 +172,8 @@ void plan_arena(Program& program) {
     schedule.place(life);
     program.arena_bytes = std::max(program.arena_bytes, life.buffer->position + life.buffer->bytes);
   }
+  for (std::size_t at = 0; at < hosts.size(); ++at)
+    program.buffers[at].position = program.buffers[hosts[at]].position;
 }
 
 }  // namespace faltung::graph

@@ -52,6 +52,11 @@ std::size_t Nest::contiguous_axis(std::size_t operand) const {
   return found == loops_.end() ? 0 : found - loops_.begin();
 }
 
+bool Nest::moves_alike(std::size_t a, std::size_t b) const {
+  return std::ranges::all_of(loops_,
+                             [&](const Loop& loop) { return loop.strides[a] == loop.strides[b]; });
+}
+
 std::string Nest::sizes() const {
   std::vector<Index> all;
   for (std::size_t at = loops_.size(); at-- > 0;) {

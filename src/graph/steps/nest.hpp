@@ -38,6 +38,9 @@ class Nest {
   /// Returns the innermost loop along which this operand is contiguous, or 0 if there is none.
   std::size_t contiguous_axis(std::size_t operand) const;
 
+  /// Returns whether two operands have the same strides.
+  bool moves_alike(std::size_t a, std::size_t b) const;
+
   const Axis& innermost() const { return loops_[0]; }
   Index boxes() const { return boxes_; }
 
