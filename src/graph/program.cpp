@@ -53,6 +53,11 @@ std::string describe(const ExactMapStep& step) {
                 step.nest.sizes());
 }
 
+std::string describe(const RotateStep& step) {
+  return concat("rotate ", counted(step.pairs, "pair"), " of ", name_of(step.type), " over ",
+                step.nest.sizes());
+}
+
 std::string describe(const TopStep& step) {
   return concat("find ", step.wanted, ' ', name_in(fold_names, step.fold), " of ", step.axis.size,
                 ' ', name_of(step.type), " over ", step.nest.sizes());
@@ -116,6 +121,11 @@ std::string describe(const NormalizeStep& step) {
 std::string describe(const ResampleStep& step) {
   return concat("resample ", name_of(step.type), " by ", counted(step.table->offsets.size(), "tap"),
                 " over ", step.nest.sizes());
+}
+
+std::string describe(const ResampleTwiceStep& step) {
+  return concat(describe(step.rows), ", then rows of ", step.width, " by ",
+                counted(step.table->offsets.size(), "tap"));
 }
 
 template <class Problem>

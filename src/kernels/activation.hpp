@@ -8,6 +8,28 @@
 
 namespace faltung::FALTUNG_ISA {
 
+/// The function x P(x^2) / Q(x^2), which rises to 1 at `end` and stays there.
+template <int Terms>
+struct OddFraction {
+  float end;
+  float p[Terms];  ///< The highest power comes first.
+  float q[Terms];
+
+  FALTUNG_INLINE Floats operator()(Floats x) const {
+    const auto within = [](Floats y, float size) {
+      return at_most(at_least(y, splat(-size)), splat(size));
+    };
+    const Floats bounded = within(x, end);
+    const Floats square = bounded * bounded;
+    Floats above = splat(p[0]), below = splat(q[0]);
+    FALTUNG_UNROLL for (int at = 1; at < Terms; ++at) {
+      above = fma(above, square, splat(p[at]));
+      below = fma(below, square, splat(q[at]));
+    }
+    return within(bounded * above / below, 1);
+  }
+};
+
 template <class T>
 struct Constants;
 
@@ -26,6 +48,16 @@ struct Constants<float> {
 
   /// Those of the polynomial for 2^r in bell(), which has the least relative error for |r| <= 1/2.
   static constexpr float power[] = {0.00967151266F, 0.0555073374F, 0.240222421F, 0.693146978F, 1};
+
+  /// These fractions have the least relative error, which is under three units in the last place.
+  static constexpr OddFraction<5> tanh = {
+      9,
+      {1.34199345e-08F, 2.06613549e-05F, 0.0034990022F, 0.133839861F, 1},
+      {7.80477876e-07F, 0.000329104805F, 0.0258902293F, 0.46717307F, 1}};
+  static constexpr OddFraction<6> erf = {
+      3.875,
+      {2.09136783e-06F, 0.000284895475F, 0.00368482084F, 0.0525087789F, 0.18828395F, 1.12837923F},
+      {3.85174462e-05F, 0.00114626763F, 0.0148071423F, 0.113268562F, 0.500195324F, 1}};
 
   static constexpr float farthest = 14.5;  ///< The tail is 0 from here on.
   static constexpr float tail[] = {
@@ -141,8 +173,12 @@ struct Functions {
   }
 
   FALTUNG_INLINE static V tanh(V x) {
-    const V e = decay_minus_one(-2 * abs(x));
-    return with_sign(abs(e / (e + 2)), x);
+    if constexpr (sizeof(T) == sizeof(float)) {
+      return Constants<T>::tanh(x);
+    } else {
+      const V e = decay_minus_one(-2 * abs(x));
+      return with_sign(abs(e / (e + 2)), x);
+    }
   }
 
   /// Returns exp(-x^2 / 2), for x from 0 to `farthest`. Float has a shorter path, as in sigmoid().

@@ -11,10 +11,8 @@ template <class T, class Function>
 [[gnu::flatten, gnu::noinline]] void map_rows(const Mapping<T>& given, const Function& function) {
   using V = Vector<T>;
   const Mapping<T> m = given;
-  const Activation::Kind kind = m.activation.kind;
-  const bool rectifies = kind == Activation::relu || kind == Activation::relu6;
-  const V low = splat<T>(rectifies ? 0 : -Math<T>::infinity);
-  const V high = splat<T>(kind == Activation::relu6 ? 6 : Math<T>::infinity);
+  const bool rectifies = is_rectifier(m.activation);
+  const V high = splat<T>(m.activation.kind == Activation::relu6 ? 6 : Math<T>::infinity);
   for (Index row = 0; row < m.rows; ++row) {
     for_each_vector<T>(m.width, [&](Index at, auto part) {
       const auto operand = [&](int number) {
@@ -29,7 +27,8 @@ template <class T, class Function>
       } else {
         x = function(operand(0), operand(1), operand(2));
       }
-      part.store(m.to.data + row * m.to.stride + at, at_most(at_least(x, low), high));
+      if (rectifies) x = at_most(at_least(x, V{}), high);
+      part.store(m.to.data + row * m.to.stride + at, x);
     });
   }
   if (!fits_in_registers(m.activation)) activate<T>(m.activation, m.to, m.rows, m.width);
@@ -100,6 +99,30 @@ void map(const Mapping<T>& m) {
     case Map::bit_xor:
     case Map::shift_left:
     case Map::shift_right: __builtin_trap();
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void rotate(const Rotation<T>& given) {
+  const Rotation<T> r = given;
+  for (Index row = 0; row < r.rows; ++row) {
+    const auto start = [&](auto rows) { return rows.data + row * rows.stride; };
+    const T *from = start(r.from), *cosines = start(r.cosines), *sines = start(r.sines);
+    T* to = start(r.to);
+    if (r.interleaved) {
+      for (Index at = 0; at < r.pairs; ++at) {
+        const T a = from[2 * at], b = from[2 * at + 1], cos = cosines[at], sin = sines[at];
+        to[2 * at] = a * cos - b * sin;
+        to[2 * at + 1] = b * cos + a * sin;
+      }
+      continue;
+    }
+    for_each_vector<T>(r.pairs, [&](Index at, auto part) {
+      const Vector<T> a = part.load(from + at), b = part.load(from + r.pairs + at);
+      const Vector<T> cos = part.load(cosines + at), sin = part.load(sines + at);
+      part.store(to + at, a * cos - b * sin);
+      part.store(to + r.pairs + at, b * cos + a * sin);
+    });
   }
 }
 

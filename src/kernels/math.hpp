@@ -126,10 +126,11 @@ struct Math : Functions<T> {
   }
 
   FALTUNG_INLINE static V erf(V x) {
+    if constexpr (single) return Constants<T>::erf(x);
     constexpr T root_two = 1.4142135623730951;
     constexpr T two_over_root_pi = 1.1283791670955126;
     // Near 0 the tail would cancel, so Taylor's series is used there.
-    constexpr int terms = single ? 6 : 12;
+    constexpr int terms = 12;
     T factorial = 1;
     FALTUNG_UNROLL for (int n = 2; n <= terms; ++n) factorial *= n;
     V series{};

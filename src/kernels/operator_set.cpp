@@ -6,15 +6,19 @@
 
 namespace faltung::FALTUNG_ISA {
 
+void map_exactly(Map function, DType type, const ExactRun& run);
+
 template <class T>
-constexpr OperatorKernels<T> operator_kernels = {
-    map<T>, reduce<T>, locate<T>, weigh_scores<T>, scale_rows<T>, resample<T>, slide<T>};
+constexpr OperatorKernels<T> operator_kernels = {map<T>,        rotate<T>,         reduce<T>,
+                                                 locate<T>,     add_up_columns<T>, weigh_scores<T>,
+                                                 scale_rows<T>, resample<T>,       slide<T>};
 
 extern constexpr OperatorSet operator_set = {
     operator_kernels<float>,
     operator_kernels<double>,
     {truncate<std::int8_t>, truncate<std::int16_t>, truncate<std::int32_t>, truncate<std::int64_t>,
      truncate<std::uint8_t>, truncate<std::uint16_t>, truncate<std::uint32_t>,
-     truncate<std::uint64_t>}};
+     truncate<std::uint64_t>},
+    map_exactly};
 
 }  // namespace faltung::FALTUNG_ISA

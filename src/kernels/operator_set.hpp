@@ -83,6 +83,25 @@ struct Mapping {
   Index width;
 };
 
+/// Turns each pair (a, b) of a row into (a cos - b sin, b cos + a sin).
+template <class T>
+struct Rotation {
+  Rows<T> to;
+  Rows<const T> from;
+  Rows<const T> cosines;
+  Rows<const T> sines;
+  Index rows;
+  Index pairs;
+  bool interleaved;  ///< A pair is two neighbours, and not one element from each half of the row.
+};
+
+/// One run of a function that needs no rounding. Each operand is contiguous.
+struct ExactRun {
+  void* to;
+  const void* operands[3];
+  Index count;
+};
+
 enum class Fold : std::uint8_t { sum, absolute_sum, square_sum, product, least, greatest };
 
 /// Each output is `scale` times the reduction of `count` elements that lie `step` apart. Either
@@ -155,11 +174,15 @@ struct ScoreBlock {
 template <class T>
 struct OperatorKernels {
   void (*map)(const Mapping<T>&);
+  void (*rotate)(const Rotation<T>&);
   void (*reduce)(const Reduction<T>&);
 
   /// Writes the position of each least or greatest element to `found`, in the place of `to`. A NaN
   /// beats all numbers. `last` picks the last of equal ones.
   void (*locate)(const Reduction<T>&, Index* found, bool last);
+
+  /// Writes the running sums down the columns. They are kept in `totals`, one for each column.
+  void (*add_up_columns)(Rows<T> to, Rows<const T> from, Index rows, Index columns, double* totals);
 
   void (*weigh_scores)(const ScoreBlock<T>&);
   void (*scale_rows)(const RowScaling<T>&);
@@ -177,6 +200,10 @@ struct OperatorSet {
   /// These convert a run to each type of integers, in the order of DType. They saturate, and turn
   /// NaN into 0.
   void (*truncate[8])(const float* from, void* to, Index count);
+
+  /// Takes any type but the halves. A comparison gives bool, and a selection's first operand is
+  /// bool.
+  void (*map_exactly)(Map, DType, const ExactRun&);
 };
 
 }  // namespace faltung

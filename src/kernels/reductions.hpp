@@ -279,4 +279,14 @@ template <class T>
   }
 }
 
+template <class T>
+void add_up_columns(Rows<T> to, Rows<const T> from, Index rows, Index columns,
+                    double* __restrict totals) {
+  for (Index at = 0; at < columns; ++at) totals[at] = -0.0;
+  for (Index row = 0; row < rows; ++row, to.data += to.stride, from.data += from.stride) {
+    for (Index at = 0; at < columns; ++at)
+      to.data[at] = static_cast<T>(totals[at] += from.data[at]);
+  }
+}
+
 }  // namespace faltung::FALTUNG_ISA

@@ -6,18 +6,36 @@
 
 namespace faltung::FALTUNG_ISA {
 
-template <class T, class Tap>
-FALTUNG_INLINE Vector<T> combine_taps(const Resampling<T>& b, Index first, Index end,
-                                      const Tap& tap) {
-  if (first == end) return splat(b.outside);
-  Vector<T> x = tap(first);
-  if (b.weights == nullptr) {
-    for (Index next = first + 1; next < end; ++next) x = Math<T>::greatest(x, tap(next));
-  } else {
-    x *= b.weights[first];
-    for (Index next = first + 1; next < end; ++next) x = fma(tap(next), splat(b.weights[next]), x);
+template <Index Count>
+struct Fixed {
+  constexpr operator Index() const { return Count; }  // NOLINT(google-explicit-constructor)
+};
+
+/// Calls body(combine) once. combine(load) gives the result for an entry of the table, where
+/// load(offset) reads a tap. The usual counts of taps get loops of their own.
+template <class T, class Body>
+FALTUNG_INLINE void with_taps(const Resampling<T>& b, const Index* entry, const Body& body) {
+  const Index* const offsets = b.offsets + entry[0];
+  const auto by = [&](auto count) {
+    if (b.weights == nullptr) {
+      return body([=](const auto& load) {
+        Vector<T> x = load(offsets[0]);
+        for (Index tap = 1; tap < count; ++tap) x = Math<T>::greatest(x, load(offsets[tap]));
+        return x;
+      });
+    }
+    body([=, weights = b.weights + entry[0]](const auto& load) {
+      Vector<T> x = load(offsets[0]) * weights[0];
+      for (Index tap = 1; tap < count; ++tap) x = fma(load(offsets[tap]), splat(weights[tap]), x);
+      return x;
+    });
+  };
+  switch (const Index count = entry[1] - entry[0]) {
+    case 0: return body([&](const auto&) { return splat(b.outside); });
+    case 2: return by(Fixed<2>());
+    case 3: return by(Fixed<3>());
+    default: return by(count);
   }
-  return x;
 }
 
 template <class T>
@@ -26,11 +44,10 @@ template <class T>
   for (Index row = 0; row < b.rows.size; ++row) {
     const T* from = b.from + row * b.rows.from;
     T* to = b.to + row * b.rows.to;
-    const Index first = b.starts[row * b.advance];
-    const Index end = b.starts[row * b.advance + 1];
-    for_each_vector<T>(b.width, [&](Index at, auto part) {
-      const auto tap = [&](Index number) { return part.load(from + b.offsets[number] + at); };
-      part.store(to + at, combine_taps(b, first, end, tap));
+    with_taps(b, b.starts + row * b.advance, [&](const auto& combine) {
+      for_each_vector<T>(b.width, [&](Index at, auto part) {
+        part.store(to + at, combine([&](Index offset) { return part.load(from + offset + at); }));
+      });
     });
   }
 }
@@ -41,20 +58,18 @@ constexpr int every_other_of_overlapping(int lane, int count) {
   return 2 * lane < count ? 2 * lane : 2 * lane + 1;
 }
 
-template <class T, int Step>
-[[gnu::flatten]] void slide_by(const Resampling<T> b) {
-  const Index first = b.starts[0];
-  const Index end = b.starts[1];
+template <int Step, class T, class Combine>
+FALTUNG_INLINE void slide_by(const Resampling<T>& b, const Combine& combine) {
   const auto form = [&](Index at, auto part, auto low, Index high_start, auto high) {
     const T* from = b.from + at * Step;
     T* to = b.to + at;
     for (Index row = 0; row < b.rows.size; ++row, from += b.rows.from, to += b.rows.to) {
-      const auto tap = [&](Index number) {
-        const T* start = from + b.offsets[number];
+      const auto tap = [&](Index offset) {
+        const T* start = from + offset;
         if constexpr (Step == 1) return part.load(start);
         return shuffle<every_other_of_overlapping>(low.load(start), high.load(start + high_start));
       };
-      part.store(to, combine_taps(b, first, end, tap));
+      part.store(to, combine(tap));
     }
   };
   const AllLanes<T> all;
@@ -69,8 +84,11 @@ template <class T, int Step>
 }
 
 template <class T>
-void slide(const Resampling<T>& b, Index step) {
-  step == 1 ? slide_by<T, 1>(b) : slide_by<T, 2>(b);
+[[gnu::flatten]] void slide(const Resampling<T>& given, Index step) {
+  const Resampling<T> b = given;
+  with_taps(b, b.starts, [&](const auto& combine) {
+    step == 1 ? slide_by<1>(b, combine) : slide_by<2>(b, combine);
+  });
 }
 
 }  // namespace faltung::FALTUNG_ISA

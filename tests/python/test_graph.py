@@ -332,7 +332,8 @@ def test_an_operator_takes_any_strides_and_gives_the_same_bits_on_any_threads(nu
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("isa", faltung.info().available_isas)
 @pytest.mark.parametrize(
-    "op", ["Exp", "Log", "Erf", "Sqrt", "Sigmoid", "Softplus", "Floor", "Ceil", "Round", "Pow"]
+    "op",
+    ["Exp", "Log", "Erf", "Tanh", "Sqrt", "Sigmoid", "Softplus", "Floor", "Ceil", "Round", "Pow"],
 )
 def test_a_function_is_accurate_over_its_whole_range(op, isa, dtype):
     sizes = np.concatenate(
@@ -357,6 +358,9 @@ def test_a_function_is_accurate_over_its_whole_range(op, isa, dtype):
     expected = exact.to(T(x).dtype).numpy()
     is_close = np.isclose(found, expected, ulps * info.eps, 4 * info.tiny, equal_nan=True)
     assert is_close.all(), x[~is_close]
+    if op in ("Erf", "Tanh"):
+        assert np.all(np.abs(found[np.abs(x) > 20]) == 1)
+        assert np.nanmax(np.abs(found)) == 1
 
 
 @pytest.mark.parametrize(

@@ -195,19 +195,11 @@ void rotary_embedding(Call& call) {
       fail("its caches need ", turned / 2, " numbers for each token");
     return rows.split(spliced(rows.shape, 1, 1, {1}));
   };
-  const bool interleaves = call.node.integer("interleaved", 0) != 0;
-  const auto part = [&](const Slot& slot, Index number) {
-    return slot.sliced(3, interleaves ? number : number * turned / 2, turned / 2,
-                       interleaves ? 2 : 1);
-  };
   const Slot cosines = angles(1);
   const Slot sines = angles(2);
-  const Slot minus_sines = mapped(emitter, Map::negate, {sines});
   const Slot to = result_by_head(call, x.shape);
-  map(emitter, part(to, 0), Map::multiply_add,
-      {part(x, 0), cosines, mapped(emitter, Map::multiply, {part(x, 1), minus_sines})});
-  map(emitter, part(to, 1), Map::multiply_add,
-      {part(x, 1), cosines, mapped(emitter, Map::multiply, {part(x, 0), sines})});
+  rotate(emitter, to.sliced(3, 0, turned), x.sliced(3, 0, turned), cosines, sines,
+         call.node.integer("interleaved", 0) != 0);
   copy(emitter, to.sliced(3, turned, x.shape[3] - turned),
        x.sliced(3, turned, x.shape[3] - turned));
 }

@@ -194,28 +194,21 @@ void one_hot(Call& call) {
       {is_hot, values.sliced(0, 1, 1), values.sliced(0, 0, 1)});
 }
 
-/// Returns a matrix whose elements depend only on their column's number less their row's, as a view
-/// of one vector. test(numbers) gives that vector.
-template <class Test>
-Slot by_diagonal(Emitter& emitter, Index rows, Index columns, const Test& test) {
-  const Slot numbers = mapped(emitter, Map::subtract,
-                              {positions(emitter, rows + columns + 1), emitter.integer(rows)});
-  Slot matrix = test(numbers).sliced(0, rows, 1);
-  matrix.shape = {rows, columns};
-  matrix.strides = {-1, 1};
-  return matrix;
-}
-
 void triangle(Call& call) {
   Emitter& emitter = call.emitter;
   const Slot& x = call[0];
   if (x.rank() < 2) fail("the input needs at least 2 axes");
   const Slot k = call.has(1) ? call.indices(1).split({}) : emitter.integer(0);
   const bool upper = call.node.integer("upper", 1) != 0;
-  const Slot keeps =
-      by_diagonal(emitter, x.shape[x.rank() - 2], x.shape[x.rank() - 1], [&](const Slot& numbers) {
-        return compared(emitter, Map::less_equal, upper ? k : numbers, upper ? numbers : k);
-      });
+  // The mask depends only on a column's number less a row's, so it is a view of one vector.
+  const Index rows = x.shape[x.rank() - 2];
+  const Index columns = x.shape[x.rank() - 1];
+  const Slot numbers = mapped(emitter, Map::subtract,
+                              {positions(emitter, rows + columns + 1), emitter.integer(rows)});
+  Slot keeps = compared(emitter, Map::less_equal, upper ? k : numbers, upper ? numbers : k)
+                   .sliced(0, rows, 1);
+  keeps.shape = {rows, columns};
+  keeps.strides = {-1, 1};
   map(emitter, call.result(x.type, x.shape, plain_order(x.rank())), Map::select,
       {keeps, x, emitter.scalar(0, x.type)});
 }
@@ -224,12 +217,15 @@ void eye_like(Call& call) {
   Emitter& emitter = call.emitter;
   const Slot& x = call.of_rank(0, 2);
   const Slot to = call.result(call.type_in("dtype", x.type), x.shape, {0, 1});
-  copy(emitter, to, by_diagonal(emitter, x.shape[0], x.shape[1], [&](const Slot& numbers) {
-         return cast_to(
-             emitter,
-             compared(emitter, Map::equal, numbers, emitter.integer(call.node.integer("k", 0))),
-             to.type);
-       }));
+  copy(emitter, to, emitter.scalar(0, to.type));
+  const Index k = std::clamp(call.node.integer("k", 0), -x.shape[0], x.shape[1]);
+  const Index row = std::max<Index>(0, -k);
+  const Index column = std::max<Index>(0, k);
+  const Index length = std::min(x.shape[0] - row, x.shape[1] - column);
+  if (length == 0) return;
+  const Slot corner = to.sliced(0, row, 1).sliced(1, column, 1);
+  copy(emitter, {corner.place, to.type, {length}, {to.strides[0] + to.strides[1]}},
+       emitter.scalar(1, to.type));
 }
 
 void max_unpool(Call& call) {

@@ -50,6 +50,11 @@ void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>
 /// layout too if that operand has the full shape. For a selection, that goes for the second.
 Slot mapped(Emitter& emitter, Map function, const std::vector<Slot>& operands);
 
+/// Turns pairs of elements of the last axis by the angles, which broadcast along the other axes. A
+/// pair is two neighbours if they are `interleaved`, and otherwise one from each half.
+void rotate(Emitter& emitter, const Slot& to, const Slot& from, const Slot& cosines,
+            const Slot& sines, bool interleaved);
+
 /// Reduces the axes along which `to` has size 1. This function and those below it take only float32
 /// and float64.
 void reduce(Emitter& emitter, const Slot& to, Fold fold, const Slot& from, double scale = 1);

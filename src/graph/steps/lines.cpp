@@ -41,6 +41,13 @@ void cumulate_lines(const CumulateStep& step, const StepCall& call, const Combin
             const T* from = call.input<T>(0) + at[0] + first * from_step;
             T* to = static_cast<T*>(call.output) + at[1] + first * to_step;
             std::array<Wide, most_lines> totals;
+            if constexpr (std::is_floating_point_v<T>) {
+              if (step.kind == Cumulation::sum && from_step == 1 && to_step == 1) {
+                call.operators<T>().add_up_columns({to, axis.to}, {from, axis.from}, axis.size,
+                                                   lines, totals.data());
+                continue;
+              }
+            }
             for (Index k = 0; k < lines; ++k)
               totals[k] = static_cast<Wide>(+(to[k * to_step] = from[k * from_step]));
             for (Index done = 1; done < axis.size; ++done) {
@@ -74,6 +81,15 @@ void find_best(const TopStep& step, const T* from, Index* to, std::span<Candidat
   const auto is_better = [&](const Candidate<T>& a, const Candidate<T>& b) {
     return beats(a.value, b.value) || (!beats(b.value, a.value) && a.position < b.position);
   };
+  // Most blocks hold no candidate, which a loop without branches tells quickly.
+  constexpr Index block = 32;
+  const auto any_beats = [](const T* values, T threshold) {
+    int losers = 0;
+#pragma GCC unroll 1
+    for (Index k = 0; k < block; ++k)
+      losers += Greatest ? values[k] <= threshold : values[k] >= threshold;
+    return losers < block;
+  };
   const auto first = buffer.begin();
   const auto worst = first + (step.wanted - 1);
   const CopyAxis axis = step.axis;
@@ -84,8 +100,12 @@ void find_best(const TopStep& step, const T* from, Index* to, std::span<Candidat
     std::nth_element(first, worst, end, is_better);
     if (at == axis.size) break;
     const T threshold = worst->value;
-    for (end = worst + 1; at < axis.size && end != buffer.end(); ++at) {
-      if (beats(from[at * axis.from], threshold)) *end++ = {from[at * axis.from], at};
+    for (end = worst + 1; at < axis.size && end != buffer.end();) {
+      const Index stop = std::min(at + block, axis.size);
+      if (axis.from == 1 && stop == at + block && !any_beats(from + at, threshold)) at = stop;
+      for (; at < stop && end != buffer.end(); ++at) {
+        if (beats(from[at * axis.from], threshold)) *end++ = {from[at * axis.from], at};
+      }
     }
   }
   std::sort(first, worst, is_better);

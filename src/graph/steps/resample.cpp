@@ -32,41 +32,16 @@ int vector_axis(const Slot& to, const Slot& from, int resampled) {
   return longest;
 }
 
-/// A range of the result that one step forms. Its first position uses the table's `entry`. If
-/// `step` is 0, each further position uses the next entry. Otherwise all use the same entry, each
-/// `step` further along the source.
-struct Part {
-  Slot to;
-  Index entry = 0;
-  Index step = 0;
-};
+using Part = ResampleTwiceStep::Part;
 
-std::vector<Part> parts_of(const Slot& to, const Taps& taps) {
+std::vector<Part> parts_of(const Taps& taps) {
   const auto [first, count, step] = taps.run;
-  if (count == 1) return {{to}};
-  return {{to.sliced(taps.axis, 0, first)},
-          {to.sliced(taps.axis, first, count), first, step},
-          {to.sliced(taps.axis, first + count, taps.size() - first - count), first + 1}};
-}
-
-void resample_part(Emitter& emitter, const Part& part, const Slot& from, int axis, bool crosses,
-                   const std::shared_ptr<const TapTable>& table) {
-  if (emitter.skips(part.to)) return;
-  using enum ResampleStep::Lanes;
-  const bool slides = part.step * from.strides[axis] > 0 && part.step * from.strides[axis] <= 2 &&
-                      part.to.innermost() == axis && part.to.strides[axis] == 1;
-  Dims steps = from.strides;
-  steps[axis] *= part.step;
-  Dims position(Integers(from.rank(), 0));
-  position[axis] = part.step == 0 ? 1 : 0;
-  Nest nest(part.to.shape, {&part.to.strides, &steps, &position});
-  nest.cut(std::max<Index>(1, std::ssize(table->offsets) / (std::ssize(table->starts) - 1)));
-  emitter.emit({part.to.place,
-                {from.place},
-                ResampleStep{std::move(nest), from.type, table, part.entry,
-                             crosses  ? across
-                             : slides ? sliding
-                                      : single}});
+  if (count == 1) return {{{0, taps.size()}, 0, 0}};
+  std::vector<Part> parts = {{{0, first}, 0, 0},
+                             {{first, count}, first, step},
+                             {{first + count, taps.size() - first - count}, first + 1, 0}};
+  std::erase_if(parts, [](const Part& part) { return part.positions.size == 0; });
+  return parts;
 }
 
 /// `Table` is a TapTable, which may be const.
@@ -76,6 +51,47 @@ auto& weights_of(Table& table) {
     return table.single_weights;
   } else {
     return table.double_weights;
+  }
+}
+
+std::shared_ptr<const TapTable> table_of(Taps taps, const Slot& from) {
+  for (Index& offset : taps.sources) offset *= from.strides[taps.axis];
+  const bool selects =
+      std::ranges::adjacent_find(taps.starts, [](Index a, Index b) { return b != a + 1; }) ==
+          taps.starts.end() &&
+      std::ranges::count(taps.weights, 1) == std::ssize(taps.weights);
+  const auto table = std::make_shared<TapTable>(
+      TapTable{std::move(taps.starts), std::move(taps.sources), {}, {}, taps.outside, selects});
+  with_real(from.type, [&]<class T>(T) {
+    weights_of<T>(*table).assign(taps.weights.begin(), taps.weights.end());
+  });
+  return table;
+}
+
+/// Calls emit(place, step) for each part of the axis. Each point of a step's nest is `width`
+/// values.
+template <class Emit>
+void for_each_part(const Slot& whole, const Slot& from, Taps taps, bool crosses, Index width,
+                   const Emit& emit) {
+  const int axis = taps.axis;
+  const std::vector<Part> parts = parts_of(taps);
+  const auto table = table_of(std::move(taps), from);
+  for (const Part& part : parts) {
+    using enum ResampleStep::Lanes;
+    const Slot to = whole.sliced(axis, part.positions.first, part.positions.size);
+    const bool slides = part.step * from.strides[axis] > 0 && part.step * from.strides[axis] <= 2 &&
+                        to.innermost() == axis && to.strides[axis] == 1;
+    Dims steps = from.strides;
+    steps[axis] *= part.step;
+    Dims position(Integers(from.rank(), 0));
+    position[axis] = part.step == 0 ? 1 : 0;
+    Nest nest(to.shape, {&to.strides, &steps, &position});
+    nest.cut(width *
+             std::max<Index>(1, std::ssize(table->offsets) / (std::ssize(table->starts) - 1)));
+    emit(to.place, ResampleStep{std::move(nest), from.type, table, part.entry,
+                                crosses  ? across
+                                : slides ? sliding
+                                         : single});
   }
 }
 
@@ -158,6 +174,29 @@ void resample_singly(const Resampling<T>& b, CopyAxis columns, Index advance) {
   }
 }
 
+/// Resamples a few contiguous rows, whose positions each have an entry of their own.
+template <class T>
+void resample_along(const Resampling<T> b, bool selects) {
+  if (!selects && (b.weights == nullptr || b.rows.size > b.width))
+    return resample_singly(b, {b.width, 0, 1}, 1);
+  for (Index row = 0; row < b.rows.size; ++row) {
+    const T* from = b.from + row * b.rows.from;
+    T* to = b.to + row * b.rows.to;
+    Index tap = b.starts[0];
+    if (selects) {
+      std::transform(b.offsets + tap, b.offsets + tap + b.width, to,
+                     [=](Index offset) { return from[offset]; });
+      continue;
+    }
+    for (Index at = 0; at < b.width; ++at) {
+      const Index end = b.starts[at + 1];
+      T sum = tap == end ? b.outside : -T{0};
+      for (; tap < end; ++tap) sum += b.weights[tap] * from[b.offsets[tap]];
+      to[at] = sum;
+    }
+  }
+}
+
 void resample_axis(Emitter& emitter, const Slot& to, const Slot& from, Taps taps) {
   const int along = stays_in_place(to, from, taps) ? -1 : vector_axis(to, from, taps.axis);
   const auto suits = [&](const Slot& slot) {
@@ -167,15 +206,42 @@ void resample_axis(Emitter& emitter, const Slot& to, const Slot& from, Taps taps
   const Slot source = suits(from) ? from : arranged(emitter, from, from.type, order);
   const Slot result = suits(to) ? to : emitter.temporary(to.type, to.shape, order);
 
-  for (Index& offset : taps.sources) offset *= source.strides[taps.axis];
-  const std::vector<Part> parts = parts_of(result, taps);
-  const auto table = std::make_shared<TapTable>(
-      TapTable{std::move(taps.starts), std::move(taps.sources), {}, {}, taps.outside});
-  with_real(to.type, [&]<class T>(T) {
-    weights_of<T>(*table).assign(taps.weights.begin(), taps.weights.end());
-  });
-  for (const Part& part : parts) resample_part(emitter, part, source, taps.axis, along >= 0, table);
+  for_each_part(result, source, std::move(taps), along >= 0, 1,
+                [&](Place place, ResampleStep step) {
+                  emitter.emit({place, {source.place}, std::move(step)});
+                });
   copy(emitter, to, result);
+}
+
+bool resamples_twice(const Slot& to, const Slot& from, Taps& inner) {
+  return from.shape[inner.axis] * size_of(from.type) <= ResampleTwiceStep::buffer_bytes &&
+         stays_in_place(to, from, inner);
+}
+
+void resample_twice(Emitter& emitter, const Slot& to, const Slot& from, Taps outer, Taps inner) {
+  const Index width = from.shape[inner.axis];
+  const Slot rows = to.sliced(inner.axis, 0, 1);
+  const std::vector<Part> parts = parts_of(inner);
+  const auto table = table_of(std::move(inner), from);
+  for_each_part(rows, from, std::move(outer), true, width, [&](Place place, ResampleStep step) {
+    emitter.emit({place, {from.place}, ResampleTwiceStep{std::move(step), width, table, parts}});
+  });
+}
+
+/// Returns the argument for a kernel that starts at this entry of the table.
+template <class T>
+Resampling<T> resampling(const TapTable& table, Index entry, Index advance, const T* from, T* to,
+                         CopyAxis rows, Index width) {
+  const std::vector<T>& weights = weights_of<T>(table);
+  return {from,
+          to,
+          rows,
+          width,
+          table.starts.data() + entry,
+          advance,
+          table.offsets.data(),
+          weights.empty() ? nullptr : weights.data(),
+          static_cast<T>(table.outside)};
 }
 
 }  // namespace
@@ -191,6 +257,8 @@ void resample(Emitter& emitter, const Slot& to, const Slot& from, std::vector<Ta
   });
   Slot source = from;
   for (Taps& taps : axes) {
+    if (&taps + 1 == &axes.back() && resamples_twice(to, source, axes.back()))
+      return resample_twice(emitter, to, source, std::move(taps), std::move(axes.back()));
     Dims shape = source.shape;
     shape[taps.axis] = taps.size();
     const Slot result =
@@ -202,19 +270,12 @@ void resample(Emitter& emitter, const Slot& to, const Slot& from, std::vector<Ta
 }
 
 void run(const ResampleStep& step, const StepCall& call) {
-  const TapTable& table = *step.table;
   with_real(step.type, [&]<class T>(T) {
-    const std::vector<T>& weights = weights_of<T>(table);
     call.for_each_plane(step.nest, [&](const auto& offsets, const auto& rows, const auto& columns) {
-      const Resampling<T> plane = {call.input<T>(0) + offsets[1],
-                                   static_cast<T*>(call.output) + offsets[0],
-                                   {rows.size, rows.strides[1], rows.strides[0]},
-                                   columns.size,
-                                   table.starts.data() + step.first_entry + offsets[2],
-                                   rows.strides[2],
-                                   table.offsets.data(),
-                                   weights.empty() ? nullptr : weights.data(),
-                                   static_cast<T>(table.outside)};
+      const Resampling<T> plane =
+          resampling(*step.table, step.first_entry + offsets[2], rows.strides[2],
+                     call.input<T>(0) + offsets[1], static_cast<T*>(call.output) + offsets[0],
+                     {rows.size, rows.strides[1], rows.strides[0]}, columns.size);
       switch (step.lanes) {
         case ResampleStep::Lanes::across: return call.operators<T>().resample(plane);
         case ResampleStep::Lanes::sliding:
@@ -224,6 +285,47 @@ void run(const ResampleStep& step, const StepCall& call) {
                                  columns.strides[2]);
       }
     });
+  });
+}
+
+void run(const ResampleTwiceStep& step, const StepCall& call) {
+  with_real(step.rows.type, [&]<class T>(T) {
+    const OperatorKernels<T>& kernels = call.operators<T>();
+    constexpr Index room = ResampleTwiceStep::buffer_bytes / sizeof(T);
+    const Index stride = round_up(step.width, 64 / Index{sizeof(T)});
+    const Index most = room / stride;
+    const auto form_rows = [&](const Nest::Offsets& at, const Nest::Offsets& strides, Index count) {
+      alignas(64) std::array<T, room> buffer;
+      const Resampling<T> down = resampling(*step.rows.table, step.rows.first_entry + at[2],
+                                            strides[2], call.input<T>(0) + at[1], buffer.data(),
+                                            {count, strides[1], stride}, step.width);
+      T* const to = static_cast<T*>(call.output) + at[0];
+      const auto form_columns = [&](const T* from, Range rows) {
+        for (const Part& part : step.parts) {
+          const Resampling<T> along = resampling(
+              *step.table, part.entry, 0, from, to + rows.first * strides[0] + part.positions.first,
+              {rows.size, stride, strides[0]}, part.positions.size);
+          part.step > 0 ? kernels.slide(along, part.step)
+                        : resample_along(along, step.table->selects);
+        }
+      };
+      if (step.rows.table->selects) {
+        for (Index row = 0; row < count; ++row)
+          form_columns(down.from + row * strides[1] + down.offsets[down.starts[row * down.advance]],
+                       {row, 1});
+      } else {
+        kernels.resample(down);
+        form_columns(buffer.data(), {0, count});
+      }
+    };
+    call.for_each_plane(
+        step.rows.nest, [&](Nest::Offsets start, const auto& outer, const auto& rows) {
+          for (Index done = 0; done < outer.size; ++done, Nest::advance(start, outer, 1)) {
+            Nest::Offsets at = start;
+            for (Index row = 0; row < rows.size; row += most, Nest::advance(at, rows, most))
+              form_rows(at, rows.strides, std::min(most, rows.size - row));
+          }
+        });
   });
 }
 

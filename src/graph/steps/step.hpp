@@ -65,6 +65,15 @@ struct ExactMapStep {
   Map function;
 };
 
+/// Turns the pairs of contiguous rows; see Rotation. The nest walks the rows of the output, the
+/// input, the cosines and the sines.
+struct RotateStep {
+  Nest nest;
+  DType type;
+  Index pairs;
+  bool interleaved;
+};
+
 /// Each output is `scale` times the fold of `count` inputs that lie `stride` apart. The nest's
 /// operands are the input and the output.
 struct ReduceStep {
@@ -130,6 +139,7 @@ struct TapTable {
   std::vector<float> single_weights;  ///< Only the weights of the step's type are filled in.
   std::vector<double> double_weights;
   double outside;
+  bool selects;  ///< Each position is a copy of one tap.
 };
 
 /// Pools or resizes along one axis. The nest's operands are the output, the input and the table.
@@ -147,6 +157,26 @@ struct ResampleStep {
   } lanes;
 };
 
+/// Pools or resizes along the innermost axis and one other. The `rows` form whole rows of the
+/// input's width, a few at a time, which stay in L1 until the parts have formed the output's from
+/// them.
+struct ResampleTwiceStep {
+  static constexpr Index buffer_bytes = 16 << 10;
+
+  /// A range of the output's row. If `step` is 0, each position has an entry of its own. Otherwise
+  /// all have the first, each `step` further along the source.
+  struct Part {
+    Range positions;
+    Index entry;
+    Index step;
+  };
+
+  ResampleStep rows;  ///< Its nest leaves out the innermost axis.
+  Index width;
+  std::shared_ptr<const TapTable> table;
+  std::vector<Part> parts;
+};
+
 /// A convolution or a product, which goes through the planner as any call does. Its inputs are the
 /// input, the weight, the bias, the residual and the scale.
 template <class Problem>
@@ -159,10 +189,11 @@ using ConvStep = PlannedStep<ConvProblem>;
 using MatmulStep = PlannedStep<MatmulProblem>;
 
 /// To add an operation, list its struct here, and overload run() and describe() for it.
-using Operation = std::variant<CopyStep, GatherStep, ScatterStep, MapStep, ExactMapStep, ReduceStep,
-                               ArgExtremeStep, TopStep, CumulateStep, RandomStep, NormalizeStep,
-                               ResampleStep, SampleStep, RegionStep, FourierStep, AttentionStep,
-                               RecurrenceStep, ConvStep, MatmulStep>;
+using Operation =
+    std::variant<CopyStep, GatherStep, ScatterStep, MapStep, ExactMapStep, RotateStep, ReduceStep,
+                 ArgExtremeStep, TopStep, CumulateStep, RandomStep, NormalizeStep, ResampleStep,
+                 ResampleTwiceStep, SampleStep, RegionStep, FourierStep, AttentionStep,
+                 RecurrenceStep, ConvStep, MatmulStep>;
 
 inline constexpr std::size_t most_step_inputs = 6;
 using StepInputs = std::array<Place, most_step_inputs>;
