@@ -198,6 +198,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of fitting")
     parser.add_argument("--tool", type=Path, default=ROOT / "build/cpp/faltung_rates")
     parser.add_argument("--table", choices=TABLES, help="full-width is for 512-bit units")
+    parser.add_argument("--only", nargs="+", default=[""], help="prefixes of the rates to fit")
     args = parser.parse_args()
     only_isa, header = TABLES.get(args.table, (None, COMMON))
     own = read_rates(header)
@@ -218,8 +219,9 @@ def main() -> None:
             sample["seconds"].pop("direct-paired", None)
     print(fit := Fit(args.tool, rates, samples))
     scale = fit.scale()
+    free = [name for name in own if name.startswith(tuple(args.only)) and name not in FIXED]
     for _ in range(args.rounds):
-        rates = fit.solve(np.array([name in own and name not in FIXED for name in named]), scale)
+        rates = fit.solve(np.isin(list(named), free), scale)
         print(fit := Fit(args.tool, rates, samples))
     write_rates(header, dict(zip(named, rates, strict=True)))
 
