@@ -176,9 +176,12 @@ void WinogradTiling::estimate(const ConvProblem& p, const Machine& machine) {
               : Runs{real(columns * pixels) / real(sums[3]), sums[3], p.axes[2].output}) +
       spilled * machine.spill_cycles(working_set) / 2;
   if (checked) {
+    // The taps of a long filter mostly die away, and the check's bound from norms then fails.
+    constexpr Index many_pieces = 8;
+    const bool is_long = std::ranges::max(each_axis(axes, &WinogradAxis::pieces)) >= many_pieces;
     each_block +=
         real(tiles * points * machine.vectors(columns)) * check_point_cycles * machine.passes +
-        products * suspect_time_share(p.types.sums, growth_of(axes));
+        products * (suspect_time_share(p.types.sums, growth_of(axes)) + (is_long ? 1 : 0));
   }
   const auto transforming = [&](Index filters) {
     return rates.winograd_weight *
