@@ -84,7 +84,8 @@ nb::tuple profile(const Model& model, const nb::list& arrays) {
 }
 
 /// Returns all that a Graph needs to build the model anew: the inputs' numbers, the constants by
-/// their numbers, the nodes, and the outputs' numbers. The arrays are the model's own.
+/// their numbers, the nodes, and the outputs' numbers. The arrays are the model's own, but for the
+/// weights that it has released, which are unpacked.
 nb::tuple contents(const Model& model) {
   const graph::Network network = graph::with_weights(graph::Runner::of(model).network());
   nb::list inputs;

@@ -63,7 +63,7 @@ bool try_to_run(const Decision& decision, Operands operands, Prepared* layer,
   std::shared_ptr<const void> packed;
   std::optional<Workspace> workspace;
   const std::span<std::byte> lent = lent_workspace();
-  // A plan that needs less memory cannot do without the weight either, so this is not caught.
+  // A plan that needs less memory cannot do without the weight either, so bad_alloc may pass.
   if (layer != nullptr) operands.weight = layer->weight_for(*decision.plan);
   try {
     if (layer != nullptr) packed = layer->packed_for(decision.plan);

@@ -19,7 +19,8 @@ struct OwnedView {
 /// The arrays of one layer. Any thread may call its methods.
 ///
 /// A network's layer may *release* its weight once it has a packed form that can be unpacked. It
-/// restores the weight whenever that is needed, and keeps it for good once a plan reads it.
+/// restores the weight whenever that is needed, and keeps it for good once a plan cannot do
+/// with a packed form alone.
 class Prepared {
  public:
   /// Copies the weight, the bias and the scale, and points `bias` and `scale` at their copies.
@@ -75,7 +76,10 @@ class Prepared {
   OwnedView find_weight() const;
 
   View weight_;
-  std::shared_ptr<const void> owner_;   ///< If it is null, every form can be unpacked.
+
+  /// If it is null, there is a form, and every form can be unpacked.
+  std::shared_ptr<const void> owner_;
+
   std::weak_ptr<const void> released_;  ///< Others may still hold a weight that was released.
   std::atomic<bool> keeps_weight_ = true;
   Array bias_;

@@ -57,7 +57,7 @@ class Plan {
   virtual void pack(const void* /*weight*/, void* /*packed*/) const {}
 
   /// Returns whether the packed form stands for the weight: run() then reads only that form, and
-  /// unpack() restores every bit of the weight from it.
+  /// unpack() restores every bit of the weight from it, except that a NaN may become quiet.
   virtual bool can_unpack() const { return false; }
   virtual void unpack(const void* /*packed*/, void* /*weight*/) const {}
 

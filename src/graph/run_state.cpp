@@ -83,7 +83,7 @@ Surroundings surroundings_in(const Program& program) {
 
   // A server's L3 is reported whole, but many other cores use it too.
   constexpr std::size_t most_warm_bytes = 24 << 20;
-  // To double the memory, packed forms must save this share of the time. The memory includes that
+  // Forms that double the memory must save this share of the time. The memory includes that
   // of a bare process. The price is rounded, so that inputs of like size share their plans.
   constexpr double time_for_memory = 0.25;
   constexpr double bare_bytes = 64 << 20;

@@ -49,7 +49,8 @@ struct Constants<float> {
   /// Those of the polynomial for 2^r in bell(), which has the least relative error for |r| <= 1/2.
   static constexpr float power[] = {0.00967151266F, 0.0555073374F, 0.240222421F, 0.693146978F, 1};
 
-  /// These fractions have the least relative error, which is under three units in the last place.
+  /// These fractions have the least relative error, and are computed to within six units in the
+  /// last place.
   static constexpr OddFraction<5> tanh = {
       9,
       {1.34199345e-08F, 2.06613549e-05F, 0.0034990022F, 0.133839861F, 1},

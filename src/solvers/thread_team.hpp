@@ -113,10 +113,9 @@ Blocking balance_tasks(const Blocking& alone, Limits limits,
 /// columns. The rows are pixels or tokens. The layers before and after divide them in the same way,
 /// so each thread then finds its input in its own cache. But each must read all of the weights.
 inline bool keeps_rows_together(const MatmulProblem& p) {
-  // A byte from another core's cache takes as long as so many bytes of the weights, unless those
-  // are too many for any L2.
-  constexpr double most_cached = 1 << 18;
+  constexpr double most_cached = 1 << 18;  // More weights than this fit in no L2.
   const double weights = real(p.k) * real(p.n);
+  // A byte from another core's cache takes as long as so many bytes of the weights.
   const double handed_cost = weights > most_cached ? 1 : 4;
   return p.prepared == Factor::b && weights < handed_cost * real(p.m) * real(p.k + p.n);
 }

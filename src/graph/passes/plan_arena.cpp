@@ -121,7 +121,7 @@ bool can_overwrite(const Step& step, int buffer) {
 }
 
 /// Lets the output of an element-wise step continue the life of an input that ends there. Returns
-/// for each buffer the one whose memory it has, which is mostly itself.
+/// for each buffer the one whose memory it has, which is usually itself.
 std::vector<int> join_lives(const Program& program, std::vector<Lifetime>& lives) {
   std::vector<int> hosts(lives.size());
   std::iota(hosts.begin(), hosts.end(), 0);

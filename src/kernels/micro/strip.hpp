@@ -21,7 +21,7 @@ inline constexpr int group_vectors = vector_bytes == cache_line ? 3 : 4;
 /// A strip is stored tile after tile, and a tile group after group. A group holds so many terms of
 /// each of the tile's rows in turn, so a kernel reads one stream, at constant offsets.
 template <class T>
-inline constexpr int group_terms = group_vectors* lanes<T>;
+inline constexpr int group_terms = (lanes<T> * group_vectors);
 
 template <class T, int Height>
 constexpr Index tile_size(Index depth) {

@@ -8,11 +8,10 @@
 //  2. It looks for a cheap lower bound on the magnitude that reaches the required one. An output
 //     that has none is *suspect*.
 //  3. It *resolves* a suspect by adding up its terms, until their absolute values reach the
-//  required
-//     magnitude or the *plain sum*, the one that a direct convolution forms, is complete.
+//     required magnitude or the *plain sum*, the one that a direct convolution forms, is
+//     complete.
 //  4. Where the suspects are too many for that, it leaves NaN, and a direct plan *repairs* that
-//  part
-//     of the output (see transform_plan.hpp).
+//     part of the output (see transform_plan.hpp).
 //
 // docs/accuracy.md says what is promised, and what is proved and what measured.
 #pragma once
