@@ -15,7 +15,7 @@
 namespace faltung::test {
 namespace {
 
-constexpr std::array lines = {
+constexpr std::array prepared_lines = {
     "conv in=37 out=70 size=9x8 kernel=3 padding=1 input=channels-last output=channels-last",
     "conv in=37 out=70 size=9x8 kernel=3x2 stride=2",
     "conv f64 in=130 out=33 size=40 kernel=5 input=channels-last output=channels-last",
@@ -62,7 +62,7 @@ TEST(Unpack, RestoresEveryBitAndTheRunNeedsNoWeight) {
   Tally tally;
   for (const std::string& isa : info().available_isas) {
     const ScopedOptions scope({.isa = isa});
-    for (const std::string line : lines) {
+    for (const std::string line : prepared_lines) {
       const auto try_all = [&](const auto& problem) {
         const SampleOperands::Shape shape = SampleOperands::shape_of(problem);
         const SampleOperands samples(shape, nullptr);
