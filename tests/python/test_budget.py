@@ -113,7 +113,7 @@ def test_every_limit_gives_the_right_result(limit):
     ("algorithm", "fn", "weight", "keywords"),
     [
         ("winograd", faltung.conv2d, (100, 32, 3, 3), {"residual": noise(1, 100, 10, 10)}),
-        ("winograd", faltung.conv2d, (280, 4, 3, 3), {"groups": 7}),
+        ("winograd", faltung.conv2d, (168, 12, 3, 3), {"groups": 7}),
         ("fft", faltung.conv2d, (14, 8, 5, 5), {"groups": 2}),
         ("transposed-shuffle", faltung.conv_transpose2d, (64, 75, 4, 4), {"stride": 2}),
     ],
