@@ -1,6 +1,7 @@
 // The element-wise functions that need no rounding. They are plain loops, which the compiler
 // vectorises.
-#include "kernels/operator_set.hpp"
+#include "kernels/exact_maps.hpp"
+
 #include "kernels/simd.hpp"
 
 namespace faltung::FALTUNG_ISA {

@@ -1,12 +1,11 @@
 // The table of the kernels for networks' operators. It is compiled once for each instruction set.
 #include "kernels/attention.hpp"
+#include "kernels/exact_maps.hpp"
 #include "kernels/maps.hpp"
 #include "kernels/reductions.hpp"
 #include "kernels/resampling.hpp"
 
 namespace faltung::FALTUNG_ISA {
-
-void map_exactly(Map function, DType type, const ExactRun& run);
 
 template <class T>
 constexpr OperatorKernels<T> operator_kernels = {map<T>,        rotate<T>,         reduce<T>,
