@@ -114,6 +114,7 @@ struct ConvProblem {
   }
 
   Index taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
+  Index weight_count() const { return groups * out_channels * in_channels * taps(); }
 
   /// Returns the number of pixels in one image of the result, before pooling.
   Index pixels() const { return axes[0].output * axes[1].output * axes[2].output; }

@@ -64,9 +64,7 @@ double weights_of(const MatmulProblem& p) {
   return p.prepared == Factor::neither ? 0 : real(p.k) * real(p.prepared == Factor::a ? p.m : p.n);
 }
 
-double weights_of(const ConvProblem& p) {
-  return real(p.groups * p.out_channels) * real(p.in_channels * p.taps());
-}
+double weights_of(const ConvProblem& p) { return real(p.weight_count()); }
 
 Surroundings surroundings_in(const Program& program) {
   double bytes = 0;

@@ -77,8 +77,7 @@ Offer offer_in_slices(const ConvProblem& p, const BidRequest& request,
                       Offer (*offer)(const ConvProblem&, const BidRequest&)) {
   if (p.prepared) return offer(p, request);
   const std::size_t limit = request.resources.workspace_limit;
-  const double weight_bytes = real(p.groups * p.out_channels) * real(p.in_channels * p.taps()) *
-                              real(size_of(p.types.sums));
+  const double weight_bytes = real(p.weight_count()) * real(size_of(p.types.sums));
   // Under a tight limit the whole may fit only in a slow form, so its cost tells nothing about that
   // of the slices.
   const bool tight = weight_growth * weight_bytes > static_cast<double>(limit);

@@ -36,10 +36,6 @@ constexpr Index fewest_terms = 16;
 constexpr double grouped_efficiency = 0.08;
 constexpr double ungrouped_efficiency = 0.13;
 
-Index weights_of(const ConvProblem& p) {
-  return p.groups * p.out_channels * p.in_channels * p.taps();
-}
-
 bool has_small_images(const ConvProblem& p) {
   double offsets = 0;
   for (int axis = 0; axis < spatial_axes; ++axis) {
@@ -99,11 +95,11 @@ double cost_of(const ConvProblem& p, const Reduction& r, const Gpu& gpu) {
                                          blocks * r.channel_lanes * tile * real(r.positions) / busy,
                                          p.groups == 1 ? ungrouped_efficiency : grouped_efficiency);
   if (r.slabs == 1) return first;
-  return first + kernel_cost(gpu, 2 * sizeof(float) * real(r.slabs * weights_of(p)));
+  return first + kernel_cost(gpu, 2 * sizeof(float) * real(r.slabs * p.weight_count()));
 }
 
 std::size_t workspace_of(const ConvProblem& p, const Reduction& r) {
-  return r.slabs == 1 ? 0 : sizeof(float) * r.slabs * weights_of(p);
+  return r.slabs == 1 ? 0 : sizeof(float) * r.slabs * p.weight_count();
 }
 
 class ReductionPlan final : public Plan {
@@ -134,7 +130,7 @@ class ReductionPlan final : public Plan {
 
 Offer offer_reduction(const ConvProblem& p, const BidRequest& request) {
   const Gpu& gpu = *request.resources.gpu;
-  if (weights_of(p) > most_weights)
+  if (p.weight_count() > most_weights)
     return Refusal{concat("needs at most ", most_weights, " weights")};
   Reduction r = blocking_for(p);
   if (r.positions > most_positions || !(r.only_sums || has_small_images(p)))
@@ -146,7 +142,7 @@ Offer offer_reduction(const ConvProblem& p, const BidRequest& request) {
   const Index for_speed =
       Index{blocks_per_multiprocessor} * gpu.multiprocessors / (r.tiles * r.channel_blocks);
   const auto within_limit =
-      static_cast<Index>(request.resources.workspace_limit / sizeof(float)) / weights_of(p);
+      static_cast<Index>(request.resources.workspace_limit / sizeof(float)) / p.weight_count();
   Reduction sliced = r;
   r.slabs = for_accuracy;
   sliced.slabs = std::max(for_accuracy, std::min({for_speed, terms / fewest_terms, within_limit}));

@@ -25,7 +25,7 @@ inline Offer offer_transform(const ConvProblem& p, const BidRequest& request,
   // Below this share of the cost, the price of the weights is not worth a second search.
   constexpr double least_share = 0.01;
   const double to_beat = std::min(request.to_beat, bid->cost);
-  const double weights = real(p.groups * p.out_channels) * real(p.in_channels * p.taps());
+  const double weights = real(p.weight_count());
   if (Machine(request.resources, p).keeping_cycles(weights) < least_share * to_beat) return kept;
   ConvProblem unprepared = p;
   unprepared.prepared = false;
