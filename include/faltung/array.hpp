@@ -22,7 +22,8 @@ using Index = std::int64_t;
 inline constexpr int max_rank = 12;
 
 /// The type of an element. Convolutions and products take the first four; they compute the two
-/// 16-bit types in float32, and round each result once. A network's tensors may have any.
+/// 16-bit types in float32, and round each result once. They also take a uint8 or int8 input with
+/// int8 weights, and give the exact sums as int32. A network's tensors may have any type.
 enum class DType : std::uint8_t {
   float32,
   float64,
@@ -49,13 +50,17 @@ struct BFloat16 {
 
 template <class T>
 concept Element = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, Float16> ||
-    std::same_as<T, BFloat16>;
+    std::same_as<T, BFloat16> || std::same_as<T, std::int8_t> || std::same_as<T, std::uint8_t> ||
+    std::same_as<T, std::int32_t>;
 
 template <Element T>
-inline constexpr DType dtype_of = std::same_as<T, float>     ? DType::float32
-                                  : std::same_as<T, double>  ? DType::float64
-                                  : std::same_as<T, Float16> ? DType::float16
-                                                             : DType::bfloat16;
+inline constexpr DType dtype_of = std::same_as<T, float>          ? DType::float32
+                                  : std::same_as<T, double>       ? DType::float64
+                                  : std::same_as<T, Float16>      ? DType::float16
+                                  : std::same_as<T, BFloat16>     ? DType::bfloat16
+                                  : std::same_as<T, std::int8_t>  ? DType::int8
+                                  : std::same_as<T, std::uint8_t> ? DType::uint8
+                                                                  : DType::int32;
 
 /// Returns the size of an element in bytes, or 0 for a number that is no DType.
 constexpr Index size_of(DType dtype) {

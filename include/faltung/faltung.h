@@ -44,7 +44,9 @@ const char* faltung_version(void);
 
 enum { FALTUNG_FLOAT32 = 0, FALTUNG_FLOAT64 = 1, FALTUNG_FLOAT16 = 2, FALTUNG_BFLOAT16 = 3 };
 
-/* Only models take these. A bool is a byte, of which any but 0 is true. */
+/* Models take all of these. Convolutions and products take an input of UINT8 or INT8 with a weight
+ * of INT8; their bias, residual and out are then INT32. A bool is a byte, of which any but 0 is
+ * true. */
 enum {
   FALTUNG_INT8 = 4,
   FALTUNG_INT16 = 5,

@@ -16,6 +16,7 @@ from faltung._native import BFLOAT16
 # An array of NumPy, PyTorch or CuPy. A result is of the same kind as the input.
 Array = TypeVar("Array")
 
+_BYTES = "bB"  # These are NumPy's codes for int8 and uint8.
 _DLPACK_CPU = 1
 _DLPACK_CUDA = (2, 13)  # These are DLPack's codes for CUDA memory and for managed memory.
 
@@ -198,21 +199,39 @@ def _as_bias(value: Any, array: NDArray[Any], dtype: np.dtype[Any]) -> Any:
         return float(array)
     if array.ndim == 0 and array.dtype == BFLOAT16:
         return float(readable(array.reshape(1))[0])
-    return array.astype(dtype) if isinstance(value, list | tuple) and dtype.kind == "f" else array
+    if not isinstance(value, list | tuple):
+        return array
+    if (
+        dtype.char in _BYTES
+        and array.dtype.kind in "iu"
+        and (array.astype(np.int32) == array).all()
+    ):
+        return array.astype(np.int32)
+    return array.astype(dtype) if dtype.kind == "f" else array
 
 
 def _check_types(dtypes: dict[str, np.dtype[Any]]) -> None:
-    unfit = [name for name, its in dtypes.items() if its.char not in "fde" and its is not BFLOAT16]
-    if unfit:
-        raise type_error({name: type_name(dtype) for name, dtype in dtypes.items()}, unfit)
+    types = {name: type_name(dtype) for name, dtype in dtypes.items()}
+    if next(iter(dtypes.values())).char not in _BYTES:
+        unfit = [n for n, its in dtypes.items() if its.char not in "fde" and its is not BFLOAT16]
+        if unfit:
+            raise type_error(types, unfit)
+    elif not set(types.values()) <= {"int8", "uint8", "int32"}:
+        raise TypeError(
+            f"{_listing(types)}; a call on integers takes an input of uint8 or int8, a weight of "
+            "int8, and int32 for the rest. Otherwise cast all with .astype(np.float32) or .float()"
+        )
+
+
+def _listing(types: dict[str, str]) -> str:
+    return ", ".join(f"{name} is {its}" for name, its in types.items())
 
 
 def type_error(types: dict[str, str], unfit: list[str]) -> TypeError:
     """Makes the error that lists all operands' types. Those in `unfit` are not floating-point."""
     wanted = next((types[name] for name in types if name not in unfit), "float32")
-    listing = ", ".join(f"{name} is {its}" for name, its in types.items())
     return TypeError(
-        f"{listing}; all must be one of float32, float64, float16 and bfloat16: cast it with "
+        f"{_listing(types)}; all must be one of float32, float64, float16 and bfloat16: cast it with "
         f"{unfit[0]}.astype(np.{wanted}) or {unfit[0]}.to(torch.{wanted})"
     )
 

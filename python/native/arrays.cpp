@@ -26,6 +26,9 @@ std::optional<DType> dtype_of_array(PyArrayObject* array) {
     case NPY_FLOAT32: return DType::float32;
     case NPY_FLOAT64: return DType::float64;
     case NPY_FLOAT16: return DType::float16;
+    case NPY_INT8: return DType::int8;
+    case NPY_UINT8: return DType::uint8;
+    case NPY_INT32: return DType::int32;
     default:
       return PyArray_DESCR(array) == bfloat16 ? std::optional(DType::bfloat16) : std::nullopt;
   }

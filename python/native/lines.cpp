@@ -27,10 +27,10 @@ nb::tuple layout_of(const View& view) {
 }
 
 template <class Call>
-nb::dict common_fields(const Call& call, const nb::dict& operands) {
+nb::dict common_fields(const Call& call, DType dtype, const nb::dict& operands) {
   const Activation& activation = call.params.activation;
   nb::dict fields;
-  fields["dtype"] = name_of(call.arrays.out->dtype);
+  fields["dtype"] = name_of(dtype);
   fields["operands"] = operands;
   operands["out"] = layout_of(*call.arrays.out);
   if (call.arrays.residual) operands["residual"] = layout_of(*call.arrays.residual);
@@ -50,7 +50,7 @@ nb::dict describe(const MatmulCall& call) {
   const nb::dict operands;
   operands["a"] = layout_of(call.a);
   operands["b"] = layout_of(call.b);
-  nb::dict fields = common_fields(call, operands);
+  nb::dict fields = common_fields(call, call.a.dtype, operands);
   fields["op"] = "matmul";
   return fields;
 }
@@ -61,7 +61,7 @@ nb::dict describe(const ConvCall& call) {
   const nb::dict operands;
   operands["input"] = layout_of(call.input);
   operands["weight"] = layout_of(call.weight);
-  nb::dict fields = common_fields(call, operands);
+  nb::dict fields = common_fields(call, call.input.dtype, operands);
   fields["op"] = call.weight_gradient ? "conv_grad_weight"
                  : params.transposed  ? "conv_transpose"
                                       : "conv";

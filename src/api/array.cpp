@@ -9,6 +9,16 @@
 #include "runtime/out_of_memory.hpp"
 
 namespace faltung {
+namespace {
+
+/// Returns whether calls on integers have arrays of this type, and else checks it.
+bool check_array_type(std::string_view name, DType dtype, const Location& location) {
+  if (!location.is_gpu() && (is_byte(dtype) || dtype == DType::int32)) return true;
+  check_dtype(name, dtype, location.is_gpu() ? "" : ", uint8, int8, int32");
+  return false;
+}
+
+}  // namespace
 
 void Dims::refuse_rank() { fail("an array can have at most ", max_rank, " axes"); }
 
@@ -35,7 +45,7 @@ Array::Array(DType dtype, const Dims& shape, Layout layout)
 
 Array::Array(DType dtype, const Dims& shape, const Dims& strides, Location location)
     : view_(nullptr, dtype, shape, strides, location) {
-  check_dtype("the array", dtype);
+  check_array_type("the array", dtype, location);
   check_enumerator(location.device, device_names, "the array's device");
   const Index count = count_elements("the array", shape);
   bool dense = strides.size() == shape.size();
@@ -64,9 +74,11 @@ Array Array::copy_of(const View& source, Layout layout) {
 }
 
 Array Array::cast(const View& source, DType dtype, Layout layout) {
-  check_view("source", source, "source", source);
-  check_dtype("the copy", dtype);
-  if (dtype != source.dtype && dtype != sum_type(source.dtype) && source.dtype != sum_type(dtype)) {
+  const bool from_integers = check_array_type("source", source.dtype, source.location);
+  from_integers ? check_form("source", source) : check_view("source", source, "source", source);
+  const bool integers = check_array_type("the copy", dtype, source.location) || from_integers;
+  if (dtype != source.dtype &&
+      (integers || (dtype != sum_type(source.dtype) && source.dtype != sum_type(dtype)))) {
     fail<TypeError>("there is no cast from ", name_of(source.dtype), " to ", name_of(dtype),
                     "; one of the two must be float32, and the other have 16 bits");
   }

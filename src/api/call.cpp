@@ -4,6 +4,7 @@
 
 #include "api/conv_problem.hpp"
 #include "api/execute.hpp"
+#include "api/integers.hpp"
 #include "api/matmul_problem.hpp"
 #include "api/settings.hpp"
 #include "api/views.hpp"
@@ -24,9 +25,9 @@ class PerChannel {
     if (const View* view = std::get_if<View>(&given)) {
       const Index stride = view->shape.empty() || view->shape[0] == 1 ? 0 : view->strides[0];
       data_ = view->data;
-      if (input.dtype == wanted && (kind == BiasKind::scalar || stride == 1)) return;
+      if (view->dtype == wanted && (kind == BiasKind::scalar || stride == 1)) return;
       keep(
-          {data_, input.dtype, {kind == BiasKind::vector ? channels : 1}, {stride}, input.location},
+          {data_, view->dtype, {kind == BiasKind::vector ? channels : 1}, {stride}, input.location},
           wanted);
       return;
     }
@@ -35,6 +36,7 @@ class PerChannel {
     single_ = static_cast<float>(double_);
     if (on_gpu) return;
     data_ = wanted == DType::float64 ? static_cast<const void*>(&double_) : &single_;
+    if (wanted == DType::int32) data_ = &(integer_ = static_cast<std::int32_t>(double_));
     if (kind == BiasKind::vector) keep({data_, wanted, {channels}, {0}}, wanted);
   }
   PerChannel(const PerChannel&) = delete;
@@ -51,6 +53,7 @@ class PerChannel {
   const void* data_ = nullptr;
   double double_ = 0;
   float single_ = 0;
+  std::int32_t integer_ = 0;
   std::optional<Array> copy_;
 };
 
@@ -107,6 +110,8 @@ Array run_call(const Description& description, const Arguments& arguments) {
   const MutableView& target = direct ? *arguments.out : result.view();
   if (count_elements("the result", description.shape) > 0) {
     const Epilogue& epilogue = problem.epilogue;
+    if (problem.types.are_integers())
+      check_sums(largest_sum(problem), arguments.bias, arguments.residual);
     const PerChannel bias(arguments.bias, epilogue.bias, description.outputs(), input);
     const PerChannel scale(arguments.scale, epilogue.scales ? epilogue.bias : BiasKind::none,
                            description.outputs(), input);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "api/enumerations.hpp"
+#include "api/integers.hpp"
 #include "api/limits.hpp"
 #include "api/views.hpp"
 #include "core/text.hpp"
@@ -162,7 +163,7 @@ bool is_channels_last(const View& input, int channel_axis) {
 }  // namespace
 
 void check_layer(const View& weight, const ConvParams& params) {
-  check_view("weight", weight, "weight", weight);
+  check_operand("weight", weight, &Types::weight, "weight", weight);
   const int rank = weight.shape.size() - 2;
   if (rank < 1 || rank > spatial_axes ||
       std::find(weight.shape.begin() + 2, weight.shape.end(), 0) != weight.shape.end()) {
@@ -192,15 +193,17 @@ void check_layer(const View& weight, const ConvParams& params) {
   check_enumerator(params.activation.kind, activation_names, "activation");
   check_transposed(params, rank);
   if (params.pool) check_pool(*params.pool, rank);
-  check_bias_and_scale(params.bias, params.scale, "weight", weight, count_outputs(weight, params),
-                       "output channel");
+  Epilogue steps = check_bias_and_scale(params.bias, params.scale, "weight", weight,
+                                        count_outputs(weight, params), "output channel");
+  steps.activation = params.activation;
+  if (is_byte(weight.dtype)) check_integer_steps(steps, params.pool.has_value());
 }
 
 ConvDescription::ConvDescription(const View& input, const View& weight, const ConvParams& params,
                                  const ConvArrays& arrays, bool prepared)
     : rank_(weight.shape.size() - 2), batched_(input.shape.size() == rank_ + 2) {
-  check_view("input", input, "input", input);
-  check_view("weight", weight, "input", input);
+  check_operand("input", input, &Types::input, "input", input);
+  check_operand("weight", weight, &Types::weight, "input", input);
   if (!prepared) check_layer(weight, params);
   if (!batched_ && input.shape.size() != rank_ + 1) {
     fail("input has the shape ", input.shape, "; with weight ", weight.shape, " it must have ",
@@ -218,6 +221,7 @@ ConvDescription::ConvDescription(const View& input, const View& weight, const Co
   p_.epilogue.residual = arrays.residual.has_value();
   p_.epilogue.activation = params.activation;
   p_.epilogue.blends = check_blend(arrays.blend, arrays.out);
+  if (p_.types.are_integers()) check_integer_steps(p_.epilogue, params.pool.has_value());
   p_.batch = batched_ ? input.shape[0] : 1;
   p_.groups = params.groups;
   p_.in_channels = params.transposed ? weight.shape[0] / p_.groups : weight.shape[1];
@@ -236,13 +240,13 @@ ConvDescription::ConvDescription(const View& input, const View& weight, const Co
   const Dims unpooled = result_shape(p_.axes);
   count_elements("the result", unpooled);
   if (arrays.residual) {
-    check_view("residual", *arrays.residual, "input", input);
+    check_operand("residual", *arrays.residual, &Types::residual, "input", input);
     p_.residual = image_strides(broadcast_strides("residual", *arrays.residual, unpooled));
   }
   shape = result_shape(p_.pool);
   strides = strides_like(input, shape);
   if (arrays.out) {
-    check_view("out", *arrays.out, "input", input);
+    check_operand("out", *arrays.out, &Types::output, "input", input);
     check_out(*arrays.out, shape);
   }
 }
@@ -308,6 +312,7 @@ ConvProblem ConvDescription::as_given(const Dims& result_strides) const {
   ConvProblem whole = p_;
   whole.output = image_strides(result_strides);
   check_limits(whole);
+  if (whole.types.are_integers()) check_sums(largest_sum(whole));
   return whole;
 }
 

@@ -19,12 +19,14 @@ void check_enumerator(Enum value, const std::array<std::string_view, Count>& nam
     fail(argument..., " has the number ", number, "; it must be one of ", join(names, ", "));
 }
 
-/// Throws ValueError unless the type exists, and TypeError unless an array can have it.
-inline void check_dtype(std::string_view name, DType dtype) {
+/// Throws ValueError unless the type exists, and TypeError unless it is floating-point. The message
+/// ends with `more`, which may name further types.
+inline void check_dtype(std::string_view name, DType dtype, std::string_view more = "") {
   if (size_of(dtype) != 0 && is_float(dtype)) return;
   constexpr std::string_view rule = "; it must be one of float32, float64, float16, bfloat16";
-  if (size_of(dtype) == 0) fail(name, "'s dtype has the number ", static_cast<int>(dtype), rule);
-  fail<TypeError>(name, " is ", name_of(dtype), rule);
+  if (size_of(dtype) == 0)
+    fail(name, "'s dtype has the number ", static_cast<int>(dtype), rule, more);
+  fail<TypeError>(name, " is ", name_of(dtype), rule, more);
 }
 
 }  // namespace faltung

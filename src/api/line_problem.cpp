@@ -15,6 +15,7 @@ namespace {
 
 /// A weight gradient writes the call's `weight`, and reads the call's `out` as its grad_output.
 LineProblem weight_gradient_of(const ConvCall& c) {
+  check_view("input", c.input, "input", c.input);
   const ConvDescription forward(c.input, c.weight, c.params, {}, false);
   check_view("output", *c.arrays.out, "input", c.input);
   check_out({nullptr, c.weight.dtype, c.weight.shape, c.weight.strides}, c.weight.shape);
@@ -24,17 +25,23 @@ LineProblem weight_gradient_of(const ConvCall& c) {
   return {canonical(problem), problem.batch == 0 || count_elements("weight", c.weight.shape) == 0};
 }
 
+template <class Description, class Call>
+LineProblem described(const Description& description, const Call& c) {
+  auto problem = description.problem(c.arrays.out->strides);
+  if (c.integers) {
+    problem = c.integers->of(problem);
+    check_sums(largest_sum(problem));
+  }
+  return {problem, count_elements("the result", description.shape) == 0};
+}
+
 LineProblem problem_of(const ConvCall& c) {
   if (c.weight_gradient) return weight_gradient_of(c);
-  const ConvDescription description(c.input, c.weight, c.params, c.arrays, c.prepared);
-  return {description.problem(c.arrays.out->strides),
-          count_elements("the result", description.shape) == 0};
+  return described(ConvDescription(c.input, c.weight, c.params, c.arrays, c.prepared), c);
 }
 
 LineProblem problem_of(const MatmulCall& c) {
-  const MatmulDescription description(c.a, c.b, c.params, c.arrays, c.prepared);
-  return {description.problem(c.arrays.out->strides),
-          count_elements("the result", description.shape) == 0};
+  return described(MatmulDescription(c.a, c.b, c.params, c.arrays, c.prepared), c);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "api/call.hpp"
 #include "api/enumerations.hpp"
+#include "api/integers.hpp"
 #include "api/matmul_problem.hpp"
 #include "api/views.hpp"
 #include "core/text.hpp"
@@ -39,11 +40,14 @@ struct Linear::State {
 };
 
 Linear::Linear(const View& weight, const MatmulParams& params) {
-  check_view("weight", weight, "weight", weight);
+  check_operand("weight", weight, &Types::weight, "weight", weight);
   if (weight.shape.size() != 2)
     fail("weight has the shape ", weight.shape, "; it must be (out, in)");
-  check_bias_and_scale(params.bias, params.scale, "weight", weight, weight.shape[0], "output");
+  Epilogue steps =
+      check_bias_and_scale(params.bias, params.scale, "weight", weight, weight.shape[0], "output");
   check_enumerator(params.activation.kind, activation_names, "activation");
+  steps.activation = params.activation;
+  if (is_byte(weight.dtype)) check_integer_steps(steps);
   state_ = std::make_shared<State>(weight, params);
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "api/enumerations.hpp"
+#include "api/integers.hpp"
 #include "api/limits.hpp"
 #include "api/views.hpp"
 #include "core/text.hpp"
@@ -33,8 +34,8 @@ MatmulDescription::MatmulDescription(const View& a, const View& b, const MatmulP
                                      const MatmulArrays& arrays, bool prepared)
     : has_rows_(a.shape.size() > 1), has_columns_(b.shape.size() > 1) {
   const std::string_view left = prepared ? "input" : "a";
-  check_view(left, a, left, a);
-  check_view(prepared ? "weight" : "b", b, left, a);
+  check_operand(left, a, &Types::input, left, a);
+  check_operand(prepared ? "weight" : "b", b, &Types::weight, left, a);
   check_enumerator(params.activation.kind, activation_names, "activation");
   if (a.shape.empty() || b.shape.empty()) {
     fail(a.shape.empty() ? left : "b", " has the shape (); it must have at least one axis");
@@ -58,6 +59,7 @@ MatmulDescription::MatmulDescription(const View& a, const View& b, const MatmulP
   p_.epilogue.residual = arrays.residual.has_value();
   p_.epilogue.activation = params.activation;
   p_.epilogue.blends = check_blend(arrays.blend, arrays.out);
+  if (p_.types.are_integers()) check_integer_steps(p_.epilogue);
   p_.bias = {0, 1};
 
   broadcast_batch(a, b);
@@ -66,12 +68,12 @@ MatmulDescription::MatmulDescription(const View& a, const View& b, const MatmulP
   count_elements("the result", shape);
   strides = dense_strides(shape);
   if (arrays.residual) {
-    check_view("residual", *arrays.residual, left, a);
+    check_operand("residual", *arrays.residual, &Types::residual, left, a);
     p_.residual =
         split(broadcast_strides("residual", *arrays.residual, shape), &BatchAxis::residual, p_);
   }
   if (arrays.out) {
-    check_view("out", *arrays.out, left, a);
+    check_operand("out", *arrays.out, &Types::output, left, a);
     check_out(*arrays.out, shape);
   }
 }
@@ -100,6 +102,7 @@ MatmulProblem MatmulDescription::problem(const Dims& result_strides) const {
   MatmulProblem whole = p_;
   whole.c = split(result_strides, &BatchAxis::c, whole);
   check_limits(whole);
+  if (whole.types.are_integers()) check_sums(largest_sum(whole));
   return canonical(whole);
 }
 

@@ -47,6 +47,7 @@ class Reader {
     };
     if (!call.weight_gradient) {
       read_post_ops(params, out);
+      call.integers = read_integer_types(params, out);
       call.prepared = words_.choice("weights", "given", "prepared");
       read_residual(call.arrays, shape());
       params.pool = read_pool();
@@ -73,6 +74,7 @@ class Reader {
     call.a = view("a", matrices(m, k));
     call.b = view("b", matrices(k, n));
     read_post_ops(call.params, n);
+    call.integers = read_integer_types(call.params, n);
     read_residual(call.arrays, matrices(m, n));
     call.arrays.out = view("output", matrices(m, n));
     call.arrays.blend = read_blend();
@@ -102,7 +104,32 @@ class Reader {
              " strides joined by ','");
       }
     }
-    return {nullptr, dtype_, shape, strides, location_};
+    return {nullptr, type_of(key), shape, strides, location_};
+  }
+
+  DType type_of(const std::string& key) const {
+    if (!is_byte(dtype_) || key == "input" || key == "a") return dtype_;
+    return key == "weight" || key == "b" ? DType::int8 : DType::int32;
+  }
+
+  /// Takes the steps that only a network's layer has out of `params`.
+  template <class Params>
+  std::optional<IntegerTypes> read_integer_types(Params& params, Index outputs) {
+    if (!is_byte(dtype_)) return std::nullopt;
+    const std::string word = words_.text("result").value_or("s32");
+    const DType result = find_dtype(&TypeFacts::word, word).value_or(DType::boolean);
+    if (result != DType::int32 && result != DType::float32 && !is_byte(result))
+      fail("the word 'result=", word, "' takes s32, f32, u8 or s8");
+    const IntegerTypes types = {
+        words_.choice("weight_type", "s8", "s16") ? DType::int16 : DType::int8, result,
+        params.activation};
+    if (result == DType::int32) return types;
+    if (is_byte(result) && params.activation.kind != Activation::none)
+      fail("the word 'result=", word, "' takes no activation, since its rounding has bounds");
+    params.bias = View(nullptr, DType::int32, {outputs}, {1}, location_);
+    params.scale = {};
+    params.activation = {};
+    return types;
   }
 
   void read_geometry(ConvParams& params) {
@@ -129,7 +156,7 @@ class Reader {
   Bias read_per_channel(const std::string& key, Index outputs) {
     const std::string kind = words_.text(key).value_or("none");
     if (kind == "scalar") return 0.0;
-    if (kind == "vector") return View(nullptr, dtype_, {outputs}, {1}, location_);
+    if (kind == "vector") return View(nullptr, type_of(key), {outputs}, {1}, location_);
     if (kind != "none") fail("the word '", key, '=', kind, "' takes none, scalar or vector");
     return {};
   }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <variant>
 
+#include "api/integers.hpp"
 #include "faltung/conv.hpp"
 #include "faltung/matmul.hpp"
 
@@ -22,6 +23,7 @@ struct ConvCall {
   /// If this is set, the call is conv_grad_weight of the convolution. `arrays.out` then stands for
   /// its grad_output, and `weight` for its result.
   bool weight_gradient = false;
+  std::optional<IntegerTypes> integers;  ///< Only a call on integers has them.
 };
 
 struct MatmulCall {
@@ -30,6 +32,7 @@ struct MatmulCall {
   MatmulParams params;
   MatmulArrays arrays;    ///< `out` is always set.
   bool prepared = false;  ///< It is set for a call of a Linear, whose weight is b transposed.
+  std::optional<IntegerTypes> integers;
 };
 
 /// Reads a problem line, or a whole line of the FALTUNG_VERBOSE log. Throws a ValueError that names

@@ -31,7 +31,7 @@ OwnedView copy_of(const View& weight) {
     const auto copy = std::make_shared<Array>(Array::copy_of(weight));
     return {*copy, copy};
   }
-  check_view("weight", weight, "weight", weight);
+  check_form("weight", weight);
   if (weight.data == nullptr && bytes_of(weight) > 0) fail("the weight has a null pointer");
   const std::shared_ptr<void> memory = allocate_once(bytes_of(weight), "a layer's weight");
   const MutableView copy(memory.get(), weight.dtype, weight.shape, dense_strides(weight.shape));

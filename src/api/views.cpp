@@ -7,6 +7,7 @@
 
 #include "api/enumerations.hpp"
 #include "core/text.hpp"
+#include "kernels/cell_set.hpp"
 #include "kernels/select.hpp"
 #include "runtime/gpu.hpp"
 
@@ -41,6 +42,23 @@ void apply(Operation Copies::*operation, DType stored, const View& from, const M
   }
   const Copies& copies = copies_for(*available_kernels().front(), stored);
   (copies.*operation)(from.data, to.data, axes.data(), from.shape.size(), more...);
+}
+
+void copy_bytes(const View& from, const MutableView& to, int axis = 0, Index source = 0,
+                Index target = 0) {
+  const auto along = [&](int at) {
+    return at < from.shape.size() ? CopyAxis{from.shape[at], from.strides[at], to.strides[at]}
+                                  : CopyAxis{};
+  };
+  if (axis + 2 < from.shape.size()) {
+    const auto [size, from_step, to_step] = along(axis);
+    for (Index at = 0; at < size; ++at)
+      copy_bytes(from, to, axis + 1, source + at * from_step, target + at * to_step);
+  } else if (along(axis).size > 0 && along(axis + 1).size > 0) {
+    available_kernels().front()->cells->copy_bytes(
+        static_cast<const std::byte*>(from.data) + source,
+        static_cast<std::byte*>(to.data) + target, along(axis), along(axis + 1), 0);
+  }
 }
 
 /// Returns zeros of this type and shape, which all lie at one address.
@@ -104,9 +122,35 @@ void check_view(std::string_view name, const View& view, std::string_view leader
   if (dtype == DType::float64 && view.location.is_gpu()) {
     fail<TypeError>(name, " is float64; on a GPU it must be float32, float16 or bfloat16");
   }
+  check_form(name, view);
+}
+
+void check_form(std::string_view name, const View& view) {
   count_elements(name, view.shape);
   check_strides(name, view.shape, view.strides);
   if (view.location.is_gpu()) check_alignment(name, view);
+}
+
+void check_operand(std::string_view name, const View& view, DType Types::*role,
+                   std::string_view leader_name, const View& leader) {
+  if (!is_byte(leader.dtype)) {
+    if (&view == &leader && !view.location.is_gpu())
+      check_dtype(name, view.dtype, role == &Types::input ? ", uint8, int8" : ", int8");
+    return check_view(name, view, leader_name, leader);
+  }
+  check_enumerator(view.location.device, device_names, name, "'s device");
+  if (view.location.is_gpu()) {
+    fail<TypeError>(leader_name, " is ", name_of(leader.dtype), " and ", name, " is on ",
+                    to_string(view.location), "; only the CPU takes integers");
+  }
+  if (size_of(view.dtype) == 0) check_dtype(name, view.dtype);
+  if (const DType wanted = Types::all(leader.dtype).*role; view.dtype != wanted) {
+    fail<TypeError>(
+        &view == &leader ? "" : concat(leader_name, " is ", name_of(leader.dtype), " but "), name,
+        " is ", name_of(view.dtype), "; in a call on integers it must be ", name_of(wanted),
+        ". Otherwise cast all arrays to float32");
+  }
+  check_form(name, view);
 }
 
 void check_out(const MutableView& out, const Dims& shape) {
@@ -144,9 +188,12 @@ Epilogue check_bias_and_scale(const Bias& bias, const Scale& scale, std::string_
                               const View& leader, Index count, std::string_view outputs) {
   const auto kind_of = [&](std::string_view name, const Bias& given) {
     const View* view = std::get_if<View>(&given);
-    if (view == nullptr)
-      return std::holds_alternative<double>(given) ? BiasKind::scalar : BiasKind::none;
-    check_view(name, *view, leader_name, leader);
+    const double* number = std::get_if<double>(&given);
+    if (number != nullptr && is_byte(leader.dtype) && name == "bias" &&
+        *number != std::rint(*number))
+      fail("bias is ", *number, "; in a call on integers it must be a whole number");
+    if (view == nullptr) return number != nullptr ? BiasKind::scalar : BiasKind::none;
+    check_operand(name, *view, &Types::output, leader_name, leader);
     if (view->shape.empty() || view->shape == Dims{1}) return BiasKind::scalar;
     if (view->shape != Dims{count}) {
       fail(name, " has the shape ", view->shape, "; it must be one number, or ", Dims{count},
@@ -183,6 +230,8 @@ bool is_apart(const View& out, std::initializer_list<const View*> operands) {
 
 void copy_elements(const View& from, const MutableView& to) {
   if (to.location.is_gpu()) return apply_on_gpu(&GpuLibrary::copy, from, to);
+  if (is_byte(to.dtype)) return copy_bytes(from, to);
+  if (to.dtype == DType::int32) return apply(&Copies::move, DType::float32, from, to);
   if (from.dtype == to.dtype) return apply(&Copies::move, to.dtype, from, to);
   if (is_half(from.dtype)) return apply(&Copies::read, from.dtype, from, to);
   apply(&Copies::write, to.dtype, from, to);

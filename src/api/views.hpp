@@ -24,6 +24,14 @@ void check_strides(std::string_view name, const Dims& shape, const Dims& strides
 void check_view(std::string_view name, const View& view, std::string_view leader_name,
                 const View& leader);
 
+/// Does what check_view() does, but checks neither the type nor that the locations agree.
+void check_form(std::string_view name, const View& view);
+
+/// Does what check_view() does for a convolution or a product, whose leader may also be uint8 or
+/// int8. The view must then have the type that Types::all() gives its `role`.
+void check_operand(std::string_view name, const View& view, DType Types::*role,
+                   std::string_view leader_name, const View& leader);
+
 /// Throws ValueError unless `out` has this shape, is aligned, and no two of its elements share
 /// memory.
 void check_out(const MutableView& out, const Dims& shape);

@@ -37,16 +37,16 @@ void read_post_ops(const Given& given, Params& params) {
 
 }  // namespace
 
-MutableView to_shaped_view(std::string_view name, const faltung_array* array, DType last) {
+MutableView to_shaped_view(std::string_view name, const faltung_array* array) {
   const auto given = read_struct<faltung_array>(name, &required(name, array), FALTUNG_ARRAY_INIT);
   if (given.rank < 0 || given.rank > max_rank)
     fail(name, " has the rank ", given.rank, "; it must be from 0 to ", max_rank);
-  return {given.data, to_enum(name, "dtype", given.dtype, last), to_dims(given.shape, given.rank),
-          to_dims(given.strides, given.rank)};
+  return {given.data, to_enum(name, "dtype", given.dtype, DType::boolean),
+          to_dims(given.shape, given.rank), to_dims(given.strides, given.rank)};
 }
 
-MutableView to_view(std::string_view name, const faltung_array* array, DType last) {
-  const MutableView view = to_shaped_view(name, array, last);
+MutableView to_view(std::string_view name, const faltung_array* array) {
+  const MutableView view = to_shaped_view(name, array);
   if (!view.strides.empty() && view.strides[0] == INT64_MIN)
     fail(name, " has no strides; set them, or call faltung_set_dense_strides");
   return view;

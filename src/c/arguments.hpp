@@ -60,12 +60,8 @@ Struct read_struct(std::string_view name, const Struct* given, Struct initial) {
 }
 
 /// Returns the array's view, even if its strides have not been set. to_view() refuses that.
-MutableView to_shaped_view(std::string_view name, const faltung_array* array,
-                           DType last = DType::bfloat16);
-
-/// The array's type must not come after `last`.
-MutableView to_view(std::string_view name, const faltung_array* array,
-                    DType last = DType::bfloat16);
+MutableView to_shaped_view(std::string_view name, const faltung_array* array);
+MutableView to_view(std::string_view name, const faltung_array* array);
 Options to_options(const faltung_options* options);
 
 /// `weight` tells how many spatial axes there are.

@@ -47,7 +47,7 @@ faltung_layer* new_layer(const View& weight, const Params& params) {
 
 template <class Description>
 void describe_result(faltung_array* out, const View& input, const Description& result) {
-  describe(out, input.dtype, result.shape, result.strides);
+  describe(out, Types::all(input.dtype).output, result.shape, result.strides);
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ std::vector<Tensor> to_tensors(const faltung_model& model, const faltung_array* 
   std::vector<Tensor> tensors;
   for (const Port& port : model.inputs) {
     const faltung_array* array = (&required("inputs", inputs))[tensors.size()];
-    tensors.emplace_back(View(to_view(port.name, array, DType::boolean)));
+    tensors.emplace_back(View(to_view(port.name, array)));
   }
   return tensors;
 }

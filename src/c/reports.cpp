@@ -20,7 +20,7 @@ const char* faltung_version() { return FALTUNG_VERSION; }
 
 faltung_status faltung_set_dense_strides(faltung_array* array, std::int32_t channels_last) {
   return guarded([&] {
-    const View view = to_shaped_view("array", array, DType::boolean);
+    const View view = to_shaped_view("array", array);
     count_elements("array", view.shape);
     describe(array, view.dtype, view.shape,
              dense_strides(view.shape,

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "core/context.hpp"
+#include "core/quantization.hpp"
 #include "faltung/fused.hpp"
 
 namespace faltung {
@@ -27,6 +28,7 @@ struct Operands {
   float number = 0;  ///< On a GPU, this is the scalar bias if `bias` is null.
   const void* scale = nullptr;
   Blend blend{};  ///< It counts only if the problem's epilogue blends.
+  const Quantization* quantization = &no_quantization;  ///< Only an integer problem reads it.
 };
 
 /// The form into which a plan packs a layer's weights. Plans with equal packings of one weight

@@ -13,8 +13,11 @@ namespace {
 
 class Line {
  public:
-  Line(std::string_view kind, DType dtype, Device device)
-      : text_(concat(kind, ' ', facts_of(dtype).word)) {
+  Line(std::string_view kind, const Types& types, Device device)
+      : text_(concat(kind, ' ', facts_of(types.input).word)) {
+    if (types.weight == DType::int16) add("weight_type=s16");
+    if (types.are_integers() && types.output != DType::int32)
+      add("result=", facts_of(types.output).word);
     if (device != Device::cpu) add("device=", device_names.at(static_cast<std::size_t>(device)));
   }
 
@@ -89,8 +92,7 @@ struct FarEnd {
 class ConvLine {
  public:
   explicit ConvLine(const ConvProblem& problem)
-      : p_(problem),
-        line_(pass_words.at(static_cast<std::size_t>(p_.pass)), p_.types.input, p_.device) {
+      : p_(problem), line_(pass_words.at(static_cast<std::size_t>(p_.pass)), p_.types, p_.device) {
     const auto is_absent = [&](int at) {
       return p_.axes[at] == Window{} && p_.pool[at] == Window{};
     };
@@ -177,7 +179,7 @@ class ConvLine {
 std::string to_string(const ConvProblem& problem) { return ConvLine(problem).text(); }
 
 std::string to_string(const MatmulProblem& p) {
-  Line line("matmul", p.types.input, p.device);
+  Line line("matmul", p.types, p.device);
   Dims batch;
   for (int at = 0; at < p.batch_rank; ++at) batch.push_back(p.batch[at].size);
   if (!batch.empty()) line.add("batch=", join(batch, "x"));

@@ -70,6 +70,7 @@ std::optional<DType> find_dtype(Fact TypeFacts::*fact, const Value& value) {
 
 constexpr bool is_float(DType dtype) { return facts_of(dtype).kind == TypeKind::floating; }
 constexpr bool is_half(DType dtype) { return is_float(dtype) && size_of(dtype) == 2; }
+constexpr bool is_byte(DType dtype) { return dtype == DType::uint8 || dtype == DType::int8; }
 
 /// Returns visit(T{}), where T is the C++ type of an element.
 template <class Visit>
@@ -118,22 +119,30 @@ constexpr decltype(auto) with_float_type(DType dtype, const Visit& visit) {
 
 /// Returns the type in which products of such elements are summed.
 constexpr DType sum_type(DType stored) {
+  if (is_byte(stored)) return DType::int32;
   return with_float_type(
       stored, []<class T>(T) { return std::same_as<T, double> ? DType::float64 : DType::float32; });
 }
 
 /// The types of a problem's operands, which are named as in Operands.
+///
+/// An integer problem has an input of uint8 or int8, and sums of int32. Its weight is int8, or
+/// int16 from -255 to 255, which is what remains of 8 bits once a zero point is taken off. Its
+/// output and its residual are int32, float32, uint8 or int8; see core/quantization.hpp.
 struct Types {
   DType input = DType::float32;
   DType weight = DType::float32;
-  DType sums = DType::float32;  ///< Scratch and packed weights have this type too.
+  DType sums = DType::float32;  ///< Floating-point scratch and packed weights have this type too.
   DType residual = DType::float32;
   DType output = DType::float32;
 
-  /// Returns the types of a call whose arrays all have one type.
+  /// Returns the types of a plain call whose input has this type.
   static constexpr Types all(DType stored) {
+    if (is_byte(stored)) return {stored, DType::int8, DType::int32, DType::int32, DType::int32};
     return {stored, stored, sum_type(stored), stored, stored};
   }
+
+  constexpr bool are_integers() const { return sums == DType::int32; }
 
   friend bool operator==(const Types&, const Types&) = default;
 };

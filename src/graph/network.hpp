@@ -29,12 +29,20 @@ inline constexpr int scale_operand = 4;  ///< Only a Conv may have one, with a b
 /// Bodies may nest so deeply. Running them recurses.
 inline constexpr int most_nesting = 32;
 
+/// What a layer on integers makes of its sums. The zero point of its input and its shift are
+/// operands.
+struct IntegerResult {
+  DType result;
+  Quantization numbers{};
+};
+
 /// The work of neighbouring nodes that a node has taken over.
 struct Fused {
   std::shared_ptr<const Padding> padding{};  ///< This is added to the node's own padding.
   PaddingMode padding_mode = PaddingMode::zeros;
   Activation activation{};
   std::shared_ptr<const MaxPool> pool{};
+  std::shared_ptr<const IntegerResult> integers{};  ///< Without it, such a layer gives int32.
 };
 
 /// Each new shape of the inputs copies all nodes, so a node is small, and shares what it can.

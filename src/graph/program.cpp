@@ -128,6 +128,17 @@ std::string describe(const ResampleTwiceStep& step) {
                 counted(step.table->offsets.size(), "tap"));
 }
 
+std::string describe(const QuantizeStep& step) {
+  return concat("requantize ", name_in(map_names, step.function), ' ', name_of(step.types[1]),
+                " to ", name_of(step.types[0]), " over ", step.nest.sizes());
+}
+
+std::string describe(const RangeStep& step) { return concat("fit the range of ", step.count); }
+
+std::string describe(const LookUpStep& step) {
+  return concat("look up bytes over ", step.nest.sizes());
+}
+
 template <class Problem>
 std::string describe(const PlannedStep<Problem>& step) {
   return faltung::to_string(step.problem);

@@ -72,9 +72,12 @@ Surroundings surroundings_in(const Program& program) {
   std::set<const Prepared*> counted_layers;
   const auto add = [&](const auto& step) {
     if constexpr (requires { step.problem; }) {
-      multiply_adds += flops_of(step.problem) / 2;
+      const Types& types = step.problem.types;
+      // One instruction takes four terms of bytes.
+      multiply_adds += flops_of(step.problem) / (types.are_integers() ? 8 : 2);
       if (!step.layer || counted_layers.insert(step.layer.get()).second)
-        bytes += weights_of(step.problem) * real(size_of(step.problem.types.sums));
+        bytes += weights_of(step.problem) *
+                 real(size_of(types.are_integers() ? types.weight : types.sums));
     }
   };
   for (const Step& step : program.steps) std::visit(add, step.operation);

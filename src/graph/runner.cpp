@@ -45,8 +45,16 @@ Runner::Runner(Network network) : network_(std::move(network)) {
   if (network_.outputs.empty()) fail("the graph has no output");
   network_.prune();
   merge_constants(network_);
-  fold_constants(network_);
+  if (std::ranges::any_of(network_.nodes,
+                          [](const Node& node) { return node.is("DequantizeLinear"); })) {
+    fold_constants(network_, false);
+    drop_identities(network_, false);
+    choose_signedness(network_);
+    keep_bytes(network_);
+  }
+  fold_constants(network_, true);
   drop_identities(network_, false);
+  centre_weights(network_);
   find_activations(network_);
   find_linear_layers(network_);
   merge_constants(network_);

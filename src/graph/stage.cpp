@@ -63,6 +63,7 @@ std::shared_ptr<Stage::Specialization> Stage::specialize(const std::vector<Tenso
   drop_identities(network, true);
   find_norms(network);
   find_attention(network);
+  fuse_quantized(network);
   fuse_nodes(network);
   const std::vector<Placement> placements = place_concatenations(network);
   Program program = lay_out(network, inputs, placements);

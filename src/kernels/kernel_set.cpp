@@ -106,11 +106,13 @@ constexpr Kernels<T> kernels = {
     .checks = &checks<Stored>,
     .multiply_adds = multiply_adds<T>};
 
+extern const CellSet cell_set;
 extern const OperatorSet operator_set;
 extern constexpr KernelSet kernel_set = {
     FALTUNG_ISA_NAME,
     {kernels<float>, kernels<double>, kernels<Float16>, kernels<BFloat16>},
     micro_kernels,
-    &operator_set};
+    &operator_set,
+    &cell_set};
 
 }  // namespace faltung::FALTUNG_ISA

@@ -243,6 +243,7 @@ struct Kernels {
   double (*multiply_adds)(Index rounds);
 };
 
+struct CellSet;
 struct OperatorSet;
 
 /// All kernels that were compiled for one instruction set.
@@ -254,6 +255,7 @@ struct KernelSet {
   const MicroKernelFamily* const* micro_kernels;
 
   const OperatorSet* operators;
+  const CellSet* cells;
 };
 
 }  // namespace faltung

@@ -126,20 +126,22 @@ class Importer {
     for (const auto& [key, attribute] : node.attributes) {
       if (const auto* stored = std::get_if<TensorPointer>(&attribute)) return (*stored)->code;
       const auto* code = std::get_if<Index>(std::get_if<Attribute>(&attribute));
-      if (code != nullptr && names_a_type(key)) return *code;
+      if (code != nullptr && *code != 0 && names_a_type(key)) return *code;
     }
     if (is_among(
             node.op,
-            "ArgMax ArgMin Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual "
+            "ArgMax ArgMin DynamicQuantizeLinear QuantizeLinear Equal Greater GreaterOrEqual IsInf "
+            "IsNaN Less LessOrEqual "
             "Multinomial NonMaxSuppression NonZero OptionalHasElement SequenceLength Shape Size")) {
       return 0;
     }
-    const bool is_second = is_among(node.op, "CastLike RMSNormalization SequenceInsert Where");
+    const bool is_second =
+        is_among(node.op, "CastLike DequantizeLinear RMSNormalization SequenceInsert Where");
     return code_of_operand(node, node.op == "OneHot" ? 2 : is_second ? 1 : 0);
   }
 
   static bool names_a_type(std::string_view key) {
-    return key == "to" || key == "dtype" || key == "output_datatype";
+    return key == "to" || key == "dtype" || key == "output_dtype" || key == "output_datatype";
   }
 
   /// `codes` receives the types of the results of a node that has a body.

@@ -35,6 +35,8 @@ class Survey {
     for (const auto& [key, attribute] : node.attributes) {
       if (const auto* tensor = std::get_if<TensorPointer>(&attribute)) need_type((*tensor)->code);
       const auto* plain = std::get_if<Attribute>(&attribute);
+      const auto* code = std::get_if<Index>(plain);
+      if (key == "output_dtype" && code != nullptr && *code != 0) need_type(*code);
       attributes[key] = plain != nullptr ? *plain : Tensor();
     }
     if (!node.domain.empty()) {

@@ -1,71 +1,9 @@
 // Rewrites the nodes of earlier opsets in today's terms. Where an attribute has only become an
 // operand, as Squeeze's axes have, the operator itself takes both.
-#include "core/text.hpp"
-#include "onnx/file.hpp"
+#include "onnx/rewrite.hpp"
 
 namespace faltung::onnx {
 namespace {
-
-/// Edits one node, and adds those that its new form needs. They are put in order later.
-class Rewrite {
- public:
-  Rewrite(StoredNode& old, std::vector<StoredNode>& added) : node(old), added_(added) {}
-
-  std::string operand(std::size_t number) const {
-    return number < node.inputs.size() ? node.inputs[number] : "";
-  }
-
-  /// Removes an attribute, and returns it.
-  template <class Kind>
-  std::optional<Kind> take(const std::string& key) {
-    auto entry = node.attributes.extract(key);
-    if (entry.empty()) return std::nullopt;
-    if (const auto* value = std::get_if<Kind>(std::get_if<Attribute>(&entry.mapped())))
-      return *value;
-    fail(node.op, " '", node.label(), "': the attribute ", key, " is of the wrong kind");
-  }
-
-  /// Adds a node, and returns the name of its result.
-  std::string add(const std::string& op, Names inputs, StoredAttributes attributes = {}) {
-    std::string result = fresh_name();
-    added_.push_back({op, std::move(inputs), {result}, std::move(attributes), node.label()});
-    return result;
-  }
-
-  /// Gives the result of the node that was added last another name.
-  void name_last(std::string name) { added_.back().outputs = {std::move(name)}; }
-
-  std::string constant(const Tensor& tensor) { return add("Constant", {}, {{"value", tensor}}); }
-
-  /// These turn an attribute into an operand, which is left out if the attribute is.
-  std::string list(const std::string& key) {
-    const std::optional<Integers> values = take<Integers>(key);
-    return values ? constant(Tensor::of(*values)) : "";
-  }
-  std::string number(const std::string& key) {
-    const std::optional<double> value = take<double>(key);
-    return value ? like_input(*value) : "";
-  }
-
-  std::string like_input(double value) {
-    return add("CastLike", {constant(Tensor::scalar(value)), operand(0)});
-  }
-
-  void become(const std::string& op, Names inputs, StoredAttributes attributes = {}) {
-    node.op = op;
-    node.inputs = std::move(inputs);
-    node.attributes = std::move(attributes);
-  }
-
-  std::string fresh_name() const {
-    return concat(node.outputs.empty() ? "" : node.outputs[0], '#', added_.size());
-  }
-
-  StoredNode& node;
-
- private:
-  std::vector<StoredNode>& added_;
-};
 
 void old_clip(Rewrite& r) { r.node.inputs = {r.operand(0), r.number("min"), r.number("max")}; }
 void old_pad(Rewrite& r) { r.node.inputs = {r.operand(0), r.list("pads"), r.number("value")}; }
@@ -187,9 +125,10 @@ void upgrade_nodes(StoredGraph& graph) {
   std::vector<StoredNode> added;
   for (StoredNode& node : graph.nodes) {
     for_each_body(node, upgrade_nodes);
+    Rewrite rewrite(node, added);
+    spell_out_quantized(rewrite);
     const auto* change = std::ranges::find(changes, node.op, &Change::op);
     if (change == changes.end() || !node.domain.empty() || node.opset >= change->since) continue;
-    Rewrite rewrite(node, added);
     change->rewrite(rewrite);
   }
   std::ranges::move(added, std::back_inserter(graph.nodes));

@@ -13,15 +13,17 @@
 namespace faltung {
 namespace {
 
-/// Returns the table of solvers for the problem's device and pass.
+/// Returns the table of solvers for the problem's device, types and pass.
 auto solvers_for(const ConvProblem& problem) {
   const bool of_weights = problem.pass == Pass::weight_gradient;
+  if (problem.types.are_integers()) return cpu_integer_conv_solvers();
   if (problem.device == Device::cpu)
     return of_weights ? cpu_weight_gradient_solvers() : cpu_conv_solvers();
   return of_weights ? gpu_library().weight_gradient_solvers : gpu_library().conv_solvers;
 }
 
 auto solvers_for(const MatmulProblem& problem) {
+  if (problem.types.are_integers()) return cpu_integer_matmul_solvers();
   return problem.device == Device::cpu ? cpu_matmul_solvers() : gpu_library().matmul_solvers;
 }
 
@@ -79,6 +81,8 @@ std::vector<std::string_view> algorithm_names() {
   add(cpu_conv_solvers());
   add(cpu_matmul_solvers());
   add(cpu_weight_gradient_solvers());
+  add(cpu_integer_conv_solvers());
+  add(cpu_integer_matmul_solvers());
   if (const GpuLibrary* library = loaded_gpu_library()) {
     add(library->conv_solvers);
     add(library->matmul_solvers);

@@ -146,10 +146,16 @@ SampleOperands::SampleOperands(const Shape& shape, Cancellation* cancellation, c
     used += room_for(span);
     if (span.high <= span.low) return nullptr;
     if (gpu != nullptr) return start + first;
-    with_float_type(span.type, [&]<class Stored>(Stored) {
-      fill_with_noise(reinterpret_cast<Stored*>(start + first + static_cast<Index>(span.low)),
-                      static_cast<Index>(span.high - span.low) / size_of(span.type), random,
-                      cancellation);
+    std::byte* const lowest = start + first + static_cast<Index>(span.low);
+    const Index count = static_cast<Index>(span.high - span.low) / size_of(span.type);
+    with_type(span.type, [&]<class Stored>(Stored) {
+      if constexpr (std::is_integral_v<Stored>) {
+        // No time depends on an integer. One of 32 bits serves as a scale too, which is then 2^-7.
+        const auto value = static_cast<Stored>(sizeof(Stored) == 4 ? 0x3c000000 : 1);
+        std::fill_n(reinterpret_cast<Stored*>(lowest), count, value);
+      } else {
+        fill_with_noise(reinterpret_cast<Stored*>(lowest), count, random, cancellation);
+      }
     });
     return start + first;
   };

@@ -44,6 +44,14 @@ Cpu detect() {
   found.model += concat(" (family ", family, ", model ", number, ')');
   found.halves_avx512 = __builtin_cpu_is("amd") && family == 25;
   found.spare_adders = __builtin_cpu_is("amd") && family >= 25;
+  found.avx512_vnni = found.avx512 && __builtin_cpu_supports("avx512vnni");
+  found.avx512_bf16 = found.avx512 && __builtin_cpu_supports("avx512bf16");
+  found.avx_vnni = found.avx2 &&
+                   __get_cpuid_count(7, 1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]) != 0 &&
+                   (leaf[0] & 1U << 4) != 0;
+#elif defined(__aarch64__)
+  found.arm_dot = os::has_arm_dot();
+  found.arm_bf16 = os::has_arm_bf16();
 #endif
   found.l1_bytes = cache_or(1, assumed_l1_bytes);
   found.l2_bytes = cache_or(2, assumed_l2_bytes);

@@ -15,6 +15,13 @@ struct Cpu {
   bool halves_avx512 = false;  ///< The CPU runs 512-bit vectors as two halves, as Zen 4 does.
   bool spare_adders = false;   ///< It adds vectors beside its multiply-adds, as Zen 3 and later do.
 
+  // These extensions form dot products within each 32-bit lane.
+  bool avx512_vnni = false;
+  bool avx_vnni = false;
+  bool avx512_bf16 = false;
+  bool arm_dot = false;
+  bool arm_bf16 = false;
+
   /// These are the sizes of the data caches, and are never 0. L1 and L2 are those of one core.
   std::size_t l1_bytes = 0;
 

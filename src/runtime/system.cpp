@@ -16,6 +16,8 @@
 #include <unistd.h>
 #ifdef __APPLE__
 #include <sys/sysctl.h>
+#else
+#include <sys/auxv.h>
 #endif
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -119,6 +121,9 @@ std::size_t cache_bytes(int level) {
   return sysctl_number(names[level - 1]);
 }
 
+bool has_arm_dot() { return sysctl_number("hw.optional.arm.FEAT_DotProd") != 0; }
+bool has_arm_bf16() { return sysctl_number("hw.optional.arm.FEAT_BF16") != 0; }
+
 int allowed_cores() { return online_cores(); }
 
 void WakeAffinity::begin(pthread_t /*sleeper*/) {}
@@ -161,6 +166,10 @@ std::size_t cache_bytes(int level) {
 #endif
   return bytes;
 }
+
+// The bits are HWCAP_ASIMDDP and HWCAP2_BF16, which older headers lack.
+bool has_arm_dot() { return (getauxval(AT_HWCAP) & 1UL << 20) != 0; }
+bool has_arm_bf16() { return (getauxval(AT_HWCAP2) & 1UL << 14) != 0; }
 
 int allowed_cores() {
   std::array<cpu_set_t, 8> mask{};  // The kernel refuses a mask that is shorter than its own.

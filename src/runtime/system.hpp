@@ -41,6 +41,10 @@ std::string cpu_model();
 /// Returns the size of the L1, L2 or L3 data cache, or 0 if the system does not tell.
 std::size_t cache_bytes(int level);
 
+/// These return whether an Arm CPU has the instructions SDOT and BFDOT.
+bool has_arm_dot();
+bool has_arm_bf16();
+
 int online_cores();
 
 /// Returns the number of cores in this thread's affinity mask.

@@ -41,6 +41,9 @@ const Rates& rates_for(const Resources& given) {
   return lanes == 16 && !cpu().halves_avx512 ? full_width_rates : calibrated_rates;
 }
 
+/// Integer sums take the lanes and the tiles that those of float32 do.
+Types as_floats(const Types& types) { return types.are_integers() ? Types{} : types; }
+
 }  // namespace
 
 Machine::Machine(const Resources& given, const Types& types)
@@ -67,13 +70,15 @@ Machine::Machine(const Resources& given, const Types& types)
   passes = lanes == line && cpu().halves_avx512 ? 2 : 1;
 }
 
-Machine::Machine(const Resources& given, const ConvProblem& p) : Machine(given, p.types) {
+Machine::Machine(const Resources& given, const ConvProblem& p)
+    : Machine(given, as_floats(p.types)) {
   place_operands(
       footprint_of(p.input, p.batch, p.groups * p.in_channels, p.axes, &Window::input, line) +
       footprint_of(p.output, p.batch, p.groups * p.out_channels, p.pool, &Window::output, line));
 }
 
-Machine::Machine(const Resources& given, const MatmulProblem& p) : Machine(given, p.types) {
+Machine::Machine(const Resources& given, const MatmulProblem& p)
+    : Machine(given, as_floats(p.types)) {
   place_operands(real(p.batch_size()) *
                  (real(p.k) * (real(p.m) + real(p.n)) + real(p.m) * real(p.n)));
 }

@@ -1,10 +1,12 @@
 // reference and reference-product: they compute the definitions, one element at a time, in double
 // precision. They need no scratch, so some algorithm runs under any workspace limit.
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <numbers>
 #include <optional>
 
+#include "kernels/cell_set.hpp"
 #include "runtime/parallel.hpp"
 #include "solvers/offers.hpp"
 #include "solvers/output_stage.hpp"
@@ -48,29 +50,12 @@ struct Sums {
   double cycles() const { return real(elements) * (terms * cycles_per_term + cycles_per_element); }
 };
 
-/// The base of the reference plans. It shares out the elements, and holds their output stage.
+/// The arithmetic of one element, whose sum has the type T in other plans.
 template <class T>
-class ElementPlan : public Plan {
- public:
-  std::string describe() const override { return "one element at a time, in float64"; }
-
+class ElementSteps {
  protected:
-  template <class Problem>
-  ElementPlan(const Problem& p, const Sums& sums, const Resources& resources)
-      : kernels_(kernels_for<T>(*resources.kernels, p.types)),
-        types_(p.types),
-        epilogue_(p.epilogue),
-        elements_(sums.elements, 1 + static_cast<Index>(terms_per_task / (sums.terms + 1))) {
-    summary_.threads = ThreadTeam(resources, sums.cycles()).divide(elements_.count, 0).threads;
-  }
-
-  template <class Compute>
-  void for_each_element(const Context& context, const Compute& compute) const {
-    parallel_for(context, {elements_.count, summary_.threads}, [&](Index task, const Worker&) {
-      const Range range = elements_[task];
-      for (Index element = range.first; element < range.end(); ++element) compute(element);
-    });
-  }
+  ElementSteps(const KernelSet& kernels, const Types& types, const Epilogue& epilogue)
+      : kernels_(kernels_for<T>(kernels, types)), types_(types), epilogue_(epilogue) {}
 
   /// Returns the product of the input and the weight at these offsets.
   double term(const Operands& operands, Index input, Index weight) const {
@@ -104,8 +89,102 @@ class ElementPlan : public Plan {
   const Kernels<T>& kernels_;
   Types types_;
   Epilogue epilogue_;
+};
+
+/// A double holds every integer that these steps form.
+template <>
+class ElementSteps<std::int32_t> {
+ protected:
+  ElementSteps(const KernelSet& kernels, const Types& types, const Epilogue& epilogue)
+      : cells_(*kernels.cells), types_(types), activation_(epilogue.activation) {}
+
+  double term(const Operands& operands, Index input, Index weight) const {
+    return (read(Source(operands.input, types_.input) + input) -
+            operands.quantization->input_zero) *
+           read(Source(operands.weight, types_.weight) + weight);
+  }
+
+  double finish(const Operands& operands, double sum, Index channel, Index residual) const {
+    auto cell = static_cast<Cell>(static_cast<std::int64_t>(sum));
+    const Operands own = offset_by(operands, types_, {.channel = channel, .residual = residual});
+    cells_.finish({.sums = {&cell},
+                   .rows = 1,
+                   .columns = 1,
+                   .step = 0,
+                   .bias = static_cast<const std::int32_t*>(own.bias),
+                   .scale = static_cast<const float*>(own.scale),
+                   .shift = moved(own.quantization->shift, channel),
+                   .weight_sums = nullptr,
+                   .zero = 0,
+                   .quantization = own.quantization,
+                   .activation = activation_,
+                   .type = types_.output,
+                   .residual = {static_cast<const std::byte*>(own.residual)},
+                   .to = {reinterpret_cast<std::byte*>(&cell)}});
+    return read({&cell, types_.output});
+  }
+
+  void store(const Operands& operands, Index at, double value) const {
+    const Target to = Target(operands.output, types_.output) + at;
+    with_type(to.dtype, [&]<class Stored>(Stored) {
+      if constexpr (std::is_arithmetic_v<Stored>) *to.as<Stored>() = static_cast<Stored>(value);
+    });
+  }
+
+ private:
+  template <class Stored>
+  static Stored load(Source element) {
+    Stored value;
+    std::memcpy(&value, element.data, sizeof value);
+    return value;
+  }
+
+  static double read(Source element) {
+    if (element.dtype == DType::uint8) return load<std::uint8_t>(element);
+    if (element.dtype == DType::int8) return load<std::int8_t>(element);
+    if (element.dtype == DType::int16) return load<std::int16_t>(element);
+    if (element.dtype == DType::int32) return load<std::int32_t>(element);
+    return load<float>(element);
+  }
+
+  const CellSet& cells_;
+  Types types_;
+  Activation activation_;
+};
+
+/// The base of the reference plans, which shares out the elements.
+template <class T>
+class ElementPlan : public Plan, protected ElementSteps<T> {
+ public:
+  std::string describe() const override { return "one element at a time, in float64"; }
+
+ protected:
+  template <class Problem>
+  ElementPlan(const Problem& p, const Sums& sums, const Resources& resources)
+      : ElementSteps<T>(*resources.kernels, p.types, p.epilogue),
+        elements_(sums.elements, 1 + static_cast<Index>(terms_per_task / (sums.terms + 1))) {
+    summary_.threads = ThreadTeam(resources, sums.cycles()).divide(elements_.count, 0).threads;
+  }
+
+  template <class Compute>
+  void for_each_element(const Context& context, const Compute& compute) const {
+    parallel_for(context, {elements_.count, summary_.threads}, [&](Index task, const Worker&) {
+      const Range range = elements_[task];
+      for (Index element = range.first; element < range.end(); ++element) compute(element);
+    });
+  }
+
+ private:
   Blocks elements_;
 };
+
+template <template <class> class TypedPlan, class Problem>
+Bid bid_by_elements(const Problem& p, const Sums& sums, const Resources& resources) {
+  Bid bid = {sums.cycles() + cycles_per_call, 0, builder<TypedPlan>(p, sums, resources)};
+  if (p.types.are_integers())
+    bid.build = [=] { return std::make_shared<TypedPlan<std::int32_t>>(p, sums, resources); };
+  return bid;
+}
 
 Index volume(const Windows& windows, Index Window::*size) {
   return windows[0].*size * windows[1].*size * windows[2].*size;
@@ -258,21 +337,18 @@ Offer offer_reference(const ConvProblem& p, const BidRequest& request) {
   const Sums sums = {p.batch * p.groups * p.out_channels * volume(p.pool, &Window::output),
                      real(p.taps()) * real(p.in_channels + terms_per_lookup) *
                          real(volume(p.pool, &Window::kernel))};
-  return Bid{sums.cycles() + cycles_per_call, 0,
-             builder<ReferenceConv>(p, sums, request.resources)};
+  return bid_by_elements<ReferenceConv>(p, sums, request.resources);
 }
 
 Offer offer_gradient_reference(const ConvProblem& p, const BidRequest& request) {
   const Sums sums = {p.groups * p.out_channels * p.in_channels * p.taps(),
                      real(p.pixels()) * real(p.batch + terms_per_lookup)};
-  return Bid{sums.cycles() + cycles_per_call, 0,
-             builder<ReferenceGradient>(p, sums, request.resources)};
+  return bid_by_elements<ReferenceGradient>(p, sums, request.resources);
 }
 
 Offer offer_reference_product(const MatmulProblem& p, const BidRequest& request) {
   const Sums sums = {p.batch_size() * p.m * p.n, real(p.k)};
-  return Bid{sums.cycles() + cycles_per_call, 0,
-             builder<ReferenceProduct>(p, sums, request.resources)};
+  return bid_by_elements<ReferenceProduct>(p, sums, request.resources);
 }
 
 }  // namespace faltung

@@ -25,6 +25,7 @@ std::span<const Solver<ConvProblem>> cpu_conv_solvers() {
        forward_only | uses_micro_kernel | may_pool_apart},
       {"winograd", FALTUNG_OFFER(offer_winograd),
        forward_only | uses_micro_kernel | cannot_blend | may_pool_apart},
+      {"direct-bf16", FALTUNG_OFFER(offer_bf16), forward_only},
       {"direct-paired", FALTUNG_OFFER(offer_direct_paired), forward_only},
       {"fft", FALTUNG_OFFER(offer_fft), forward_only | cannot_blend},
       {"direct-pixels", FALTUNG_OFFER(offer_direct_pixels), forward_only | uses_micro_kernel},
@@ -60,12 +61,38 @@ std::span<const Solver<MatmulProblem>> cpu_matmul_solvers() {
   using Problem = MatmulProblem;
   static constexpr auto solvers = std::to_array<Solver<Problem>>({
       {"gemm", FALTUNG_OFFER(offer_gemm), uses_micro_kernel},
+      {"gemm-bf16", FALTUNG_OFFER(offer_bf16)},
       {"gemm-paired", FALTUNG_OFFER(offer_gemm_paired)},
       {"gemm-packed", FALTUNG_OFFER(offer_gemm_packed)},
       {"dot", FALTUNG_OFFER(offer_dot)},
       {"batch-lanes", FALTUNG_OFFER(offer_batch_lanes), uses_micro_kernel},
       {"split-k", FALTUNG_OFFER(offer_split_k)},
       {"strassen", FALTUNG_OFFER(offer_strassen), cannot_scale | cannot_blend},
+      {"reference-product", FALTUNG_OFFER(offer_reference_product)},
+  });
+  return solvers;
+}
+
+std::span<const Solver<ConvProblem>> cpu_integer_conv_solvers() {
+  using Problem = ConvProblem;
+  static constexpr auto solvers = std::to_array<Solver<Problem>>({
+      {"direct-int8", FALTUNG_OFFER(offer_int8), forward_only},
+      {"direct-int16", FALTUNG_OFFER(offer_int16), forward_only},
+      {"depthwise", FALTUNG_OFFER(offer_integer_depthwise), forward_only},
+      {"winograd", FALTUNG_OFFER(offer_integer_winograd), forward_only},
+      {"via-floats", FALTUNG_OFFER(offer_via_floats), forward_only},
+      {"transposed-phases", FALTUNG_OFFER(offer_phases)},
+      {"trimmed", FALTUNG_OFFER(offer_trimmed), forward_only},
+      {"reference", FALTUNG_OFFER(offer_reference)},
+  });
+  return solvers;
+}
+
+std::span<const Solver<MatmulProblem>> cpu_integer_matmul_solvers() {
+  using Problem = MatmulProblem;
+  static constexpr auto solvers = std::to_array<Solver<Problem>>({
+      {"gemm-int8", FALTUNG_OFFER(offer_int8)},
+      {"gemm-int16", FALTUNG_OFFER(offer_int16)},
       {"reference-product", FALTUNG_OFFER(offer_reference_product)},
   });
   return solvers;

@@ -31,7 +31,7 @@ endfunction()
 
 # The tests of results, which mean something on every set of kernels.
 add_library(faltung_result_tests OBJECT conv_test.cpp gradient_test.cpp graph_test.cpp
-                                        matmul_test.cpp rare_plans_test.cpp)
+                                        integer_test.cpp matmul_test.cpp rare_plans_test.cpp)
 faltung_configure(faltung_result_tests)
 target_link_libraries(faltung_result_tests PRIVATE GTest::gtest)
 set(result_tests $<TARGET_OBJECTS:faltung_result_tests>)

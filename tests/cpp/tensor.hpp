@@ -103,6 +103,9 @@ class Tensor {
       static_cast<float*>(view_.data)[offset(index)] = static_cast<float>(value);
     } else if (view_.dtype == DType::float64) {
       static_cast<double*>(view_.data)[offset(index)] = value;
+    } else if (view_.dtype != DType::bfloat16 && view_.dtype != DType::float16) {
+      const auto whole = static_cast<std::int64_t>(value);
+      std::memcpy(element(index), &whole, size_of(view_.dtype));
     } else if (view_.dtype == DType::bfloat16) {
       halves[offset(index)] = bits >> 16;
     } else {
@@ -114,6 +117,13 @@ class Tensor {
 
   /// All bits set is a NaN of every type.
   void clear() const { std::memset(first_, 0xff, span_ * size_of(view_.dtype)); }
+
+  /// Does what clear() does to the elements alone, and returns whether the gaps are still clear.
+  bool clear_elements() const {
+    const Index size = size_of(view_.dtype);
+    for_each_index(shape(), [&](const Dims& index) { std::memset(element(index), 0xff, size); });
+    return std::count(first_, first_ + span_ * size, std::byte{0xff}) == span_ * size;
+  }
 
   /// In the order of the indices.
   std::vector<double> values() const {
@@ -133,10 +143,18 @@ class Tensor {
   double read(const void* data, Index at) const {
     if (view_.dtype == DType::float32) return static_cast<const float*>(data)[at];
     if (view_.dtype == DType::float64) return static_cast<const double*>(data)[at];
+    if (view_.dtype == DType::uint8) return static_cast<const std::uint8_t*>(data)[at];
+    if (view_.dtype == DType::int8) return static_cast<const std::int8_t*>(data)[at];
+    if (view_.dtype == DType::int16) return static_cast<const std::int16_t*>(data)[at];
+    if (view_.dtype == DType::int32) return static_cast<const std::int32_t*>(data)[at];
     const std::uint32_t bits = static_cast<const std::uint16_t*>(data)[at];
     if (view_.dtype == DType::bfloat16) return std::bit_cast<float>(bits << 16);
     if ((bits & 0x7c00) == 0x7c00) return std::numeric_limits<double>::quiet_NaN();
     return std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112;
+  }
+
+  void* element(const Dims& index) const {
+    return static_cast<std::byte*>(view_.data) + offset(index) * size_of(view_.dtype);
   }
 
   Index offset(const Dims& index) const {

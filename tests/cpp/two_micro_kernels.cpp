@@ -18,7 +18,7 @@ std::span<const KernelSet* const> available_kernels() {
   static const std::array<const MicroKernelFamily*, 3> families = {
       baseline::kernel_set.micro_kernels[0], &baseline::row_kernel};
   static const KernelSet set = {"two", baseline::kernel_set.kernels, families.data(),
-                                baseline::kernel_set.operators};
+                                baseline::kernel_set.operators, baseline::kernel_set.cells};
   static const std::array all{&set};
   return all;
 }

@@ -1,6 +1,7 @@
-// Defines Conv and ConvTranspose. They choose their result's layout, which other operators keep.
+// Defines Conv and ConvTranspose, and their forms on integers. They choose their result's layout,
+// which other operators keep.
 #include "api/conv_problem.hpp"
-#include "graph/operators/planned.hpp"
+#include "graph/operators/integer_layer.hpp"
 #include "graph/operators/windows.hpp"
 
 namespace faltung::graph {
@@ -16,18 +17,15 @@ Order layout_for(const Dims& shape) {
 class Convolution {
  public:
   explicit Convolution(Call& call)
-      : call_(call), input_(call.reals(0, 3)), weight_(call[1]), sliding_(window()) {
-    call.check_same_type(0, call.operands());
-    bias_ = per_channel_operand(call, bias_operand);
-    scale_ = per_channel_operand(call, scale_operand);
-    if (call.has(scale_operand)) params_.scale = scale_.view();
-    if (call.has(bias_operand)) params_.bias = bias_.view();
-    if (call.has(residual_operand)) arrays_.residual = call[residual_operand].view();
+      : call_(call), input_(call[0]), weight_(call[1]), sliding_(window()) {
+    if (is_integer_layer(call.node)) {
+      arrays_.residual = integers_.emplace(call).plain_residual();
+    } else {
+      read_real_operands();
+    }
     params_.stride = PerAxis(sliding_.stride);
     params_.dilation = PerAxis(sliding_.dilation);
     params_.groups = sliding_.groups;
-    params_.activation = call.node.fused.activation;
-    if (call.node.fused.pool) params_.pool = *call.node.fused.pool;
   }
 
   void forward() {
@@ -39,7 +37,8 @@ class Convolution {
     }
     params_.padding_mode = fused.padding_mode;
     const ConvDescription description = describe();
-    emit(description, call_.result(input_.type, description.shape, layout_for(description.shape)));
+    emit(description,
+         call_.result(result_type(), description.shape, layout_for(description.shape)));
   }
 
   /// ONNX allows a result that reaches past what any input touches. It holds just the bias there.
@@ -71,7 +70,8 @@ class Convolution {
     const Dims& reached = description.shape;
     Dims shape = reached;
     for (int axis = 0; axis < rank(); ++axis) shape[axis + 2] += after[axis];
-    Slot result = call_.result(input_.type, shape, layout_for(shape));
+    if (integers_ && shape != reached) fail("output_padding must be less than the stride");
+    Slot result = call_.result(result_type(), shape, layout_for(shape));
     if (shape != reached) {
       Dims by_channel = ones(rank() + 1);
       by_channel[0] = bias_.count();
@@ -87,24 +87,47 @@ class Convolution {
  private:
   int rank() const { return input_.rank() - 2; }
 
+  DType result_type() const { return integers_ ? integers_->result_type() : input_.type; }
+  Index outputs() const {
+    return params_.transposed ? weight_.shape[1] * bounded(sliding_.groups, "group", 1)
+                              : weight_.shape[0];
+  }
+
+  void read_real_operands() {
+    call_.reals(0);
+    call_.check_same_type(0, call_.operands());
+    bias_ = per_channel_operand(call_, bias_operand);
+    scale_ = per_channel_operand(call_, scale_operand);
+    if (call_.has(scale_operand)) params_.scale = scale_.view();
+    if (call_.has(bias_operand)) params_.bias = bias_.view();
+    if (call_.has(residual_operand)) arrays_.residual = call_[residual_operand].view();
+    params_.activation = call_.node.fused.activation;
+    if (call_.node.fused.pool) params_.pool = *call_.node.fused.pool;
+  }
+
   SlidingWindow window() const {
+    if (input_.rank() < 3) fail("operand 0 needs at least 3 axes");
     if (weight_.rank() != input_.rank()) fail("the input and the weight need as many axes");
     return call_.node.window ? *call_.node.window : window_of(call_.node, weight_.shape);
   }
 
   ConvDescription describe() {
     params_.padding = Padding::sides(PerAxis(sliding_.low), PerAxis(sliding_.high));
-    return {input_.view(), weight_.view(), params_, arrays_, false};
+    if (integers_) params_.bias = integers_->plain_bias(outputs());
+    return {input_.view(), integers_ ? integers_->plain_weight() : weight_.view(), params_, arrays_,
+            false};
   }
 
   void emit(const ConvDescription& description, const Slot& to) {
+    const auto problem_of = [&](bool prepared) {
+      ConvProblem problem = description.problem(to.strides);
+      problem.prepared = prepared;
+      return problem;
+    };
+    if (integers_) return integers_->emit(to, outputs(), problem_of);
     const Place residual = arrays_.residual ? call_[residual_operand].place : Place{};
     emit_planned(call_, to, {input_.place, weight_.place, bias_.place, residual, scale_.place},
-                 [&](bool prepared) {
-                   ConvProblem problem = description.problem(to.strides);
-                   problem.prepared = prepared;
-                   return problem;
-                 });
+                 problem_of);
   }
 
   Call& call_;
@@ -115,6 +138,7 @@ class Convolution {
   Slot scale_;
   ConvParams params_;
   ConvArrays arrays_;
+  std::optional<IntegerLayer> integers_;
 };
 
 }  // namespace
@@ -133,6 +157,10 @@ Operators convolution_operators() {
       {"ConvTranspose", [](Call& call) { Convolution(call).transposed(); }, 2, 3,
        "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations group kernel_shape pads strides "
        "output_padding output_shape"},
+      {"ConvInteger", [](Call& call) { Convolution(call).forward(); }, 2, 5,
+       "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations group kernel_shape pads strides"},
+      {"ConvTransposeInteger", [](Call& call) { Convolution(call).transposed(); }, 2, 5,
+       "dilations group kernel_shape pads strides output_padding"},
   });
   return operators;
 }

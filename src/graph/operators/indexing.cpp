@@ -25,6 +25,9 @@ void gather_along(Call& call) {
     if (index >= -x.shape[axis] && index < x.shape[axis])
       return call.alias(x.sliced(axis, index < 0 ? index + x.shape[axis] : index, 1).split(shape));
   }
+  // No byte is out of the range of such a table, and a negative one counts from its end.
+  if (x.shape == Dims{256} && is_byte(x.type) && is_byte(call[1].type))
+    return look_up(call.emitter, call.result(x.type, shape, call[1].order()), x, call[1]);
   const Order order = shape.size() == x.rank() ? x.order() : plain_order(shape.size());
   gather(call.emitter, call.result(x.type, shape, order), x, axis, call[1]);
 }

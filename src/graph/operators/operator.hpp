@@ -155,10 +155,11 @@ const Operator* find_operator(std::string_view name);
 /// convolution's output stage has taken over.
 extern const Operator batch_norm_coefficients_operator;
 
-/// Nor can a graph name these two, which find_attention() and find_norms() put in the place of
-/// several nodes.
+/// Nor can a graph name these, which find_attention(), find_norms() and fuse_quantized() put in the
+/// place of several nodes.
 extern const Operator fused_attention_operator;
 extern const Operator fused_norm_operator;
+extern const Operator combined_bytes_operator;
 
 /// Returns the node's activation, if it is one that convolutions and products can fuse.
 std::optional<Activation> activation_of(const Network& network, const Node& node);

@@ -33,7 +33,11 @@ void emit_planned(Call& call, const Slot& to, const StepInputs& inputs, const De
   }
   const auto problem = describe(packs);
   using Problem = std::remove_const_t<decltype(problem)>;
-  call.emitter.emit({to.place, inputs, PlannedStep<Problem>{problem, call.node.layer}});
+  const IntegerResult* const integers = call.node.fused.integers.get();
+  call.emitter.emit(
+      {to.place, inputs,
+       PlannedStep<Problem>{problem, call.node.layer,
+                            integers != nullptr ? integers->numbers : no_quantization}});
 }
 
 }  // namespace faltung::graph

@@ -1,5 +1,6 @@
 // Defines the max, average and norm pools, with windows that slide or that adapt to the result's
 // size, and Col2Im, which sums sliding windows back into an image.
+#include <cmath>
 #include <limits>
 
 #include "graph/operators/windows.hpp"
@@ -48,9 +49,10 @@ Taps taps_of(const Node& node, const SlidingWindow& s, int axis, Index size, Ind
   return taps;
 }
 
-/// Types other than float32 and float64 pass through float64.
+/// Types other than float32 and float64 pass through float64, but for the maxima of bytes.
 void resample_any(Emitter& emitter, const Slot& to, const Slot& x, std::vector<Taps> axes) {
-  if (x.type == DType::float32 || x.type == DType::float64)
+  const bool weighs = std::ranges::any_of(axes, [](const Taps& t) { return t.outside == 0; });
+  if (x.type == DType::float32 || x.type == DType::float64 || (is_byte(x.type) && !weighs))
     return resample(emitter, to, x, std::move(axes));
   const Slot wide = emitter.temporary(DType::float64, to.shape, to.order());
   resample(emitter, wide, arranged(emitter, x, wide.type, x.order()), std::move(axes));
@@ -119,6 +121,25 @@ void global_norm_pool(Call& call) {
             [&](const Slot& to, const Slot& terms) { reduce(call.emitter, to, Fold::sum, terms); });
 }
 
+/// Sums each window before it divides, so that the average of integers is rounded only once.
+void average_exactly(Emitter& emitter, const Slot& to, const Slot& x, std::vector<Taps> axes) {
+  Slot counts = emitter.scalar(1, x.type);
+  for (Taps& taps : axes) {
+    const Dims shape = spliced(ones(x.rank()), taps.axis, taps.axis + 1, {taps.size()});
+    const Slot own = emitter.table_of_reals(x.type, shape, [&](double* count) {
+      for (Index at = 0; at < taps.size(); ++at) {
+        const Index entry = at - std::clamp<Index>(at - taps.run.first, 0, taps.run.count - 1);
+        const Index tap = taps.starts[entry];
+        count[at] = tap < taps.starts[entry + 1] ? std::round(1 / taps.weights[tap]) : 1;
+      }
+    });
+    counts = mapped(emitter, Map::multiply, {counts, own});
+    std::ranges::fill(taps.weights, 1);
+  }
+  resample_any(emitter, to, x, std::move(axes));
+  map(emitter, to, Map::divide, {to, counts});
+}
+
 void pool(Call& call) {
   const Slot& x = call[0];
   if (x.rank() < 3) fail("the input needs at least 3 axes");
@@ -136,6 +157,8 @@ void pool(Call& call) {
   std::vector<Taps> axes(rank);
   for (int axis = 0; axis < rank; ++axis)
     axes[axis] = taps_of(call.node, s, axis, x.shape[axis + 2], shape[axis + 2]);
+  if (call.node.integer("divides_last", 0) != 0)
+    return average_exactly(call.emitter, to, x, std::move(axes));
   const auto combine = [&](const Slot& pooled, const Slot& from) {
     resample_any(call.emitter, pooled, from, std::move(axes));
   };
@@ -239,7 +262,7 @@ Operators pooling_operators() {
       {"GlobalLpPool", global_norm_pool, 1, 1, "p"},
       {"AveragePool", pool, 1, 1,
        "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ceil_mode dilations kernel_shape pads strides "
-       "count_include_pad"},
+       "count_include_pad divides_last"},
       {"AdaptiveAveragePool", adaptive_average_pool, 2, 2, "", 0b10},
   });
   return operators;

@@ -1,6 +1,7 @@
-// Defines MatMul, Gemm and Linear. The first two become a Linear if their right factor is constant.
+// Defines MatMul, Gemm, Linear and MatMulInteger. The first two become a Linear if their right
+// factor is constant.
 #include "api/matmul_problem.hpp"
-#include "graph/operators/planned.hpp"
+#include "graph/operators/integer_layer.hpp"
 
 namespace faltung::graph {
 namespace {
@@ -52,6 +53,54 @@ void gemm(Call& call) {
   map(emitter, call.result_like(product), Map::multiply_add, {product, alpha, addend});
 }
 
+/// The output stage takes one zero point of the input, and one bias for each column. Anything more
+/// is added to the plain sums.
+void multiply_integers_apart(Call& call) {
+  Emitter& emitter = call.emitter;
+  const auto given = [&](int at) { return call.has(at) ? Operand(call[at]) : Operand(); };
+  const auto product = [&](const Slot& a, const Operand& zero) {
+    return expand(emitter, "MatMulInteger", {a, call[1], zero, given(weight_zero_operand)}, {},
+                  call.node.layer);
+  };
+  const Slot& a = call[0];
+  const bool by_row = call.has(input_zero_operand) && call[input_zero_operand].count() != 1;
+  const Slot sums = product(a, by_row ? Operand() : given(input_zero_operand));
+  if (by_row) {
+    Slot zero = call[input_zero_operand];
+    if (zero.rank() == 1) zero = zero.split({zero.count(), 1});
+    if (zero.type != a.type || zero.shape[zero.rank() - 1] != 1 || call[1].rank() < 2)
+      fail("its input's zero points must be of ", name_of(a.type), ", one for each row");
+    const Slot column_sums =
+        product(emitter.scalar(1, a.type).broadcast({1, a.shape[a.rank() - 1]}), {});
+    map(emitter, sums, Map::subtract,
+        {sums,
+         mapped(emitter, Map::multiply, {cast_to(emitter, zero, DType::int32), column_sums})});
+  }
+  if (call.has(integer_bias_operand)) {
+    if (call[integer_bias_operand].type != DType::int32) fail<TypeError>("its bias must be int32");
+    map(emitter, sums, Map::add, {sums, call[integer_bias_operand]});
+  }
+  call.alias(sums);
+}
+
+void multiply_integers(Call& call) {
+  const Slot& b = call[1];
+  const Index columns = b.rank() > 1 ? b.shape[b.rank() - 1] : 1;
+  if ((call.has(input_zero_operand) && call[input_zero_operand].count() != 1) ||
+      (call.has(integer_bias_operand) && call[integer_bias_operand].shape != Dims{columns})) {
+    return multiply_integers_apart(call);
+  }
+  IntegerLayer layer(call);
+  const auto describe = [&](bool prepared) {
+    return MatmulDescription(call[0].view(), layer.plain_weight(),
+                             {.bias = layer.plain_bias(columns)}, {layer.plain_residual()},
+                             prepared);
+  };
+  const Dims shape = describe(false).shape;
+  const Slot to = call.result(layer.result_type(), shape, plain_order(shape.size()));
+  layer.emit(to, columns, [&](bool prepared) { return describe(prepared).problem(to.strides); });
+}
+
 }  // namespace
 
 Operators product_operators() {
@@ -63,6 +112,7 @@ Operators product_operators() {
        },
        2, 3},
       {"Gemm", gemm, 2, 3, "alpha beta transA transB"},
+      {"MatMulInteger", multiply_integers, 2, 5},
   });
   return operators;
 }

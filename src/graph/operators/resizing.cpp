@@ -151,7 +151,7 @@ std::vector<Scale> scales_of(const Call& call) {
 }
 
 void resize(Call& call) {
-  const Slot& x = call.reals(0);
+  const Slot& x = is_byte(call[0].type) ? call[0] : call.reals(0);
   const std::vector<Scale> scales = scales_of(call);
   Dims shape = x.shape;
   for (const Scale& s : scales) shape[s.axis] = s.output;
@@ -162,7 +162,15 @@ void resize(Call& call) {
   for (const Scale& s : scales) {
     if (s.factor != 1 || s.start != 0 || s.end != 1) axes.push_back(resampler.taps_of(s));
   }
-  resample(call.emitter, to, x, std::move(axes));
+  const auto selects = [](const Taps& taps) {
+    return std::ssize(taps.sources) == taps.size() &&
+           std::ranges::count(taps.weights, 1) == taps.size();
+  };
+  if (!is_byte(x.type) || std::ranges::all_of(axes, selects))
+    return resample(call.emitter, to, x, std::move(axes));
+  const Slot reals = call.emitter.temporary(DType::float32, shape, x.order());
+  resample(call.emitter, reals, cast_to(call.emitter, x, reals.type), std::move(axes));
+  map(call.emitter, to, Map::round, {reals});
 }
 
 }  // namespace

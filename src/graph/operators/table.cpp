@@ -16,6 +16,7 @@ std::span<const Operator* const> all_operators() {
     const auto files = {
         FALTUNG_OPERATORS(convolution_operators),  //
         FALTUNG_OPERATORS(product_operators),      //
+        FALTUNG_OPERATORS(quantizing_operators),   //
         FALTUNG_OPERATORS(elementwise_operators),  //
         FALTUNG_OPERATORS(normalizing_operators),  //
         FALTUNG_OPERATORS(reducing_operators),     //

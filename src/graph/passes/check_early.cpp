@@ -39,7 +39,8 @@ ChannelsAndType check(const Network& network, Node& node, const ChannelsAndType&
     fail("it is in training mode; export the model after calling eval()");
   }
   const bool convolves = node.is("Conv") || node.is("ConvTranspose");
-  const bool needs_reals = convolves || node.is("MatMul") || node.is("Gemm") || node.is("Resize");
+  const bool needs_reals = convolves || node.is("MatMul") || node.is("Gemm") ||
+                           (node.is("Resize") && !is_byte(input.type.value_or(DType::uint8)));
   if (needs_reals && input.type && !is_float(*input.type))
     fail("it takes floating-point numbers, not ", name_of(*input.type));
   if (const Tensor* weight = network.constant(node.operand(1)); convolves && weight != nullptr)

@@ -167,11 +167,12 @@ class EagerFolder {
 
 }  // namespace
 
-void fold_constants(Network& network) {
+void fold_constants(Network& network, bool dequantizes) {
   network.varies = std::ranges::any_of(network.nodes, varies);
   Evaluator evaluator(network);
   EagerFolder eager_folder(network);
   for (Node& node : network.nodes) {
+    if (!dequantizes && node.is("DequantizeLinear")) continue;
     try {
       if (node.op->is_eager()) eager_folder.fold(node);
       if (node.op != nullptr && evaluator.is_constant(node, false)) evaluator.fold(node);

@@ -13,11 +13,21 @@ void redeclare_inputs(Network& network, std::span<const Port> ports);
 /// Lets all readers of equal constants read the same one.
 void merge_constants(Network& network);
 
-/// Computes the nodes whose operands are all constant.
-void fold_constants(Network& network);
+/// Computes the nodes whose operands are all constant. It may leave quantized weights as they are.
+void fold_constants(Network& network, bool dequantizes);
 
 /// Drops Identity and Dropout and, once `shapes` are known, whatever else changes nothing.
 void drop_identities(Network& network, bool shapes);
+
+/// Turns int8 into uint8, or the reverse, where a tensor is only quantized and dequantized.
+void choose_signedness(Network& network);
+
+/// Lets layers and other nodes take the bytes that a DequantizeLinear would have converted for
+/// them.
+void keep_bytes(Network& network);
+
+/// Takes a constant zero point off each constant weight of integers.
+void centre_weights(Network& network);
 
 /// Finds SiLU, hard swish and GELU where an exporter has spelled them out.
 void find_activations(Network& network);
@@ -76,6 +86,9 @@ void find_norms(Network& network);
 
 /// Finds attention where it is spelled out as two products around a softmax.
 void find_attention(Network& network);
+
+/// Fuses scales, residuals, activations and the rounding to bytes into the layers on integers.
+void fuse_quantized(Network& network);
 
 /// Fuses padding, residuals, activations and pooling into the convolutions and products.
 void fuse_nodes(Network& network);

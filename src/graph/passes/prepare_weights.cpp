@@ -2,7 +2,7 @@
 // share a Prepared, and thus its packed forms. A large weight is then left to its layers, so that
 // it is freed once they have packed it.
 #include "graph/constants.hpp"
-#include "graph/operators/planned.hpp"
+#include "graph/operators/integer_layer.hpp"
 #include "graph/passes/passes.hpp"
 
 namespace faltung::graph {
@@ -12,6 +12,12 @@ namespace {
 const Tensor* weight_of(const Network& network, const Node& node) {
   const bool is_layer = node.is("Conv") || node.is("ConvTranspose") || node.is("Linear");
   const Tensor* weight = network.constant(node.operand(1));
+  if (weight != nullptr && is_integer_layer(node)) {
+    const bool is_centred = node.operand(weight_zero_operand) == absent &&
+                            (weight->type == DType::int8 || weight->type == DType::int16);
+    return is_centred && (!node.is("MatMulInteger") || weight->shape.size() == 2) ? weight
+                                                                                  : nullptr;
+  }
   if (weight == nullptr || !is_float(weight->type)) return nullptr;
   // A recurrent layer reads the weights of its directions as one matrix.
   const bool recurs = node.is("RNN") || node.is("GRU") || node.is("LSTM");
@@ -24,7 +30,8 @@ std::string geometry_of(const Node& node) {
   std::string geometry(node.op->name);
   for (const auto& [key, attribute] : *node.attributes) {
     const bool defaults_to_one = key == "group" || key == "strides" || key == "dilations";
-    if (!defaults_to_one && (key == "kernel_shape" || !node.is("ConvTranspose"))) continue;
+    if (!defaults_to_one && (key == "kernel_shape" || !node.op->name.starts_with("ConvTranspose")))
+      continue;
     if (const auto* word = std::get_if<std::string>(&attribute)) geometry += ' ' + *word;
     Integers numbers;
     if (const auto* one = std::get_if<Index>(&attribute)) numbers = {*one};
@@ -96,8 +103,9 @@ void prepare_weights(Network& network, std::span<const Network> donors) {
     network.set_constant(node.operands[1], weight);
     std::shared_ptr<Prepared>& layer = by_geometry[geometry_of(node)];
     if (!layer)
-      layer =
-          std::make_shared<Prepared>(OwnedView{weight.view(), weight.owner}, may_release(weight));
+      layer = std::make_shared<Prepared>(
+          OwnedView{{weight.data, weight.type, weight.shape, weight.strides}, weight.owner},
+          may_release(weight));
     node.layer = layer;
   }
   network.prune();

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "graph/steps/emit.hpp"
 #include "graph/steps/run_step.hpp"
+#include "kernels/cell_set.hpp"
 #include "kernels/select.hpp"
 
 namespace faltung::graph {
@@ -75,6 +76,15 @@ void truncate_rows(const CopyStep& step, const StepCall& call) {
   });
 }
 
+void move_bytes(const CopyStep& step, const StepCall& call) {
+  call.for_each_plane(step.nest, [&](const auto& at, const auto& rows, const auto& columns) {
+    call.kernels.cells->copy_bytes(call.input<std::byte>(0) + at[1],
+                                   static_cast<std::byte*>(call.output) + at[0],
+                                   {rows.size, rows.strides[1], rows.strides[0]},
+                                   {columns.size, columns.strides[1], columns.strides[0]}, 0);
+  });
+}
+
 }  // namespace
 
 void copy(Emitter& emitter, const Slot& to, const Slot& from) {
@@ -91,6 +101,7 @@ void copy(Emitter& emitter, const Slot& to, const Slot& from) {
 }
 
 void run(const CopyStep& step, const StepCall& call) {
+  if (step.to == step.from && is_byte(step.to)) return move_bytes(step, call);
   const Copy move = copier(call.kernels, step.to, step.from);
   const bool truncates =
       step.from == DType::float32 && !is_float(step.to) && step.to != DType::boolean;

@@ -50,6 +50,23 @@ void map(Emitter& emitter, const Slot& to, Map function, const std::vector<Slot>
 /// layout too if that operand has the full shape. For a selection, that goes for the second.
 Slot mapped(Emitter& emitter, Map function, const std::vector<Slot>& operands);
 
+/// A tensor of float32, or one of bytes with its scale. Its zero point may be left out.
+struct Quantized {
+  Slot values;
+  Place scale{};
+  Place zero{};
+};
+
+/// Works as map() does on the real numbers that one or two operands stand for; see QuantizeStep.
+void requantize(Emitter& emitter, const Quantized& to, Map function,
+                const std::vector<Quantized>& operands, Activation activation = {});
+
+/// Returns the scale and the zero point of DynamicQuantizeLinear.
+std::pair<Slot, Slot> fit_range(Emitter& emitter, const Slot& from);
+
+/// Replaces each byte by one of the 256 in the table.
+void look_up(Emitter& emitter, const Slot& to, const Slot& table, const Slot& from);
+
 /// Turns pairs of elements of the last axis by the angles, which broadcast along the other axes. A
 /// pair is two neighbours if they are `interleaved`, and otherwise one from each half.
 void rotate(Emitter& emitter, const Slot& to, const Slot& from, const Slot& cosines,
@@ -94,7 +111,7 @@ struct Taps {
   Index size() const { return (std::ssize(starts) - 1) + (run.count - 1); }
 };
 
-/// Resamples along one axis after another.
+/// Resamples along one axis after another. It takes bytes too, if it only selects among them.
 void resample(Emitter& emitter, const Slot& to, const Slot& from, std::vector<Taps> axes);
 
 }  // namespace faltung::graph

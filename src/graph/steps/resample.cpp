@@ -6,6 +6,7 @@
 
 #include "graph/steps/emit.hpp"
 #include "graph/steps/run_step.hpp"
+#include "kernels/cell_set.hpp"
 
 namespace faltung::graph {
 namespace {
@@ -62,6 +63,7 @@ std::shared_ptr<const TapTable> table_of(Taps taps, const Slot& from) {
       std::ranges::count(taps.weights, 1) == std::ssize(taps.weights);
   const auto table = std::make_shared<TapTable>(
       TapTable{std::move(taps.starts), std::move(taps.sources), {}, {}, taps.outside, selects});
+  if (is_byte(from.type)) return table;
   with_real(from.type, [&]<class T>(T) {
     weights_of<T>(*table).assign(taps.weights.begin(), taps.weights.end());
   });
@@ -134,8 +136,8 @@ void find_run(Taps& taps) {
 /// Returns whether the innermost axis is better resampled where it lies than after a transposition.
 bool stays_in_place(const Slot& to, const Slot& from, Taps& taps) {
   const int axis = taps.axis;
-  if (to.innermost() != axis || from.innermost() != axis || to.strides[axis] != 1 ||
-      from.strides[axis] != 1)
+  if (is_byte(from.type) || to.innermost() != axis || from.innermost() != axis ||
+      to.strides[axis] != 1 || from.strides[axis] != 1)
     return false;
   constexpr Index least_run = 8;  // A shorter axis would leave most lanes empty.
   if (taps.size() >= least_run) find_run(taps);
@@ -244,6 +246,23 @@ Resampling<T> resampling(const TapTable& table, Index entry, Index advance, cons
           static_cast<T>(table.outside)};
 }
 
+void select_bytes(const ResampleStep& step, const StepCall& call) {
+  const TapTable& table = *step.table;
+  call.for_each_plane(step.nest, [&](Nest::Offsets start, const auto& rows, const auto& columns) {
+    const bool crosses = columns.strides == Nest::Offsets{1, 1};
+    const Index width = crosses ? columns.size : 1;
+    for (Index row = 0; row < rows.size; ++row, Nest::advance(start, rows, 1)) {
+      Nest::Offsets at = start;
+      for (Index done = 0; done < columns.size; done += width, Nest::advance(at, columns, width)) {
+        const Index* const entry = &table.starts[step.first_entry + at[2]];
+        call.kernels.cells->greatest_bytes(
+            call.input<std::byte>(0) + at[1], table.offsets.data() + entry[0], entry[1] - entry[0],
+            static_cast<std::byte*>(call.output) + at[0], width, step.type == DType::int8);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void resample(Emitter& emitter, const Slot& to, const Slot& from, std::vector<Taps> axes) {
@@ -270,6 +289,7 @@ void resample(Emitter& emitter, const Slot& to, const Slot& from, std::vector<Ta
 }
 
 void run(const ResampleStep& step, const StepCall& call) {
+  if (is_byte(step.type)) return select_bytes(step, call);
   with_real(step.type, [&]<class T>(T) {
     call.for_each_plane(step.nest, [&](const auto& offsets, const auto& rows, const auto& columns) {
       const Resampling<T> plane =

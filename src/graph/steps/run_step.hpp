@@ -100,17 +100,31 @@ void run(const RegionStep& step, const StepCall& call);
 void run(const FourierStep& step, const StepCall& call);
 void run(const AttentionStep& step, const StepCall& call);
 void run(const RecurrenceStep& step, const StepCall& call);
+void run(const QuantizeStep& step, const StepCall& call);
+void run(const RangeStep& step, const StepCall& call);
+void run(const LookUpStep& step, const StepCall& call);
+
+/// Reads a zero point of uint8 or int8. One that is left out is 0.
+inline int zero_point_at(const void* address, DType type) {
+  if (address == nullptr) return 0;
+  const int byte = *static_cast<const std::uint8_t*>(address);
+  return type == DType::int8 ? (byte ^ 0x80) - 0x80 : byte;
+}
 
 template <class Problem>
 void run(const PlannedStep<Problem>& step, const StepCall& call) {
-  const auto& [input, weight, bias, residual, scale, unused] = call.inputs;
+  const auto& [input, weight, bias, residual, scale, shift, zero, unused] = call.inputs;
+  Quantization quantization = step.quantization;
+  quantization.shift = static_cast<const float*>(shift);
+  quantization.input_zero = zero_point_at(zero, step.problem.types.input);
   execute(step.problem,
           {.input = input,
            .weight = weight,
            .bias = bias,
            .residual = residual,
            .output = call.output,
-           .scale = scale},
+           .scale = scale,
+           .quantization = &quantization},
           step.layer.get(), {}, call.site);
 }
 

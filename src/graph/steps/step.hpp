@@ -177,12 +177,36 @@ struct ResampleTwiceStep {
   std::vector<Part> parts;
 };
 
+/// Dequantizes those of its two inputs that are bytes, applies a function, and quantizes the result
+/// if that is bytes. The further inputs are a scale and a zero point for the output and for each of
+/// the two. The nest's operands are those three.
+struct QuantizeStep {
+  Nest nest;
+  std::array<DType, 3> types;
+  Map function;  ///< The identity reads only the first input. Any other gives bytes.
+  Activation activation;
+};
+
+/// Finds the scale and the zero point with which uint8 covers a dense input and 0. It writes them
+/// one after the other.
+struct RangeStep {
+  Index count;
+};
+
+/// Replaces each byte of its first input by its entry in the second. The nest's operands are the
+/// output and the first input.
+struct LookUpStep {
+  Nest nest;
+};
+
 /// A convolution or a product, which goes through the planner as any call does. Its inputs are the
-/// input, the weight, the bias, the residual and the scale.
+/// input, the weight, the bias, the residual and the scale, and for integers the shift and the
+/// input's zero point.
 template <class Problem>
 struct PlannedStep {
   Problem problem;
   std::shared_ptr<Prepared> layer;  ///< If there is one, it supplies the weight.
+  Quantization quantization{};
 };
 
 using ConvStep = PlannedStep<ConvProblem>;
@@ -193,9 +217,9 @@ using Operation =
     std::variant<CopyStep, GatherStep, ScatterStep, MapStep, ExactMapStep, RotateStep, ReduceStep,
                  ArgExtremeStep, TopStep, CumulateStep, RandomStep, NormalizeStep, ResampleStep,
                  ResampleTwiceStep, SampleStep, RegionStep, FourierStep, AttentionStep,
-                 RecurrenceStep, ConvStep, MatmulStep>;
+                 RecurrenceStep, QuantizeStep, RangeStep, LookUpStep, ConvStep, MatmulStep>;
 
-inline constexpr std::size_t most_step_inputs = 6;
+inline constexpr std::size_t most_step_inputs = 8;
 using StepInputs = std::array<Place, most_step_inputs>;
 
 struct Step {

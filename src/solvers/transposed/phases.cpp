@@ -146,16 +146,12 @@ class Phases {
   ConvProblem p_;
 };
 
-template <class T>
 class PhasesPlan final : public Plan {
  public:
   /// `fullest` is the bid for Phases::fullest().
   PhasesPlan(const ConvProblem& problem, const Phases& phases, const Bid& fullest,
              const Resources& resources, const PartPlanner& planner)
-      : p_(problem),
-        kernels_(kernels_for<T>(*resources.kernels, problem.types)),
-        phases_(phases),
-        parts_(count_phases(problem)) {
+      : p_(problem), kernels_(*resources.kernels), phases_(phases), parts_(count_phases(problem)) {
     const Resources rest = resources.without(phases.unpooled_bytes);
     const ConvProblem known = phases.fullest();
     const Choice known_part = fullest.accept();
@@ -203,15 +199,18 @@ class PhasesPlan final : public Plan {
       }
       if (!p_.pooled()) continue;
       const Source unpooled(images.output, phases_.types.output);
-      pool(operands, unpooled + (done - first) * phases_.sums.outer,
-           {done, first + phases_.images - done}, rest);
+      const auto pool =
+          p_.types.sums == DType::float64 ? &PhasesPlan::pool<double> : &PhasesPlan::pool<float>;
+      (this->*pool)(operands, unpooled + (done - first) * phases_.sums.outer,
+                    {done, first + phases_.images - done}, rest);
     }
   }
 
  private:
   /// Pools these images into the output. `unpooled` points at the first of them.
+  template <class T>
   void pool(const Operands& operands, Source unpooled, Range images, const Context& context) const {
-    const OutputStage<T> stage(kernels_, p_.epilogue, operands);
+    const OutputStage<T> stage(kernels_for<T>(kernels_, p_.types), p_.epilogue, operands);
     const ImageBlock<Target> output = {{operands.output, p_.types.output}, p_.output};
     parallel_for(context, {images.size, summary_.threads}, [&](Index image, const Worker&) {
       const Box box = {Range{images.first + image, 1}, Range{0, p_.pool[0].output},
@@ -223,7 +222,7 @@ class PhasesPlan final : public Plan {
   }
 
   ConvProblem p_;
-  const Kernels<T>& kernels_;
+  const KernelSet& kernels_;
   Phases phases_;
   std::vector<PhasePart> parts_;
 };
@@ -239,9 +238,10 @@ Offer offer_phases(const ConvProblem& problem, const BidRequest& request) {
   const Phases phases(problem, machine);
   const Bid part = request.parts.bid(phases.fullest(),
                                      request.resources.without(phases.unpooled_bytes), any_cost);
-  return Bid{
-      phases.cycles(part.cost, machine), phases.unpooled_bytes + part.workspace_bytes,
-      builder<PhasesPlan>(problem, phases, part, request.resources, std::cref(request.parts))};
+  return Bid{phases.cycles(part.cost, machine), phases.unpooled_bytes + part.workspace_bytes,
+             [=, resources = request.resources, planner = &request.parts] {
+               return std::make_shared<PhasesPlan>(problem, phases, part, resources, *planner);
+             }};
 }
 
 }  // namespace faltung
