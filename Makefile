@@ -84,7 +84,7 @@ test-old-x86: $(VENV)/.tools
 	FALTUNG_TEST_ISAS=baseline FALTUNG_TEST_TRIALS=32 qemu-x86_64 -cpu qemu64,-sse3 \
 	  build/cpp/tests/cpp/faltung_tests --gtest_brief=1
 	FALTUNG_TEST_ISAS=avx2,baseline qemu-x86_64 -cpu max,-avx512f \
-	  build/cpp/tests/cpp/faltung_tests --gtest_brief=1 --gtest_filter='Kernels.*:Graph.*'
+	  build/cpp/tests/cpp/faltung_tests --gtest_brief=1 --gtest_filter='Kernels.*:Graph.*:Integers.TheLongest*'
 
 # These three need clang++ and its sanitizers.
 SANITIZED = $(CLANG) -B build/sanitized -DFALTUNG_SANITIZE=address,undefined,fuzzer-no-link
@@ -116,6 +116,7 @@ test-install:
 example: $(VENV)/.package $(VENV)/.extra-examples
 	python examples/resnet18.py
 	python examples/classify.py
+	python examples/quantize.py
 	python examples/speak.py -o build/speech.wav
 	$(CONFIGURE) -B build/cpp && cmake --build build/cpp --target faltung faltung_shared
 	cmake --install build/cpp --prefix build/example/prefix > /dev/null

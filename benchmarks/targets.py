@@ -71,6 +71,14 @@ MODEL_LEADS = {
     "silero-vad": 2,
 }
 
+# Each quantized model's lead over the faster of ONNX Runtime and OpenVINO, and over our float32.
+QUANTIZED_LEADS = {
+    "resnet18:int8": (1.3, 1.4),
+    "resnet50:int8": (1.1, 1.5),
+    "mobilenet_v2:int8": (1.1, 1.4),
+    "minilm:int8": (1.1, 1.4),
+}
+
 # Each network's lead over the fastest peer.
 NETWORK_LEADS = {
     "fcn32s": 3.5,
@@ -122,6 +130,12 @@ TARGETS: dict[Metric, Bound | dict[str, Bound]] = {
     Metric.POOL_LEAD_OVER_ONE_THREAD: at_least(0.8),
     Metric.NETWORK_LEAD: {name: at_least(lead) for name, lead in NETWORK_LEADS.items()},
     Metric.MODEL_LEAD: {name: at_least(lead) for name, lead in MODEL_LEADS.items()},
+    Metric.QUANTIZED_LEAD: {name: at_least(lead) for name, (lead, _) in QUANTIZED_LEADS.items()},
+    Metric.QUANTIZED_SPEEDUP: {
+        f"{name}, over float32": at_least(gain) for name, (_, gain) in QUANTIZED_LEADS.items()
+    },
+    Metric.QUANTIZED_MEMORY: at_most(0.6),
+    Metric.QUANTIZED_ERROR: at_most(1.25),
     Metric.FIRST_RESULT_LEAD: at_least(1),
     Metric.MODEL_PEAK_MEMORY: at_most(1.1),
     Metric.OPERATOR_LEAD: at_least(0.9),

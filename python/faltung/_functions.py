@@ -51,7 +51,8 @@ def conv2d(
 
     Args:
         input: ([batch,] in, height, width), with any strides, in float32, float64, float16 or
-            bfloat16. The result is of its kind and type, and channels-last if it is. On a GPU,
+            bfloat16. The result is of its kind and type, and channels-last if it is. An input of
+            uint8 or int8 takes a weight of int8, and gives the exact sums as int32. On a GPU,
             which lacks float64, the call is queued on its framework's current stream.
         weight: (out, in / groups, kh, kw).
         bias: A number, or one value for each output channel.

@@ -21,8 +21,8 @@ struct Operands {
   const void* bias = nullptr;
   const void* residual = nullptr;
 
-  /// The output overlaps no other operand. Only the 1x1 parts of tapwise get it as their residual
-  /// too.
+  /// The output overlaps no other operand. Only the 1x1 parts of tapwise, and convolutions
+  /// of integers, may get it as their residual too.
   void* output = nullptr;
 
   float number = 0;  ///< On a GPU, this is the scalar bias if `bias` is null.

@@ -4,7 +4,7 @@
 //     int32     activation(sum + bias + residual), where the activation is none or ReLU
 //     float32   activation(real + residual), with real = float(sum + bias) * scale + shift
 //     8 bits    q = round(real), and with a residual r of the output's type
-//               round(((q - zero) * own_scale + (r - residual_zero) * residual_scale) / sum_scale)
+//               round((q - zero) * own_scale + (r - residual_zero) * residual_scale)
 //
 // These are the steps of ONNX's QLinearConv, and of an Add between quantized tensors. Each
 // operation rounds to float32 by itself, so every instruction set gives the same bits.
@@ -33,7 +33,6 @@ struct Quantization {
   float own_scale = 1;
   float residual_scale = 1;
   std::int32_t residual_zero = 0;
-  float sum_scale = 1;
   Rounding sum_rounding{};
 };
 

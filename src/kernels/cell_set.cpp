@@ -19,18 +19,18 @@ constexpr CellKernel cell_kernel(const char* name, bool Cpu::*needs, double cost
             Dot::kind,
             false,
             cost,
-            multiply_cells<Dot>,
+            multiply_cells<Dot, false>,
             nullptr,
             find_least_weight,
-            multiply_cells<WidenedDot>};
+            multiply_cells<WidenedDot, false>};
   } else {
     return {name,
             needs,
             Dot::kind,
             signed_bytes,
             cost,
-            multiply_cells<Dot>,
-            filter_cells<Dot>,
+            multiply_cells<Dot, false>,
+            multiply_cells<Dot, true>,
             sum_columns<Dot>,
             nullptr};
   }
@@ -40,7 +40,8 @@ constexpr CellKernel cell_kernels[] = {
 #if defined(FALTUNG_AVX512)
     cell_kernel<ByteDot>("vpdpbusd", &Cpu::avx512_vnni, 1),
     cell_kernel<ShortDot>("vpdpwssd", &Cpu::avx512_vnni, 1),
-    cell_kernel<BFloatDot>("vdpbf16ps", &Cpu::avx512_bf16, 1),
+    cell_kernel<BFloatDot>("vdpbf16ps", &Cpu::quick_bf16, 1),
+    cell_kernel<BFloatDot>("vdpbf16ps", &Cpu::avx512_bf16, 4),
     cell_kernel<PairDot>("vpmaddwd", nullptr, 1.25),
 #elif defined(FALTUNG_AVX2)
     cell_kernel<ByteDot>("vpdpbusd", &Cpu::avx_vnni, 1),
@@ -62,7 +63,7 @@ extern constexpr CellSet cell_set = {.lanes = cell_lanes,
                                      .kernel_count = sizeof cell_kernels / sizeof(CellKernel),
                                      .copy_bytes = copy_bytes<std::uint8_t>,
                                      .widen_bytes = copy_bytes<std::uint16_t>,
-                                     .interleave = interleave,
+                                     .interleave = interleave_vectors<>,
                                      .finish = finish_integers,
                                      .least_bfloat16 = least_bfloat16,
                                      .to_points = integers_to_points,

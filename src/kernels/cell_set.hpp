@@ -14,6 +14,8 @@ namespace faltung {
 
 using Cell = std::uint32_t;
 
+struct IntegerStage;
+
 /// C = A B, for one panel of B. A row of A consists of `run_count` runs of `run_cells` cells, and
 /// run r of row i starts at the byte a + rows[i] + runs[r].
 struct CellProduct {
@@ -29,23 +31,29 @@ struct CellProduct {
   Rows<Cell> c;
   bool accumulate = false;  ///< Only sums of float32 can be added to what C holds.
 
-  /// The kernel prefetches so many cache lines from here into L2, if it takes as many steps.
+  /// Unless it is null, the sums go through this stage and not into C. It must give bytes, and have
+  /// no shift.
+  const IntegerStage* stage = nullptr;
+
+  /// The kernel prefetches so many bytes from here into L2, but at most a cache line in each step.
   const std::byte* prefetch = nullptr;
-  Index prefetch_lines = 0;
+  Index prefetch_bytes = 0;
 };
 
-/// One row of a depthwise filter's outputs. Each channel has cells of its own, in which rows of
-/// taps lie side by side. Tap t of output o reads the cells from a + o * output_step + taps[t] on.
-struct CellFilter {
-  const Cell* a;
-  Index outputs;
-  Index output_step;
-  const Index* taps;
-  Index tap_count;
+/// Makes cells from up to four rows of pixels. Byte j of a pixel's cell i is byte i of that pixel
+/// in rows[j], XORed with `flip`. Whole vectors of cells are written.
+struct Interleaving {
+  const std::byte* rows[4] = {};
+  Index count = 0;  ///< A pixel has so many bytes, at most those of a vector.
+  Index pixels = 1;
+  Index step = 0;
+  int flip = 0;
 
-  const Cell* b;  ///< For each tap, it has `vectors` vectors.
-  Index vectors;
-  Rows<Cell> c;
+  /// This cell supplies the bytes of a row that is null, and fills so many further pixels.
+  Cell padding = 0;
+  Index before = 0;
+  Index after = 0;
+  Rows<Cell> to;
 };
 
 enum class CellKind : std::uint8_t { int8, int16, bfloat16 };
@@ -59,7 +67,10 @@ struct CellKernel {
   double cost;        ///< A step takes as long as so many multiply-adds of float32.
 
   void (*multiply)(const CellProduct&);
-  void (*filter)(const CellFilter&);
+
+  /// This is for depthwise filters: each column has cells of A of its own, and a run is the vectors
+  /// that hold one cell for each.
+  void (*filter)(const CellProduct&);
 
   /// Writes what a panel's columns must be known by: the sums of their integers, or in the first
   /// cell the result of least_bfloat16().
@@ -122,9 +133,7 @@ struct CellSet {
   void (*copy_bytes)(const void* from, void* to, CopyAxis rows, CopyAxis columns, int flip);
   void (*widen_bytes)(const void* from, void* to, CopyAxis rows, CopyAxis columns, int flip);
 
-  /// Byte j of cell i becomes rows[j][i], or 0 if that row is null.
-  void (*interleave)(const std::byte* const* rows, Cell* to, Index count);
-
+  void (*interleave)(const Interleaving&);
   void (*finish)(const IntegerStage&);
 
   /// Returns the bits of the least size among those that are not 0, or 0xffff if there is none.

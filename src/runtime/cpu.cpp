@@ -46,6 +46,7 @@ Cpu detect() {
   found.spare_adders = __builtin_cpu_is("amd") && family >= 25;
   found.avx512_vnni = found.avx512 && __builtin_cpu_supports("avx512vnni");
   found.avx512_bf16 = found.avx512 && __builtin_cpu_supports("avx512bf16");
+  found.quick_bf16 = found.avx512_bf16 && __builtin_cpu_is("amd");
   found.avx_vnni = found.avx2 &&
                    __get_cpuid_count(7, 1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]) != 0 &&
                    (leaf[0] & 1U << 4) != 0;

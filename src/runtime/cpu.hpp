@@ -19,6 +19,8 @@ struct Cpu {
   bool avx512_vnni = false;
   bool avx_vnni = false;
   bool avx512_bf16 = false;
+  bool quick_bf16 =
+      false;  ///< That is as quick as a multiply-add, which it is not on Intel's CPUs.
   bool arm_dot = false;
   bool arm_bf16 = false;
 

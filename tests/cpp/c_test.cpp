@@ -118,6 +118,36 @@ TEST(C, SixteenBitsAreBlendedToo) {
   EXPECT_EQ(sum, 0x4100);  // 8.
 }
 
+TEST(C, BytesGiveTheirExactSums) {
+  std::array<std::uint8_t, 2> bytes = {255, 255};
+  std::array<std::int8_t, 2> weights = {-128, -127};
+  std::int32_t number = 25;
+  std::int32_t sum = 0;
+  Held x({1, 2});
+  Held w({1, 2});
+  Held bias({1});
+  x.dtype = FALTUNG_UINT8;
+  x.data = bytes.data();
+  w.dtype = FALTUNG_INT8;
+  w.data = weights.data();
+  bias.dtype = FALTUNG_INT32;
+  bias.data = &number;
+  faltung_matmul_params params = FALTUNG_MATMUL_PARAMS_INIT;
+  params.bias = &bias;
+  faltung_layer* layer = nullptr;
+  EXPECT_OK(faltung_linear_layer_create(&w, &params, &layer));
+  faltung_array y = FALTUNG_ARRAY_INIT;
+  EXPECT_OK(faltung_layer_result(layer, &x, &y));
+  EXPECT_EQ(y.dtype, FALTUNG_INT32);
+  y.data = &sum;
+  EXPECT_OK(faltung_layer_run(layer, &x, &y, nullptr));
+  EXPECT_EQ(sum, -65000);
+  faltung_call call = FALTUNG_CALL_INIT;
+  call.beta = 1;
+  expect_error(faltung_layer_run(layer, &x, &y, &call), FALTUNG_VALUE_ERROR, "no alpha or beta");
+  faltung_layer_destroy(layer);
+}
+
 TEST(C, ALayerKeepsItsOwnWeights) {
   Held w({2, 2}, {1, 2, 3, 4});
   const Held bias({2}, {0, -100});

@@ -1,12 +1,15 @@
 // Every integer solver, on every instruction set, bit for bit against a plain loop. The factors lie
 // mostly at the ends of their ranges, where an instruction that saturates would show.
+#include <deque>
+
 #include "api/conv_problem.hpp"
 #include "api/integers.hpp"
 #include "api/line_problem.hpp"
 #include "api/matmul_problem.hpp"
-#include "api/settings.hpp"
 #include "core/text.hpp"
 #include "geometry.hpp"
+#include "kernels/cell_set.hpp"
+#include "kernels/select.hpp"
 #include "planner/ranking.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/thread_pool.hpp"
@@ -81,7 +84,7 @@ struct IntegerSteps {
                      static_cast<std::int32_t>(high - random.between(0, 1) * 30)};
       }
       q.residual_zero = any(types.result);
-      for (float* one : {&q.own_scale, &q.residual_scale, &q.sum_scale})
+      for (float* one : {&q.own_scale, &q.residual_scale})
         *one = static_cast<float>(1.1 + random.value());
     }
     if (random.one_in(3)) {
@@ -122,9 +125,28 @@ struct IntegerSteps {
     if (!residual) return own;
     const float total = times(own - q.rounding.zero, q.own_scale) +
                         times(other - q.residual_zero, q.residual_scale);
-    return rounded(total / q.sum_scale, q.sum_rounding);
+    return rounded(total, q.sum_rounding);
   }
 };
+
+/// Returns the sets that this CPU can run, and each that has extensions once more without those.
+const std::vector<const KernelSet*>& all_kernel_sets() {
+  static std::deque<CellSet> plain_cells;
+  static std::deque<KernelSet> plain_sets;
+  static const auto all = [] {
+    std::vector<const KernelSet*> sets;
+    for (const KernelSet* const set : available_kernels()) {
+      sets.push_back(set);
+      if (set->cells->kernel_count == 1) continue;
+      CellSet& cells = plain_cells.emplace_back(*set->cells);
+      cells.kernels += std::exchange(cells.kernel_count, 1) - 1;
+      plain_sets.emplace_back(*set).cells = &cells;
+      sets.push_back(&plain_sets.back());
+    }
+    return sets;
+  }();
+  return all;
+}
 
 struct IntegerTrial {
   const IntegerSteps& steps;
@@ -166,14 +188,13 @@ struct IntegerTrial {
     const std::string line = to_string(problem);
     EXPECT_EQ(to_string(std::get<Problem>(LineProblem::of(line).problem)), line);
     const std::size_t limit = random.one_in(5) ? random.size(1 << 20) : std::size_t{1} << 28;
-    const std::vector<std::string> isas = info().available_isas;
-    for (const std::string& isa : isas) {
-      const int threads = static_cast<int>(random.between(1, 5));
-      const ScopedOptions scope({.threads = threads, .workspace_limit = limit, .isa = isa});
-      for (const Answer& answer : rank(problem, current_settings().request.resources)) {
+    for (const KernelSet* const kernels : all_kernel_sets()) {
+      const Resources resources = {kernels, static_cast<int>(random.between(1, 5)), limit};
+      const std::string isa = kernels->name;
+      for (const Answer& answer : rank(problem, resources)) {
         int& count = tally[std::string(answer.algorithm)];
         if (answer.bid() == nullptr) continue;
-        if (answer.algorithm.starts_with("reference") && isa != isas.back()) continue;
+        if (answer.algorithm.starts_with("reference") && kernels != all_kernel_sets().back()) continue;
         const PlanPtr plan = answer.bid()->build();
         SCOPED_TRACE(concat(line, " | ", answer.algorithm, " on ", isa, ": ", plan->describe()));
         EXPECT_LE(plan->summary().workspace_bytes, limit);

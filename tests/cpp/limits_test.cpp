@@ -64,14 +64,18 @@ TEST(Limits, NoPlanListsTheTapsOfAHugeKernel) {
     const auto found = explain(pass + " groups=2 in=2 out=76 size=16x3 kernel=16384 padding=same");
     int refused = 0;
     for (const Candidate& candidate : found.candidates) {
-      // direct-paired has no table, and refuses so long a sum.
-      if (!candidate.algorithm.starts_with("direct-") || candidate.algorithm == "direct-paired")
+      // direct-paired has no table, and refuses so long a sum. direct-bf16 refuses the type.
+      if (!candidate.algorithm.starts_with("direct-") || candidate.algorithm == "direct-paired" ||
+          candidate.algorithm == "direct-bf16")
         continue;
       EXPECT_NE(candidate.refused.value_or("").find("smaller kernel"), std::string::npos) << pass;
       ++refused;
     }
     EXPECT_EQ(refused, 3) << pass;
   }
+  // Only a sum without terms gets past the check for overflow with such a kernel.
+  EXPECT_LT(explain("conv u8 in=0 out=7 size=16x3 kernel=1000000 padding=same").workspace_bytes,
+            1 << 20);
 }
 
 TEST(Limits, WhatIsJustWithinThemIsPlanned) {

@@ -105,12 +105,12 @@ TEST(Misuse, AnArrayOfATypeOrDeviceOutOfRangeIsRefused) {
 }
 
 TEST(Misuse, IntegersAreNotTakenForFloatingPointNumbers) {
-  for (const DType dtype : {DType::int8, DType::uint16, DType::int32, DType::boolean}) {
+  for (const DType dtype : {DType::uint8, DType::uint16, DType::int32, DType::boolean}) {
     const View integers(numbers.data(), dtype, matrix.shape, matrix.strides);
     EXPECT_THROW(matmul(integers, integers), TypeError);
     EXPECT_THROW(matmul(matrix, integers), TypeError);
     EXPECT_THROW(Linear{integers}, TypeError);
-    EXPECT_THROW(Array::copy_of(integers), TypeError);
+    EXPECT_THROW(Array::cast(integers, DType::float32), TypeError);
     EXPECT_THROW(measure_peak(dtype, 0.01), TypeError);
   }
 }

@@ -197,7 +197,7 @@ struct CountingSet {
   static constexpr const MicroKernelFamily* families[] = {&family, nullptr};
 
   static constexpr KernelSet named(const char* name) {
-    return {name, {Floats::table, Doubles::table, {}, {}}, families, nullptr};
+    return {name, {Floats::table, Doubles::table, {}, {}}, families, nullptr, nullptr};
   }
 };
 

@@ -14,7 +14,11 @@ class LineMaker {
 
   std::string make() && {
     c_.one_in(4) ? matmul() : conv();
-    line_ += concat(' ', facts_of(to_dtype(c_.between(0, 3))).word);
+    if (c_.one_in(4)) {
+      line_ += c_.among({" u8", " s8", " u8 result=f32", " s8 result=u8 weight_type=s16"});
+    } else {
+      line_ += concat(' ', facts_of(to_dtype(c_.between(0, 3))).word);
+    }
     return std::move(line_);
   }
 
@@ -45,7 +49,7 @@ class LineMaker {
 
   void add_steps(int rank, std::string_view other) {
     if (c_.one_in(2)) add("bias", c_.among({"vector", "scalar"}));
-    const std::string_view activation = c_.one_of(activation_names);
+    const std::string_view activation = c_.one_in(2) ? "none" : c_.one_of(activation_names);
     add("activation", activation);
     if (activation == "leaky_relu") add("slope", concat(c_.real()));
     add_layout("residual", rank, other);

@@ -23,7 +23,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
   try {
     LineProblem::of(line);
-  } catch (const ValueError&) {
+  } catch (const std::invalid_argument&) {
     return 0;
   }
   if (line.find("device=cuda") != std::string::npos) return 0;

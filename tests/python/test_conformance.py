@@ -16,14 +16,20 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Some cases overflow on purpose, as they are made.
     ALL = load_model_tests(kind="node")
 
-OURS = {*faltung.Graph.operators(), "Constant", "Scatter", "Upsample"}
-OWN_ONLY = {"AdaptiveAveragePool", "Linear", "MulAdd"}
+OURS = {
+    *faltung.Graph.operators(),
+    "Constant",
+    "QLinearConv",
+    "QLinearMatMul",
+    "Scatter",
+    "Upsample",
+}
+OWN_ONLY = {"AdaptiveAveragePool", "ConvTransposeInteger", "Linear", "MulAdd"}
 
-# The operators on strings, images and quantized numbers, which are all that Faltung lacks.
+# The operators on strings, images and packed blocks of weights, which are all that Faltung lacks.
 ABSENT = {
     *("StringConcat", "StringNormalizer", "StringSplit", "RegexFullMatch", "ImageDecoder"),
-    *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked"),
-    *("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"),
+    "DequantizePacked",
 }
 
 # The manual lists the cases that are left out, as patterns in the first column of its table.

@@ -40,6 +40,7 @@ def test_every_group_and_network_has_its_own_target():
     assert set(targets.GROUP_LEADS) == {group.title for group in groups}
     assert set(targets.NETWORK_LEADS) == set(workloads.NETWORKS)
     assert set(targets.MODEL_LEADS) == set(workloads.MODELS)
+    assert set(targets.QUANTIZED_LEADS) == set(workloads.QUANTIZED)
     assert set(targets.TRAINING_LEADS) == set(workloads.TRAINING)
     rows = workloads.all_rows() + workloads.backward_rows()
     assert [group.title for group in groups if not any(map(group.covers, rows))] == []

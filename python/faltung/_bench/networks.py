@@ -62,7 +62,7 @@ def example_for(name: str, batch: int | None = None) -> Any:
 
 
 @contextmanager
-def _exported(name: str, free: bool = False) -> Iterator[tuple[Any, Any, Path]]:
+def exported(name: str, free: bool = False) -> Iterator[tuple[Any, Any, Path]]:
     from faltung._bench import architectures
 
     example = example_for(name)
@@ -116,7 +116,7 @@ def user_model(
 
 
 def _race(name: str, peers: list[str], rounds: int, compiled: bool) -> Outcome:
-    with _exported(name) as (module, example, path):
+    with exported(name) as (module, example, path):
         variants = network_race.from_module(module, example, compiled)
         return network_race.race(
             variants | network_race.from_file(path, [example.numpy()], peers), rounds
@@ -126,7 +126,7 @@ def _race(name: str, peers: list[str], rounds: int, compiled: bool) -> Outcome:
 def _spellings(rounds: int) -> list[Measurement]:
     variants = {}
     for name in ("signal", "signal-column"):
-        with _exported(name) as (_, example, path):
+        with exported(name) as (_, example, path):
             ours = network_race.from_file(path, [example.numpy()], [])[FALTUNG]()
             variants[f"{FALTUNG} {name}"] = partial(lambda built: built, ours)
     seconds = network_race.race(dict(variants), 4 * rounds).seconds.values()
@@ -156,7 +156,7 @@ def _varying_sizes(rounds: int) -> list[Measurement]:
 
     Its first convolution pads by 100, so the time of a pixel counts that margin too.
     """
-    with _exported("fcn32s", free=True) as (_, example, path):
+    with exported("fcn32s", free=True) as (_, example, path):
         memory, model = _peak_memory(path), faltung.load(path)
 
     def seconds_a_pixel(height: int, width: int) -> float:
@@ -186,7 +186,7 @@ def _varying_sizes(rounds: int) -> list[Measurement]:
 
 def _new_size(name: str, rounds: int) -> list[Measurement]:
     """Measures by how much the first call at a size takes longer than the second."""
-    with _exported(name, free=True) as (_, example, path):
+    with exported(name, free=True) as (_, example, path):
         model = faltung.load(path)
 
     def extra_seconds(size: tuple[int, int]) -> float:

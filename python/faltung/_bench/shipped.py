@@ -106,7 +106,7 @@ _SOURCES: dict[str, Source] = {
 }
 
 
-def _inputs(name: str, model: faltung.Model) -> dict[str, Array]:
+def inputs_of(name: str, model: faltung.Model) -> dict[str, Array]:
     rng = np.random.default_rng(0)
 
     def noise(*shape: Any, scale: float = 1) -> Array:
@@ -205,7 +205,7 @@ def race(name: str, peers: list[str], rounds: int) -> list[Measurement]:
         folder = Path(temporary)
         path = _SOURCES[name](folder)
         model = faltung.load(path)
-        inputs: dict[str, Any] = _inputs(name, model)
+        inputs: dict[str, Any] = inputs_of(name, model)
         arrays = list(inputs.values())
         outcome = network_race.race(network_race.from_file(path, arrays, peers, model), rounds)
         has_rival = "onnxruntime" in outcome.seconds

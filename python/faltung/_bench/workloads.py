@@ -70,8 +70,11 @@ MODELS = (
     "detr",
     "silero-vad",
 )
-_MODELS_BY_WORD: dict[str, tuple[str, ...]] = {"models": MODELS} | {
-    name: (name,) for name in MODELS
+
+# Each of these races its float twin too.
+QUANTIZED = ("resnet18:int8", "resnet50:int8", "mobilenet_v2:int8", "minilm:int8")
+_MODELS_BY_WORD: dict[str, tuple[str, ...]] = {"models": MODELS, "quantized": QUANTIZED} | {
+    name: (name,) for name in (*MODELS, *QUANTIZED)
 }
 
 # This suite has one node of each kind, and `operators:Gather` a few of them.
@@ -148,6 +151,11 @@ def select(words: Iterable[str]) -> Selection:
     lines = 0
     for word in dict.fromkeys(words):
         if is_line(word):
+            if "int" in parse(word)["dtype"]:
+                raise ValueError(
+                    f"no peer is raced on a line of integers, as '{word}' is; "
+                    "`faltung tune` times its algorithms, and the suite quantized races networks"
+                )
             gradient = "weight" if parse(word)["op"] == "conv_grad_weight" else None
             lines += 1
             rows.append(Row(CUSTOM, f"line-{lines}", without_log(word), gradient))
@@ -203,6 +211,7 @@ def matching(word: str) -> list[Row]:
         "torchvision",
         "training",
         "models",
+        "quantized",
         OPERATORS,
     ]
     close = difflib.get_close_matches(word, [*suites, *(row.name for row in known), *TRAINING], n=1)

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="SUITE",
         help="suites, rows, problem lines, ONNX files, checks, planner, networks, torchvision, "
-        "models, operators or training; "
+        "models, quantized, operators or training; "
         "ROW:input, ROW:weight and ROW:backward name gradients (default: quick suites)",
     )
     model_inputs.add_shape_option(parser)
@@ -179,11 +179,11 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
         races += ((name, partial(training.race, name, args.rounds)) for name in selection.training)
 
     if selection.models:
-        from faltung._bench import shipped
+        from faltung._bench import quantized, shipped
 
-        races += (
-            (name, partial(shipped.race, name, names, args.rounds)) for name in selection.models
-        )
+        for name in selection.models:
+            suite = quantized.race if name in workloads.QUANTIZED else shipped.race
+            races.append((name, partial(suite, name, names, args.rounds)))
     if selection.operators:
         from faltung._bench import operators
 

@@ -180,10 +180,9 @@ class QuantizedFuser : Matcher {
     if (Node* const layer = host_at(side)) {
       IntegerResult result = *layer->fused.integers;
       result.numbers = {.rounding = result.numbers.rounding,
-                        .own_scale = codings[side]->scale,
-                        .residual_scale = codings[1 - side]->scale,
+                        .own_scale = codings[side]->scale / coding.scale,
+                        .residual_scale = codings[1 - side]->scale / coding.scale,
                         .residual_zero = codings[1 - side]->zero,
-                        .sum_scale = coding.scale,
                         .sum_rounding = *rounding};
       layer->fused.integers = std::make_shared<IntegerResult>(result);
       attach(*layer, integer_residual_operand, sides[1 - side]->operands[0]);

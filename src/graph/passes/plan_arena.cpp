@@ -107,8 +107,18 @@ class Schedule {
   std::vector<const Intervals*> others_;
 };
 
+/// A layer on integers reads each element of its residual just before it writes that of its output.
+bool can_overwrite_residual(const Step& step, const ConvProblem& p, int buffer) {
+  const Place residual = step.inputs[residual_operand];
+  return p.types.are_integers() && p.residual == p.output &&
+         residual == Place{buffer, step.output.offset} &&
+         std::ranges::count(step.inputs, buffer, &Place::buffer) == 1;
+}
+
 /// Returns whether the step may write its output over this buffer, as far as the step itself goes.
 bool can_overwrite(const Step& step, int buffer) {
+  if (const auto* conv = std::get_if<ConvStep>(&step.operation))
+    return can_overwrite_residual(step, conv->problem, buffer);
   const auto* map = std::get_if<MapStep>(&step.operation);
   if (map == nullptr) return false;
   for (std::size_t at = 0; at + 1 < Nest::most_operands; ++at) {

@@ -58,6 +58,33 @@ FALTUNG_INLINE void put_bytes(To* to, V x) {
   }
 }
 
+/// These patterns make the vector `Part` of 16 pixels with three channels: from the first two
+/// planes, and then from that and the third.
+template <int Part>
+constexpr int two_of_three(int lane, int count) {
+  return (16 * Part + lane) / 3 + ((16 * Part + lane) % 3 == 1 ? count : 0);
+}
+template <int Part>
+constexpr int third_of_three(int lane, int count) {
+  return (16 * Part + lane) % 3 == 2 ? count + (16 * Part + lane) / 3 : lane;
+}
+
+/// Joins the three planes of at least 16 pixels, as a network's first layer needs them.
+template <class To>
+void join_colours(const std::uint8_t* from, Index plane, To* to, Index pixels, std::uint8_t flip) {
+  for (Index done = 0; done < pixels; done += 16) {
+    const Index at = min(done, pixels - 16);
+    const auto colour = [&](int number) { return load_as<Sixteen>(from + number * plane + at); };
+    const auto put = [&]<int Part>(std::integral_constant<int, Part>) {
+      const Sixteen two = shuffle<two_of_three<Part>>(colour(0), colour(1));
+      put_bytes(to + 3 * at + 16 * Part, shuffle<third_of_three<Part>>(two, colour(2)) ^ flip);
+    };
+    put(std::integral_constant<int, 0>{});
+    put(std::integral_constant<int, 1>{});
+    put(std::integral_constant<int, 2>{});
+  }
+}
+
 template <class To>
 void copy_bytes(const void* source, void* target, CopyAxis rows, CopyAxis columns, int flipped) {
   const auto* const from = static_cast<const std::uint8_t*>(source);
@@ -81,6 +108,9 @@ void copy_bytes(const void* source, void* target, CopyAxis rows, CopyAxis column
         put_bytes(to + row * rows.to + at, static_cast<V>(x ^ flip));
       });
     }
+  } else if (columns.to == 1 && rows.from == 1 && rows.size >= 16 && columns.size == 3 &&
+             rows.to == 3) {
+    join_colours(from, columns.from, to, rows.size, flip);
   } else if (columns.to == 1 && rows.from == 1 && rows.size >= 16 && columns.size >= 16) {
     for (Index top = 0; top < rows.size; top += 16) {
       for (Index left = 0; left < columns.size; left += 16) {
@@ -109,34 +139,38 @@ void copy_bytes(const void* source, void* target, CopyAxis rows, CopyAxis column
 /// them in order.
 constexpr int dealt_cells(int lane, int count) { return lane % 4 * (count / 4) + lane / 4; }
 
-inline void interleave(const std::byte* const* given, Cell* to, Index count) {
-  const std::byte* const rows[] = {given[0], given[1], given[2], given[3]};
-  Index at = 0;
-  for (; at + vector_bytes <= count; at += vector_bytes) {
+template <int Width = 4>
+void interleave_vectors(const Interleaving& given) {
+  if constexpr (Width > 1) {
+    if (given.count <= (Width - 1) * cell_lanes) return interleave_vectors<Width - 1>(given);
+  }
+  const Interleaving w = given;
+  Cell* to = w.to.data;
+  const auto pad = [&](Index pixels) {
+    for (Index pixel = 0; pixel < pixels; ++pixel, to += w.to.stride) {
+      FALTUNG_UNROLL for (int v = 0; v < Width; ++v)
+          store_at(to + v * cell_lanes, Words{} + w.padding);
+    }
+  };
+  pad(w.before);
+  for (Index pixel = 0, at = 0; pixel < w.pixels; ++pixel, at += w.step, to += w.to.stride) {
     Bytes x[4];
     FALTUNG_UNROLL for (int row = 0; row < 4; ++row) {
-      x[row] = Bytes{};
-      if (rows[row] == nullptr) continue;
-      const auto cells = load_as<Words>(rows[row] + at);
-      x[row] = as<Bytes>(shuffle<dealt_cells>(cells, cells));
+      x[row] = Bytes{} + static_cast<std::uint8_t>(w.padding >> 8 * row);
+      if (w.rows[row] == nullptr) continue;
+      const auto cells = as<Words>(load_first<Width>(w.rows[row] + at, static_cast<int>(w.count)));
+      x[row] = as<Bytes>(shuffle<dealt_cells>(cells, cells)) ^ static_cast<std::uint8_t>(w.flip);
     }
-    const auto put = [&](Index vector, Bytes low, Bytes high) {
-      store_at(to + at + vector * cell_lanes,
-               shuffle<zipped<2, 0>>(as<Shorts>(low), as<Shorts>(high)));
-      store_at(to + at + (vector + 1) * cell_lanes,
-               shuffle<zipped<2, 1>>(as<Shorts>(low), as<Shorts>(high)));
+    const auto put = [&](int v, Bytes low, Bytes high) {
+      if (v < Width)
+        store_at(to + v * cell_lanes, shuffle<zipped<2, 0>>(as<Shorts>(low), as<Shorts>(high)));
+      if (++v < Width)
+        store_at(to + v * cell_lanes, shuffle<zipped<2, 1>>(as<Shorts>(low), as<Shorts>(high)));
     };
     put(0, shuffle<zipped<1, 0>>(x[0], x[1]), shuffle<zipped<1, 0>>(x[2], x[3]));
     put(2, shuffle<zipped<1, 1>>(x[0], x[1]), shuffle<zipped<1, 1>>(x[2], x[3]));
   }
-  for (; at < count; at += cell_lanes) {
-    const auto left = static_cast<int>(min(cell_lanes, count - at));
-    Words cells{};
-    FALTUNG_UNROLL for (int row = 0; row < 4; ++row) {
-      if (rows[row] != nullptr) cells |= to_words(load_first(rows[row] + at, left)) << 8 * row;
-    }
-    FirstLanes<float>(left).store(reinterpret_cast<float*>(to + at), as<Floats>(cells));
-  }
+  pad(w.after);
 }
 
 inline void look_up(const void* source, void* target, Index count, const void* entries) {

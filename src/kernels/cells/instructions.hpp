@@ -20,6 +20,9 @@ using QuarterBytes [[gnu::vector_size(vector_bytes / 4)]] = std::uint8_t;
 
 inline constexpr int cell_lanes = vector_bytes / sizeof(Cell);
 
+/// Adding this to a small number rounds it to an integer, and leaves that in the lowest bits.
+inline constexpr float shifter = 0x1.8p23F;
+
 template <class To, class From>
 FALTUNG_INLINE To as(From x) {
   return __builtin_bit_cast(To, x);
@@ -37,8 +40,9 @@ FALTUNG_INLINE void store_at(void* to, V x) {
   __builtin_memcpy(to, &x, sizeof x);
 }
 
-// to_words() and to_shorts() zero-extend. to_bytes() takes lanes from 0 to 255, in their order.
-// multiply_pairs() adds the two products of signed 16-bit numbers in each lane.
+// to_words() and to_shorts() zero-extend. multiply_pairs() adds the two products of signed 16-bit
+// numbers in each lane. to_bytes() rounds to the nearest integers, adds `offset`, and raises what
+// is negative or NaN to 0; no result may exceed 255.
 #if defined(FALTUNG_AVX512)
 
 inline Words to_words(QuarterBytes x) {
@@ -47,15 +51,15 @@ inline Words to_words(QuarterBytes x) {
 inline Shorts to_shorts(HalfBytes x) {
   return as<Shorts>(_mm512_maskz_cvtepu8_epi16(~0U, as<__m256i>(x)));
 }
-inline QuarterBytes to_bytes(Words x) {
-  return as<QuarterBytes>(_mm512_maskz_cvtepi32_epi8(0xffff, as<__m512i>(x)));
-}
-inline Bytes to_bytes(const Words (&x)[4]) {
-  const __m512i packed =
-      _mm512_packus_epi16(_mm512_packus_epi32(as<__m512i>(x[0]), as<__m512i>(x[1])),
-                          _mm512_packus_epi32(as<__m512i>(x[2]), as<__m512i>(x[3])));
+FALTUNG_INLINE Bytes to_bytes(Floats a, Floats b, Floats c, Floats d, Shorts offset) {
+  const auto halved = [&](Floats x, Floats y) {
+    return _mm512_adds_epi16(_mm512_packs_epi32(_mm512_maskz_cvtps_epi32(0xffff, x),
+                                                _mm512_maskz_cvtps_epi32(0xffff, y)),
+                             as<__m512i>(offset));
+  };
   const Ints order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  return as<Bytes>(_mm512_maskz_permutexvar_epi32(0xffff, as<__m512i>(order), packed));
+  return as<Bytes>(_mm512_maskz_permutexvar_epi32(0xffff, as<__m512i>(order),
+                                                  _mm512_packus_epi16(halved(a, b), halved(c, d))));
 }
 inline Words multiply_pairs(Words a, Words b) {
   return as<Words>(_mm512_maskz_madd_epi16(0xffff, as<__m512i>(a), as<__m512i>(b)));
@@ -67,17 +71,13 @@ inline Words to_words(QuarterBytes x) {
   return as<Words>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(as<std::int64_t>(x))));
 }
 inline Shorts to_shorts(HalfBytes x) { return as<Shorts>(_mm256_cvtepu8_epi16(as<__m128i>(x))); }
-inline Bytes to_bytes(const Words (&x)[4]) {
-  const __m256i packed =
-      _mm256_packus_epi16(_mm256_packus_epi32(as<__m256i>(x[0]), as<__m256i>(x[1])),
-                          _mm256_packus_epi32(as<__m256i>(x[2]), as<__m256i>(x[3])));
-  return as<Bytes>(_mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
-}
-inline QuarterBytes to_bytes(Words x) {
-  const auto both = as<__m256i>(x);
-  const __m128i shorts =
-      _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
-  return as<QuarterBytes>(_mm_cvtsi128_si64(_mm_packus_epi16(shorts, shorts)));
+FALTUNG_INLINE Bytes to_bytes(Floats a, Floats b, Floats c, Floats d, Shorts offset) {
+  const auto halved = [&](Floats x, Floats y) {
+    return _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(x), _mm256_cvtps_epi32(y)),
+                             as<__m256i>(offset));
+  };
+  return as<Bytes>(_mm256_permutevar8x32_epi32(_mm256_packus_epi16(halved(a, b), halved(c, d)),
+                                               _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 inline Words multiply_pairs(Words a, Words b) {
   return as<Words>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
@@ -87,15 +87,16 @@ inline Words multiply_pairs(Words a, Words b) {
 
 inline Words to_words(QuarterBytes x) { return __builtin_convertvector(x, Words); }
 inline Shorts to_shorts(HalfBytes x) { return __builtin_convertvector(x, Shorts); }
-inline QuarterBytes to_bytes(Words x) { return __builtin_convertvector(x, QuarterBytes); }
 
 constexpr int even_lanes(int lane, int /*count*/) { return 2 * lane; }
 
-inline Bytes to_bytes(const Words (&x)[4]) {
-  const auto halved = [](Words a, Words b) {
-    return as<Bytes>(shuffle<even_lanes>(as<Shorts>(a), as<Shorts>(b)));
+FALTUNG_INLINE Bytes to_bytes(Floats a, Floats b, Floats c, Floats d, Shorts offset) {
+  const Floats low = splat(static_cast<float>(-offset[0]));
+  const auto rounded = [&](Floats x) { return as<Shorts>((x > low ? x : low) + shifter); };
+  const auto halved = [&](Floats x, Floats y) {
+    return as<Bytes>(shuffle<even_lanes>(rounded(x), rounded(y)) + offset);
   };
-  return shuffle<even_lanes>(halved(x[0], x[1]), halved(x[2], x[3]));
+  return shuffle<even_lanes>(halved(a, b), halved(c, d));
 }
 
 inline Words multiply_pairs(Words a, Words b) {
@@ -109,31 +110,68 @@ inline Words multiply_pairs(Words a, Words b) {
 
 #endif
 
-// These read and write the first `count` bytes, and no other memory.
+// These read and write the first `count` bytes, and no other memory. There are at most as many
+// as `Width` vectors of sums have lanes.
 #ifdef FALTUNG_AVX512
 
-inline QuarterBytes load_first(const void* from, int count) {
-  return as<QuarterBytes>(_mm_maskz_loadu_epi8((1U << count) - 1, from));
+template <int Width>
+FALTUNG_INLINE Bytes load_first(const void* from, int count) {
+  const std::uint64_t mask = ~std::uint64_t{0} >> (64 - count);
+  if constexpr (Width == 1)
+    return as<Bytes>(_mm512_castsi128_si512(_mm_maskz_loadu_epi8(mask, from)));
+  if constexpr (Width == 2)
+    return as<Bytes>(_mm512_castsi256_si512(_mm256_maskz_loadu_epi8(mask, from)));
+  return as<Bytes>(_mm512_maskz_loadu_epi8(mask, from));
 }
-inline void store_first(void* to, QuarterBytes x, int count) {
-  _mm_mask_storeu_epi8(to, (1U << count) - 1, as<__m128i>(x));
+
+template <int Width>
+FALTUNG_INLINE void store_first(void* to, Bytes x, int count) {
+  const std::uint64_t mask = ~std::uint64_t{0} >> (64 - count);
+  if constexpr (Width == 1) {
+    _mm_mask_storeu_epi8(to, mask, load_as<__m128i>(&x));
+  } else if constexpr (Width == 2) {
+    _mm256_mask_storeu_epi8(to, mask, load_as<__m256i>(&x));
+  } else {
+    _mm512_mask_storeu_epi8(to, mask, as<__m512i>(x));
+  }
 }
 
 #else
 
-inline QuarterBytes load_first(const void* from, int count) {
-  if (count == cell_lanes) return load_as<QuarterBytes>(from);
-  QuarterBytes x{};
-  for (int lane = 0; lane < min(count, cell_lanes); ++lane)
-    x[lane] = static_cast<const std::uint8_t*>(from)[lane];
-  return x;
+[[gnu::noinline]] inline void copy_few(void* to, const void* from, int count) {
+  FALTUNG_NO_UNROLL for (int at = 0; at < count; ++at) {
+    static_cast<std::uint8_t*>(to)[at] = static_cast<const std::uint8_t*>(from)[at];
+  }
 }
-inline void store_first(void* to, QuarterBytes x, int count) {
-  if (count == cell_lanes) return store_at(to, x);
-  for (int lane = 0; lane < count; ++lane) static_cast<std::uint8_t*>(to)[lane] = x[lane];
+
+template <int Width>
+FALTUNG_INLINE Bytes load_first(const void* from, int count) {
+  if (count == Width * cell_lanes) {
+    Bytes x{};
+    __builtin_memcpy(&x, from, sizeof(QuarterBytes) * Width);
+    return x;
+  }
+  Bytes few{};
+  copy_few(&few, from, count);
+  return few;
+}
+
+template <int Width>
+FALTUNG_INLINE void store_first(void* to, Bytes x, int count) {
+  if (count == Width * cell_lanes) {
+    __builtin_memcpy(to, &x, sizeof(QuarterBytes) * Width);
+  } else {
+    const Bytes kept = x;
+    copy_few(to, &kept, count);
+  }
 }
 
 #endif
+
+FALTUNG_INLINE QuarterBytes load_quarter(const void* from, int count) {
+  const Bytes x = load_first<1>(from, count);
+  return load_as<QuarterBytes>(&x);
+}
 
 // A Dot's step() adds the products of the cells of `a` and `b` to `sum`.
 

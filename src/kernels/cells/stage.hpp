@@ -15,165 +15,185 @@ class Rounder {
   explicit Rounder(const Rounding& how)
       : low_(splat(static_cast<float>(how.low - how.zero))),
         high_(splat(static_cast<float>(how.high - how.zero))),
-        offset_(Words{} + (static_cast<Cell>(how.zero - how.low) - as<Cell>(shifter))),
-        lowest_(static_cast<std::uint8_t>(how.low)) {}
+        offset_(Shorts{} + static_cast<std::int16_t>(how.zero - how.low)),
+        lowest_(Bytes{} + static_cast<std::uint8_t>(how.low)) {}
 
   /// Returns the result less its zero point.
-  FALTUNG_INLINE Floats centred(Floats x) const { return shifted(x) - shifter; }
-
-  /// Stores the results for a whole vector of bytes, or for the first `count` of a quarter.
-  FALTUNG_INLINE void store(void* to, const Floats (&x)[4], int /*count*/) const {
-    const Words all[] = {above_low(x[0]), above_low(x[1]), above_low(x[2]), above_low(x[3])};
-    store_at(to, to_bytes(all) + lowest_);
+  FALTUNG_INLINE Floats centred(Floats x) const {
+    return at_most(x > low_ ? x : low_, high_) + shifter - shifter;
   }
-  FALTUNG_INLINE void store(void* to, const Floats (&x)[1], int count) const {
-    store_first(to, to_bytes(above_low(x[0])) + lowest_, count);
+
+  /// Stores the first `count` results.
+  template <int Width>
+  FALTUNG_INLINE void store(void* to, const Floats (&x)[Width], int count) const {
+    const auto at = [&](int v) { return at_most(x[v % Width], high_); };
+    store_first<Width>(to, to_bytes(at(0), at(1), at(2), at(3), offset_) + lowest_, count);
   }
 
  private:
-  /// Adding this rounds to an integer, and leaves it in the lowest bits.
-  static constexpr float shifter = 0x1.8p23F;
-
-  FALTUNG_INLINE Floats shifted(Floats x) const {
-    return at_most(x > low_ ? x : low_, high_) + shifter;
-  }
-  FALTUNG_INLINE Words above_low(Floats x) const { return as<Words>(shifted(x)) + offset_; }
-
   Floats low_;
   Floats high_;
-  Words offset_;
-  std::uint8_t lowest_;
+  Shorts offset_;
+  Bytes lowest_;
 };
 
+/// A byte in the lowest bits of `shifter` adds its value to that, which spares a conversion.
 class Dequantizer {
  public:
   Dequantizer(float scale, int zero, bool is_signed)
       : scale_(splat(scale)),
-        flip_(is_signed ? 0x80 : 0),
-        zero_(Words{} + static_cast<Cell>(zero + flip_)) {}
+        pattern_(Words{} + (as<Cell>(shifter) | (is_signed ? 0x80 : 0))),
+        zero_(splat(shifter + static_cast<float>(zero + (is_signed ? 0x80 : 0)))) {}
 
   FALTUNG_INLINE Floats operator()(QuarterBytes x) const {
-    return to_floats(to_words(x ^ flip_) - zero_) * scale_;
+    return (as<Floats>(to_words(x) ^ pattern_) - zero_) * scale_;
   }
 
  private:
   Floats scale_;
-  std::uint8_t flip_;
-  Words zero_;
+  Words pattern_;
+  Floats zero_;
 };
 
-/// The stage for `Width` vectors of columns, whose coefficients stay in registers. Only a single
-/// vector may have fewer lanes.
+/// The stage for `Width` vectors of columns. Only the last vector may have fewer lanes.
 template <int Width>
 class StageColumns {
  public:
   FALTUNG_INLINE StageColumns(const IntegerStage& stage, Index column, int count)
-      : s_(stage), column_(column), count_(count), first_(count) {
+      : s_(stage),
+        column_(column),
+        count_(count),
+        last_count_(count - (Width - 1) * cell_lanes),
+        last_(last_count_),
+        own_(stage.quantization->rounding),
+        total_(stage.quantization->sum_rounding),
+        other_(stage.quantization->residual_scale, stage.quantization->residual_zero,
+               stage.type == DType::int8),
+        own_scale_(stage.quantization->own_scale) {
     FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
       const auto coefficient = [&](const void* values) {
         if (values == nullptr) return Words{};
         if (s_.step == 0) return Words{} + load_as<Cell>(values);
         return load(static_cast<const Cell*>(values) + column, v);
       };
-      start_[v] = coefficient(s_.bias);
+      start[v] = coefficient(s_.bias);
       if (s_.weight_sums != nullptr)
-        start_[v] -= load(s_.weight_sums + column, v) * static_cast<Cell>(s_.zero);
+        start[v] -= load(s_.weight_sums + column, v) * static_cast<Cell>(s_.zero);
       scale_[v] = as<Floats>(coefficient(s_.scale));
       shift_[v] = as<Floats>(coefficient(s_.shift));
     }
   }
 
+  Words start[Width];  ///< A sum is complete once this is added to it.
+
+  bool adds() const { return s_.residual.data != nullptr; }
+
+  /// Asks for the memory that a row of bytes will need.
+  FALTUNG_INLINE void prefetch(Index row) const {
+    if (adds()) __builtin_prefetch(residual_at(row, 1));
+  }
+
+  /// Rounds a row of complete sums to bytes.
+  template <bool Adds, bool Shifts = false>
+  FALTUNG_INLINE void round(Index row, const Words (&sums)[Width]) const {
+    Floats x[Width];
+    FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
+      x[v] = real(sums[v], v, Shifts);
+      if constexpr (Adds) {
+        const std::byte* const from = residual_at(row, 1) + v * cell_lanes;
+        const auto bytes =
+            v < Width - 1 ? load_as<QuarterBytes>(from) : load_quarter(from, last_count_);
+        x[v] = own_.centred(x[v]) * own_scale_ + other_(bytes);
+      }
+    }
+    (Adds ? total_ : own_).store(output_at(row, 1), x, count_);
+  }
+
+  /// Finishes the sums that lie in memory.
   FALTUNG_INLINE void finish() const {
-    const bool adds = s_.residual.data != nullptr;
-    const bool rectifies = s_.activation.kind == Activation::relu;
     if (s_.type == DType::int32) {
-      const Ints low = Ints{} + (rectifies ? 0 : INT32_MIN);
-      for_each_row(sizeof(Cell), [&](const Cell* sums, const std::byte* residual, std::byte* to) {
+      const Ints low = Ints{} + (s_.activation.kind == Activation::relu ? 0 : INT32_MIN);
+      for_each_row([&](Index row, const Words(&sums)[Width]) {
         FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
-          const auto x = as<Ints>(load(sums, v) + start_[v] + (adds ? load(residual, v) : Words{}));
-          store(to, v, as<Floats>(x > low ? x : low));
+          const auto x = as<Ints>(sums[v] + (adds() ? load(residual_at(row, 4), v) : Words{}));
+          store(output_at(row, 4), v, as<Floats>(x > low ? x : low));
         }
       });
     } else if (s_.type == DType::float32) {
       const Floats low = splat(is_rectifier(s_.activation) ? 0 : -__builtin_inff());
       const Floats high = splat(s_.activation.kind == Activation::relu6 ? 6 : __builtin_inff());
-      for_each_row(sizeof(float), [&](const Cell* sums, const std::byte* residual, std::byte* to) {
+      for_each_row([&](Index row, const Words(&sums)[Width]) {
         FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
-          const Floats x = adds ? real(sums, v) + as<Floats>(load(residual, v)) : real(sums, v);
-          store(to, v, at_most(at_least(x, low), high));
+          Floats x = real(sums[v], v, s_.shift != nullptr);
+          if (adds()) x += as<Floats>(load(residual_at(row, 4), v));
+          store(output_at(row, 4), v, at_most(at_least(x, low), high));
         }
       });
-    } else if (adds) {
-      round_with_residual();
+    } else if (adds()) {
+      for_each_row([&](Index row, const Words(&sums)[Width]) { round<true, true>(row, sums); });
     } else {
-      const Rounder rounder(s_.quantization->rounding);
-      for_each_row(1, [&](const Cell* sums, const std::byte* /*none*/, std::byte* to) {
-        Floats x[Width];
-        FALTUNG_UNROLL for (int v = 0; v < Width; ++v) x[v] = real(sums, v);
-        rounder.store(to, x, count_);
-      });
+      for_each_row([&](Index row, const Words(&sums)[Width]) { round<false, true>(row, sums); });
     }
   }
 
  private:
-  FALTUNG_INLINE void round_with_residual() const {
-    const Quantization q = *s_.quantization;
-    const Rounder own(q.rounding);
-    const Rounder total(q.sum_rounding);
-    const Dequantizer other(q.residual_scale, q.residual_zero, s_.type == DType::int8);
-    for_each_row(1, [&](const Cell* sums, const std::byte* residual, std::byte* to) {
-      Floats x[Width];
-      FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
-        const QuarterBytes bytes = Width == 1 ? load_first(residual, count_)
-                                              : load_as<QuarterBytes>(residual + v * cell_lanes);
-        x[v] = (own.centred(real(sums, v)) * q.own_scale + other(bytes)) / q.sum_scale;
-      }
-      total.store(to, x, count_);
-    });
+  const std::byte* residual_at(Index row, Index size) const {
+    return s_.residual.data + row * s_.residual.stride + column_ * size;
+  }
+  std::byte* output_at(Index row, Index size) const {
+    return s_.to.data + row * s_.to.stride + column_ * size;
   }
 
   template <class Body>
-  FALTUNG_INLINE void for_each_row(Index element_bytes, const Body& body) const {
+  FALTUNG_INLINE void for_each_row(const Body& body) const {
     for (Index row = 0; row < s_.rows; ++row) {
-      const Index skipped = column_ * element_bytes;
-      const std::byte* const residual = s_.residual.data;
-      body(s_.sums.data + row * s_.sums.stride + column_,
-           residual != nullptr ? residual + row * s_.residual.stride + skipped : nullptr,
-           s_.to.data + row * s_.to.stride + skipped);
+      Words sums[Width];
+      FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
+        sums[v] = load(s_.sums.data + row * s_.sums.stride + column_, v) + start[v];
+      }
+      body(row, sums);
     }
   }
 
-  FALTUNG_INLINE Floats real(const Cell* sums, int v) const {
-    const Floats scaled = to_floats(load(sums, v) + start_[v]) * scale_[v];
-    return s_.shift != nullptr ? scaled + shift_[v] : scaled;
+  FALTUNG_INLINE Floats real(Words sum, int v, bool shifts) const {
+    const Floats scaled = to_floats(sum) * scale_[v];
+    return shifts ? scaled + shift_[v] : scaled;
   }
 
   FALTUNG_INLINE Words load(const void* from, int v) const {
-    const auto* const values = static_cast<const float*>(from);
-    return Width == 1 ? as<Words>(first_.load(values)) : load_as<Words>(values + v * cell_lanes);
+    const float* const values = static_cast<const float*>(from) + v * cell_lanes;
+    return v < Width - 1 ? load_as<Words>(values) : as<Words>(last_.load(values));
   }
 
   FALTUNG_INLINE void store(void* to, int v, Floats x) const {
-    auto* const values = static_cast<float*>(to);
-    Width == 1 ? first_.store(values, x) : store_at(values + v * cell_lanes, x);
+    float* const values = static_cast<float*>(to) + v * cell_lanes;
+    v < Width - 1 ? store_at(values, x) : last_.store(values, x);
   }
 
   const IntegerStage s_;
   Index column_;
   int count_;
-  FirstLanes<float> first_;
-  Words start_[Width];
+  int last_count_;
+  FirstLanes<float> last_;
+  Rounder own_;
+  Rounder total_;
+  Dequantizer other_;
+  float own_scale_;
   Floats scale_[Width];
   Floats shift_[Width];
 };
 
-[[gnu::flatten]] inline void finish_integers(const IntegerStage& stage) {
-  Index column = 0;
-  for (; column + vector_bytes <= stage.columns; column += vector_bytes)
-    StageColumns<4>(stage, column, cell_lanes).finish();
-  for (; column < stage.columns; column += cell_lanes)
-    StageColumns<1>(stage, column, static_cast<int>(min(cell_lanes, stage.columns - column)))
-        .finish();
+template <int Width = 4>
+[[gnu::flatten]] void finish_columns(const IntegerStage& stage, Index column, int count) {
+  if constexpr (Width > 1) {
+    if (count <= (Width - 1) * cell_lanes) return finish_columns<Width - 1>(stage, column, count);
+  }
+  StageColumns<Width>(stage, column, count).finish();
+}
+
+inline void finish_integers(const IntegerStage& stage) {
+  for (Index column = 0; column < stage.columns; column += vector_bytes)
+    finish_columns(stage, column, static_cast<int>(min(vector_bytes, stage.columns - column)));
   if (fits_in_registers(stage.activation)) return;
   activate<float>(stage.activation,
                   {reinterpret_cast<float*>(stage.to.data), stage.to.stride / Index{sizeof(float)}},
@@ -188,7 +208,7 @@ inline void quantize(const float* from, void* target, Index count, float scale, 
     Floats x[4];
     FALTUNG_UNROLL for (int v = 0; v < 4; ++v) x[v] =
         load_as<Floats>(from + at + v * cell_lanes) / scale;
-    rounder.store(to + at, x, cell_lanes);
+    rounder.store(to + at, x, vector_bytes);
   }
   for (; at < count; at += cell_lanes) {
     const auto left = static_cast<int>(min(cell_lanes, count - at));
@@ -205,7 +225,7 @@ inline void dequantize(const void* source, float* to, Index count, float scale, 
   for (; at + cell_lanes <= count; at += cell_lanes)
     store_at(to + at, real(load_as<QuarterBytes>(from + at)));
   if (const auto left = static_cast<int>(count - at); left > 0)
-    FirstLanes<float>(left).store(to + at, real(load_first(from + at, left)));
+    FirstLanes<float>(left).store(to + at, real(load_quarter(from + at, left)));
 }
 
 inline Extremes extremes(const float* values, Index count) {

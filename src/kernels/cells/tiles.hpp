@@ -1,7 +1,7 @@
 // The register tiles for cells. They are written once, for any Dot of instructions.hpp.
 #pragma once
 
-#include "kernels/cells/instructions.hpp"
+#include "kernels/cells/stage.hpp"
 
 namespace faltung::FALTUNG_ISA {
 
@@ -29,20 +29,24 @@ FALTUNG_INLINE void for_each_tile(Index rows, const Tile& tile) {
   (std::make_integer_sequence<int, Tallest>{});
 }
 
-/// Forms one tile, and prefetches a line in each step, from the line `ahead` on.
-template <class Dot, int Height, int Width>
-[[gnu::noinline]] void cell_tile(const CellProduct& p, Index row, Index ahead) {
+/// Forms one tile. In each step it prefetches from `next`, and moves that on by `next_step`. Unless
+/// `stage` is null, the sums go through it straight from the registers, so that their arithmetic
+/// overlaps with the next tile's.
+template <class Dot, bool ByLane, int Height, int Width>
+[[gnu::noinline]] void cell_tile(const CellProduct& p, const StageColumns<Width>* __restrict stage,
+                                 Index row, std::uintptr_t next, std::uintptr_t next_step) {
+  constexpr bool is_real = Dot::kind == CellKind::bfloat16;
+  const bool rounds = !is_real && stage != nullptr;
   const std::byte* a[Height];
   Words sums[Height][Width];
+  FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
+    const Words start = rounds ? stage->start[v] : Words{};
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) sums[r][v] = start;
+  }
   FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
     a[r] = p.a + p.rows[row + r];
-    FALTUNG_UNROLL for (Words& sum : sums[r]) sum = Words{};
+    if (rounds) stage->prefetch(row + r);
   }
-  // A tile with nothing to prefetch asks for one line again and again, which spares the loop a
-  // test.
-  const bool prefetches = ahead < p.prefetch_lines;
-  auto next = reinterpret_cast<std::uintptr_t>(prefetches ? p.prefetch + ahead * cache_line : p.a);
-  const std::uintptr_t next_step = prefetches ? cache_line : 0;
   const Cell* b = p.b;
   const Index run_bytes = p.run_cells * Index{sizeof(Cell)};
   for (const Index *run = p.runs, *last = run + p.run_count; run != last; ++run) {
@@ -51,63 +55,60 @@ template <class Dot, int Height, int Width>
     do {
       Words right[Width];
       FALTUNG_UNROLL for (int v = 0; v < Width; ++v) right[v] = load_as<Words>(b + v * cell_lanes);
-      __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+      if (!ByLane) __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
       FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
-        const Words left = Words{} + load_as<Cell>(a[r] + at);
-        FALTUNG_UNROLL for (int v = 0; v < Width; ++v) sums[r][v] =
-            Dot::step(sums[r][v], left, right[v]);
+        FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
+          const Words left = ByLane ? load_as<Words>(a[r] + at + v * vector_bytes)
+                                    : Words{} + load_as<Cell>(a[r] + at);
+          sums[r][v] = Dot::step(sums[r][v], left, right[v]);
+        }
       }
       b += Width * cell_lanes;
       next += next_step;
-    } while ((at += sizeof(Cell)) != end);
+    } while (!ByLane && (at += sizeof(Cell)) != end);
   }
-  Cell* c = p.c.data + row * p.c.stride;
-  const Index stride = p.c.stride;
-  const bool adds = Dot::kind == CellKind::bfloat16 && p.accumulate;
-  FALTUNG_UNROLL for (int r = 0; r < Height; ++r, c += stride) {
-    FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
-      Cell* const to = c + v * cell_lanes;
-      store_at(to, adds ? as<Words>(as<Floats>(sums[r][v]) + load_as<Floats>(to)) : sums[r][v]);
+  if (rounds && stage->adds()) {
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) stage->template round<true>(row + r, sums[r]);
+  } else if (rounds) {
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) stage->template round<false>(row + r, sums[r]);
+  } else {
+    Cell* c = p.c.data + row * p.c.stride;
+    const Index stride = p.c.stride;
+    const bool adds = is_real && p.accumulate;
+    FALTUNG_UNROLL for (int r = 0; r < Height; ++r, c += stride) {
+      FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
+        Cell* const to = c + v * cell_lanes;
+        store_at(to, adds ? as<Words>(as<Floats>(sums[r][v]) + load_as<Floats>(to)) : sums[r][v]);
+      }
     }
   }
 }
 
-template <class Dot, int Width = cell_panel_vectors>
+template <class Dot, bool ByLane, int Width = cell_panel_vectors>
 void multiply_cells(const CellProduct& p) {
   if constexpr (Width > 1) {
-    if (p.vectors < Width) return multiply_cells<Dot, Width - 1>(p);
+    if (p.vectors < Width) return multiply_cells<Dot, ByLane, Width - 1>(p);
   }
-  Index ahead = 0;
-  for_each_tile<tallest_cell_tile(Width)>(p.row_count, [&](auto height, Index row) {
-    cell_tile<Dot, decltype(height)::value, Width>(p, row, ahead);
-    ahead += p.run_count * p.run_cells;
-  });
-}
-
-template <class Dot, int Height>
-[[gnu::noinline]] void filter_tile(const CellFilter& given, Index first) {
-  const CellFilter f = given;
-  for (Index vector = 0; vector < f.vectors; ++vector) {
-    const Cell* const a = f.a + first * f.output_step + vector * cell_lanes;
-    const Cell* b = f.b + vector * cell_lanes;
-    Words sums[Height];
-    FALTUNG_UNROLL for (Words& sum : sums) sum = Words{};
-    for (Index tap = 0; tap < f.tap_count; ++tap, b += f.vectors * cell_lanes) {
-      const auto weights = load_as<Words>(b);
-      const Cell* const from = a + f.taps[tap];
-      FALTUNG_UNROLL for (int r = 0; r < Height; ++r) sums[r] =
-          Dot::step(sums[r], load_as<Words>(from + r * f.output_step), weights);
-    }
-    Cell* const c = f.c.data + first * f.c.stride + vector * cell_lanes;
-    FALTUNG_UNROLL for (int r = 0; r < Height; ++r) store_at(c + r * f.c.stride, sums[r]);
-  }
-}
-
-template <class Dot>
-void filter_cells(const CellFilter& f) {
-  for_each_tile<most_cell_rows>(f.outputs, [&](auto height, Index first) {
-    filter_tile<Dot, decltype(height)::value>(f, first);
-  });
+  const auto form_tiles = [&](const StageColumns<Width>* stage) {
+    // A filter loads a vector for each of its steps whatever its tile is, so a low one will do.
+    constexpr int tallest =
+        ByLane ? min(tallest_cell_tile(Width), 16 / Width) : tallest_cell_tile(Width);
+    // The prefetches are spread over all steps. With nothing to fetch, they ask for one line again
+    // and again, which spares the loop a test.
+    const Index steps = p.run_count * p.run_cells;
+    const Index all_steps = (p.row_count + tallest - 1) / tallest * steps;
+    const Index step = p.prefetch_bytes > 0 && steps > 0
+                           ? min(cache_line, (p.prefetch_bytes + all_steps - 1) / all_steps)
+                           : 0;
+    auto next = reinterpret_cast<std::uintptr_t>(step > 0 ? p.prefetch : p.a);
+    for_each_tile<tallest>(p.row_count, [&](auto height, Index row) {
+      cell_tile<Dot, ByLane, decltype(height)::value, Width>(p, stage, row, next, step);
+      next += steps * step;
+    });
+  };
+  if (Dot::kind == CellKind::bfloat16 || p.stage == nullptr) return form_tiles(nullptr);
+  const StageColumns<Width> stage(*p.stage, 0, static_cast<int>(p.stage->columns));
+  form_tiles(&stage);
 }
 
 template <class Dot>

@@ -13,28 +13,30 @@ constexpr Index chunk_cells = longest_chain / 2;
 /// How the terms of a sum are read: as runs that are contiguous in the patch, or in the input.
 struct TermRuns {
   Recoding recoding;
+  Index channels;
   bool in_place;
   bool joins_taps;  ///< A run holds a whole row of taps, and else one tap.
   Index count;
   Index cells;  ///< A run has so many.
 
   TermRuns(const ConvProblem& p, const CellKernel& kernel)
-      : recoding(p.types.input, term_bytes(kernel.kind), kernel.signed_bytes) {
+      : recoding(p.types.input, term_bytes(kernel.kind), kernel.signed_bytes),
+        channels(p.groups * p.in_channels) {
     const Window& x = p.axes.back();
-    const bool whole_cells = p.in_channels % cell_terms(kernel.kind) == 0;
+    const bool whole_cells = channels % cell_terms(kernel.kind) == 0;
     in_place = !recoding.changes() && whole_cells && p.input.channel == 1 &&
                std::ranges::all_of(p.axes, [](const Window& w) {
                  return w.pad == 0 && w.reach(w.output) <= w.input;
                });
-    joins_taps = in_place ? x.dilation * p.input.spatial.back() == p.in_channels
+    joins_taps = in_place ? x.dilation * p.input.spatial.back() == channels
                           : x.dilation == 1 || !whole_cells;
     const Index taps = joins_taps ? x.kernel : 1;
-    count = p.in_channels > 0 ? p.taps() / taps : 0;
-    cells = ceil_div(taps * p.in_channels, cell_terms(kernel.kind));
+    count = channels > 0 ? p.taps() / taps : 0;
+    cells = ceil_div(taps * channels, cell_terms(kernel.kind));
   }
 
   CellPatch patch(const ConvProblem& p, const Boxes& boxes) const {
-    return {p, p.in_channels, boxes.sizes(), recoding, joins_taps};
+    return {p, channels, boxes.sizes(), recoding, joins_taps};
   }
 };
 
@@ -59,26 +61,29 @@ CellBlocking block_direct(const CellLayer& layer, const CellKernel& kernel, cons
           vectors *
               (machine.passes * CellResult::vector_cycles(p) + run_cycles * real(runs.count)) +
           (runs.in_place ? 0 : patch.cycles(p, real(4 * set.lanes))),
-      real(p.taps() * p.in_channels) *
-          Panels::term_cycles(p.taps() == 1 ? p.weight.channel : 0, p.weight.outer));
+      real(p.taps() * runs.channels) *
+          Panels::term_cycles(kernel.kind, p.taps() == 1 ? p.weight.channel : 0, p.weight.outer));
   return b;
 }
 
-/// Returns where the terms of a column lie in the weight, in the order of the runs.
+/// Returns where the terms of each group's first column lie in its weight, in the order of the
+/// runs.
 std::vector<Index> weight_terms(const ConvProblem& p, const TermRuns& runs, CellKind kind) {
   std::vector<Index> terms;
-  terms.reserve(runs.count * runs.cells * cell_terms(kind));
-  const auto& [planes, rows, columns] = p.axes;
-  for (Index z = 0; z < planes.kernel; ++z) {
-    for (Index y = 0; y < rows.kernel; ++y) {
-      for (Index x = 0; x < columns.kernel; ++x) {
-        const Index tap =
-            z * p.weight.spatial[0] + y * p.weight.spatial[1] + x * p.weight.spatial[2];
-        for (Index channel = 0; channel < p.in_channels; ++channel)
-          terms.push_back(tap + channel * p.weight.channel);
+  terms.reserve(p.groups * runs.count * runs.cells * cell_terms(kind));
+  const Index rows = runs.count > 0 ? p.axes[0].kernel * p.axes[1].kernel : 0;
+  for (Index number = 0; number < p.groups * rows; ++number) {
+    const Index before = number / rows * p.in_channels;
+    const Index row = number % rows / p.axes[1].kernel * p.weight.spatial[0] +
+                      number % p.axes[1].kernel * p.weight.spatial[1];
+    for (Index x = 0; x < p.axes[2].kernel; ++x) {
+      for (Index channel = -before; channel < runs.channels - before; ++channel) {
+        const bool is_own = channel >= 0 && channel < p.in_channels;
+        terms.push_back(is_own ? row + x * p.weight.spatial[2] + channel * p.weight.channel
+                               : Panels::filler);
       }
-      terms.resize(round_up(std::ssize(terms), cell_terms(kind)), Panels::filler);
     }
+    terms.resize(round_up(std::ssize(terms), cell_terms(kind)), Panels::filler);
   }
   return terms;
 }
@@ -94,7 +99,8 @@ class DirectCells final : public CellPlan {
         terms_(layer.p, kernel),
         patch_(terms_.patch(layer.p, blocking.boxes)),
         panels_(kernels, kernel, layer.p.types.weight, weight_terms(layer.p, terms_, kernel.kind),
-                layer.p.weight.outer) {
+                layer.p.weight.outer,
+                {layer.p.groups, layer.p.out_channels, layer.p.weight_group}) {
     // Only the outermost axis of a box is ever cut short, so one list of rows serves all boxes.
     const PerPixelAxis<Window> windows =
         terms_.in_place ? with_batch(layer.p.batch, layer.p.axes) : patch_.windows;
@@ -111,6 +117,7 @@ class DirectCells final : public CellPlan {
       return offsets;
     };
     rows_ = grid(blocking.boxes.sizes(), &Window::stride);
+    if (terms_.count == 0) return;
     runs_ =
         grid({1, windows[1].kernel, windows[2].kernel, terms_.joins_taps ? 1 : windows[3].kernel},
              &Window::dilation);
@@ -152,16 +159,15 @@ class DirectCells final : public CellPlan {
     }
     std::byte* const patch = task.scratch + sums_bytes(set_.nr);
     if (terms_.count > 0)
-      patch_.fill(p, kernels_, task.operands, {0, p.in_channels}, task.box, patch);
+      patch_.fill(p, kernels_, task.operands, {0, terms_.channels}, task.box, patch);
     return patch;
   }
 
   template <class MayUnderflow>
   void multiply(const Task& task, const MayUnderflow& may_underflow) const {
     const CellResult result(layer_.p, kernels_, task.operands, task.channel,
-                            terms_.recoding.zero(task.operands));
+                            terms_.recoding.zero(task.operands), task.box);
     const std::byte* const input = read_input(task);
-    const Blocks chunks(pixels_in(sizes_of(task.box)), CellResult::most_rows, set_.mr);
     for (Index done = 0; done < task.columns.size && !task.worker.cancelled(); done += set_.nr) {
       const Range columns = {task.columns.first + done,
                              std::min(set_.nr, task.columns.size - done)};
@@ -169,8 +175,8 @@ class DirectCells final : public CellPlan {
       const std::byte* const panel = task.weights + done * blocking_.column_bytes;
       const auto* const summary = reinterpret_cast<const Cell*>(panel);
       CellProduct product = {.a = input,
-                             .rows = nullptr,
-                             .row_count = 0,
+                             .rows = rows_.data(),
+                             .row_count = pixels_in(sizes_of(task.box)),
                              .runs = runs_.data(),
                              .run_count = terms_.count,
                              .run_cells = terms_.cells,
@@ -179,20 +185,14 @@ class DirectCells final : public CellPlan {
                              .c = {reinterpret_cast<Cell*>(task.scratch), width}};
       if (task.weights_are_cold) {
         product.prefetch = panel + width * blocking_.column_bytes;
-        product.prefetch_lines =
-            std::min(set_.nr, task.columns.end() - columns.end()) * blocking_.column_bytes / 64;
+        product.prefetch_bytes =
+            std::min(set_.nr, task.columns.end() - columns.end()) * blocking_.column_bytes;
       }
-      for (Index chunk = 0; chunk < chunks.count; ++chunk, product.prefetch_lines = 0) {
-        product.rows = rows_.data() + chunks[chunk].first;
-        product.row_count = chunks[chunk].size;
-        if (kernel_.kind == CellKind::bfloat16) {
-          sum_in_chunks(product,
-                        may_underflow(summary) ? kernel_.multiply_gradually : kernel_.multiply);
-        } else {
-          kernel_.multiply(product);
-        }
-        result.store(product.c, task.box, chunks[chunk], columns, summary);
-      }
+      const auto kernel = may_underflow(summary) ? kernel_.multiply_gradually : kernel_.multiply;
+      const auto form = [&](const CellProduct& part) {
+        kernel_.kind == CellKind::bfloat16 ? sum_in_chunks(part, kernel) : kernel(part);
+      };
+      result.form(product, form, 0, columns);
     }
   }
 
@@ -200,6 +200,7 @@ class DirectCells final : public CellPlan {
     const Blocks runs(whole.run_count, std::max<Index>(1, chunk_cells / whole.run_cells));
     const Blocks pieces(whole.run_cells, chunk_cells);
     CellProduct part = whole;
+    part.prefetch_bytes /= runs.count * pieces.count;
     for (Index number = 0; number < runs.count * pieces.count; ++number, part.accumulate = true) {
       const Range run = runs[number / pieces.count];
       const Range piece = pieces[number % pieces.count];
@@ -208,11 +209,8 @@ class DirectCells final : public CellPlan {
       part.run_count = run.size;
       part.run_cells = piece.size;
       multiply(part);
-      const Index cells = run.size * piece.size * whole.c.stride;
-      const Index lines = std::min(part.prefetch_lines, cells * Index{sizeof(Cell)} / 64);
-      part.b += cells;
-      part.prefetch += lines * 64;
-      part.prefetch_lines -= lines;
+      part.b += run.size * piece.size * whole.c.stride;
+      part.prefetch = moved(part.prefetch, part.prefetch_bytes);
     }
   }
 
@@ -228,7 +226,6 @@ Offer offer_cells(const CellLayer& layer, const Resources& resources, CellKind k
   const ConvProblem& p = layer.p;
   const CellKernel* const kernel = find_cell_kernel(*resources.kernels, kind);
   if (kind == CellKind::bfloat16) {
-    if (p.types.input != DType::bfloat16) return Refusal{"needs bfloat16"};
     if (kernel == nullptr) return Refusal{"needs the instructions AVX512-BF16 or BFDOT"};
     if (p.pooled()) return Refusal{"cannot pool"};
     // A weight of 0 that fills up a cell could meet an infinity.
@@ -245,8 +242,8 @@ Offer offer_cells(const CellLayer& layer, const Resources& resources, CellKind k
   constexpr Index box_bytes = 192 << 10;
   constexpr Index most_pixels = 1536;
   const Index pixel_bytes =
-      p.in_channels * term_bytes(kind) +
-      std::min<Index>(p.out_channels, 4 * resources.kernels->cells->nr) * size_of(p.types.output);
+      layer.channels() * term_bytes(kind) +
+      std::min<Index>(layer.columns(), 4 * resources.kernels->cells->nr) * size_of(p.types.output);
   const Index pixels = std::clamp(box_bytes / pixel_bytes, 2 * CellResult::most_rows, most_pixels);
   return bid_on_cells(
       layer, resources, {std::min(pixels, pixels_in(layer.pixels())), layer.columns()},
@@ -258,15 +255,23 @@ Offer offer_cells(const CellLayer& layer, const Resources& resources, CellKind k
       });
 }
 
+/// Small groups of integers share a vector.
+CellLayer in_vectors(const ConvProblem& p, const Resources& resources) {
+  constexpr Index most_terms = 4096;  // Each group lists the terms of all.
+  const bool is_small = p.taps() * p.in_channels <= most_terms;
+  return {p, groups_dividing(p, is_small ? resources.kernels->cells->lanes / p.out_channels : 1)};
+}
+
 }  // namespace
 
 Offer offer_int8(const ConvProblem& p, const BidRequest& request) {
-  return offer_cells({p, 1}, request.resources, CellKind::int8);
+  return offer_cells(in_vectors(p, request.resources), request.resources, CellKind::int8);
 }
 Offer offer_int16(const ConvProblem& p, const BidRequest& request) {
-  return offer_cells({p, 1}, request.resources, CellKind::int16);
+  return offer_cells(in_vectors(p, request.resources), request.resources, CellKind::int16);
 }
 Offer offer_bf16(const ConvProblem& p, const BidRequest& request) {
+  if (p.types.input != DType::bfloat16) return Refusal{"needs bfloat16"};
   return offer_cells({p, 1}, request.resources, CellKind::bfloat16);
 }
 
@@ -277,7 +282,11 @@ Offer offer_int16(const MatmulProblem& p, const BidRequest& request) {
   return offer_cells(CellLayer(p), request.resources, CellKind::int16);
 }
 Offer offer_bf16(const MatmulProblem& p, const BidRequest& request) {
+  if (p.types.input != DType::bfloat16) return Refusal{"needs bfloat16"};
   if (p.bias.row != 0 || p.prepared == Factor::a) return Refusal{"needs the weights on the right"};
+  constexpr Index few_rows = 4;  // So few are quicker as dot products, which pack nothing.
+  if (p.prepared == Factor::neither && p.m <= few_rows && p.b.row == 1)
+    return Refusal{"needs more rows, to repay its packing"};
   return offer_cells(CellLayer(p), request.resources, CellKind::bfloat16);
 }
 

@@ -166,9 +166,9 @@ class RealCells final : public CellPlan {
       if constexpr (std::same_as<T, double>) sum += std::copysign(0.5, sum);
       return static_cast<std::int32_t>(sum);
     });
-    const CellResult result(p, kernels_, task.operands, task.channel, 0);
+    const CellResult result(p, kernels_, task.operands, task.channel, 0, task.box);
     for (Index done = 0; done < task.columns.size; done += set_.nr) {
-      result.store({sums + done, task.columns.size}, task.box, {0, pixels},
+      result.store({sums + done, task.columns.size}, {0, pixels},
                    {done, std::min(set_.nr, task.columns.size - done)}, nullptr);
     }
   }
@@ -181,9 +181,7 @@ class RealCells final : public CellPlan {
 Index groups_together(const ConvProblem& p) {
   constexpr Index most_channels = 128;
   if (p.in_channels * p.out_channels == 1 && p.input.channel != 1) return 1;
-  Index groups = std::max<Index>(1, most_channels / std::max(p.in_channels, p.out_channels));
-  while (p.groups % groups != 0) --groups;
-  return groups;
+  return groups_dividing(p, most_channels / std::max(p.in_channels, p.out_channels));
 }
 
 }  // namespace

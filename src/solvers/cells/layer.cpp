@@ -68,6 +68,12 @@ Index CellLayer::weight_of(Index matrix) const {
   return offset;
 }
 
+Index groups_dividing(const ConvProblem& p, Index most) {
+  Index groups = std::max<Index>(most, 1);
+  while (p.groups % groups != 0) --groups;
+  return groups;
+}
+
 const CellKernel* find_cell_kernel(const KernelSet& set, CellKind kind) {
   for (const CellKernel& kernel : std::span(set.cells->kernels, set.cells->kernel_count)) {
     if (kernel.kind == kind && (kernel.needs == nullptr || cpu().*kernel.needs)) return &kernel;

@@ -20,6 +20,7 @@ class CellLayer {
   /// Makes a repeat of every so many groups, which must divide their number.
   CellLayer(const ConvProblem& problem, Index groups);
 
+  Index channels() const { return p.groups * p.in_channels; }
   Index columns() const { return p.groups * p.out_channels; }
   BoxSizes pixels() const { return output_sizes(p.batch, p.axes); }
 
@@ -41,6 +42,9 @@ class CellLayer {
   int rank_ = 0;
   std::array<BatchAxis, max_rank - 2> axes_{};
 };
+
+/// Returns the greatest number up to `most`, but at least 1, that divides the groups.
+Index groups_dividing(const ConvProblem& p, Index most);
 
 /// Returns the best kernel of this kind that the CPU can run, or null.
 const CellKernel* find_cell_kernel(const KernelSet& set, CellKind kind);

@@ -25,56 +25,69 @@ void with_term_types(DType weight, CellKind kind, const Visit& visit) {
 }  // namespace
 
 Panels::Panels(const KernelSet& kernels, const CellKernel& kernel, DType weight,
-               std::vector<Index> terms, Index column_stride)
+               std::vector<Index> terms, Index column_stride, Groups groups)
     : kernels_(kernels),
       kernel_(kernel),
       type_(weight),
       terms_(std::move(terms)),
-      cells_(std::ssize(terms_) / cell_terms(kernel.kind)),
-      column_stride_(column_stride) {
-  if (size_of(weight) != term_bytes(kernel.kind)) return;
-  if (column_stride % cell_terms(kernel.kind) != 0) return;
-  Index straight = 0;
-  while (straight < std::ssize(terms_) && terms_[straight] == straight) ++straight;
-  straight_cells_ = straight / cell_terms(kernel.kind);
+      cells_(std::ssize(terms_) / groups.count / cell_terms(kernel.kind)),
+      column_stride_(column_stride),
+      groups_(groups) {
+  const Index each = cell_terms(kernel.kind);
+  if (groups.count > 1 || size_of(weight) != term_bytes(kernel.kind) || cells_ == 0 ||
+      terms_[1] == filler)
+    return;
+  Index even = 0;
+  while (even < std::ssize(terms_) && terms_[even] == even * terms_[1]) ++even;
+  even_cells_ = even / each;
 }
 
-double Panels::term_cycles(Index term_stride, Index column_stride) {
-  return term_stride == 1 || column_stride == 1 ? 0.15 : 1;
+double Panels::term_cycles(CellKind kind, Index term_stride, Index column_stride) {
+  return term_stride == 1 || column_stride == 1 ? 0.2 * real(term_bytes(kind)) : 1;
 }
 
 template <class Weight, class Term>
-void Panels::pack_panel(const std::byte* weight, Index columns, Cell* to) const {
+void Panels::pack_columns(const std::byte* weight, const Index* terms, Index columns,
+                          Rows<Cell> to) const {
   constexpr Index each = sizeof(Cell) / sizeof(Term);
-  const Index width = round_up(columns, kernels_.cells->lanes);
-  if (width > columns) std::fill_n(to, cells_ * width, 0);
   const bool aligned = reinterpret_cast<std::uintptr_t>(weight) % sizeof(Cell) == 0;
-  const Index straight = aligned ? straight_cells_ : 0;
-  if (straight > 0) {
-    copy(kernels_.kernels.f32, reinterpret_cast<const float*>(weight), reinterpret_cast<float*>(to),
-         {{straight, 1, width}, {columns, column_stride_ / each, 1}});
+  Index done = 0;
+  if (even_cells_ > 0 && terms[1] == 1 && aligned && column_stride_ % each == 0) {
+    done = even_cells_;  // The weight consists of cells already, so they are only transposed.
+    copy(kernels_.kernels.f32, reinterpret_cast<const float*>(weight),
+         reinterpret_cast<float*>(to.data),
+         {{done, 1, to.stride}, {columns, column_stride_ / each, 1}});
+  } else if (even_cells_ > 0 && column_stride_ == 1 && each == 4) {
+    done = even_cells_;
+    const Index row = terms[1];
+    kernels_.cells->interleave({.rows = {weight, weight + row, weight + 2 * row, weight + 3 * row},
+                                .count = columns,
+                                .pixels = done,
+                                .step = 4 * row,
+                                .to = to});
   }
-  for (Index cell = straight; cell < cells_; ++cell) {
-    std::array<const std::byte*, each> rows;
+  for (Index cell = done; cell < cells_; ++cell) {
+    Interleaving pattern = {.count = columns, .to = {to.data + cell * to.stride}};
+    bool is_whole = true;
     for (Index at = 0; at < each; ++at) {
-      const Index term = terms_[cell * each + at];
-      rows[at] = term == filler ? nullptr : weight + term * Index{sizeof(Weight)};
+      const Index term = terms[cell * each + at];
+      pattern.rows[at] = term == filler ? nullptr : weight + term * Index{sizeof(Weight)};
+      is_whole = is_whole && term != filler;
     }
-    Cell* const row = to + cell * width;
-    const auto gather = [&](auto stride, auto is_whole) {
+    const auto gather = [columns, given = pattern](auto stride, auto has_all) {
       for (Index column = 0; column < columns; ++column) {
         Cell bits = 0;
         for (Index at = 0; at < each; ++at) {
-          if (!is_whole && rows[at] == nullptr) continue;
-          const auto term = static_cast<Term>(element_at<Weight>(rows[at], column * stride));
+          if (!has_all && given.rows[at] == nullptr) continue;
+          const auto term = static_cast<Term>(element_at<Weight>(given.rows[at], column * stride));
           bits |= Cell{static_cast<std::make_unsigned_t<Term>>(term)} << at * 8 * sizeof(Term);
         }
-        row[column] = bits;
+        given.to.data[column] = bits;
       }
     };
-    if (column_stride_ == 1 && each == 4) {
-      kernels_.cells->interleave(rows.data(), row, columns);
-    } else if (rows.back() == nullptr) {
+    if (column_stride_ == 1 && each == 4 && groups_.count == 1) {
+      kernels_.cells->interleave(pattern);
+    } else if (!is_whole) {
       gather(column_stride_, std::false_type{});
     } else if (column_stride_ == 1) {
       gather(std::integral_constant<Index, 1>{}, std::true_type{});
@@ -86,16 +99,22 @@ void Panels::pack_panel(const std::byte* weight, Index columns, Cell* to) const 
 
 void Panels::pack(const void* weight, Range columns, std::byte* to) const {
   const CellSet& set = *kernels_.cells;
+  const Index terms = cells_ * cell_terms(kernel_.kind);
   for (Index done = 0; done < columns.size; done += set.nr) {
     const Index count = std::min(set.nr, columns.size - done);
-    const Index vectors = ceil_div(count, set.lanes);
+    const Index width = round_up(count, set.lanes);
     auto* const summary = reinterpret_cast<Cell*>(to + done * column_bytes(cells_));
-    Cell* const cells = summary + vectors * set.lanes;
-    const Source first = Source(weight, type_) + (columns.first + done) * column_stride_;
-    with_term_types(type_, kernel_.kind, [&]<class Weight, class Term>(Weight, Term) {
-      pack_panel<Weight, Term>(first.data, count, cells);
-    });
-    kernel_.summarize(cells, cells_, vectors, summary);
+    Cell* const cells = summary + width;
+    if (width > count) std::fill_n(cells, cells_ * width, 0);
+    for (Index group = 0; group < groups_.count; ++group) {
+      const Source first = Source(weight, type_) +
+                           ((columns.first + done) * column_stride_ + group * groups_.stride);
+      with_term_types(type_, kernel_.kind, [&]<class Weight, class Term>(Weight, Term) {
+        pack_columns<Weight, Term>(first.data, terms_.data() + group * terms, count / groups_.count,
+                                   {cells + group * groups_.columns, width});
+      });
+    }
+    kernel_.summarize(cells, cells_, width / set.lanes, summary);
   }
 }
 
@@ -107,11 +126,14 @@ void Panels::unpack(const std::byte* from, Range columns, void* weight) const {
       const Index start = column / set.nr * set.nr;
       const Index width = round_up(std::min(set.nr, columns.size - start), set.lanes);
       const std::byte* const panel = from + start * column_bytes(cells_);
-      Weight* const to = static_cast<Weight*>(weight) + (columns.first + column) * column_stride_;
-      for (Index term = 0; term < std::ssize(terms_); ++term) {
-        if (terms_[term] == filler) continue;
+      const Index group = groups_.count > 1 ? column / groups_.columns : 0;
+      const Index* const terms = terms_.data() + group * cells_ * each;
+      Weight* const to = static_cast<Weight*>(weight) + group * groups_.stride +
+                         (columns.first + column - group * groups_.columns) * column_stride_;
+      for (Index term = 0; term < cells_ * each; ++term) {
+        if (terms[term] == filler) continue;
         const Index cell = (1 + term / each) * width + column - start;
-        to[terms_[term]] = static_cast<Weight>(element_at<Term>(panel, cell * each + term % each));
+        to[terms[term]] = static_cast<Weight>(element_at<Term>(panel, cell * each + term % each));
       }
     }
   });

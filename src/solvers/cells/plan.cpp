@@ -12,14 +12,30 @@ Index packed_bytes(Index columns, Index bytes_of_column, Index lanes) {
   return round_up(round_up(columns, lanes) * bytes_of_column, 64);
 }
 
-/// Returns whether the threads should share out the pixels alone, as keeps_rows_together()
-/// explains.
-bool keeps_pixels_together(const CellLayer& layer, const CellBlocking& blocking) {
-  constexpr double handed_cost = 4;
-  const ConvProblem& p = layer.p;
-  return p.prepared && real(layer.columns()) * real(blocking.column_bytes) <
-                           handed_cost * real(pixels_in(layer.pixels())) *
-                               real(p.groups * p.in_channels + layer.columns());
+/// A blocking whose tasks count as one for each box, so that balance_tasks() shares out the boxes.
+struct WholeBoxes : CellBlocking {
+  Index tasks() const { return repeats * boxes.count(); }
+  double task_cycles() const { return cycles * real(columns.count); }
+};
+
+CellBlocking shared_out(const CellBlocking& alone, const CellLimits& limits, const ThreadTeam& team,
+                        const Machine& machine, const CellBlocker& block) {
+  const auto duration = [&](const auto& blocking) {
+    return team.duration(blocking.tasks(), blocking.task_cycles(), blocking.scratch_bytes());
+  };
+  CellBlocking any =
+      balance_tasks(alone, limits, {&CellLimits::pixels, &CellLimits::columns}, team, machine,
+                    [&](const CellLimits& given) { return block(machine, given); });
+  if (!alone.by_pixels) return any;
+  const WholeBoxes by_pixels =
+      balance_tasks(WholeBoxes{alone}, limits, {&CellLimits::pixels}, team, machine,
+                    [&](const CellLimits& given) { return WholeBoxes{block(machine, given)}; });
+  // A thread that had to fetch its input from another core's cache would lose so many cycles.
+  constexpr double tolerated = 1.15;
+  if (duration(by_pixels) < tolerated * duration(any) + Machine::least_shared_cycles)
+    return static_cast<const CellBlocking&>(by_pixels);
+  any.by_pixels = false;
+  return any;
 }
 
 }  // namespace
@@ -32,7 +48,13 @@ CellBlocking::CellBlocking(const CellLayer& layer, const Machine& machine, const
       column_bytes(bytes_of_column),
       block_bytes(packed_bytes(columns.size, column_bytes, machine.lanes)),
       matrix_bytes(packed_bytes(columns.total, column_bytes, machine.lanes)),
-      packs(!layer.p.prepared) {}
+      packs(!layer.p.prepared) {
+  // A byte from another core's cache takes as long as so many bytes of the weights.
+  constexpr double handed_cost = 4;
+  by_pixels = !packs && block_bytes * columns.count <= machine.l2 / 2 * cell_bytes &&
+              real(matrix_bytes) < handed_cost * real(pixels_in(layer.pixels())) *
+                                       real(layer.channels() + columns.total);
+}
 
 void CellBlocking::estimate(const CellLayer& layer, const Machine& machine, double whole,
                             double packing) {
@@ -72,24 +94,13 @@ Bid bid_on_cells(const CellLayer& layer, const Resources& resources, CellLimits 
   shrink(limits.pixels, 1, [&] { return alone.scratch() > machine.workspace; });
 
   const double cycles = alone.cycles * real(alone.tasks());
+  const auto plan = [=] {
+    const ThreadTeam team(resources, cycles);
+    const CellBlocking best = shared_out(alone, limits, team, machine, block);
+    return build(best, team.divide(best.tasks(), best.scratch_bytes()).threads);
+  };
   return {machine.cost_in_tasks(cycles, alone.tasks()),
-          static_cast<std::size_t>(alone.scratch_bytes()), [=] {
-            const ThreadTeam team(resources, cycles);
-            const auto balanced = [&](std::initializer_list<Index CellLimits::*> knobs) {
-              return balance_tasks(alone, limits, knobs, team, machine,
-                                   [&](const CellLimits& given) { return block(machine, given); });
-            };
-            const auto duration = [&](const CellBlocking& blocking) {
-              return team.duration(blocking.tasks(), blocking.cycles, blocking.scratch_bytes());
-            };
-            constexpr double tolerated = 1.15;
-            CellBlocking best = balanced({&CellLimits::pixels, &CellLimits::columns});
-            if (best.columns.count > alone.columns.count && keeps_pixels_together(layer, alone)) {
-              const CellBlocking by_pixels = balanced({&CellLimits::pixels});
-              if (duration(by_pixels) < tolerated * duration(best)) best = by_pixels;
-            }
-            return build(best, team.divide(best.tasks(), best.scratch_bytes()).threads);
-          }};
+          static_cast<std::size_t>(alone.scratch_bytes()), plan};
 }
 
 CellPlan::CellPlan(const CellLayer& layer, const KernelSet& kernels, const CellBlocking& blocking,
@@ -125,8 +136,9 @@ void CellPlan::for_each_task(const Operands& operands, const Context& context,
   const Division division = {b.tasks(), summary_.threads,
                              static_cast<std::size_t>(b.scratch_bytes())};
   parallel_for(context, division, [&](Index number, const Worker& worker) {
+    Range columns = b.by_pixels ? b.columns.take(number) : Range{};
     const Box box = b.boxes.take(number);
-    const Range columns = b.columns.take(number);
+    if (!b.by_pixels) columns = b.columns.take(number);
     const auto [offsets, matrix] = layer_.repeat(number);
     const Operands own = offset_by(operands, layer_.p.types, offsets);
     const Index block = matrix * blocking_.matrix_bytes + columns.first * b.column_bytes;

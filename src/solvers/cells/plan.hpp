@@ -25,6 +25,7 @@ struct CellBlocking {
   Index fixed_bytes = 0;   ///< This part of the next does not shrink with the box.
   Index own_bytes = 0;     ///< A task needs so much scratch, in whole cache lines.
   bool packs = false;      ///< The weights are not prepared, so a task packs its block.
+  bool by_pixels = false;  ///< A thread takes all columns of its boxes; see keeps_rows_together().
   double cycles = 0;       ///< An average task takes so long.
 
   /// Sets the blocks. The solver then adds its scratch, and calls estimate().

@@ -10,7 +10,7 @@ constexpr Index tile_side = IntegerTile::outputs;
 constexpr Index tile_points = Index{IntegerTile::points} * IntegerTile::points;
 
 /// So many tiles are multiplied at a time.
-constexpr Index bundled_tiles = 12;
+constexpr Index bundled_tiles = 18;
 
 /// Returns the chunks of the channels, whose sums are transformed back apart.
 Blocks channel_chunks(const ConvProblem& p) {
@@ -42,7 +42,7 @@ struct TileScratch {
         tile_step(round_up(p.in_channels, 32)),
         point_step(tiles * tile_step | 32),
         sum_step(bundled_tiles * set.nr + 16),
-        sums_at(tile_side * CellResult::most_rows * set.nr * Index{sizeof(Cell)}),
+        sums_at(tile_side * tile_side * bundled_tiles * set.nr * Index{sizeof(Cell)}),
         points_at(sums_at + channel_chunks(p).count * tile_points * sum_step * Index{sizeof(Cell)}),
         patch_at(points_at + tile_points * point_step * 2) {}
 };
@@ -64,12 +64,14 @@ CellBlocking block_tiles(const CellLayer& layer, const CellKernel& kernel, const
   const TileScratch scratch(p, set, boxes.sizes());
   b.own_bytes = scratch.patch_at + scratch.patch.bytes();
   b.fixed_bytes = scratch.points_at;
-  // These are the cycles to transform a vector of one tile's input, and one of its sums.
+  // These are the cycles to transform a vector of one tile's input, and one of its sums, and those
+  // of a tile's calls.
   constexpr double to_points = 90;
   constexpr double from_points = 80;
+  constexpr double tile_calls = 200;
   const Index vectors = machine.vectors(b.columns.size);
   b.estimate(layer, machine,
-             scratch.patch.cycles(p, real(4 * set.lanes)) +
+             scratch.patch.cycles(p, real(4 * set.lanes)) + tile_calls * real(scratch.tiles) +
                  kernel.cost * real(tile_points * chunks.count) *
                      machine.multiply_cycles(scratch.tiles, vectors * set.lanes, chunks.size / 2) +
                  machine.passes *
@@ -95,6 +97,13 @@ class WinogradCells final : public CellPlan {
         chunks_(channel_chunks(layer.p)),
         scratch_(layer.p, set_, blocking.boxes.sizes()) {
     for (Index tile = 0; tile < bundled_tiles; ++tile) rows_[tile] = tile * scratch_.tile_step * 2;
+    // Only the outermost axis of a box is ever cut short, so one list of corners serves all boxes.
+    const Boxes tiles(tiles_in(blocking.boxes.sizes()), 1);
+    for (Index tile = 0; tile < tiles.count(); ++tile) {
+      Index digits = tile;
+      Box& corner = corners_.emplace_back(tiles.take(digits));
+      for (const int axis : {2, 3}) corner[axis].first *= tile_side;
+    }
   }
 
   std::string describe() const override {
@@ -141,19 +150,6 @@ class WinogradCells final : public CellPlan {
     }
   }
 
-  /// Returns the pixels of a tile, counted from the box's corner.
-  static Box tile_of(const Box& box, Index number) {
-    Box tile;
-    for (int axis = innermost; axis >= 0; --axis) {
-      const Index side = axis >= 2 ? tile_side : 1;
-      const Index count = ceil_div(box[axis].size, side);
-      const Index first = number % count * side;
-      tile[axis] = {first, std::min(side, box[axis].size - first)};
-      number /= count;
-    }
-    return tile;
-  }
-
   void run_task(const Task& task) const {
     const ConvProblem& p = layer_.p;
     const PixelStrides& strides = scratch_.patch.strides;
@@ -162,14 +158,13 @@ class WinogradCells final : public CellPlan {
     const Index tiles = pixels_in(tiles_in(sizes_of(task.box)));
     auto* const points = reinterpret_cast<std::int16_t*>(task.scratch + scratch_.points_at);
     for (Index tile = 0; tile < tiles; ++tile) {
-      set_.to_points(input + strides.offset(0, tile_of(task.box, tile)), strides.pixel[2],
-                     strides.pixel[3], p.in_channels,
-                     {points + tile * scratch_.tile_step, scratch_.point_step});
+      set_.to_points(input + strides.offset(0, corners_[tile]), strides.pixel[2], strides.pixel[3],
+                     p.in_channels, {points + tile * scratch_.tile_step, scratch_.point_step});
     }
     // The transform has taken 128 off each byte.
     const CellResult result(p, kernels_, task.operands, task.channel,
-                            scratch_.recoding.zero(task.operands) - 128);
-    const Blocks bundles(tiles, bundled_tiles, set_.mr);
+                            scratch_.recoding.zero(task.operands) - 128, task.box);
+    const Blocks bundles(tiles, bundled_tiles);
     for (Index done = 0; done < task.columns.size && !task.worker.cancelled(); done += set_.nr) {
       const Range columns = {task.columns.first + done,
                              std::min(set_.nr, task.columns.size - done)};
@@ -204,7 +199,7 @@ class WinogradCells final : public CellPlan {
                           .vectors = width / set_.lanes,
                           .c = {sums, width},
                           .prefetch = reinterpret_cast<const std::byte*>(weights + cells),
-                          .prefetch_lines = prefetches ? cells / 16 : 0});
+                          .prefetch_bytes = prefetches ? cells * Index{sizeof(Cell)} : 0});
         weights += cells;
         sums += scratch_.sum_step;
       }
@@ -215,21 +210,24 @@ class WinogradCells final : public CellPlan {
   void finish(const Task& task, const CellResult& result, const Cell* weight_sums, Range tiles,
               Range columns) const {
     const Index width = round_up(columns.size, set_.lanes);
-    const Index row_step = CellResult::most_rows * width;
+    const Index row_step = tile_side * bundled_tiles * width;
     const auto* const points = reinterpret_cast<const Cell*>(task.scratch + scratch_.sums_at);
     auto* const sums = reinterpret_cast<Cell*>(task.scratch);
     for (Index done = 0; done < tiles.size;) {
-      Box strip = tile_of(task.box, tiles.first + done);
+      Box strip = corners_[tiles.first + done];
+      strip[2].size = std::min(tile_side, task.box[2].size - strip[2].first);
       strip[innermost].size = std::min((tiles.size - done) * tile_side,
                                        task.box[innermost].size - strip[innermost].first);
       for (Index x = 0; x < strip[innermost].size; x += tile_side, ++done) {
         set_.from_points({points + done * width, scratch_.sum_step}, chunks_.count,
                          width / set_.lanes, sums + x * width, row_step, width);
       }
-      for (int axis = 0; axis < pixel_axes; ++axis) strip[axis].first += task.box[axis].first;
-      const Index rows = std::exchange(strip[2].size, 1);
-      for (Index y = 0; y < rows; ++y, ++strip[2].first)
-        result.store({sums + y * row_step, width}, strip, {0, strip[3].size}, columns, weight_sums);
+      const PixelStrides numbers(1, sizes_of(task.box), Layout::channels_last);
+      for (Index y = 0; y < strip[2].size; ++y) {
+        result.store({sums + y * row_step, width},
+                     {numbers.offset(0, strip) + y * numbers.pixel[2], strip[3].size}, columns,
+                     weight_sums);
+      }
     }
   }
 
@@ -237,6 +235,7 @@ class WinogradCells final : public CellPlan {
   Blocks chunks_;
   TileScratch scratch_;
   std::array<Index, bundled_tiles> rows_{};
+  std::vector<Box> corners_;  ///< The tiles start here within a box.
 };
 
 }  // namespace
@@ -252,7 +251,7 @@ Offer offer_integer_winograd(const ConvProblem& p, const BidRequest& request) {
   const CellLayer layer(p, 1);
   Bid bid = bid_on_cells(
       layer, request.resources,
-      {std::min(8 * bundled_tiles, pixels_in(tiles_in(layer.pixels()))), layer.columns()},
+      {std::min(6 * bundled_tiles, pixels_in(tiles_in(layer.pixels()))), layer.columns()},
       [=](const Machine& machine, const CellLimits& limits) {
         return block_tiles(layer, *kernel, machine, limits);
       },
