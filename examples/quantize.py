@@ -39,14 +39,7 @@ def load_twins(network: torch.nn.Module, samples: list[np.ndarray]) -> dict[str,
         real, quantized = Path(folder) / "float32.onnx", Path(folder) / "int8.onnx"
         example = torch.from_numpy(samples[0])
         torch.onnx.export(network, (example,), real, input_names=["image"], verbose=False)
-        quantization.quantize_static(
-            real,
-            quantized,
-            Photographs(samples),
-            per_channel=True,
-            # This network has a few very large activations, which would leave the rest few steps.
-            calibrate_method=quantization.CalibrationMethod.Percentile,
-        )
+        quantization.quantize_static(real, quantized, Photographs(samples), per_channel=True)
         return {path.stem: faltung.load(path) for path in (real, quantized)}
 
 

@@ -69,10 +69,12 @@ double weights_of(const ConvProblem& p) { return real(p.weight_count()); }
 Surroundings surroundings_in(const Program& program) {
   double bytes = 0;
   double multiply_adds = 0;
+  bool is_quantized = false;
   std::set<const Prepared*> counted_layers;
   const auto add = [&](const auto& step) {
     if constexpr (requires { step.problem; }) {
       const Types& types = step.problem.types;
+      is_quantized = is_quantized || types.are_integers();
       // One instruction takes four terms of bytes.
       multiply_adds += flops_of(step.problem) / (types.are_integers() ? 8 : 2);
       if (!step.layer || counted_layers.insert(step.layer.get()).second)
@@ -88,7 +90,8 @@ Surroundings surroundings_in(const Program& program) {
   // of a bare process. The price is rounded, so that inputs of like size share their plans.
   constexpr double time_for_memory = 0.25;
   constexpr double bare_bytes = 64 << 20;
-  const double price = time_for_memory * multiply_adds / (bytes + bare_bytes);
+  // People quantize to save memory too, so there the weights alone count.
+  const double price = time_for_memory * multiply_adds / (bytes + (is_quantized ? 1 : bare_bytes));
   return {bytes > static_cast<double>(std::min(cpu().l3_bytes / 4 * 3, most_warm_bytes)),
           price < 1 ? 0 : static_cast<float>(std::exp2(std::round(std::log2(price))))};
 }

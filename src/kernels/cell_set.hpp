@@ -84,6 +84,7 @@ struct CellKernel {
 /// sums, if its rows start where theirs do.
 struct IntegerStage {
   Rows<const Cell> sums;
+  bool sums_are_floats = false;  ///< They are whole numbers of float32, and not int32.
   Index rows;
   Index columns;
 

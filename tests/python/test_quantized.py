@@ -64,6 +64,10 @@ NETS = {
     "concat": Net(lambda x, a, b: torch.cat([a(x), x, b(x).relu()], 1), conv(), conv(24, 5)),
     "max pool": Net(lambda x, c: F.max_pool2d(c(x), 3, 2, 1, ceil_mode=True), conv()),
     "average pool": Net(lambda x, c: F.avg_pool2d(c(x), 3, 2, 1, count_include_pad=False), conv()),
+    "thin pool": Net(
+        lambda x, c: F.max_pool2d(c(x.flatten(2)[:, :, None]), (1, 3), (1, 2)), conv(24, 3)
+    ),
+    "thin resize": Net(lambda x, c: F.interpolate(c(x), scale_factor=2), conv(24, 3)),
     "resize": Net(lambda x, c: F.interpolate(c(x), scale_factor=2), conv()),
     "pad": Net(lambda x, a, b: b(F.pad(a(x), (0, 1, 2, 0))), conv(), conv()),
     "split": Net(lambda x, c: c(x).chunk(2, 1)[1].transpose(1, 2), conv()),

@@ -6,7 +6,6 @@
 
 #include "graph/steps/emit.hpp"
 #include "graph/steps/run_step.hpp"
-#include "kernels/cell_set.hpp"
 
 namespace faltung::graph {
 namespace {
@@ -136,13 +135,14 @@ void find_run(Taps& taps) {
 /// Returns whether the innermost axis is better resampled where it lies than after a transposition.
 bool stays_in_place(const Slot& to, const Slot& from, Taps& taps) {
   const int axis = taps.axis;
-  if (is_byte(from.type) || to.innermost() != axis || from.innermost() != axis ||
-      to.strides[axis] != 1 || from.strides[axis] != 1)
+  if (to.innermost() != axis || from.innermost() != axis || to.strides[axis] != 1 ||
+      from.strides[axis] != 1)
     return false;
   constexpr Index least_run = 8;  // A shorter axis would leave most lanes empty.
   if (taps.size() >= least_run) find_run(taps);
   if (taps.run.count > 1) return taps.run.step <= 2;
-  return std::ssize(taps.sources) <= from.shape[axis];  // Some of the source may not even be read.
+  // Some of the source may not even be read.
+  return std::ssize(taps.sources) <= from.shape[axis];
 }
 
 template <class T>
@@ -216,7 +216,8 @@ void resample_axis(Emitter& emitter, const Slot& to, const Slot& from, Taps taps
 }
 
 bool resamples_twice(const Slot& to, const Slot& from, Taps& inner) {
-  return from.shape[inner.axis] * size_of(from.type) <= ResampleTwiceStep::buffer_bytes &&
+  return !is_byte(from.type) &&
+         from.shape[inner.axis] * size_of(from.type) <= ResampleTwiceStep::buffer_bytes &&
          stays_in_place(to, from, inner);
 }
 
@@ -244,23 +245,6 @@ Resampling<T> resampling(const TapTable& table, Index entry, Index advance, cons
           table.offsets.data(),
           weights.empty() ? nullptr : weights.data(),
           static_cast<T>(table.outside)};
-}
-
-void select_bytes(const ResampleStep& step, const StepCall& call) {
-  const TapTable& table = *step.table;
-  call.for_each_plane(step.nest, [&](Nest::Offsets start, const auto& rows, const auto& columns) {
-    const bool crosses = columns.strides == Nest::Offsets{1, 1};
-    const Index width = crosses ? columns.size : 1;
-    for (Index row = 0; row < rows.size; ++row, Nest::advance(start, rows, 1)) {
-      Nest::Offsets at = start;
-      for (Index done = 0; done < columns.size; done += width, Nest::advance(at, columns, width)) {
-        const Index* const entry = &table.starts[step.first_entry + at[2]];
-        call.kernels.cells->greatest_bytes(
-            call.input<std::byte>(0) + at[1], table.offsets.data() + entry[0], entry[1] - entry[0],
-            static_cast<std::byte*>(call.output) + at[0], width, step.type == DType::int8);
-      }
-    }
-  });
 }
 
 }  // namespace

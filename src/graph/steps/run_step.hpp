@@ -104,6 +104,9 @@ void run(const QuantizeStep& step, const StepCall& call);
 void run(const RangeStep& step, const StepCall& call);
 void run(const LookUpStep& step, const StepCall& call);
 
+/// Runs a ResampleStep of bytes, which only selects among them.
+void select_bytes(const ResampleStep& step, const StepCall& call);
+
 /// Reads a zero point of uint8 or int8. One that is left out is 0.
 inline int zero_point_at(const void* address, DType type) {
   if (address == nullptr) return 0;

@@ -58,6 +58,10 @@ FALTUNG_INLINE void put_bytes(To* to, V x) {
   }
 }
 
+/// A pattern for two vectors that share one byte, so that nothing is read past the last that is
+/// taken.
+constexpr int every_other(int lane, int count) { return 2 * lane + (2 * lane >= count ? 1 : 0); }
+
 /// These patterns make the vector `Part` of 16 pixels with three channels: from the first two
 /// planes, and then from that and the third.
 template <int Part>
@@ -107,6 +111,16 @@ void copy_bytes(const void* source, void* target, CopyAxis rows, CopyAxis column
         const V x = columns.from == 1 ? load_as<V>(line + at) : static_cast<V>(none + *line);
         put_bytes(to + row * rows.to + at, static_cast<V>(x ^ flip));
       });
+    }
+  } else if (columns.to == 1 && columns.from == 2 && columns.size >= 16) {
+    for (Index row = 0; row < rows.size; ++row) {
+      for (Index done = 0; done < columns.size; done += 16) {
+        const Index at = min(done, columns.size - 16);
+        const std::uint8_t* const pairs = from + row * rows.from + 2 * at;
+        put_bytes(
+            to + row * rows.to + at,
+            shuffle<every_other>(load_as<Sixteen>(pairs), load_as<Sixteen>(pairs + 15)) ^ flip);
+      }
     }
   } else if (columns.to == 1 && rows.from == 1 && rows.size >= 16 && columns.size == 3 &&
              rows.to == 3) {

@@ -149,7 +149,10 @@ class StageColumns {
     for (Index row = 0; row < s_.rows; ++row) {
       Words sums[Width];
       FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {
-        sums[v] = load(s_.sums.data + row * s_.sums.stride + column_, v) + start[v];
+        const Words sum = load(s_.sums.data + row * s_.sums.stride + column_, v);
+        sums[v] =
+            start[v] +
+            (s_.sums_are_floats ? as<Words>(__builtin_convertvector(as<Floats>(sum), Ints)) : sum);
       }
       body(row, sums);
     }

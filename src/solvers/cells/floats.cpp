@@ -20,24 +20,28 @@ DType exact_type(const ConvProblem& p) {
 
 /// The convolution of one box, and where a task keeps its arrays.
 struct RealPart {
+  /// The part keeps the layouts of the layer. Where channels come first, each has a patch of its
+  /// own.
+  Index planes;
+  Layout layout;
   Recoding recoding;
   CellPatch patch;
+  Index elements;  ///< The patches have so many together.
+  Index results;
   ConvProblem problem;
   Resources resources;
-  Index results;
-  Index input_at;
   Index output_at;
-  Index sums_at;
   Index workspace_at;
 
   RealPart(const ConvProblem& p, const BoxSizes& box, const Resources& given)
-      : recoding(p.types.input, 1, p.types.input == DType::int8),
-        patch(p, p.groups * p.in_channels, box, recoding),
+      : planes(p.input.channel == 1 ? 1 : p.groups * p.in_channels),
+        layout(p.output.channel == 1 ? Layout::channels_last : Layout::channels_first),
+        recoding(p.types.input, 1, p.types.input == DType::int8),
+        patch(p, p.groups * p.in_channels / planes, box, recoding),
+        elements(planes * patch.bytes()),
         results(pixels_in(box) * p.groups * p.out_channels),
-        input_at(patch.bytes()),
-        output_at(input_at + in_lines(patch.elements() * size_of(exact_type(p)))),
-        sums_at(output_at + in_lines(results * size_of(exact_type(p)))),
-        workspace_at(sums_at + in_lines(results * Index{sizeof(Cell)})) {
+        output_at(elements * (1 + size_of(exact_type(p)))),
+        workspace_at(output_at + in_lines(results * size_of(exact_type(p)))) {
     const auto image = [](const PixelStrides& s) {
       return ImageStrides{s.pixel[0], s.channel, {s.pixel[1], s.pixel[2], s.pixel[3]}};
     };
@@ -53,7 +57,8 @@ struct RealPart {
                           p.taps(),
                           {p.axes[1].kernel * p.axes[2].kernel, p.axes[2].kernel, 1}},
                .weight_group = p.out_channels * p.in_channels * p.taps(),
-               .output = image({p.groups * p.out_channels, box, Layout::channels_last})};
+               .output = image({p.groups * p.out_channels, box, layout})};
+    if (planes > 1) problem.input.channel = patch.bytes();
     for (int axis = 0; axis < spatial_axes; ++axis) {
       problem.axes[axis] = patch.windows[axis + 1];
       problem.pool[axis] = {.input = box[axis + 1], .output = box[axis + 1]};
@@ -79,13 +84,14 @@ CellBlocking block_reals(const CellLayer& layer, const PartPlanner& parts, const
   b.matrix_bytes = b.block_bytes = part.weight_bytes();
   b.own_bytes = part.workspace_at + in_lines(static_cast<Index>(bid.workspace_bytes));
   b.fixed_bytes = b.own_bytes - part.workspace_at;
-  constexpr double converted = 0.2;  // An element's conversion takes so many cycles.
-  const Index vectors = layer.columns() == 1 ? machine.vectors(part.results)
-                                             : b.boxes.pixels() * machine.vectors(layer.columns());
+  constexpr double converted = 0.1;  // An element's conversion takes so many cycles.
+  const double stage = part.layout == Layout::channels_first
+                           ? real(machine.vectors(part.results)) * CellResult::plain_cycles
+                           : real(b.boxes.pixels() * machine.vectors(layer.columns())) *
+                                 CellResult::vector_cycles(p);
   b.estimate(layer, machine,
-             bid.cost + part.patch.cycles(p, real(4 * machine.lanes)) +
-                 converted * real(part.patch.elements() + part.results) +
-                 real(vectors) * CellResult::vector_cycles(p),
+             bid.cost + real(part.planes) * part.patch.cycles(p, real(4 * machine.lanes)) +
+                 converted * real(part.elements) + stage,
              real(p.in_channels * p.taps()));
   return b;
 }
@@ -134,7 +140,7 @@ class RealCells final : public CellPlan {
   }
 
   void convert_input(const Task& task, T* to) const {
-    const Index count = part_.patch.elements();
+    const Index count = part_.elements;
     const int zero = task.operands.quantization->input_zero;
     const bool is_signed = layer_.p.types.input == DType::int8;
     if constexpr (std::same_as<T, float>) {
@@ -149,11 +155,13 @@ class RealCells final : public CellPlan {
   /// A box that is cut short is formed whole, from whatever bytes the rest of the patch holds.
   void run_task(const Task& task) const {
     const ConvProblem& p = layer_.p;
-    T* const input = reinterpret_cast<T*>(task.scratch + part_.input_at);
+    T* const input = reinterpret_cast<T*>(task.scratch + part_.elements);
     T* const output = reinterpret_cast<T*>(task.scratch + part_.output_at);
-    auto* const sums = reinterpret_cast<Cell*>(task.scratch + part_.sums_at);
-    part_.patch.fill(p, kernels_, task.operands, {0, p.groups * p.in_channels}, task.box,
-                     task.scratch);
+    const Index channels = layer_.channels() / part_.planes;
+    for (Index plane = 0; plane < part_.planes; ++plane) {
+      part_.patch.fill(p, kernels_, task.operands, {plane, channels}, task.box,
+                       task.scratch + plane * part_.patch.bytes());
+    }
     convert_input(task, input);
     choice_.plan->run(
         {.input = input,
@@ -161,15 +169,25 @@ class RealCells final : public CellPlan {
          .packed = task.weights + part_.weight_bytes(),
          .output = output},
         {.workspace = {task.scratch + part_.workspace_at, choice_.summary().workspace_bytes}});
-    const Index pixels = pixels_in(sizes_of(task.box));
-    std::transform(output, output + pixels * task.columns.size, sums, [](T sum) {
-      if constexpr (std::same_as<T, double>) sum += std::copysign(0.5, sum);
-      return static_cast<std::int32_t>(sum);
-    });
-    const CellResult result(p, kernels_, task.operands, task.channel, 0, task.box);
-    for (Index done = 0; done < task.columns.size; done += set_.nr) {
-      result.store({sums + done, task.columns.size}, {0, pixels},
-                   {done, std::min(set_.nr, task.columns.size - done)}, nullptr);
+    auto* const sums = reinterpret_cast<Cell*>(output);
+    if constexpr (std::same_as<T, double>) {
+      for (Index at = 0; at < part_.results; ++at) {
+        const auto sum = static_cast<std::int32_t>(output[at] + std::copysign(0.5, output[at]));
+        std::memcpy(sums + at, &sum, sizeof sum);
+      }
+    }
+    CellResult result(p, kernels_, task.operands, task.channel, 0, task.box);
+    result.sums_are_floats = std::same_as<T, float>;
+    const Range pixels = {0, pixels_in(sizes_of(task.box))};
+    const Index columns = task.columns.size;
+    const bool by_plane = part_.layout == Layout::channels_first;
+    for (Index done = 0; done < columns; done += by_plane ? 1 : set_.nr) {
+      if (by_plane) {
+        result.store({sums + done * blocking_.boxes.pixels(), 1}, pixels, {done, 1}, nullptr);
+      } else {
+        result.store({sums + done, columns}, pixels, {done, std::min(set_.nr, columns - done)},
+                     nullptr);
+      }
     }
   }
 
@@ -180,7 +198,7 @@ class RealCells final : public CellPlan {
 /// Returns how many groups a task takes together, which divides their number.
 Index groups_together(const ConvProblem& p) {
   constexpr Index most_channels = 128;
-  if (p.in_channels * p.out_channels == 1 && p.input.channel != 1) return 1;
+  if (p.input.channel != 1) return 1;
   return groups_dividing(p, most_channels / std::max(p.in_channels, p.out_channels));
 }
 

@@ -38,10 +38,10 @@ void finish_flat(const CellSet& set, IntegerStage stage, const Cell* sums) {
 }  // namespace
 
 double CellResult::vector_cycles(const ConvProblem& p) {
-  constexpr double plain = 3;
-  constexpr double staged = 6;
+  // The transposition of fewer channels than a vector has goes element by element.
+  const double staged = p.groups * p.out_channels < 16 ? 1.5 * real(p.groups * p.out_channels) : 6;
   const auto cycles = [&](const ImageStrides& image) {
-    return plain + (is_contiguous(p.groups * p.out_channels, image.channel) ? 0 : staged);
+    return plain_cycles + (is_contiguous(p.groups * p.out_channels, image.channel) ? 0 : staged);
   };
   return cycles(p.output) + (p.epilogue.residual ? cycles(p.residual) : 0);
 }
@@ -144,6 +144,7 @@ IntegerStage CellResult::stage_of(const Line& line, Range columns, const Cell* w
   const Index first = columns.first * step;
   const Index size = output_.element_bytes;
   return {.sums = {},
+          .sums_are_floats = sums_are_floats,
           .rows = line.pixels,
           .columns = columns.size,
           .step = step,

@@ -11,6 +11,11 @@ class CellResult {
   /// Sums in scratch have at most so many rows. With a panel's columns, they take a quarter of L1.
   static constexpr Index most_rows = 48;
 
+  /// The stage takes so many cycles for one vector that is contiguous in the output.
+  static constexpr double plain_cycles = 3;
+
+  bool sums_are_floats = false;  ///< See IntegerStage.
+
   /// The operands are those of one repeat, whose first channel in the layer is `channel`. The sums
   /// still hold `zero` times the sums of the weights.
   CellResult(const ConvProblem& p, const KernelSet& kernels, const Operands& operands,
