@@ -153,38 +153,85 @@ void copy_bytes(const void* source, void* target, CopyAxis rows, CopyAxis column
 /// them in order.
 constexpr int dealt_cells(int lane, int count) { return lane % 4 * (count / 4) + lane / 4; }
 
-template <int Width = 4>
-void interleave_vectors(const Interleaving& given) {
-  if constexpr (Width > 1) {
-    if (given.count <= (Width - 1) * cell_lanes) return interleave_vectors<Width - 1>(given);
-  }
-  const Interleaving w = given;
-  Cell* to = w.to.data;
-  const auto pad = [&](Index pixels) {
-    for (Index pixel = 0; pixel < pixels; ++pixel, to += w.to.stride) {
-      FALTUNG_UNROLL for (int v = 0; v < Width; ++v)
-          store_at(to + v * cell_lanes, Words{} + w.padding);
-    }
-  };
-  pad(w.before);
+/// Makes the cells of the pixels that have all bytes of a vector, by shuffles.
+inline void interleave_whole(const Interleaving& w, Cell* to) {
   for (Index pixel = 0, at = 0; pixel < w.pixels; ++pixel, at += w.step, to += w.to.stride) {
     Bytes x[4];
     FALTUNG_UNROLL for (int row = 0; row < 4; ++row) {
       x[row] = Bytes{} + static_cast<std::uint8_t>(w.padding >> 8 * row);
       if (w.rows[row] == nullptr) continue;
-      const auto cells = as<Words>(load_first<Width>(w.rows[row] + at, static_cast<int>(w.count)));
+      const auto cells = load_as<Words>(w.rows[row] + at);
       x[row] = as<Bytes>(shuffle<dealt_cells>(cells, cells)) ^ static_cast<std::uint8_t>(w.flip);
     }
-    const auto put = [&](int v, Bytes low, Bytes high) {
-      if (v < Width)
-        store_at(to + v * cell_lanes, shuffle<zipped<2, 0>>(as<Shorts>(low), as<Shorts>(high)));
-      if (++v < Width)
-        store_at(to + v * cell_lanes, shuffle<zipped<2, 1>>(as<Shorts>(low), as<Shorts>(high)));
+    const auto put = [&](Cell* first, Bytes low, Bytes high) {
+      store_at(first, shuffle<zipped<2, 0>>(as<Shorts>(low), as<Shorts>(high)));
+      store_at(first + cell_lanes, shuffle<zipped<2, 1>>(as<Shorts>(low), as<Shorts>(high)));
     };
-    put(0, shuffle<zipped<1, 0>>(x[0], x[1]), shuffle<zipped<1, 0>>(x[2], x[3]));
-    put(2, shuffle<zipped<1, 1>>(x[0], x[1]), shuffle<zipped<1, 1>>(x[2], x[3]));
+    put(to, shuffle<zipped<1, 0>>(x[0], x[1]), shuffle<zipped<1, 0>>(x[2], x[3]));
+    put(to + 2 * cell_lanes, shuffle<zipped<1, 1>>(x[0], x[1]), shuffle<zipped<1, 1>>(x[2], x[3]));
   }
-  pad(w.after);
+}
+
+/// Makes one vector of each pixel's cells from `Count` rows, whose bytes go `shifts` bits up.
+template <int Count, bool Whole>
+void interleave_part(const Interleaving& w, const std::byte* const* rows, const int* shifts,
+                     Cell pattern, Index first, Cell* to) {
+  const auto count = static_cast<int>(min(cell_lanes, w.count - first));
+  const Index step = w.step;
+  const Index stride = w.to.stride;
+  const std::byte* from[4];
+  // SSE2 can only shift all lanes alike, for which the others take an instruction more.
+  std::conditional_t<vector_bytes == 16, Cell, Words> shift[4]{};
+  FALTUNG_UNROLL for (int row = 0; row < Count; ++row) {
+    from[row] = rows[row] + first;
+    shift[row] += static_cast<Cell>(shifts[row]);
+  }
+  for (Index left = w.pixels, at = 0; left > 0; --left, at += step, to += stride) {
+    Words cells = Words{} + pattern;
+    FALTUNG_UNROLL for (int row = 0; row < Count; ++row) {
+      const QuarterBytes bytes =
+          Whole ? load_as<QuarterBytes>(from[row] + at) : load_first(from[row] + at, count);
+      cells ^= to_words(bytes) << shift[row];
+    }
+    store_at(to + first, cells);
+  }
+}
+
+[[gnu::flatten]] inline void interleave(const Interleaving& given) {
+  const Interleaving w = given;
+  const auto pad = [&](Index first, Index pixels) {
+    for (Index pixel = first; pixel < first + pixels; ++pixel) {
+      FALTUNG_NO_UNROLL for (Index at = 0; at < w.count; at += cell_lanes) {
+        store_at(w.to.data + pixel * w.to.stride + at, Words{} + w.padding);
+      }
+    }
+  };
+  pad(0, w.before);
+  pad(w.before + w.pixels, w.after);
+  Cell* const to = w.to.data + w.before * w.to.stride;
+  if (w.count == vector_bytes) return interleave_whole(w, to);
+
+  const std::byte* rows[4];
+  int shifts[4];
+  int count = 0;
+  Cell pattern = w.padding;
+  for (int row = 0; row < 4; ++row) {
+    if (w.rows[row] == nullptr) continue;
+    pattern = (pattern & ~(Cell{0xff} << 8 * row)) | static_cast<Cell>(w.flip) << 8 * row;
+    rows[count] = w.rows[row];
+    shifts[count++] = 8 * row;
+  }
+  const auto make = [&]<int Count>(std::integral_constant<int, Count>) {
+    Index first = 0;
+    for (; first + cell_lanes <= w.count; first += cell_lanes)
+      interleave_part<Count, true>(w, rows, shifts, pattern, first, to);
+    if (first < w.count) interleave_part<Count, false>(w, rows, shifts, pattern, first, to);
+  };
+  if (count == 0) pad(w.before, w.pixels);
+  if (count == 1) make(std::integral_constant<int, 1>{});
+  if (count == 2) make(std::integral_constant<int, 2>{});
+  if (count == 3) make(std::integral_constant<int, 3>{});
+  if (count == 4) make(std::integral_constant<int, 4>{});
 }
 
 inline void look_up(const void* source, void* target, Index count, const void* entries) {

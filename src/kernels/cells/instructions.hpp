@@ -85,8 +85,22 @@ inline Words multiply_pairs(Words a, Words b) {
 
 #else
 
-inline Words to_words(QuarterBytes x) { return __builtin_convertvector(x, Words); }
-inline Shorts to_shorts(HalfBytes x) { return __builtin_convertvector(x, Shorts); }
+constexpr int interleaved_lanes(int lane, int count) { return lane / 2 + lane % 2 * count; }
+
+/// Compilers take a conversion of less than a vector apart into its lanes, but not these shuffles.
+template <class Lanes, class Few>
+FALTUNG_INLINE Lanes zero_extended(Few x) {
+  Words words{};
+  FALTUNG_UNROLL for (unsigned at = 0; at < sizeof x / sizeof(Cell); ++at) {
+    words[at] = load_as<Cell>(reinterpret_cast<const std::byte*>(&x) + at * sizeof(Cell));
+  }
+  const auto shorts = as<Shorts>(shuffle<interleaved_lanes>(as<Bytes>(words), Bytes{}));
+  return as<Lanes>(sizeof x == sizeof(HalfBytes) ? shorts
+                                                 : shuffle<interleaved_lanes>(shorts, Shorts{}));
+}
+
+inline Words to_words(QuarterBytes x) { return zero_extended<Words>(x); }
+inline Shorts to_shorts(HalfBytes x) { return zero_extended<Shorts>(x); }
 
 constexpr int even_lanes(int lane, int /*count*/) { return 2 * lane; }
 
@@ -110,18 +124,12 @@ inline Words multiply_pairs(Words a, Words b) {
 
 #endif
 
-// These read and write the first `count` bytes, and no other memory. There are at most as many
-// as `Width` vectors of sums have lanes.
+// These read and write the first `count` bytes, and no other memory. store_first() stores at most
+// as many as `Width` vectors of sums have lanes.
 #ifdef FALTUNG_AVX512
 
-template <int Width>
-FALTUNG_INLINE Bytes load_first(const void* from, int count) {
-  const std::uint64_t mask = ~std::uint64_t{0} >> (64 - count);
-  if constexpr (Width == 1)
-    return as<Bytes>(_mm512_castsi128_si512(_mm_maskz_loadu_epi8(mask, from)));
-  if constexpr (Width == 2)
-    return as<Bytes>(_mm512_castsi256_si512(_mm256_maskz_loadu_epi8(mask, from)));
-  return as<Bytes>(_mm512_maskz_loadu_epi8(mask, from));
+inline QuarterBytes load_first(const void* from, int count) {
+  return as<QuarterBytes>(_mm_maskz_loadu_epi8((1U << count) - 1, from));
 }
 
 template <int Width>
@@ -144,14 +152,9 @@ FALTUNG_INLINE void store_first(void* to, Bytes x, int count) {
   }
 }
 
-template <int Width>
-FALTUNG_INLINE Bytes load_first(const void* from, int count) {
-  if (count == Width * cell_lanes) {
-    Bytes x{};
-    __builtin_memcpy(&x, from, sizeof(QuarterBytes) * Width);
-    return x;
-  }
-  Bytes few{};
+FALTUNG_INLINE QuarterBytes load_first(const void* from, int count) {
+  if (count == cell_lanes) return load_as<QuarterBytes>(from);
+  QuarterBytes few{};
   copy_few(&few, from, count);
   return few;
 }
@@ -167,11 +170,6 @@ FALTUNG_INLINE void store_first(void* to, Bytes x, int count) {
 }
 
 #endif
-
-FALTUNG_INLINE QuarterBytes load_quarter(const void* from, int count) {
-  const Bytes x = load_first<1>(from, count);
-  return load_as<QuarterBytes>(&x);
-}
 
 // A Dot's step() adds the products of the cells of `a` and `b` to `sum`.
 

@@ -102,7 +102,7 @@ class StageColumns {
       if constexpr (Adds) {
         const std::byte* const from = residual_at(row, 1) + v * cell_lanes;
         const auto bytes =
-            v < Width - 1 ? load_as<QuarterBytes>(from) : load_quarter(from, last_count_);
+            v < Width - 1 ? load_as<QuarterBytes>(from) : load_first(from, last_count_);
         x[v] = own_.centred(x[v]) * own_scale_ + other_(bytes);
       }
     }
@@ -228,7 +228,7 @@ inline void dequantize(const void* source, float* to, Index count, float scale, 
   for (; at + cell_lanes <= count; at += cell_lanes)
     store_at(to + at, real(load_as<QuarterBytes>(from + at)));
   if (const auto left = static_cast<int>(count - at); left > 0)
-    FirstLanes<float>(left).store(to + at, real(load_quarter(from + at, left)));
+    FirstLanes<float>(left).store(to + at, real(load_first(from + at, left)));
 }
 
 inline Extremes extremes(const float* values, Index count) {
