@@ -65,7 +65,8 @@ def usable(operands: dict[str, Any]) -> list[Any]:
         if value is None and name in ("bias", "residual", "out"):
             continue
         if name == "bias":
-            arrays[name] = _as_bias(value, as_array(name, value), arrays[first_name].dtype)
+            array = as_array(name, float(value) if isinstance(value, int) else value)
+            arrays[name] = _as_bias(value, array, arrays[first_name].dtype)
         else:
             arrays[name] = _as_output(value) if name == "out" else _as_operand(name, value)
     _check_types({name: a.dtype for name, a in arrays.items() if isinstance(a, np.ndarray)})

@@ -136,6 +136,10 @@ void check_operand(std::string_view name, const View& view, DType Types::*role,
   if (!is_byte(leader.dtype)) {
     if (&view == &leader && !view.location.is_gpu())
       check_dtype(name, view.dtype, role == &Types::input ? ", uint8, int8" : ", int8");
+    if (role == &Types::weight && view.dtype == DType::int8 && !view.location.is_gpu()) {
+      fail<TypeError>(leader_name, " is ", name_of(leader.dtype), " but ", name, " is int8; cast ",
+                      name, " to ", name_of(leader.dtype), ", or give it uint8 or int8");
+    }
     return check_view(name, view, leader_name, leader);
   }
   check_enumerator(view.location.device, device_names, name, "'s device");

@@ -49,6 +49,7 @@ Runner::Runner(Network network) : network_(std::move(network)) {
                           [](const Node& node) { return node.is("DequantizeLinear"); })) {
     fold_constants(network_, false);
     drop_identities(network_, false);
+    spell_out_zero_points(network_);
     choose_signedness(network_);
     keep_bytes(network_);
   }

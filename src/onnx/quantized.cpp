@@ -29,6 +29,22 @@ std::string scaled(Rewrite& r, const std::string& sums, const std::string& scale
   return r.add("Mul", {r.add("Cast", {sums}, {{"to", float_code}}), scale});
 }
 
+/// Returns the scale of a product, from those of its factors. A vector on the left is for the rows,
+/// and one number counts as having no axes.
+std::string product_scale(Rewrite& r, const std::string& left, const std::string& right) {
+  const auto integer = [&](Index value) { return r.constant(Tensor::of({value})); };
+  const auto shaped = [&](const std::string& scale, Index least_rank) {
+    const std::string shape = r.add("Shape", {scale});
+    const std::string rank = r.add("Max", {r.add("Shape", {shape}), integer(least_rank)});
+    const std::string is_one = r.add("Equal", {r.add("Size", {scale}), integer(1)});
+    const std::string sizes = r.add("Concat", {shape, integer(1)}, {{"axis", Index{0}}});
+    const std::string end = r.add("Where", {is_one, integer(0), rank});
+    return r.add("Reshape", {scale, r.add("Slice", {sizes, integer(0), end})},
+                 {{"allowzero", Index{1}}});
+  };
+  return r.add("Mul", {shaped(left, 2), shaped(right, 1)});
+}
+
 /// An operator may have channels_last=1 only after ONNX Runtime has optimized the file for itself.
 /// That attribute then stays, and the refusal names it.
 void drop_channels_first(Rewrite& r) {
@@ -48,7 +64,7 @@ void convolution(Rewrite& r) {
 void product(Rewrite& r) {
   const std::string sums =
       r.add("MatMulInteger", {r.operand(0), r.operand(3), r.operand(2), r.operand(5)});
-  quantize_result(r, scaled(r, sums, r.add("Mul", {r.operand(1), r.operand(4)})), 6);
+  quantize_result(r, scaled(r, sums, product_scale(r, r.operand(1), r.operand(4))), 6);
 }
 
 void general_product(Rewrite& r) {
@@ -60,7 +76,7 @@ void general_product(Rewrite& r) {
                                                    r.operand(2), r.operand(5), r.operand(6)});
   const std::string alpha = r.constant(Tensor::scalar(r.take<double>("alpha").value_or(1)));
   const std::string reals =
-      scaled(r, sums, r.add("Mul", {r.add("Mul", {alpha, r.operand(1)}), r.operand(4)}));
+      scaled(r, sums, product_scale(r, r.add("Mul", {alpha, r.operand(1)}), r.operand(4)));
   r.operand(7).empty() ? r.become("Identity", {reals}) : quantize_result(r, reals, 7);
 }
 
@@ -72,7 +88,7 @@ void real_product(Rewrite& r, const Names& factors, const std::string& scale,
 
 void product_to_reals(Rewrite& r) {
   real_product(r, {r.operand(0), r.operand(1), r.operand(4), r.operand(5)},
-               r.add("Mul", {r.operand(2), r.operand(3)}), r.operand(6));
+               product_scale(r, r.operand(2), r.operand(3)), r.operand(6));
 }
 
 void dynamic_product(Rewrite& r) {

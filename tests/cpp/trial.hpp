@@ -165,11 +165,15 @@ struct Trial {
 /// Counts how often each algorithm ran. One that always refused has a count of 0.
 using Tally = std::map<std::string, int>;
 
-/// Expects that every solver of the table has run, except for those that other tests reach.
+/// Expects that every solver of the table has run, except for those that other tests reach, and
+/// those whose instructions the CPU lacks.
 inline void expect_all_ran(const Tally& tally,
                            std::initializer_list<std::string_view> others = {}) {
   ASSERT_FALSE(tally.empty());
+  const std::vector<Candidate> candidates = explain("matmul bf16 m=64 k=64 n=64").candidates;
+  const bool has_bf16 = !std::ranges::find(candidates, "gemm-bf16", &Candidate::algorithm)->refused;
   for (const auto& [name, count] : tally) {
+    if (name.ends_with("-bf16") && !has_bf16) continue;
     if (std::ranges::find(others, name) == others.end()) {
       EXPECT_GT(count, 0) << name << " took none of the problems";
     }

@@ -110,6 +110,8 @@ X, W = np.ones((1, 2, 5, 5), np.uint8), np.ones((3, 2, 3, 3), np.int8)
         (lambda: faltung.conv2d(X, W, activation="gelu"), ValueError, "takes only 'relu'"),
         (lambda: faltung.Conv(W, pool=faltung.MaxPool(2)), ValueError, "takes no pool"),
         (lambda: faltung.Conv(W.astype("B")), TypeError, "must be int8"),
+        (lambda: faltung.Conv(W)(X.astype("f")), TypeError, "or give it uint8 or int8"),
+        (lambda: faltung.conv2d(X, W, 2**70), ValueError, "could overflow"),
         (lambda: faltung.conv_grad_bias(X), TypeError, "grad_output is uint8"),
         (
             lambda: faltung.explain("conv_grad_weight u8 in=1 out=1 size=4 kernel=1"),

@@ -15,6 +15,7 @@ from torch import nn
 import faltung
 from faltung._bench import architectures
 from faltung._bench.quantized import quantize
+from faltung._cli import main
 from support import noise
 
 U8, S8 = QuantType.QUInt8, QuantType.QInt8
@@ -224,6 +225,50 @@ def test_each_row_and_each_column_may_have_a_zero_point():
     )
     everything = from_text("uint8[2,5,9] a, int8[9,7] b, uint8[5] r, int8[7] c", body)
     np.testing.assert_array_equal(everything(a, b, rows, columns), expected)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 1)])
+def test_each_row_may_have_a_scale(shape):
+    a, b, rows = bytes_of("B", 3, 4) // 64, bytes_of("B", 4, 3) // 64, np.array([1, 2, 4], "f")
+    zeros = np.zeros(shape, "B")
+    constants = {
+        "r": rows.reshape(shape),
+        "rz": zeros,
+        "one": np.ones(1, "f"),
+        "z": np.zeros(1, "B"),
+    }
+    body = "y = QLinearMatMul(a, r, rz, b, one, z, one, z)"
+    found = from_text("uint8[3,4] a", body, b=b, **constants)(a)
+    np.testing.assert_array_equal(found, rows[:, None] * (a @ b))
+    body = "y = QLinearMatMul(a, one, z, a, one, z, one, z)"
+    assert from_text("uint8[4] a", body, **constants)(a[0]).shape == ()
+
+
+@pytest.mark.parametrize(
+    ("between", "operators"),
+    [("c = Conv(a, b)", "ConvInteger"), ("t = Sin(a) c = Clip(t, , s)", "Clip")],
+)
+def test_a_zero_point_may_be_left_out(between, operators):
+    body = (
+        f"a = DequantizeLinear(x, s) b = DequantizeLinear(w, s) {between} y = QuantizeLinear(c, s)"
+    )
+    x, w = bytes_of("B", 1, 4, 9) // 8, bytes_of("b", 4, 4, 1) // 32
+    model = from_text("uint8[1,4,9] x", body, w=w, s=np.float32(0.25))
+    (only,) = operators_of(model, x)
+    assert only.startswith(operators)
+    real = w[..., 0].astype(int) @ x / 16 if "Conv" in between else np.minimum(np.sin(x / 4), 0.25)
+    np.testing.assert_array_equal(model(x), np.clip(np.rint(4 * real), 0, 255))
+
+
+def test_the_benchmark_calls_no_rounding_wrong(tmp_path, capsys):
+    network = nn.Sequential(*(conv() for _ in range(9)))
+    assert (
+        main(
+            ["bench", str(quantized(network, tmp_path)), "--rounds", "1", "--peers", "onnxruntime"]
+        )
+        == 0
+    )
+    assert "round a quantized model" in capsys.readouterr().out
 
 
 def test_a_huge_bias_does_not_wrap_around():

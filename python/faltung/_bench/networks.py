@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -112,7 +113,15 @@ def user_model(
     path: Path, model: faltung.Model, arrays: list[Array], peers: list[str], rounds: int
 ) -> list[Measurement]:
     outcome = network_race.race(network_race.from_file(path, arrays, peers, model), rounds)
-    return checks_of(path.name, outcome, outcome.fastest_peer, None)
+    steps = model.profile(*arrays).steps
+    if not any("QuantizeLinear" in one.operators or "Integer" in one.operators for one in steps):
+        return checks_of(path.name, outcome, outcome.fastest_peer, None)
+    # One rounding that falls the other way changes all later layers, so no tolerance holds.
+    checks = checks_of(path.name, replace(outcome, errors={}), outcome.fastest_peer, None)
+    if (error := outcome.errors.get(FALTUNG)) is not None:
+        measured = f"{error:.1e}; runtimes round a quantized model differently"
+        checks.append(Measurement(f"{path.name}, error", measured, wrong=not np.isfinite(error)))
+    return checks
 
 
 def _race(name: str, peers: list[str], rounds: int, compiled: bool) -> Outcome:

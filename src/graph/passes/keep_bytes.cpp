@@ -20,7 +20,7 @@ namespace faltung::graph {
 namespace {
 
 bool is_one_of(const Node& node, std::string_view names) {
-  return std::ranges::count(split(names, ' '), node.op->name) > 0;
+  return std::ranges::count(faltung::split(names, ' '), node.op->name) > 0;
 }
 
 /// Returns whether each element of the node's results is one of its first operand's, or is 0.
@@ -45,10 +45,12 @@ bool only_selects(const Network& network, const Node& node) {
 }
 
 bool is_elementwise(const Node& node) {
-  return is_one_of(node,
-                   "Abs Add Celu Clip DequantizeLinear Div Elu Erf Exp Gelu HardSigmoid HardSwish "
-                   "LeakyRelu Log Max Min Mish Mul Neg Pow QuantizeLinear Reciprocal Relu Selu "
-                   "Sigmoid Softplus Softsign Sqrt Sub Swish Tanh");
+  return is_one_of(
+      node,
+      "Abs Add Atan Ceil Celu Clip Cos DequantizeLinear Div Elu Erf Exp Floor Gelu "
+      "HardSigmoid HardSwish LeakyRelu Log Max Min Mish Mul Neg Pow PRelu QuantizeLinear "
+      "Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Softplus Softsign Sqrt Sub Swish "
+      "Tanh ThresholdedRelu");
 }
 
 /// A constant under a DequantizeLinear, with one scale or with one for each index of an axis.
@@ -146,24 +148,29 @@ class ByteKeeper {
   void tabulate(const Node& node) {
     if (!is_elementwise(node)) return;
     std::optional<Table> table;
-    std::vector<Tensor> operands;
+    std::vector<Operand> operands;
     for (const int value : node.operands) {
+      if (value == absent) {
+        operands.emplace_back();
+        continue;
+      }
       if (const Tensor* constant = network_.constant(value)) {
         const bool is_coding = !operands.empty() && node.op->name.ends_with("uantizeLinear");
         if (!constant->shape.empty() && !(is_coding && only_number(network_, value))) return;
-        operands.push_back(*constant);
+        operands.emplace_back(*constant);
         continue;
       }
       const std::optional<Table> own = table_of(node, value, operands.empty());
       if (!own || (table && table->source != own->source)) return;
       table = own;
-      operands.push_back(own->entries);
+      operands.emplace_back(own->entries);
     }
     if (!table) return;
     // The last kernels are the portable ones, so that the table is the same on every CPU.
     const ScopedOptions portable({.isa = available_kernels().back()->name});
-    tables_[node.results[0]] = {table->source, table->source_type,
-                                evaluate(node.op->name, operands, *node.attributes)};
+    Emitter now(Emitter::Mode::eager);
+    table->entries = now.tensor(expand(now, node.op->name, operands, *node.attributes));
+    tables_[node.results[0]] = *table;
   }
 
   std::optional<Table> table_of(const Node& reader, int value, bool is_first) const {

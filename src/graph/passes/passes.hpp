@@ -19,6 +19,10 @@ void fold_constants(Network& network, bool dequantizes);
 /// Drops Identity and Dropout and, once `shapes` are known, whatever else changes nothing.
 void drop_identities(Network& network, bool shapes);
 
+/// Gives a zero point of 0 to each QuantizeLinear and DequantizeLinear of bytes that has none,
+/// since the later passes take the type from that.
+void spell_out_zero_points(Network& network);
+
 /// Turns int8 into uint8, or the reverse, where a tensor is only quantized and dequantized.
 void choose_signedness(Network& network);
 

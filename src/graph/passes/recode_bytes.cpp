@@ -29,6 +29,29 @@ std::optional<Tensor> centred(const Node& node, const Tensor& weight, const Tens
 
 }  // namespace
 
+void spell_out_zero_points(Network& network) {
+  std::map<int, DType> types;
+  for (const Network::Input& input : network.inputs) {
+    if (input.has_type) types[input.value] = input.type;
+  }
+  for (Node& node : network.nodes) {
+    const bool quantizes = node.is("QuantizeLinear");
+    if (!quantizes && !node.is("DequantizeLinear")) continue;
+    const int bytes = quantizes ? node.results[0] : node.operands[0];
+    if (const Tensor* zero = network.constant(node.operand(2)); zero != nullptr && quantizes)
+      types[bytes] = zero->type;
+    if (node.operand(2) != absent || !only_number(network, node.operands[1])) continue;
+    if (quantizes) {
+      const Index code = node.integer("output_dtype", 0);
+      types[bytes] = code == 0 ? DType::uint8 : element_type_of(code).value_or(DType::boolean);
+    }
+    const auto known = types.find(bytes);
+    if (known == types.end() || !is_byte(known->second)) continue;
+    node.operands = {node.operands[0], node.operands[1],
+                     network.add_constant(Tensor::scalar(0, known->second))};
+  }
+}
+
 void choose_signedness(Network& network) {
   std::vector<std::vector<Node*>> readers(network.values.size());
   for (Node& node : network.nodes) {

@@ -28,9 +28,9 @@ struct FilterCells {
         all.push_back(row / p.axes[1].kernel * p.weight.spatial[0] +
                       row % p.axes[1].kernel * p.weight.spatial[1] + x * p.weight.spatial[2]);
       }
-      if (!is_flat) all.resize(round_up(std::ssize(all), each), Panels::filler);
+      if (!is_flat) all.resize(round_up(std::ssize(all), each), CellPanels::filler);
     }
-    all.resize(layers * columns * each, Panels::filler);
+    all.resize(layers * columns * each, CellPanels::filler);
     return all;
   }
 };
@@ -243,9 +243,11 @@ class DepthwiseCells final : public CellPlan {
                  : image.data + (offset + z * image.strides.pixel[1] + y * image.strides.pixel[2]));
       }
     }
-    for (Index tap = 1; slot != 0; ++tap)
+    const Index missing = slot == 0 ? 0 : scratch_.filter.each - slot / term_bytes(kernel_.kind);
+    for (Index tap = 1; tap <= missing; ++tap) {
       add(scratch_.filter.is_flat ? pattern.rows[0] + tap * columns.dilation * pattern.step
                                   : nullptr);
+    }
   }
 
   /// `columns` counts from the task's first.
@@ -269,7 +271,7 @@ class DepthwiseCells final : public CellPlan {
 
   const CellKernel& kernel_;
   DepthwiseScratch scratch_;
-  Panels panels_;
+  CellPanels panels_;
   std::vector<Index> taps_;
   std::vector<Index> outputs_;  ///< These two lists lead to a band's cells, in bytes.
 };

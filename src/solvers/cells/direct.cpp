@@ -61,8 +61,9 @@ CellBlocking block_direct(const CellLayer& layer, const CellKernel& kernel, cons
           vectors *
               (machine.passes * CellResult::vector_cycles(p) + run_cycles * real(runs.count)) +
           (runs.in_place ? 0 : patch.cycles(p, real(4 * set.lanes))),
-      real(p.taps() * runs.channels) *
-          Panels::term_cycles(kernel.kind, p.taps() == 1 ? p.weight.channel : 0, p.weight.outer));
+      real(p.taps() * runs.channels) * CellPanels::term_cycles(kernel.kind,
+                                                               p.taps() == 1 ? p.weight.channel : 0,
+                                                               p.weight.outer));
   return b;
 }
 
@@ -80,10 +81,10 @@ std::vector<Index> weight_terms(const ConvProblem& p, const TermRuns& runs, Cell
       for (Index channel = -before; channel < runs.channels - before; ++channel) {
         const bool is_own = channel >= 0 && channel < p.in_channels;
         terms.push_back(is_own ? row + x * p.weight.spatial[2] + channel * p.weight.channel
-                               : Panels::filler);
+                               : CellPanels::filler);
       }
     }
-    terms.resize(round_up(std::ssize(terms), cell_terms(kind)), Panels::filler);
+    terms.resize(round_up(std::ssize(terms), cell_terms(kind)), CellPanels::filler);
   }
   return terms;
 }
@@ -217,7 +218,7 @@ class DirectCells final : public CellPlan {
   const CellKernel& kernel_;
   TermRuns terms_;
   CellPatch patch_;
-  Panels panels_;
+  CellPanels panels_;
   std::vector<Index> rows_;
   std::vector<Index> runs_;
 };

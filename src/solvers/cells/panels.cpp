@@ -24,8 +24,8 @@ void with_term_types(DType weight, CellKind kind, const Visit& visit) {
 
 }  // namespace
 
-Panels::Panels(const KernelSet& kernels, const CellKernel& kernel, DType weight,
-               std::vector<Index> terms, Index column_stride, Groups groups)
+CellPanels::CellPanels(const KernelSet& kernels, const CellKernel& kernel, DType weight,
+                       std::vector<Index> terms, Index column_stride, Groups groups)
     : kernels_(kernels),
       kernel_(kernel),
       type_(weight),
@@ -42,13 +42,13 @@ Panels::Panels(const KernelSet& kernels, const CellKernel& kernel, DType weight,
   even_cells_ = even / each;
 }
 
-double Panels::term_cycles(CellKind kind, Index term_stride, Index column_stride) {
+double CellPanels::term_cycles(CellKind kind, Index term_stride, Index column_stride) {
   return term_stride == 1 || column_stride == 1 ? 0.2 * real(term_bytes(kind)) : 1;
 }
 
 template <class Weight, class Term>
-void Panels::pack_columns(const std::byte* weight, const Index* terms, Index columns,
-                          Rows<Cell> to) const {
+void CellPanels::pack_columns(const std::byte* weight, const Index* terms, Index columns,
+                              Rows<Cell> to) const {
   constexpr Index each = sizeof(Cell) / sizeof(Term);
   const bool aligned = reinterpret_cast<std::uintptr_t>(weight) % sizeof(Cell) == 0;
   Index done = 0;
@@ -97,7 +97,7 @@ void Panels::pack_columns(const std::byte* weight, const Index* terms, Index col
   }
 }
 
-void Panels::pack(const void* weight, Range columns, std::byte* to) const {
+void CellPanels::pack(const void* weight, Range columns, std::byte* to) const {
   const CellSet& set = *kernels_.cells;
   const Index terms = cells_ * cell_terms(kernel_.kind);
   for (Index done = 0; done < columns.size; done += set.nr) {
@@ -118,7 +118,7 @@ void Panels::pack(const void* weight, Range columns, std::byte* to) const {
   }
 }
 
-void Panels::unpack(const std::byte* from, Range columns, void* weight) const {
+void CellPanels::unpack(const std::byte* from, Range columns, void* weight) const {
   const CellSet& set = *kernels_.cells;
   with_term_types(type_, kernel_.kind, [&]<class Weight, class Term>(Weight, Term) {
     constexpr Index each = sizeof(Cell) / sizeof(Term);

@@ -13,7 +13,7 @@ namespace faltung {
 /// Returns the bytes for one column of a panel whose sums have so many cells.
 constexpr Index column_bytes(Index cells) { return (cells + 1) * Index{sizeof(Cell)}; }
 
-class Panels {
+class CellPanels {
  public:
   /// This stands for a term that only fills up a cell, and whose weight is 0.
   static constexpr Index filler = std::numeric_limits<Index>::min();
@@ -27,8 +27,8 @@ class Panels {
 
   /// `terms` lists where each term of a group's first column lies in its weight, in whole cells.
   /// There is such a list for each of the groups in turn.
-  Panels(const KernelSet& kernels, const CellKernel& kernel, DType weight, std::vector<Index> terms,
-         Index column_stride, Groups groups = {1, 0, 0});
+  CellPanels(const KernelSet& kernels, const CellKernel& kernel, DType weight,
+             std::vector<Index> terms, Index column_stride, Groups groups = {1, 0, 0});
 
   /// Packs some columns, the first of which starts a panel.
   void pack(const void* weight, Range columns, std::byte* to) const;
