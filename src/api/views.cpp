@@ -138,7 +138,8 @@ void check_operand(std::string_view name, const View& view, DType Types::*role,
       check_dtype(name, view.dtype, role == &Types::input ? ", uint8, int8" : ", int8");
     if (role == &Types::weight && view.dtype == DType::int8 && !view.location.is_gpu()) {
       fail<TypeError>(leader_name, " is ", name_of(leader.dtype), " but ", name, " is int8; cast ",
-                      name, " to ", name_of(leader.dtype), ", or give it uint8 or int8");
+                      name, " to ", name_of(leader.dtype), ", or quantize ", leader_name,
+                      " to uint8 or int8");
     }
     return check_view(name, view, leader_name, leader);
   }

@@ -36,6 +36,17 @@ std::vector<bool> find_deciding_inputs(const Network& network) {
   return inputs;
 }
 
+/// The operator will refuse such an input, so it need not be copied first.
+bool is_too_large_to_know(const Network& network, int value, const Tensor& given) {
+  if (size_of_axes(given.shape, 0, given.shape.size()) <= most_known_elements) return false;
+  return std::ranges::any_of(network.nodes, [&](const Node& node) {
+    for (int at = 0; at < static_cast<int>(node.operands.size()); ++at) {
+      if (node.operands[at] == value && node.op->needs_known(at)) return true;
+    }
+    return false;
+  });
+}
+
 }  // namespace
 
 Stage::Stage(Network network, std::shared_ptr<BlockPool> pool)
@@ -50,7 +61,7 @@ std::shared_ptr<Stage::Specialization> Stage::specialize(const std::vector<Tenso
   for (std::size_t at = 0; at < inputs.size(); ++at) {
     const int value = network.inputs[at].value;
     Tensor& kept = made->inputs.emplace_back(inputs[at]);
-    if (decides_shape_[at]) {
+    if (decides_shape_[at] && !is_too_large_to_know(network, value, kept)) {
       kept = converted(kept, kept.type);
       network.set_constant(value, kept);
     } else {

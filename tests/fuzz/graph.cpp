@@ -105,7 +105,9 @@ class Trial {
     if (!known_.empty() && !op.needs_known(0) && !c_.one_in(8)) return earlier();
     Integers sizes(c_.dare() ? c_.between(0, max_rank) : c_.among({4, 3, 2, 5}));
     for (Index& size : sizes) size = c_.or_wild(c_.among({2, 1, 3, 4, 6, 10}));
-    const auto type = static_cast<DType>(c_.one_in(4) ? c_.between(0, 12) : 0);
+    const auto type = op.name.ends_with("Integer")
+                          ? c_.among({DType::int8, DType::uint8})
+                          : static_cast<DType>(c_.one_in(4) ? c_.between(0, 12) : 0);
     const Tensor tensor = op.name == "ConstantOfShape"
                               ? Tensor::of(sizes)
                               : make_tensor(c_, type, op.name == "Range" ? Dims{} : Dims(sizes));
@@ -118,7 +120,8 @@ class Trial {
     const graph::Operator* any = c_.one_of(graph::all_operators());
     if (!any->is_eager() && !any->varies && c_.one_in(2)) return any;
     return graph::find_operator(c_.among({"Conv", "Add", "Mul", "Relu", "Concat", "MaxPool", "Pad",
-                                          "MatMul", "ConvTranspose", "BatchNormalization"}));
+                                          "MatMul", "ConvTranspose", "BatchNormalization",
+                                          "ConvInteger", "MatMulInteger", "ConvTransposeInteger"}));
   }
 
   Node choose_node() {

@@ -63,6 +63,9 @@ class NodeMaker {
   Tensor operand(int number) {
     if (op_.needs_known(number)) return known(number);
     if (op_.name == "Gather") return Tensor::of(list(c_.between(1, 3), -1, 1));
+    if (op_.name.ends_with("Integer") && number > 1 && !c_.dare())
+      return number == 4 ? make_tensor(c_, DType::int32, {outputs_})
+                         : make_tensor(c_, first_.type, {});
     const bool other = c_.dare() || op_.name == "CastLike";
     const auto type = other ? static_cast<DType>(c_.between(0, 12)) : first_.type;
     return make_tensor(c_, type, shape_of(number));
@@ -127,7 +130,7 @@ class NodeMaker {
   }
 
   Dims shape_of(int number) {
-    const std::string_view name = op_.name;
+    const std::string_view name = op_.name.substr(0, op_.name.find("Integer"));
     const bool multiplies = is_among(name, "Conv ConvTranspose MatMul Gemm Linear");
     if (multiplies && number > 1) return {outputs_};
     if (multiplies) outputs_ = c_.or_wild(c_.among({2, 1, 4, 10}));

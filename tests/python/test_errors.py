@@ -46,7 +46,7 @@ LONG = np.broadcast_to(np.float32(0), 2**33)  # Its square does not fit in 64 bi
         ({"residual": 1.0}, TypeError, "residual is 1.0; it must be an array"),
         ({"stride": X}, TypeError, "stride is a numpy.ndarray; it must be an integer"),
         ({"input": np.float64(X)}, TypeError, "input is float64 but weight is float32; cast"),
-        ({"input": np.uint8(X > 0)}, TypeError, "input is uint8, weight is float32"),
+        ({"input": np.uint8(X > 0)}, TypeError, "input is uint8 but weight is float32"),
         ({"input": np.complex64(X)}, TypeError, "input.astype(np.float32)"),
         ({"input": np.ma.masked_less(X, 0)}, TypeError, "masked array"),
         ({"input": torch.ones(1, 4, 8, 8).to_sparse()}, TypeError, "to_dense()"),

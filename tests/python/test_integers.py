@@ -101,7 +101,7 @@ X, W = np.ones((1, 2, 5, 5), np.uint8), np.ones((3, 2, 3, 3), np.int8)
         (
             lambda: faltung.conv2d(X.astype("f"), W),
             TypeError,
-            "input is float32, weight is int8; all must",
+            "float32 but weight is int8; cast",
         ),
         (lambda: faltung.conv2d(X.astype("i"), W), TypeError, "input is int32; .* uint8, int8"),
         (lambda: faltung.conv2d(X, W, W[:, 0, 0, 0]), TypeError, "bias is int8; .* must be int32"),
@@ -110,7 +110,7 @@ X, W = np.ones((1, 2, 5, 5), np.uint8), np.ones((3, 2, 3, 3), np.int8)
         (lambda: faltung.conv2d(X, W, activation="gelu"), ValueError, "takes only 'relu'"),
         (lambda: faltung.Conv(W, pool=faltung.MaxPool(2)), ValueError, "takes no pool"),
         (lambda: faltung.Conv(W.astype("B")), TypeError, "must be int8"),
-        (lambda: faltung.Conv(W)(X.astype("f")), TypeError, "or give it uint8 or int8"),
+        (lambda: faltung.Conv(W)(X.astype("f")), TypeError, "or quantize input to uint8"),
         (lambda: faltung.conv2d(X, W, 2**70), ValueError, "could overflow"),
         (lambda: faltung.conv_grad_bias(X), TypeError, "grad_output is uint8"),
         (

@@ -68,9 +68,8 @@ void Call::check_same_type(int first, int end) const {
 }
 
 const Tensor& Call::known(int operand) const {
-  constexpr Index most_elements = 1 << 20;
   const Tensor* tensor = constant(operand);
-  if ((*this)[operand].count() > most_elements || tensor == nullptr)
+  if ((*this)[operand].count() > most_known_elements || tensor == nullptr)
     fail("operand ", operand, " decides a shape, so it must be small");
   return *tensor;
 }

@@ -9,6 +9,9 @@
 
 namespace faltung::graph {
 
+/// An operand that decides a shape may have so many elements.
+inline constexpr Index most_known_elements = 1 << 20;
+
 /// What an operator's function sees of one node: its operands, its results and the emitter.
 class Call {
  public:
