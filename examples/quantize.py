@@ -1,4 +1,4 @@
-"""Quantizes the pretrained ResNet-50 on photographs, and shows its answers beside the float model's.
+"""Quantizes the pretrained ResNet-50 on photographs, and compares its answers with float32's.
 
 The quantizer is ONNX Runtime's. The weights are timm's, which timm downloads. `make example`
 installs what this needs.

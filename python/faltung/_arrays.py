@@ -232,8 +232,8 @@ def type_error(types: dict[str, str], unfit: list[str]) -> TypeError:
     """Makes the error that lists all operands' types. Those in `unfit` are not floating-point."""
     wanted = next((types[name] for name in types if name not in unfit), "float32")
     return TypeError(
-        f"{_listing(types)}; all must be one of float32, float64, float16 and bfloat16: cast it with "
-        f"{unfit[0]}.astype(np.{wanted}) or {unfit[0]}.to(torch.{wanted})"
+        f"{_listing(types)}; all must be one of float32, float64, float16 and bfloat16: "
+        f"cast it with {unfit[0]}.astype(np.{wanted}) or {unfit[0]}.to(torch.{wanted})"
     )
 
 

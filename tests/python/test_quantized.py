@@ -128,7 +128,7 @@ def test_a_static_file_gives_its_definition(name, form, tmp_path):
     step = max(np.diff(np.unique(expected)).min(), np.ptp(expected) / 255)
     steps = np.abs(found - expected) / step
     assert steps.max() < 2.5
-    # The average of an even number of integers is often a tie, which floating point breaks at random.
+    # The average of an even number of integers is often a tie, which floats break at random.
     assert (steps > 0.1).mean() < (0.05 if name == "average pool" else 0.02)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(X), found)
 
@@ -202,9 +202,8 @@ def test_a_dynamic_lstm_is_at_least_as_near_to_its_float_twin(per_channel, tmp_p
 
 
 def from_text(inputs, body, **constants):
-    model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> g ({inputs}) => (y) {{ {body} }}'
-    )
+    header = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(f"{header} g ({inputs}) => (y) {{ {body} }}")
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
     )
@@ -309,7 +308,8 @@ def test_the_fused_products_of_onnx_runtime_load():
     )
     apart = from_text(
         "float[5,9] a",
-        "q, t, z = DynamicQuantizeLinear(a) y = com.microsoft.MatMulIntegerToFloat(q, w, t, s, z, , b)",
+        "q, t, z = DynamicQuantizeLinear(a) "
+        "y = com.microsoft.MatMulIntegerToFloat(q, w, t, s, z, , b)",
         **constants,
     )
     np.testing.assert_array_equal(fused(a), apart(a))

@@ -22,7 +22,7 @@ _TWIN = f"{FALTUNG} in float32"
 
 
 def quantize(source: Path, target: Path, samples: list[dict[str, Array]], **settings: Any) -> None:
-    """Runs ONNX Runtime's static quantizer, by default in the form that its own kernels like best."""
+    """Runs ONNX Runtime's static quantizer, by default in the form that suits its kernels best."""
     from onnxruntime import quantization
 
     batches = iter(samples)
