@@ -194,7 +194,8 @@ struct IntegerTrial {
       for (const Answer& answer : rank(problem, resources)) {
         int& count = tally[std::string(answer.algorithm)];
         if (answer.bid() == nullptr) continue;
-        if (answer.algorithm.starts_with("reference") && kernels != all_kernel_sets().back()) continue;
+        if (answer.algorithm.starts_with("reference") && kernels != all_kernel_sets().back())
+          continue;
         const PlanPtr plan = answer.bid()->build();
         SCOPED_TRACE(concat(line, " | ", answer.algorithm, " on ", isa, ": ", plan->describe()));
         EXPECT_LE(plan->summary().workspace_bytes, limit);
