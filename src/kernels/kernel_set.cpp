@@ -106,7 +106,7 @@ constexpr Kernels<T> kernels = {
     .checks = &checks<Stored>,
     .multiply_adds = multiply_adds<T>};
 
-extern const CellSet cell_set;
+extern const CellSet cell_set;  // NOLINT(readability-redundant-declaration): in a unity build.
 extern const OperatorSet operator_set;
 extern constexpr KernelSet kernel_set = {
     FALTUNG_ISA_NAME,

@@ -73,7 +73,8 @@ struct IntegerSteps {
       bias.push_back(any(DType::int32) / 100);
       // A power of two makes ties.
       const double usual = random.one_in(3) ? 0x1p-8 : random.value() / 100;
-      scale.push_back(static_cast<float>(usual / static_cast<double>(1 + terms / 16)));
+      scale.push_back(
+          static_cast<float>(usual / (1 + std::floor(static_cast<double>(terms) / 16))));
       shift.push_back(static_cast<float>(random.between(-8, 8)) / 4);
     }
     if (types.result != DType::int32 && random.one_in(3)) q.shift = shift.data();

@@ -215,6 +215,7 @@ struct WidenedDot {
 #endif
 
 /// Defines a Dot that is one instruction, whose operands 0, 1 and 2 are the sum, a and b.
+// NOLINTBEGIN(bugprone-macro-parentheses): asm takes only a bare string.
 #define FALTUNG_DOT(Name, its_kind, instruction)                                                  \
   struct Name {                                                                                   \
     static constexpr CellKind kind = CellKind::its_kind;                                          \
@@ -223,6 +224,7 @@ struct WidenedDot {
       return sum;                                                                                 \
     }                                                                                             \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 #if defined(FALTUNG_AVX512)
 FALTUNG_DOT(ByteDot, int8, "vpdpbusd %2, %1, %0");

@@ -55,6 +55,7 @@ template <class Dot, bool ByLane, int Height, int Width>
     do {
       Words right[Width];
       FALTUNG_UNROLL for (int v = 0; v < Width; ++v) right[v] = load_as<Words>(b + v * cell_lanes);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the weights.
       if (!ByLane) __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
       FALTUNG_UNROLL for (int r = 0; r < Height; ++r) {
         FALTUNG_UNROLL for (int v = 0; v < Width; ++v) {

@@ -79,6 +79,7 @@ void CellPanels::pack_columns(const std::byte* weight, const Index* terms, Index
         Cell bits = 0;
         for (Index at = 0; at < each; ++at) {
           if (!has_all && given.rows[at] == nullptr) continue;
+          // NOLINTNEXTLINE(bugprone-signed-char-misuse): it is a number.
           const auto term = static_cast<Term>(element_at<Weight>(given.rows[at], column * stride));
           bits |= Cell{static_cast<std::make_unsigned_t<Term>>(term)} << at * 8 * sizeof(Term);
         }
