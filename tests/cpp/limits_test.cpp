@@ -73,6 +73,8 @@ TEST(Limits, NoPlanListsTheTapsOfAHugeKernel) {
     }
     EXPECT_EQ(refused, 3) << pass;
   }
+  EXPECT_NO_THROW(
+      explain("conv_grad_weight batch=9 in=1 out=129 size=15 kernel=137438953473 padding=same"));
   // Only a sum without terms gets past the check for overflow with such a kernel.
   EXPECT_LT(explain("conv u8 in=0 out=7 size=16x3 kernel=1000000 padding=same").workspace_bytes,
             1 << 20);

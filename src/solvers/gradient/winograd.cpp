@@ -220,6 +220,8 @@ class WinogradGradient final : public GradientPlan<T> {
 }  // namespace
 
 Offer offer_gradient_winograd(const ConvProblem& p, const BidRequest& request) {
+  constexpr Index most_taps = 1 << 20;  // The check lists them outside the workspace.
+  if (p.taps() > most_taps) return Refusal{"needs a smaller kernel"};
   if (auto refusal = refuse_transform(p, request.resources)) return *std::move(refusal);
   const Machine machine(request.resources, p);
   const auto best = WinogradGradientTiling::choose(p, machine, request.to_beat);
