@@ -135,6 +135,8 @@ std::string describe(const QuantizeStep& step) {
 
 std::string describe(const RangeStep& step) { return concat("fit the range of ", step.count); }
 
+std::string describe(const CheckBiasStep& step) { return concat("check a bias of ", step.count); }
+
 std::string describe(const LookUpStep& step) {
   return concat("look up bytes over ", step.nest.sizes());
 }

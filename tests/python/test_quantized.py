@@ -282,6 +282,31 @@ def test_a_huge_bias_does_not_wrap_around():
         from_text(inputs, "y = ConvInteger(x, w, , , b)", **constants)(x)
 
 
+@pytest.mark.parametrize(
+    ("body", "x_shape", "w_shape", "bias_shape"),
+    [
+        ("y = QLinearConv(x, one, z, w, one, , s, z, b)", (1, 4, 1), (2, 4, 1), (2,)),
+        ("y = com.microsoft.QGemm(x, one, z, w, one, , b, s, z)", (1, 4), (4, 2), (2,)),
+        ("y = com.microsoft.QGemm(x, one, z, w, one, , b, s, z)", (1, 4), (4, 2), (1, 2)),
+    ],
+)
+def test_a_computed_bias_that_could_overflow_is_refused(body, x_shape, w_shape, bias_shape):
+    x, w = np.full(x_shape, 255, "B"), np.full(w_shape, 127, "b")
+    constants = {"w": w, "s": np.float32(2**24), "one": np.float32(1), "z": np.uint8(0)}
+    model = from_text(f"uint8{list(x_shape)} x, int32{list(bias_shape)} b", body, **constants)
+    room = 2**31 - 1 - 4 * 255 * 128
+    bias = np.array([room, 2**25], "i").reshape(bias_shape)
+    with pytest.raises(ValueError, match="could overflow 32 bits"):
+        model(x, bias + 1)
+    np.testing.assert_array_equal(model(x, bias).ravel(), [128, 2])
+
+
+def test_zero_points_by_row_count_towards_overflow():
+    x, w = np.full((2, 70000), 127, "b"), np.full((70000, 1), -128, "b")
+    with pytest.raises(ValueError, match="could overflow 32 bits"):
+        from_text("int8[2,70000] x", "y = MatMulInteger(x, w, z)", w=w, z=np.full(2, -128, "b"))(x)
+
+
 def test_a_sum_that_could_overflow_is_left_to_floating_point():
     w, x = np.full((70000, 2), -128, "b"), np.full((1, 70000), 255, "B")
     constants = {"w": w, "s": np.float32(1), "z": np.uint8(0)}

@@ -82,6 +82,8 @@ StepInputs IntegerLayer::inputs(Index outputs, double largest) const {
       const Slot term = mapped(emitter, Map::multiply, {scale, std::exchange(bias, {})});
       shift = shift.place.buffer < 0 ? term : mapped(emitter, Map::add, {shift, term});
     }
+  } else if (call_.has(integer_bias_operand)) {
+    bias = checked_bias(emitter, bias, largest);
   }
   if (is_real && bias.place.buffer < 0) bias = filled(std::int32_t{0});
   return {call_[0].place,

@@ -65,6 +65,13 @@ void multiply_integers_apart(Call& call) {
   const Slot& a = call[0];
   const bool by_row = call.has(input_zero_operand) && call[input_zero_operand].count() != 1;
   const Slot sums = product(a, by_row ? Operand() : given(input_zero_operand));
+  // The product has judged its sums without the terms that are added here.
+  MatmulProblem whole;
+  whole.k = a.shape[a.rank() - 1];
+  whole.types.input = a.type;
+  whole.types.weight = call.has(weight_zero_operand) ? DType::int16 : call[1].type;
+  const double largest = largest_sum(whole, call.has(input_zero_operand));
+  check_sums(largest);
   if (by_row) {
     Slot zero = call[input_zero_operand];
     if (zero.rank() == 1) zero = zero.split({zero.count(), 1});
@@ -78,7 +85,8 @@ void multiply_integers_apart(Call& call) {
   }
   if (call.has(integer_bias_operand)) {
     if (call[integer_bias_operand].type != DType::int32) fail<TypeError>("its bias must be int32");
-    map(emitter, sums, Map::add, {sums, call[integer_bias_operand]});
+    map(emitter, sums, Map::add,
+        {sums, checked_bias(emitter, call[integer_bias_operand], largest)});
   }
   call.alias(sums);
 }

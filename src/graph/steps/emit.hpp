@@ -64,6 +64,9 @@ void requantize(Emitter& emitter, const Quantized& to, Map function,
 /// Returns the scale and the zero point of DynamicQuantizeLinear.
 std::pair<Slot, Slot> fit_range(Emitter& emitter, const Slot& from);
 
+/// Returns a copy of a bias of int32. The run fails if a sum of this size could overflow with it.
+Slot checked_bias(Emitter& emitter, const Slot& bias, double largest_sum);
+
 /// Replaces each byte by one of the 256 in the table.
 void look_up(Emitter& emitter, const Slot& to, const Slot& table, const Slot& from);
 

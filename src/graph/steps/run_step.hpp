@@ -102,6 +102,7 @@ void run(const AttentionStep& step, const StepCall& call);
 void run(const RecurrenceStep& step, const StepCall& call);
 void run(const QuantizeStep& step, const StepCall& call);
 void run(const RangeStep& step, const StepCall& call);
+void run(const CheckBiasStep& step, const StepCall& call);
 void run(const LookUpStep& step, const StepCall& call);
 
 /// Runs a ResampleStep of bytes, which only selects among them.

@@ -193,6 +193,12 @@ struct RangeStep {
   Index count;
 };
 
+/// Copies a dense bias of int32, and refuses one with which a sum of the given size could overflow.
+struct CheckBiasStep {
+  Index count;
+  double largest_sum;
+};
+
 /// Replaces each byte of its first input by its entry in the second. The nest's operands are the
 /// output and the first input.
 struct LookUpStep {
@@ -213,11 +219,11 @@ using ConvStep = PlannedStep<ConvProblem>;
 using MatmulStep = PlannedStep<MatmulProblem>;
 
 /// To add an operation, list its struct here, and overload run() and describe() for it.
-using Operation =
-    std::variant<CopyStep, GatherStep, ScatterStep, MapStep, ExactMapStep, RotateStep, ReduceStep,
-                 ArgExtremeStep, TopStep, CumulateStep, RandomStep, NormalizeStep, ResampleStep,
-                 ResampleTwiceStep, SampleStep, RegionStep, FourierStep, AttentionStep,
-                 RecurrenceStep, QuantizeStep, RangeStep, LookUpStep, ConvStep, MatmulStep>;
+using Operation = std::variant<CopyStep, GatherStep, ScatterStep, MapStep, ExactMapStep, RotateStep,
+                               ReduceStep, ArgExtremeStep, TopStep, CumulateStep, RandomStep,
+                               NormalizeStep, ResampleStep, ResampleTwiceStep, SampleStep,
+                               RegionStep, FourierStep, AttentionStep, RecurrenceStep, QuantizeStep,
+                               RangeStep, CheckBiasStep, LookUpStep, ConvStep, MatmulStep>;
 
 inline constexpr std::size_t most_step_inputs = 8;
 using StepInputs = std::array<Place, most_step_inputs>;
