@@ -47,13 +47,13 @@ std::string product_scale(Rewrite& r, const std::string& left, const std::string
 
 /// An operator may have channels_last=1 only after ONNX Runtime has optimized the file for itself.
 /// That attribute then stays, and the refusal names it.
-void drop_channels_first(Rewrite& r) {
+void require_channels_first(Rewrite& r) {
   const Index channels_last = r.take<Index>("channels_last").value_or(0);
   if (channels_last != 0) r.node.attributes["channels_last"] = Attribute(channels_last);
 }
 
 void convolution(Rewrite& r) {
-  drop_channels_first(r);
+  require_channels_first(r);
   const std::string sums =
       r.add("ConvInteger", {r.operand(0), r.operand(3), r.operand(2), r.operand(5), r.operand(8)},
             r.node.attributes);
@@ -118,7 +118,7 @@ void dynamic_lstm(Rewrite& r) {
 }
 
 void unary(Rewrite& r) {
-  drop_channels_first(r);
+  require_channels_first(r);
   if (r.take<Index>("opset").value_or(13) < 13) r.node.attributes["flattens"] = Attribute(Index{1});
   quantize_result(r, r.add(real_operator(r), {real_operand(r, 0)}, r.node.attributes), 3);
 }

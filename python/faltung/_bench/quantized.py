@@ -6,6 +6,7 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -69,7 +70,7 @@ def race(name: str, peers: list[str], rounds: int) -> list[Measurement]:
     return [
         *networks.checks_of(
             name,
-            network_race.Outcome(outcome.seconds, {}, outcome.faults),
+            replace(outcome, errors={}),
             outcome.fastest_peer,
             Metric.QUANTIZED_LEAD,
         ),

@@ -30,7 +30,8 @@ CellBlocking shared_out(const CellBlocking& alone, const CellLimits& limits, con
   const WholeBoxes by_pixels =
       balance_tasks(WholeBoxes{alone}, limits, {&CellLimits::pixels}, team, machine,
                     [&](const CellLimits& given) { return WholeBoxes{block(machine, given)}; });
-  // A thread that had to fetch its input from another core's cache would lose so many cycles.
+  // Dividing by pixels may seem a little slower and still win: with any other division, a thread
+  // fetches its input from another core's cache.
   constexpr double tolerated = 1.15;
   if (duration(by_pixels) < tolerated * duration(any) + Machine::least_shared_cycles)
     return static_cast<const CellBlocking&>(by_pixels);
