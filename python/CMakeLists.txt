@@ -5,7 +5,7 @@ nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS native/arrays
                     native/fingerprints.cpp
                     native/gpu.cpp native/gradients.cpp native/graphs.cpp native/lines.cpp
                     native/module.cpp native/params.cpp native/reports.cpp native/tensors.cpp
-                    native/threads.cpp)
+                    native/threads.cpp native/training.cpp)
 faltung_configure(_native)
 target_compile_definitions(_native PRIVATE FALTUNG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE faltung Python::NumPy)

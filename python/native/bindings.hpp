@@ -34,6 +34,7 @@ void bind_gpu(nb::module_& module);
 void bind_gradients(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_lines(nb::module_& module);
+void bind_training(nb::module_& module);
 
 /// Binds the options, and what the library tells about itself.
 void bind_reports(nb::module_& module);

@@ -46,4 +46,5 @@ NB_MODULE(_native, module) {
   bind_lines(module);
   bind_reports(module);
   bind_tensors(module);
+  bind_training(module);
 }

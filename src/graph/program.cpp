@@ -2,22 +2,12 @@
 #include "graph/program.hpp"
 
 #include "core/names.hpp"
+#include "graph/steps/map_names.hpp"
 
 namespace faltung::graph {
 namespace {
 
 // These are in the order of their enumerations.
-constexpr auto map_names = std::to_array<std::string_view>(
-    {"identity",   "abs",          "negate",  "sign",      "floor",      "ceil",
-     "round",      "sqrt",         "exp",     "log",       "erf",        "expm1",
-     "log1p",      "sin",          "cos",     "tan",       "asin",       "acos",
-     "atan",       "sinh",         "cosh",    "asinh",     "acosh",      "atanh",
-     "softplus",   "softsign",     "mish",    "tanh_gelu", "cube",       "add",
-     "subtract",   "multiply",     "divide",  "power",     "least",      "greatest",
-     "prelu",      "threshold",    "equal",   "unequal",   "equal_size", "less",
-     "less_equal", "multiply_add", "select",  "clip",      "elu",        "hard_sigmoid",
-     "modulo",     "remainder",    "bit_and", "bit_or",    "bit_xor",    "shift_left",
-     "shift_right"});
 constexpr auto cumulation_names =
     std::to_array<std::string_view>({"sum", "product", "log_sum_exp"});
 constexpr auto cell_names = std::to_array<std::string_view>({"rnn", "gru", "gru", "lstm"});
@@ -25,7 +15,6 @@ constexpr auto fold_names = std::to_array<std::string_view>(
     {"sum", "absolute_sum", "square_sum", "product", "least", "greatest"});
 constexpr auto scaling_names =
     std::to_array<std::string_view>({"standard", "root_mean_square", "softmax", "log_softmax"});
-static_assert(map_names.size() == static_cast<std::size_t>(Map::shift_right) + 1);
 
 template <class Enum, std::size_t Count>
 std::string_view name_in(const std::array<std::string_view, Count>& names, Enum value) {

@@ -193,6 +193,8 @@ struct OperatorKernels {
   void (*slide)(const Resampling<T>&, Index step);
 };
 
+struct TrainingSet;
+
 struct OperatorSet {
   OperatorKernels<float> f32;
   OperatorKernels<double> f64;
@@ -204,6 +206,8 @@ struct OperatorSet {
   /// Takes any type but the halves. A comparison gives bool, and a selection's first operand is
   /// bool.
   void (*map_exactly)(Map, DType, const ExactRun&);
+
+  const TrainingSet* training;
 };
 
 }  // namespace faltung

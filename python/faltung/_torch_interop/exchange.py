@@ -7,6 +7,7 @@ that never allowed it. FSDP frees weights by resizing them, and `out=` resizes r
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from torch.utils.dlpack import to_dlpack
 
 from faltung import _native
 from faltung._torch_interop import storages
+
+Allocate = Callable[[tuple[int, ...], tuple[int, ...], Any], Tensor]  # It is called as `empty` is.
 
 # A smaller result is formed by the library and then copied, which is quicker than asking Python
 # for its memory.
@@ -31,7 +34,7 @@ _DTYPES = {_native.BFLOAT16: torch.bfloat16} | {
 }
 
 # Unlike `torch.empty`, this ignores the default device, and fills nothing under determinism.
-_empty_strided = torch._C._dynamo.guards._empty_strided_cpu
+empty_strided = torch._C._dynamo.guards._empty_strided_cpu
 
 
 def to_array(tensor: Tensor) -> NDArray[Any]:
@@ -48,7 +51,7 @@ def to_tensor(result: NDArray[Any]) -> Tensor:
     strides = tuple([stride // size for stride in result.strides])
     if type(storage) is torch.UntypedStorage:
         return _tensor_on(storage, result.shape, strides, dtype)
-    tensor = _empty_strided(result.shape, strides, dtype)
+    tensor = empty_strided(result.shape, strides, dtype)
     to_array(tensor)[...] = result
     return tensor
 
@@ -57,7 +60,7 @@ def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Tenso
     """Returns a dense tensor for a result, with the memory that the library would give it."""
     size = math.prod(shape) * dtype.itemsize
     if size < storages.MIN_HELD_BYTES:
-        return _empty_strided(shape, strides, dtype)
+        return empty_strided(shape, strides, dtype)
     if (made := storages.allocate(size)) is None:
         raise MemoryError(f"there is no memory for a tensor of the shape {shape}")
     return _tensor_on(made[0], shape, strides, dtype)
@@ -66,7 +69,7 @@ def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Tenso
 def _tensor_on(
     storage: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any
 ) -> Tensor:
-    return _empty_strided((0,), (1,), dtype).set_(storage, 0, shape, strides)
+    return empty_strided((0,), (1,), dtype).set_(storage, 0, shape, strides)
 
 
 _native.adopt_allocator(storages.allocate, _MIN_UNCOPIED_BYTES)

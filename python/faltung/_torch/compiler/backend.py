@@ -1,4 +1,8 @@
-"""The back end of `torch.compile`. Partitions that the engine can run become subgraphs."""
+"""The back end of `torch.compile`.
+
+A graph that needs gradients goes to `training`. In any other, the partitions that the engine can
+run become subgraphs.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from faltung._torch.compiler.constants import is_weight
 from faltung._torch.compiler.nodes import name_of, tensors_of
 from faltung._torch.compiler.partitions import find_partitions, replace_partition
 from faltung._torch.compiler.sizes import hoist_sizes
+from faltung._torch.compiler.training.step import compile_step
 
 
 def compile_graph(
@@ -33,27 +38,47 @@ def compile_graph(
             "stay with PyTorch; call model.eval() if this is inference",
             stacklevel=2,
         )
-    partitions = []
-    if not any(map(_is_transformed, graph.nodes)):
-        placeholders = [node for node in graph.nodes if node.op == "placeholder"]
-        given = zip(placeholders, example_inputs, strict=True)
-        weights = {node for node, value in given if is_weight(node, value)}
-        for node in list(graph.nodes):
-            # This node would cut torchvision's networks into several partitions.
-            if name_of(node) == "_log_api_usage_once":
-                graph.erase_node(node)
-        hoist_sizes(graph)
-        partitions = list(find_partitions(graph))
-        for number, nodes in enumerate(partitions):
-            replace_partition(module, f"faltung_{number}", nodes, weights, is_frozen)
-    if os.environ.get("FALTUNG_VERBOSE", "0") not in ("", "0"):
-        left = [name_of(node) for node in graph.nodes if _is_left_to_pytorch(node)]
-        rest = ", ".join(dict.fromkeys(left)) or "nothing"
-        made = "1 graph" if len(partitions) == 1 else f"{len(partitions)} graphs"
-        print(f"faltung: torch.compile made {made}, and left to PyTorch: {rest}", file=sys.stderr)
+    if any(map(_is_transformed, graph.nodes)):
+        partitions = []
+    elif _trains_on_cpu(graph):
+        return compile_step(module, example_inputs, _report)
+    else:
+        partitions = _replace_partitions(module, example_inputs, is_frozen)
+    left = [name_of(node) for node in graph.nodes if _is_left_to_pytorch(node)]
+    _report("1 graph" if len(partitions) == 1 else f"{len(partitions)} graphs", left)
     module.recompile()
     forward: Callable[..., Any] = module.forward
     return forward
+
+
+def _replace_partitions(module: Any, example_inputs: Sequence[Any], is_frozen: bool) -> list[Any]:
+    graph = module.graph
+    placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+    given = zip(placeholders, example_inputs, strict=True)
+    weights = {node for node, value in given if is_weight(node, value)}
+    for node in list(graph.nodes):
+        # This node would cut torchvision's networks into several partitions.
+        if name_of(node) == "_log_api_usage_once":
+            graph.erase_node(node)
+    hoist_sizes(graph)
+    partitions = list(find_partitions(graph))
+    for number, nodes in enumerate(partitions):
+        replace_partition(module, f"faltung_{number}", nodes, weights, is_frozen)
+    return partitions
+
+
+def _report(made: str, left: Sequence[str]) -> None:
+    if os.environ.get("FALTUNG_VERBOSE", "0") not in ("", "0"):
+        rest = ", ".join(dict.fromkeys(left)) or "nothing"
+        print(f"faltung: torch.compile made {made}, and left to PyTorch: {rest}", file=sys.stderr)
+
+
+def _trains_on_cpu(graph: Any) -> bool:
+    """Whether the graph computes something that needs a gradient, and uses no other device."""
+    calls = [node for node in graph.nodes if node.op.startswith("call")]
+    return all(one.is_cpu for node in graph.nodes for one in tensors_of(node)) and any(
+        one.grad_fn is not None for node in calls for one in tensors_of(node)
+    )
 
 
 def _read_settings(mode: str | None, options: Mapping[str, Any]) -> bool:

@@ -6,21 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from faltung._torch.compiler.nodes import per_axis
 from faltung._torch.compiler.translation import Builder, Tensor, converts, require
 from faltung._torch.operators import unflatten
 
 
-def _per_axis(value: Any, count: int) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) else [value]
-    return values * count if len(values) == 1 else values
-
-
 def _window(input: Tensor, stride: Any, padding: Any, dilation: Any) -> dict[str, Any]:
     count = input.rank - 2
-    window = {"strides": _per_axis(stride, count), "dilations": _per_axis(dilation, count)}
+    window = {"strides": per_axis(stride, count), "dilations": per_axis(dilation, count)}
     if isinstance(padding, str):
         return window | {"auto_pad": "SAME_UPPER" if padding == "same" else "VALID"}
-    return window | {"pads": _per_axis(padding, count) * 2}
+    return window | {"pads": per_axis(padding, count) * 2}
 
 
 @converts("conv1d conv2d conv3d")
@@ -52,7 +48,7 @@ def _conv_transpose(
 ) -> Any:
     require(input.rank == weight.rank)
     window = _window(input, stride, padding, dilation)
-    window["output_padding"] = _per_axis(output_padding, input.rank - 2)
+    window["output_padding"] = per_axis(output_padding, input.rank - 2)
     return b("ConvTranspose", input, weight, bias, group=groups, **window)
 
 
@@ -202,7 +198,7 @@ def _layer_norm(
     bias: Any = None,
     eps: float = 1e-5,
 ) -> Any:
-    axis = -len(_per_axis(normalized_shape, 1))
+    axis = -len(per_axis(normalized_shape, 1))
     return b("LayerNormalization", input, weight or 1, bias, axis=axis, epsilon=eps)
 
 
@@ -219,7 +215,7 @@ def _register_pools(count: int) -> None:
     ) -> Any:
         require(input.rank == count + 2)
         window = _window(input, stride or kernel, padding, dilation)
-        return b(op, input, kernel_shape=_per_axis(kernel, count), **window, **more)
+        return b(op, input, kernel_shape=per_axis(kernel, count), **window, **more)
 
     @converts(f"max_pool{count}d _max_pool{count}d")
     def max_pool(
@@ -253,7 +249,7 @@ def _register_pools(count: int) -> None:
 
     @converts(f"adaptive_avg_pool{count}d")
     def adaptive_average_pool(b: Builder, input: Tensor, output_size: Any) -> Any:
-        if (sizes := _per_axis(output_size, count)) == [1] * count:
+        if (sizes := per_axis(output_size, count)) == [1] * count:
             return b("ReduceMean", input, axes=list(range(-count, 0)))
         return b("AdaptiveAveragePool", input, b.sizes(sizes))
 
@@ -261,7 +257,7 @@ def _register_pools(count: int) -> None:
     def adaptive_max_pool(
         b: Builder, input: Tensor, output_size: Any, return_indices: bool = False
     ) -> Any:
-        require(_per_axis(output_size, count) == [1] * count)
+        require(per_axis(output_size, count) == [1] * count)
         return b("ReduceMax", input, axes=list(range(-count, 0)))
 
 
@@ -296,8 +292,8 @@ def _interpolate(
         "axes": list(range(2, input.rank)),
     }
     if size is not None:
-        return b("Resize", input, None, None, b.sizes(_per_axis(size, count)), **attributes)
-    factors = np.array(_per_axis(scale_factor, count), np.float64)
+        return b("Resize", input, None, None, b.sizes(per_axis(size, count)), **attributes)
+    factors = np.array(per_axis(scale_factor, count), np.float64)
     for factor, length in zip(factors, input.example.shape[2:], strict=True):
         is_ignored = recompute_scale_factor or _may_ignore(factor, length, mode)
         require(factor % 1 == 0 or not is_ignored)

@@ -14,7 +14,7 @@ def order_of(example: Any) -> list[int] | None:
 
     Returns None unless the tensor is a dense one with its axes in that order.
     """
-    shape, strides = ([*map(_hint, numbers)] for numbers in (example.shape, example.stride()))
+    shape, strides = ([*map(hint, numbers)] for numbers in (example.shape, example.stride()))
     order = sorted(range(example.ndim), key=lambda axis: (-strides[axis], -shape[axis]))
     dense = 1
     for axis in reversed(order):
@@ -26,13 +26,13 @@ def order_of(example: Any) -> list[int] | None:
 
 def has_elements(example: Any) -> bool:
     """Whether a tensor has elements in every call. Dynamo makes another graph for a size of 0."""
-    return all(map(_hint, example.shape))
+    return all(map(hint, example.shape))
 
 
 def fills_its_storage(example: Any) -> bool:
     """Whether a tensor is dense and fills its storage, so that a new one can stand for it."""
-    stored = _hint(example.untyped_storage().nbytes())
-    return order_of(example) is not None and stored == _hint(example.numel()) * example.itemsize
+    stored = hint(example.untyped_storage().nbytes())
+    return order_of(example) is not None and stored == hint(example.numel()) * example.itemsize
 
 
 def unpermuted(tensor: Any, order: list[int]) -> Any:
@@ -44,6 +44,6 @@ def unpermuted(tensor: Any, order: list[int]) -> Any:
     return tensor
 
 
-def _hint(number: Any) -> int:
+def hint(number: Any) -> int:
     """Returns a size's value in the call that was traced, or 0 if that depended on the data."""
     return int(number if isinstance(number, int) else number.node.hint or 0)

@@ -21,3 +21,9 @@ def example_of(node: Any) -> Any:
 
 def tensors_of(node: Any) -> list[Any]:
     return [one for one in tree_leaves(example_of(node)) if isinstance(one, torch.Tensor)]
+
+
+def per_axis(value: Any, count: int) -> list[Any]:
+    """Returns an argument such as a stride, of which one value may stand for all axes."""
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    return values * count if len(values) == 1 else values

@@ -138,11 +138,14 @@ def is_view(node: Any) -> bool:
     return name_of(node) in _views and bool(aliased_operands(node))
 
 
+def is_pytorchs(node: Any) -> bool:
+    """Whether a node calls one of PyTorch's functions, and not another of that name."""
+    return bool(node.op == "call_function" and getattr(node.target, "__module__", "") in _MODULES)
+
+
 def is_convertible(node: Any) -> bool:
-    if node.op != "call_method" and not (
-        node.op == "call_function"
-        and getattr(node.target, "__module__", "") in (*_MODULES, _OWN_OPERATORS)
-    ):
+    is_ours = node.op == "call_function" and getattr(node.target, "__module__", "") == _OWN_OPERATORS
+    if not (node.op == "call_method" or is_pytorchs(node) or is_ours):
         return False
     results = tree_leaves(example_of(node))
     operands = tree_leaves(

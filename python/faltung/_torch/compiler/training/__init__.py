@@ -1,0 +1,1 @@
+"""Compiles the graphs that need gradients. `step` tells how the modules work together."""

@@ -1,0 +1,100 @@
+"""Small changes to the graphs, before and after PyTorch's partitioner chooses what to save."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils.checkpoint import CheckpointPolicy
+
+from faltung._torch.compiler.training.aten import aten, base_of, is_tensor, shape_of, value_of
+from faltung._torch.compiler.training.layouts import order_for
+from faltung._torch.compiler.training.operators import own
+from faltung._torch.compiler.translation import is_supported_tensor
+
+_ACTIVATION = 4  # The position of that argument in `conv` and in `matmul`.
+
+
+def simplify(graph: Any) -> None:
+    for node in list(graph.nodes):
+        if node.target in (aten.detach.default, aten.alias.default):
+            node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
+    graph.eliminate_dead_code()
+    for node in list(graph.nodes):
+        if node.target is aten.relu.default:
+            _simplify_rectifier(graph, node)
+
+
+def _simplify_rectifier(graph: Any, node: Any) -> None:
+    """Moves a ReLU into the layer before it. Otherwise its gradient tests its input.
+
+    That input can often be computed again from what a norm has to read anyway.
+    """
+    source = node.args[0]
+    is_layer = source.target in (own.conv.default, own.matmul.default)
+    is_alone = len(source.users) == 1 and source.meta.get("recompute") == node.meta.get("recompute")
+    if is_layer and is_alone and source.args[_ACTIVATION] is None:
+        source.update_arg(_ACTIVATION, "relu")
+        node.replace_all_uses_with(source)
+        graph.erase_node(node)
+        return
+    for user in list(node.users):
+        if user.target is aten.le.Scalar and user.args[1] == 0:
+            user.update_arg(0, source)
+
+
+def protect_written_inputs(graph: Any) -> None:
+    """Keeps the backward pass from computing again from an input that the forward pass writes."""
+    written = {node.args[0] for node in graph.nodes if node.target is aten.copy_.default}
+    for node in graph.nodes:
+        is_reader = any(base_of(one) in written for one in node.all_input_nodes)
+        if is_reader and node.op == "call_function" and base_of(node) is node:
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def pack_saved_masks(forward: Any, backward: Any, output_count: int) -> None:
+    """Makes the truths that the backward pass needs travel as bits."""
+    output = forward.output_node()
+    results = list(output.args[0])
+    inputs = {node.name: node for node in backward.find_nodes(op="placeholder")}
+    symbols = {
+        value_of(node).node.expr: torch.fx.Proxy(node)
+        for node in inputs.values()
+        if isinstance(value_of(node), torch.SymInt)
+    }
+    start = next(node for node in backward.nodes if node.op != "placeholder")
+    for at, mask in enumerate(results[output_count:], output_count):
+        if not (is_tensor(mask) and is_supported_tensor(value_of(mask), (torch.bool,))):
+            continue
+        needed = {s for size in shape_of(mask) for s in getattr(size, "free_symbols", ())}
+        if mask.op == "placeholder" or mask.name not in inputs or not needed <= symbols.keys():
+            continue
+        results[at], order = _packed(forward, mask)
+        saved = inputs[mask.name]
+        with backward.inserting_before(start):
+            sizes = [_size_in(symbols, size) for size in shape_of(mask)]
+            unpacked = backward.call_function(own.unpack_bits.default)
+        saved.replace_all_uses_with(unpacked)
+        unpacked.args = saved, sizes, order
+        unpacked.meta, saved.meta = saved.meta, dict(results[at].meta)
+    output.args = (type(output.args[0])(results),)
+    forward.eliminate_dead_code()
+
+
+def _packed(graph: Any, mask: Any) -> tuple[Any, Any]:
+    if mask.target is own.unpack_bits.default:
+        return mask.args[0], mask.args[2]
+    order = list(order_for(mask))
+    with graph.inserting_after(mask):
+        bits = graph.call_function(own.pack_bits.default, (mask, order))
+    with value_of(mask).fake_mode:
+        bits.meta["val"] = own.pack_bits(value_of(mask), order)
+    return bits, order
+
+
+def _size_in(symbols: dict[Any, Any], size: Any) -> Any:
+    if isinstance(size, int) or size.is_number:
+        return int(size)
+    return sympy_interp(PythonReferenceAnalysis, symbols, size).node

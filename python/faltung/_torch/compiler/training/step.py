@@ -1,0 +1,82 @@
+"""Compiles a graph that needs gradients into a forward and a backward function.
+
+    Dynamo's graph -> substitutes -> AOTAutograd, with decompositions -> one joint graph
+      -> rewrites, layouts -> PyTorch's partitioner, which chooses what to save
+      -> for each half: fusion -> lowering
+
+Nothing depends on the sizes, so a graph with symbolic ones is compiled once for all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from faltung._torch.compiler.training import decompositions, rewrites
+from faltung._torch.compiler.training.layouts import choose_layouts
+from faltung._torch.compiler.training.lowering import Lowering
+from faltung._torch.compiler.training.substitutes import substitute_calls
+
+Report = Callable[[str, Sequence[str]], None]
+
+
+def compile_step(module: Any, example_inputs: Sequence[Any], report: Report) -> Callable[..., Any]:
+    """Returns the forward function. `report` is told what was made, and what was left."""
+    substitute_calls(module)
+    backend = aot_autograd(
+        fw_compiler=partial(_compile, report, "forward"),
+        bw_compiler=partial(_compile, report, "backward"),
+        inference_compiler=partial(_compile_alone, report),
+        partition_fn=_partition,
+        decompositions=decompositions.TABLE,
+        keep_inference_input_mutations=True,
+    )
+    # Nothing writes over a saved tensor, so `retain_graph` may come at any time. Merging equal
+    # nodes would lose the layouts of some.
+    with config.patch(donated_buffer=False, cse=False):
+        compiled: Callable[..., Any] = backend(module, example_inputs)
+    return compiled
+
+
+def _partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **more: Any) -> tuple[Any, Any]:
+    rewrites.simplify(joint.graph)
+    rewrites.protect_written_inputs(joint.graph)
+    choose_layouts(joint.graph, num_fwd_outputs)
+    forward, backward = min_cut_rematerialization_partition(
+        joint, inputs, num_fwd_outputs=num_fwd_outputs, **more
+    )
+    rewrites.pack_saved_masks(forward.graph, backward.graph, num_fwd_outputs)
+    forward.recompile()
+    backward.recompile()
+    return forward, backward
+
+
+def _compile_alone(report: Report, module: Any, inputs: Any) -> Callable[..., Any]:
+    """Compiles a graph none of whose results turned out to need a gradient."""
+    rewrites.simplify(module.graph)
+    choose_layouts(module.graph)
+    return _compile(report, "forward", module, inputs)
+
+
+def _compile(report: Report, half: str, module: Any, _: Any) -> Callable[..., Any]:
+    lowering = Lowering(module, half == "backward")
+    count, function = lowering.loop_count, lowering.function
+    report(f"a {half} pass with {count} fused loop{'s' * (count != 1)}", lowering.left)
+
+    def run(arguments: list[Any]) -> Any:
+        # AOTAutograd refuses most second derivatives itself. It would take the others for zero.
+        if half == "backward" and torch.is_grad_enabled():
+            raise RuntimeError(
+                "torch.compile does not support double backward; for create_graph=True, use "
+                "faltung.torch.accelerate on a model that is not compiled"
+            )
+        return function(arguments)
+
+    vars(run)["_boxed_call"] = True
+    return run

@@ -1,0 +1,180 @@
+"""Replaces pools, interpolation and attention in Dynamo's graph, before it is differentiated.
+
+Below autograd they would already be indexing, or pairs of operators that share large tensors. A
+substitute takes the arguments of the call, and returns None to
+leave the call to PyTorch.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from faltung import _native
+from faltung._torch.compiler.layouts import order_of
+from faltung._torch.compiler.nodes import example_of, name_of, per_axis, tensors_of
+from faltung._torch.compiler.training.loops import Window
+from faltung._torch.compiler.training.operators import own
+from faltung._torch.compiler.translation import is_pytorchs, is_supported_tensor
+from faltung._torch.geometry import Tensor
+from faltung._torch.routes import FLOATS
+
+
+def substitute_calls(module: Any) -> None:
+    """Rewrites a graph and those within it, such as the bodies of checkpoints."""
+    for part in module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            for node in part.graph.nodes:
+                if is_pytorchs(node) and _is_taken(node):
+                    node.target = _substitute_for(node)
+            part.recompile()
+
+
+def _is_taken(node: Any) -> bool:
+    operands = [tensor for one in node.all_input_nodes for tensor in tensors_of(one)]
+    return (
+        name_of(node) in _SUBSTITUTES
+        and is_supported_tensor(example_of(node), FLOATS)
+        and all(is_supported_tensor(one, (*FLOATS, torch.bool)) for one in operands)
+    )
+
+
+def _substitute_for(node: Any) -> Callable[..., Tensor]:
+    original, (replace, *settings) = node.target, _SUBSTITUTES[name_of(node)]
+    dtype, order = example_of(node).dtype, order_of(example_of(node))
+
+    def substitute(*args: Any, **kwargs: Any) -> Tensor:
+        result = replace(*settings, *args, **kwargs)
+        if result is None:
+            return original(*args, **kwargs)
+        # The program has seen the type that autocast gives, and the strides that PyTorch gives.
+        if order is not None and not result.permute(order).is_contiguous():
+            result = result.permute(order).contiguous().permute([*map(order.index, sorted(order))])
+        return result.to(dtype)
+
+    return substitute
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _window(
+    rank: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Window | None:
+    parts = [per_axis(part, rank) for part in (kernel, stride or kernel, padding, dilation)]
+    if not all(isinstance(number, int) for part in parts for number in part):
+        return None
+    return Window(parts[0], parts[1], parts[2], parts[3], ceil_mode)
+
+
+def _max_pool(
+    rank: int,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Tensor:
+    window = _window(rank, kernel_size, stride, padding, dilation, ceil_mode)
+    if window is None or math.prod(window.kernel) > _native.MOST_POOL_TAPS:
+        return None
+    return own.max_pool(input, *window)[0]
+
+
+def _resample(input: Tensor, sizes: Any, method: str, settings: Any = ()) -> Tensor:
+    flat = [float(number) for axis in settings for number in axis]
+    return own.resample(_widened(input), input.shape[-len(sizes) :], sizes, method, flat, False)
+
+
+def _average_pool(
+    rank: int,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    window = _window(rank, kernel_size, stride, padding, 1, ceil_mode)
+    if window is None or not isinstance(divisor_override, int | None):
+        return None
+    divisors = [divisor_override] + [1] * (rank - 1) if divisor_override else [0] * rank
+    settings = zip(*window[:3], [count_include_pad] * rank, divisors, strict=True)
+    return _resample(input, window.pooled(input.shape)[-rank:], "average", settings)
+
+
+def _adaptive_pool(rank: int, input: Tensor, output_size: Any) -> Tensor:
+    pairs = zip(per_axis(output_size, rank), input.shape[-rank:], strict=True)
+    sizes = [length if size is None else size for size, length in pairs]
+    if all(isinstance(size, int) and size == 1 for size in sizes):
+        return input.mean([*range(-rank, 0)], keepdim=True)
+    return _resample(input, sizes, "adaptive")
+
+
+def _interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    rank = input.ndim - 2
+    factors = per_axis(scale_factor or 0, rank)
+    if antialias or not all(isinstance(factor, int | float) for factor in factors):
+        return None
+    if size is None:
+        pairs = zip(input.shape[2:], factors, strict=True)
+        size = [n * int(by) if by % 1 == 0 else torch.sym_int(n * by) for n, by in pairs]
+    if mode == "area":
+        return _adaptive_pool(rank, input, size)
+    method = "bilinear" if mode.endswith("linear") else mode
+    if method not in ("nearest", "nearest-exact", "bilinear", "bicubic"):
+        return None
+    settings = [(0 if recompute_scale_factor else by, bool(align_corners)) for by in factors]
+    return _resample(input, per_axis(size, rank), method, settings)
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    is_plain = isinstance(scale, int | float | None) and isinstance(dropout_p, int | float)
+    if not is_plain or dropout_p != 0 or (attn_mask is not None and attn_mask.requires_grad):
+        return None
+    q, k, v = map(_widened, (query, key, value))
+    if enable_gqa:
+        k, v = (one.repeat_interleave(q.shape[-3] // one.shape[-3], -3) for one in (k, v))
+    operands = [q, k, v]
+    if attn_mask is not None:
+        if attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, q.new_zeros(()), -math.inf)
+        operands.append(attn_mask.to(q.dtype))
+    leading = torch.broadcast_shapes(*(one.shape[:-2] for one in operands))
+    q, k, v = (one.expand(*leading, -1, -1) for one in (q, k, v))
+    bias = None if attn_mask is None else operands[3].expand(*q.shape[:-1], k.shape[-2])
+    scale = 1 / math.sqrt(int(q.shape[-1])) if scale is None else scale
+    return own.attention(q, k, v, bias, scale, bool(is_causal))
+
+
+_SUBSTITUTES: dict[str, tuple[Any, ...]] = {
+    "interpolate": (_interpolate,),
+    "scaled_dot_product_attention": (_attention,),
+    **{f"max_pool{rank}d": (_max_pool, rank) for rank in (1, 2, 3)},
+    **{f"avg_pool{rank}d": (_average_pool, rank) for rank in (1, 2, 3)},
+    **{f"adaptive_avg_pool{rank}d": (_adaptive_pool, rank) for rank in (1, 2, 3)},
+}

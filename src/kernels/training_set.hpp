@@ -1,0 +1,90 @@
+// What a training step may ask of the kernels, besides convolutions, products, copies and maps.
+// Like kernel_set.hpp, it is plain data.
+#pragma once
+
+#include "kernels/arguments.hpp"
+
+namespace faltung {
+
+/// The running statistics of some sets of numbers. Each array has an entry for each set.
+struct Moments {
+  double* counts;
+  double* means;
+  double* squares;  ///< These are the sums of the squared distances from the mean.
+};
+
+/// One tap of a max-pool, for rows x width windows.
+template <class T>
+struct PoolTap {
+  T* pixels;        ///< This is the pixel that the tap meets in the first window.
+  Index pixel_row;  ///< The stride from one row of windows to the next.
+  Index step;       ///< The stride from one window of a row to the next.
+  T* values;        ///< Each window's largest value so far, or its gradient.
+  T* winners;       ///< The number of the tap that met each window's largest value, or -1.
+  Index row;        ///< The stride between the rows of `values`, and of `winners`.
+  Index rows;
+  Index width;
+  T number;
+};
+
+/// A block of attention's weights before they are normalised, and of their gradients, with a row
+/// for each key and a column for each query. The width is a multiple of the lanes.
+template <class T>
+struct WeightBlock {
+  T* weights;
+  T* gradients;
+  const T* totals;  ///< The sum of each column of the weights.
+  Index keys;
+  Index width;
+};
+
+/// A truth is 1 or 0 in a run of T. In a mask it is one bit, the first being the lowest of its
+/// byte.
+template <class T>
+struct TrainingKernels {
+  /// Adds a run to as many sums. Round 0 starts them.
+  void (*accumulate)(T* sums, const T* run, Index count, Index round);
+
+  /// Takes a run into as many means and sums of squared distances, by Welford's method.
+  void (*accumulate_moments)(T* means, T* squares, const T* run, Index count, Index round);
+
+  /// Adds sum i to totals[i * step].
+  void (*fold_sums)(const T* sums, Index count, double* totals, Index step);
+
+  /// Merges set i, which has `size` numbers, into set i * step of `to`. Those must be of one size.
+  void (*fold_moments)(const T* means, const T* squares, Index count, double size, Moments to,
+                       Index step);
+
+  /// These convert between a run and bytes that lie `step` apart.
+  void (*read_bytes)(const std::uint8_t* from, Index step, T* to, Index count);
+  void (*write_bytes)(const T* from, std::uint8_t* to, Index step, Index count);
+
+  /// These convert between a run and the bits of a mask from `first` on. A read may touch four
+  /// bytes past those, and other threads may write the neighbouring bits meanwhile.
+  void (*read_bits)(const std::uint8_t* mask, Index first, T* to, Index count);
+  void (*write_bits)(const T* from, std::uint8_t* mask, Index first, Index count);
+
+  /// The tap wins a window if it is the first, is larger than the value so far, or is NaN.
+  void (*pool_tap)(const PoolTap<T>&);
+
+  /// Adds the gradient of each window that the tap has won to the tap's pixel.
+  void (*unpool_tap)(const PoolTap<T>&);
+
+  /// Normalises the weights, and turns their gradients into those of the scores.
+  void (*softmax_gradient)(const WeightBlock<T>&);
+};
+
+struct TrainingSet {
+  TrainingKernels<float> f32;
+  TrainingKernels<double> f64;
+
+  /// Rounds a run in place to the values of float16 or of bfloat16.
+  void (*round_to)(DType, float* run, Index count);
+
+  /// Draws the words of a mask from `first` on. Each bit is 0 with the chance `threshold` / 2^64,
+  /// and depends only on that, the seed and its position.
+  void (*draw_mask)(std::uint64_t seed, std::uint64_t threshold, std::uint32_t* mask, Index first,
+                    Index count);
+};
+
+}  // namespace faltung

@@ -1,0 +1,280 @@
+// The interpreter of fused loops.
+#include "training/tiles.hpp"
+
+#include <numeric>
+
+#include "core/merge_axes.hpp"
+
+namespace faltung::training {
+namespace {
+
+template <class T>
+class TileRun {
+ public:
+  TileRun(const Sweep& sweep, const Box& box, T* registers, double* slab, LocalOperand local)
+      : sweep_(sweep),
+        loop_(sweep.loop),
+        kernels_(sweep.call.kernels_of<T>()),
+        registers_(registers),
+        slab_(slab) {
+    merge(box, local);
+    cut();
+    for (int number = 0; number < sweep.operands; ++number) choose_access(number, local);
+  }
+
+  void run() {
+    descend(rank_ - 1, start_);
+    fold();
+  }
+
+ private:
+  struct Axis {
+    Index size;
+    PerOperand strides;
+  };
+
+  /// How a tile gets at an operand.
+  struct Access {
+    std::byte* data;
+    DType type;
+    bool is_mask;
+    bool is_dense;    ///< The tile's elements are one run of the array.
+    bool is_direct;   ///< They are also of the loop's type, so they need no register.
+    bool is_uniform;  ///< The whole tile has one value, which the instructions broadcast.
+
+    /// An input's register holds so many elements from this offset on.
+    Index held_count;
+    Index held_offset;
+  };
+
+  void merge(const Box& box, LocalOperand local) {
+    Index dense = 1;
+    for (int at = 0; at < box.rank; dense *= box.axes[at++].size) {
+      Axis& axis = axes_[rank_] = {box.axes[at].size, {}};
+      for (int number = 0; number < sweep_.operands && at < sweep_.axes.size(); ++number) {
+        const bool is_local = number == local.number;
+        axis.strides[number] =
+            is_local ? dense : sweep_.operand(number).strides[static_cast<int>(sweep_.axes[at])];
+        start_[number] += is_local ? 0 : box.axes[at].first * axis.strides[number];
+      }
+      if (axis.size > 1) ++rank_;
+    }
+    rank_ = merge_axes<&Axis::strides>(axes_.data(), rank_);
+    if (rank_ == 0) axes_[rank_++] = {1, {}};
+  }
+
+  /// A tile spans the axes below `last_` wholly, and a block of that one.
+  void cut() {
+    while (last_ + 1 < rank_ && 2 * inner_ * axes_[last_].size <= sweep_.tile)
+      inner_ *= axes_[last_++].size;
+    constexpr Index line = 64 / sizeof(T);
+    const Index room = sweep_.tile / inner_;
+    const Index unit = line / std::gcd(line, inner_);
+    blocks_ = Blocks(axes_[last_].size, room, unit <= room ? unit : 1);
+  }
+
+  void choose_access(int number, LocalOperand local) {
+    const bool is_local = number == local.number;
+    const Operand operand = is_local ? Operand{local.data, dtype_of<T>} : sweep_.operand(number);
+    Access& access = accesses_[number];
+    access = {static_cast<std::byte*>(operand.data), operand.type, operand.is_mask,
+              /*is_dense=*/true, /*is_direct=*/false, /*is_uniform=*/true, 0, 0};
+    for (Index at = 0, dense = 1; at <= last_; dense *= axes_[at++].size) {
+      access.is_dense &= axes_[at].strides[number] == dense;
+      access.is_uniform &= axes_[at].strides[number] == 0;
+    }
+    access.is_direct = access.is_dense && operand.type == dtype_of<T>;
+    for (const Output& output : loop_.outputs()) access.is_uniform &= output.value != number;
+  }
+
+  void descend(int axis, PerOperand at) {
+    const Axis& along = axes_[axis];
+    const Index step = axis == last_ ? blocks_.size : 1;
+    for (Index done = 0; done < along.size; done += step) {
+      axis == last_ ? run_tile(at, std::min(step, along.size - done)) : descend(axis - 1, at);
+      for (int number = 0; number < sweep_.operands; ++number)
+        at[number] += step * along.strides[number];
+    }
+  }
+
+  T* register_at(int number) const { return registers_ + number * sweep_.tile; }
+  T* register_for(int operand) const { return register_at(loop_.register_count() + operand); }
+
+  /// `length` is the tile's size along the last axis that it spans.
+  void run_tile(const PerOperand& at, Index length) {
+    const Index count = inner_ * length;
+    const int inputs = loop_.inputs();
+    if (const int reduced = sweep_.first_reduced; reduced >= 0) {
+      if (at[reduced] != summed_offset_ || length != summed_length_) fold();
+      summed_offset_ = at[reduced];
+      summed_length_ = length;
+    }
+    const std::span<const Output> outputs = loop_.outputs();
+    for (int number = 0; number < inputs; ++number)
+      values_[number] = {read(number, at[number], length), 0, accesses_[number].is_uniform ? 0 : 1};
+    const auto put_out = [&](int first, int end) {
+      for (int number = inputs; number < sweep_.operands; ++number) {
+        const int value = outputs[number - inputs].value;
+        if (value >= first && value < end) write(number, at[number], length, values_[value].data);
+      }
+    };
+    put_out(0, inputs);
+
+    const auto map = sweep_.call.step.template operators<T>().map;
+    int value = inputs;
+    for (const Instruction& instruction : loop_.instructions()) {
+      T* to = register_at(loop_.register_of(value - inputs));
+      bool is_output = false;
+      for (int number = inputs; number < sweep_.operands; ++number) {
+        const Output& output = outputs[number - inputs];
+        if (output.value != value) continue;
+        is_output = true;
+        if (output.kind == Output::elements && accesses_[number].is_direct)
+          to = reinterpret_cast<T*>(accesses_[number].data) + at[number];
+      }
+      const auto& [a, b, c] = instruction.operands;
+      map({instruction.function,
+           instruction.activation,
+           {values_[a], values_[b], values_[c]},
+           {to, count},
+           1,
+           count});
+      if constexpr (std::same_as<T, float>) {
+        if (instruction.rounding) sweep_.call.kernels().round_to(*instruction.rounding, to, count);
+      }
+      values_[value] = {to, 0, 1};
+      if (is_output) put_out(value, value + 1);
+      ++value;
+    }
+    ++rounds_;
+  }
+
+  /// Calls body(offset, step, position, count) for each run of the tile's elements in an operand.
+  /// `position` is the run's place in a register.
+  template <class Body>
+  void for_each_run(int number, Index offset, Index length, const Body& body) const {
+    if (accesses_[number].is_dense) return body(offset, 1, 0, inner_ * length);
+    Index position = 0;
+    const auto visit = [&](const auto& self, int axis, Index start) -> void {
+      const Index size = axis == last_ ? length : axes_[axis].size;
+      const Index stride = axes_[axis].strides[number];
+      if (axis == 0) return body(start, stride, std::exchange(position, position + size), size);
+      for (Index at = 0; at < size; ++at) self(self, axis - 1, start + at * stride);
+    };
+    visit(visit, last_, offset);
+  }
+
+  /// Returns the axes of a copy from an operand to a register.
+  std::array<CopyAxis, max_rank> copy_axes(int number, Index length) const {
+    std::array<CopyAxis, max_rank> axes;
+    for (Index at = 0, dense = 1; at <= last_; dense *= axes_[at++].size)
+      axes[at] = {at == last_ ? length : axes_[at].size, axes_[at].strides[number], dense};
+    return axes;
+  }
+
+  const T* read(int number, Index offset, Index length) {
+    Access& access = accesses_[number];
+    if (access.is_direct) return reinterpret_cast<const T*>(access.data) + offset;
+    T* const to = register_for(number);
+    if (access.held_offset == offset && access.held_count >= length) return to;
+    access.held_offset = offset;
+    access.held_count = length;
+    if (access.type != DType::boolean) {
+      const auto axes = copy_axes(number, length);
+      copies_for(sweep_.call.step.kernels, access.type)
+          .read(access.data + offset * size_of(access.type), to, axes.data(),
+                access.is_uniform ? 0 : last_ + 1);
+      return to;
+    }
+    const auto* from = reinterpret_cast<const std::uint8_t*>(access.data);
+    for_each_run(number, offset, length, [&](Index first, Index step, Index position, Index count) {
+      if (!access.is_mask) return kernels_.read_bytes(from + first, step, to + position, count);
+      if (step == 1) return kernels_.read_bits(from, first, to + position, count);
+      for (Index at = 0, bit = first; at < count; ++at, bit += step)
+        to[position + at] = static_cast<T>(from[bit / 8] >> bit % 8 & 1);
+    });
+    return to;
+  }
+
+  void write(int number, Index offset, Index length, const T* from) {
+    const Access& access = accesses_[number];
+    T* const sums = register_for(number);
+    switch (loop_.outputs()[number - loop_.inputs()].kind) {
+      case Output::sum: return kernels_.accumulate(sums, from, inner_ * length, rounds_);
+      case Output::mean:
+        return kernels_.accumulate_moments(sums, sums + sweep_.tile, from, inner_ * length, rounds_);
+      case Output::variance: return;
+      case Output::elements: break;
+    }
+    if (access.type != DType::boolean) {
+      void* const to = access.data + offset * size_of(access.type);
+      if (to == from) return;
+      auto axes = copy_axes(number, length);
+      for (CopyAxis& axis : axes) std::swap(axis.from, axis.to);
+      return copies_for(sweep_.call.step.kernels, access.type).write(from, to, axes.data(), last_ + 1);
+    }
+    auto* to = reinterpret_cast<std::uint8_t*>(access.data);
+    for_each_run(number, offset, length, [&](Index first, Index step, Index position, Index count) {
+      if (!access.is_mask) return kernels_.write_bytes(from + position, to + first, step, count);
+      if (step == 1) return kernels_.write_bits(from + position, to, first, count);
+      for (Index at = 0; at < count; ++at)
+        kernels_.write_bits(from + position + at, to, first + at * step, 1);
+    });
+  }
+
+  /// Adds what the last tiles have summed to the box's slab.
+  void fold() {
+    const Index rounds = std::exchange(rounds_, 0);
+    if (rounds == 0 || sweep_.first_reduced < 0) return;
+    const Index n = sweep_.reduced_count;
+    double* totals = slab_;
+    for (int number = sweep_.first_reduced; number < sweep_.operands; ++number) {
+      const Output::Kind kind = loop_.outputs()[number - loop_.inputs()].kind;
+      if (totals_for(kind) == 0) continue;
+      for_each_run(number, summed_offset_, summed_length_,
+                   [&](Index first, Index step, Index position, Index count) {
+                     const T* sums = register_for(number) + position;
+                     double* to = totals + first;
+                     if (kind == Output::sum) return kernels_.fold_sums(sums, count, to, step);
+                     kernels_.fold_moments(sums, sums + sweep_.tile, count, real(rounds),
+                                           {to, to + n, to + 2 * n}, step);
+                   });
+      totals += totals_for(kind) * n;
+    }
+  }
+
+  const Sweep& sweep_;
+  const Loop& loop_;
+  const TrainingKernels<T>& kernels_;
+  T* registers_;
+  double* slab_;
+
+  // The box, with its axes merged where every operand allows it.
+  std::array<Axis, max_rank> axes_;
+  int rank_ = 0;
+  PerOperand start_{};
+
+  int last_ = 0;
+  Index inner_ = 1;  ///< The number of a tile's elements for each position on its last axis.
+  Blocks blocks_;
+
+  std::array<Access, most_operands> accesses_;
+  std::array<typename Mapping<T>::Operand, most_operands + most_instructions> values_;
+
+  // The registers of the reduced outputs hold the sums of so many tiles, which share their totals.
+  Index rounds_ = 0;
+  Index summed_offset_ = 0;
+  Index summed_length_ = 0;
+};
+
+}  // namespace
+
+template <class T>
+void run_tiles(const Sweep& sweep, const Box& box, T* registers, double* slab, LocalOperand local) {
+  TileRun<T>(sweep, box, registers, slab, local).run();
+}
+
+template void run_tiles(const Sweep&, const Box&, float*, double*, LocalOperand);
+template void run_tiles(const Sweep&, const Box&, double*, double*, LocalOperand);
+
+}  // namespace faltung::training
