@@ -42,7 +42,7 @@ void make_loop(Loop* self, bool is_double, nb::handle order, int inputs,
   for (const auto& [value, kind] : outputs)
     results.push_back({value, find_name<training::Output::Kind>("kind", kind, kinds)});
   new (self) Loop(is_double ? DType::float64 : DType::float32, to_shape("order", order), inputs,
-                  std::move(program), std::move(results));
+                  program, results);
 }
 
 /// Reads the operands of one run, and keeps their memory alive. An operand is a capsule, a number,
@@ -151,8 +151,9 @@ using AttentionFields =
 
 training::Attention to_attention(const AttentionFields& fields) {
   const auto& [q, k, v, bias, scale, is_causal] = fields;
-  return {view_of(q), view_of(k), view_of(v),
-          bias ? std::optional<View>(view_of(*bias)) : std::nullopt, scale, is_causal};
+  return {view_of(q), view_of(k),
+          view_of(v), bias ? std::optional<View>(view_of(*bias)) : std::nullopt,
+          scale,      is_causal};
 }
 
 void attend(const Exported& to, const AttentionFields& attention) {

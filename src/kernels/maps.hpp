@@ -89,6 +89,7 @@ void map(const Mapping<T>& m) {
     case Map::multiply_add: return by([](V a, V b, V c) { return a * b + c; });
     case Map::select: return by([](V a, V b, V c) { return a != 0 ? b : c; });
     case Map::clip: return by([](V a, V b, V c) { return at_most(at_least(a, b), c); });
+    case Map::outside: return by([=](V a, V b, V c) { return truth((a <= b) | (a >= c)); });
     case Map::elu: return by([](V a, V b, V c) { return a < 0 ? b * M::expm1(a * c) : a; });
     case Map::hard_sigmoid:
       return by([](V a, V b, V c) { return at_most(at_least(fma(a, b, c), V{}), splat(T{1})); });

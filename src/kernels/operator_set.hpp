@@ -54,6 +54,7 @@ enum class Map : std::uint8_t {
   multiply_add,  ///< a b + c
   select,        ///< a ? b : c
   clip,          ///< a, between b and c
+  outside,       ///< a <= b or a >= c
   elu,           ///< Below 0, b (exp(a c) - 1).
   hard_sigmoid,  ///< a b + c, between 0 and 1
   // The rest have no vector kernel.

@@ -2,9 +2,70 @@
 // Like kernel_set.hpp, it is plain data.
 #pragma once
 
-#include "kernels/arguments.hpp"
+#include "kernels/operator_set.hpp"
 
 namespace faltung {
+
+/// One step of a fused loop. It works on the accumulator v, and on the slots p and q.
+struct StripStep {
+  enum class Kind : std::uint8_t {
+    load,
+    store,
+    add,
+    subtract,
+    subtract_from,  ///< p - v
+    multiply,
+    divide,
+    multiply_add,  ///< v p + q
+    add_product,   ///< v + p q
+    less,
+    less_equal,
+    greater,
+    greater_equal,
+    outside,     ///< v <= p or v >= q
+    select,      ///< v ? p : q
+    keep_if,     ///< p ? v : q
+    replace_if,  ///< p ? q : v
+    relu,
+    relu6,
+    round_to_float16,
+    round_to_bfloat16,
+    add_to_sums,
+    add_to_moments,  ///< By Welford's method; p has the means, and q the squared distances.
+    call_map,        ///< Writes a function of three slots to a fourth, and loads that.
+  };
+
+  Kind kind;
+  int slots[4];
+  Map function = Map::identity;
+  Activation activation{};
+};
+
+/// No strip is longer than this.
+inline constexpr Index strip_bytes = 1024;
+
+/// Some steps, for a run of elements.
+template <class T>
+struct StripRun {
+  struct Slot {
+    T* data;
+    Index moves;  ///< It is -1 for a slot with the whole run, and 0 for one with a single strip.
+  };
+
+  const StripStep* steps;
+  const StripStep* end;
+  const Slot* slots;
+  Index count;
+
+  /// The hardware's prefetchers fall behind a loop that reads in bursts. So each step prefetches so
+  /// many quarters of a strip, from one of these runs after the other.
+  const T* const* streams;
+  int stream_count;
+  int quarters_each;
+
+  T share;  ///< This is 1 / n, in the nth run that is added to the same moments.
+  void (*map)(const Mapping<T>&);
+};
 
 /// The running statistics of some sets of numbers. Each array has an entry for each set.
 struct Moments {
@@ -42,11 +103,7 @@ struct WeightBlock {
 /// byte.
 template <class T>
 struct TrainingKernels {
-  /// Adds a run to as many sums. Round 0 starts them.
-  void (*accumulate)(T* sums, const T* run, Index count, Index round);
-
-  /// Takes a run into as many means and sums of squared distances, by Welford's method.
-  void (*accumulate_moments)(T* means, T* squares, const T* run, Index count, Index round);
+  void (*run_strips)(const StripRun<T>&);
 
   /// Adds sum i to totals[i * step].
   void (*fold_sums)(const T* sums, Index count, double* totals, Index step);
@@ -77,9 +134,6 @@ struct TrainingKernels {
 struct TrainingSet {
   TrainingKernels<float> f32;
   TrainingKernels<double> f64;
-
-  /// Rounds a run in place to the values of float16 or of bfloat16.
-  void (*round_to)(DType, float* run, Index count);
 
   /// Draws the words of a mask from `first` on. Each bit is 0 with the chance `threshold` / 2^64,
   /// and depends only on that, the seed and its position.

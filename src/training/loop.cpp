@@ -1,38 +1,30 @@
-// Checks a fused loop, gives its instructions their registers, and runs it.
+// Checks a fused loop, and runs it.
 #include "training/loop.hpp"
 
 #include "core/text.hpp"
 #include "training/tiles.hpp"
 
 namespace faltung::training {
+namespace {
 
-Loop::Loop(DType type, const graph::Order& order, int inputs, std::vector<Instruction> instructions,
-           std::vector<Output> outputs)
-    : type_(type),
-      order_(order),
-      inputs_(inputs),
-      instructions_(std::move(instructions)),
-      outputs_(std::move(outputs)) {
-  if (type != DType::float32 && type != DType::float64)
-    fail("a loop computes in float32 or float64, and not in ", name_of(type));
-  if (!std::ranges::is_permutation(order, graph::plain_order(order.size())))
-    fail("a loop's order is ", order, "; it must name each axis once");
-  if (inputs < 1 || inputs + std::ssize(outputs_) > most_operands ||
-      std::ssize(instructions_) > most_instructions) {
-    fail("a loop needs an input, and may have ", most_operands, " operands and ", most_instructions,
-         " instructions");
+StripProgram compile_checked(int inputs, std::span<const Instruction> instructions,
+                             std::span<const Output> outputs) {
+  if (inputs < 1 || outputs.empty() || inputs + std::ssize(outputs) > most_operands ||
+      std::ssize(instructions) > most_instructions) {
+    fail("a loop needs an input and an output, and may have ", most_operands, " operands and ",
+         most_instructions, " instructions");
   }
   int values = inputs;
   const auto check_value = [&](int value) {
     if (value < 0 || value >= values) fail("a loop reads its value ", value, " before it has one");
   };
-  for (const Instruction& instruction : instructions_) {
+  for (const Instruction& instruction : instructions) {
     if (instruction.function >= Map::modulo) fail("a loop cannot compute with integers");
     std::ranges::for_each(instruction.operands, check_value);
     ++values;
   }
   bool awaits_variance = false;
-  for (const Output& output : outputs_) {
+  for (const Output& output : outputs) {
     check_value(output.value);
     if (std::exchange(awaits_variance, output.kind == Output::mean) !=
         (output.kind == Output::variance)) {
@@ -40,24 +32,22 @@ Loop::Loop(DType type, const graph::Order& order, int inputs, std::vector<Instru
     }
   }
   if (awaits_variance) fail("a loop's last mean lacks its variance");
-  assign_registers();
+  return {inputs, instructions, outputs};
 }
 
-void Loop::assign_registers() {
-  const int count = static_cast<int>(instructions_.size());
-  std::vector<int> last_reader(inputs_ + count, 0);
-  for (int at = 0; at < count; ++at) {
-    for (const int value : instructions_[at].operands) last_reader[value] = at;
-  }
-  // An instruction may write over one of its own operands.
-  std::vector<int> busy_until;
-  for (int at = 0; at < count; ++at) {
-    const auto idle = std::ranges::find_if(busy_until, [&](int reader) { return reader <= at; });
-    registers_.push_back(static_cast<int>(idle - busy_until.begin()));
-    if (idle == busy_until.end()) busy_until.push_back(0);
-    busy_until[registers_.back()] = last_reader[inputs_ + at];
-  }
-  register_count_ = static_cast<int>(busy_until.size());
+}  // namespace
+
+Loop::Loop(DType type, const graph::Order& order, int inputs,
+           std::span<const Instruction> instructions, std::span<const Output> outputs)
+    : type_(type),
+      order_(order),
+      inputs_(inputs),
+      outputs_(outputs.begin(), outputs.end()),
+      program_(compile_checked(inputs, instructions, outputs)) {
+  if (type != DType::float32 && type != DType::float64)
+    fail("a loop computes in float32 or float64, and not in ", name_of(type));
+  if (!std::ranges::is_permutation(order, graph::plain_order(order.size())))
+    fail("a loop's order is ", order, "; it must name each axis once");
 }
 
 void Loop::check(const Arrays& arrays) const {

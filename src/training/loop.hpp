@@ -2,41 +2,20 @@
 // and stores or sums some of their results. A training step's norms, activations, dropout and
 // residual sums all become such loops.
 //
-//   the whole shape  ->  boxes, one for each task  ->  tiles, which stay in L1
+//   the whole shape  ->  boxes, one for each task  ->  tiles, in L1  ->  strips, in registers
 //
-// The instructions are interpreted, one after another on each tile. That costs about a cycle for
-// each instruction and vector, which is little beside the time that the vector takes to arrive from
-// memory, and nothing has to be compiled. The boxes do not depend on the threads, so neither does
-// the order of any sum.
+// The instructions are interpreted. That costs less than a cycle for each instruction and vector,
+// which mostly hides behind the wait for memory, and no compiler has to run. The boxes do not
+// depend on the threads, so neither does the order of any sum.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "graph/slot.hpp"
-#include "kernels/operator_set.hpp"
+#include "training/strip_program.hpp"
 
 namespace faltung::training {
-
-/// A loop has at most so many inputs and outputs together, and so many instructions.
-inline constexpr int most_operands = 32;
-inline constexpr int most_instructions = 96;
-
-/// The values of a loop are numbered: first its inputs, and then its instructions' results.
-struct Instruction {
-  Map function = Map::identity;
-  Activation activation{};
-  std::array<int, 3> operands{};
-  std::optional<DType> rounding{};  ///< The result may be rounded to float16 or to bfloat16.
-};
-
-struct Output {
-  /// A `variance` directly follows the `mean` of its value, and has no correction for its bias.
-  enum Kind : std::uint8_t { elements, sum, mean, variance };
-
-  int value = 0;
-  Kind kind = elements;
-};
 
 /// An array of real numbers, of bool, or of bits. Its strides are for the axes of the loop, and are
 /// 0 where an input is broadcast or an output is reduced.
@@ -76,8 +55,8 @@ class Loop {
  public:
   /// `type` is float32 or float64, and `order` is the layout that the loop walks in. Throws
   /// ValueError if the parts do not fit together.
-  Loop(DType type, const graph::Order& order, int inputs, std::vector<Instruction> instructions,
-       std::vector<Output> outputs);
+  Loop(DType type, const graph::Order& order, int inputs, std::span<const Instruction> instructions,
+       std::span<const Output> outputs);
 
   void run(const Arrays& arrays) const;
 
@@ -91,24 +70,17 @@ class Loop {
   DType type() const { return type_; }
   const graph::Order& order() const { return order_; }
   int inputs() const { return inputs_; }
-  std::span<const Instruction> instructions() const { return instructions_; }
   std::span<const Output> outputs() const { return outputs_; }
-
-  /// A register holds one tile. Results whose lives do not overlap share one.
-  int register_of(int instruction) const { return registers_[instruction]; }
-  int register_count() const { return register_count_; }
+  const StripProgram& program() const { return program_; }
 
  private:
-  void assign_registers();
   void check(const Arrays& arrays) const;
 
   DType type_;
   graph::Order order_;
   int inputs_;
-  std::vector<Instruction> instructions_;
   std::vector<Output> outputs_;
-  std::vector<int> registers_;
-  int register_count_ = 0;
+  StripProgram program_;
 };
 
 /// Returns the size of a mask with so many bits: whole words, and one more that may be read.

@@ -36,17 +36,17 @@ class PoolRun {
       most_pixels *=
           std::min(sweep_.sizes[axis], (grid[axis].size + 1) * along.stride + 2 * span_of(along));
     }
-    run_tasks(grid, most_pixels, grid[0].size * grid[1].size,
-              [&](const Box& windows, T* registers, const Scratch& scratch) {
-                const Box pixels = pixels_under(windows);
-                run_tiles(sweep_, pixels, registers, nullptr,
-                          {sweep_.loop.inputs(), scratch.pixels});
-                for_each_plane(windows, [&](const Box& plane) {
-                  std::fill_n(scratch.winners, plane.count(), T{-1});
-                  for_each_tap(plane, pixels, scratch, kernels_.pool_tap);
-                  write(plane, scratch);
-                });
-              });
+    run_tasks(
+        grid, most_pixels, grid[0].size * grid[1].size,
+        [&](const Box& windows, T* registers, const Scratch& scratch) {
+          const Box pixels = pixels_under(windows);
+          run_tiles(sweep_, pixels, registers, nullptr, {sweep_.loop.inputs(), scratch.pixels});
+          for_each_plane(windows, [&](const Box& plane) {
+            std::fill_n(scratch.winners, plane.count(), T{-1});
+            for_each_tap(plane, pixels, scratch, kernels_.pool_tap);
+            write(plane, scratch);
+          });
+        });
   }
 
   /// Each task takes a box of pixels, and gathers their gradients from the windows over them.
@@ -55,16 +55,16 @@ class PoolRun {
       return std::min(windows_[axis],
                       (grid[axis].size + span_of(axes_[axis])) / axes_[axis].stride + 1);
     };
-    run_tasks(grid, grid.box_elements(), most_windows(0) * most_windows(1),
-              [&](const Box& pixels, T* registers, const Scratch& scratch) {
-                std::fill_n(scratch.pixels, pixels.count(), T{0});
-                for_each_plane(windows_over(pixels), [&](const Box& plane) {
-                  read(plane, scratch);
-                  for_each_tap(plane, pixels, scratch, kernels_.unpool_tap);
-                });
-                run_tiles(sweep_, pixels, registers, sweep_.slab_of(grid, pixels),
-                          {0, scratch.pixels});
-              });
+    run_tasks(
+        grid, grid.box_elements(), most_windows(0) * most_windows(1),
+        [&](const Box& pixels, T* registers, const Scratch& scratch) {
+          std::fill_n(scratch.pixels, pixels.count(), T{0});
+          for_each_plane(windows_over(pixels), [&](const Box& plane) {
+            read(plane, scratch);
+            for_each_tap(plane, pixels, scratch, kernels_.unpool_tap);
+          });
+          run_tiles(sweep_, pixels, registers, sweep_.slab_of(grid, pixels), {0, scratch.pixels});
+        });
   }
 
  private:
@@ -97,7 +97,8 @@ class PoolRun {
       const Range range = windows.axes[axis];
       const Index size = sweep_.sizes[axis];
       const Index reach = (range.end() - 1) * along.stride + std::max(span_of(along), along.stride);
-      const Index first = std::clamp<Index>(range.first * along.stride - along.padding, 0, size - 1);
+      const Index first =
+          std::clamp<Index>(range.first * along.stride - along.padding, 0, size - 1);
       const Index end = range.end() == windows_[axis] ? size : reach - along.padding;
       pixels.axes[axis] = {first, std::clamp(end, first + 1, size) - first};
     }
@@ -246,7 +247,7 @@ void Loop::run_and_pool(const Arrays& arrays, const Pool& pool) const {
   check(arrays);
   const bool overlaps = check_pool(pool, *this);
   const Sweep sweep(*this, arrays);
-  if (sweep.first_reduced >= 0 || outputs_.empty() || (overlaps && outputs_.size() > 1))
+  if (sweep.first_reduced >= 0 || (overlaps && outputs_.size() > 1))
     fail("a loop with these outputs cannot end in this pool");
   graph::with_real(type_, [&]<class T>(T) { PoolRun<T>(sweep, pool).forward(); });
 }

@@ -4,13 +4,21 @@
 namespace faltung::training {
 namespace {
 
-/// A larger tile pays less for interpreting, and a smaller one leaves more of L1 to the arrays.
-constexpr Index tile_bytes = 4096;
+/// Returns the size of a tile. A larger one pays less for its start, but those of all operands
+/// should stay in L1.
+Index tile_bytes_for(const Arrays& arrays) {
+  constexpr Index room = 40 << 10;
+  const auto varies = [](const Operand& one) {
+    return std::ranges::count(one.strides, 0) < one.strides.size();
+  };
+  const Index operands = std::ranges::count_if(arrays.inputs, varies) + std::ssize(arrays.outputs);
+  return std::clamp<Index>(room / std::max<Index>(operands, 1) / strip_bytes, 3, 9) * strip_bytes;
+}
 
 /// A larger box pays less for its broadcast inputs and its totals, and a smaller one is shared more
 /// evenly. Its tiles are summed in the loop's own type, so there must not be many.
 constexpr Index least_box = 16 << 10;
-constexpr Index most_box = 64 << 10;
+constexpr Index most_box = 128 << 10;
 constexpr Index wanted_boxes = 16;
 
 /// A box takes at least so many terms of each sum, so that the slabs stay small.
@@ -22,8 +30,10 @@ Sweep::Sweep(const Loop& the_loop, const Arrays& the_arrays)
     : loop(the_loop),
       arrays(the_arrays),
       operands(loop.inputs() + static_cast<int>(loop.outputs().size())),
-      registers(loop.register_count() + operands),
-      tile(tile_bytes / size_of(loop.type())) {
+      registers(loop.program().slot_count),
+      tile(tile_bytes_for(arrays) / size_of(loop.type())),
+      // Registers that lie whole pages apart would compete for the same sets of the cache.
+      register_stride(tile | strip_bytes / size_of(loop.type())) {
   for (const bool is_unit : {false, true}) {
     for (int at = loop.order().size() - 1; at >= 0; --at) {
       if ((arrays.shape[static_cast<int>(loop.order()[at])] == 1) == is_unit)
@@ -39,7 +49,8 @@ Sweep::Sweep(const Loop& the_loop, const Arrays& the_arrays)
   }
   if (first_reduced < 0) return;
   reduced_count = 1;
-  for (int axis = 0; axis < sizes.size(); ++axis) reduced_count *= is_reduced(axis) ? 1 : sizes[axis];
+  for (int axis = 0; axis < sizes.size(); ++axis)
+    reduced_count *= is_reduced(axis) ? 1 : sizes[axis];
   slab_size_ *= reduced_count;
 }
 
@@ -54,7 +65,9 @@ bool Sweep::is_reduced(int axis) const {
          operand(first_reduced).strides[static_cast<int>(axes[axis])] == 0;
 }
 
-Index Sweep::task_elements() const { return std::clamp(count_ / wanted_boxes, least_box, most_box); }
+Index Sweep::task_elements() const {
+  return std::clamp(count_ / wanted_boxes, least_box, most_box);
+}
 
 Division Sweep::division(const Grid& grid, Index extra) const {
   return {grid.boxes(), call.step.team_for(real(count_) * 2),

@@ -40,7 +40,7 @@ class Sweep {
   template <class T>
   void finish() const;
 
-  Index register_elements() const { return tile * registers; }
+  Index register_elements() const { return register_stride * registers; }
 
   const Call call;
   const Loop& loop;
@@ -48,8 +48,9 @@ class Sweep {
   int operands;
   Dims axes;  ///< These are the loop's axes, from the innermost to the outermost.
   Dims sizes;
-  Index registers;  ///< Those of the instructions, and then one for each operand.
+  Index registers;  ///< There is one for each slot of the program.
   Index tile;       ///< A register holds so many elements.
+  Index register_stride;
   int first_reduced = -1;  ///< The number of the first operand that is reduced, if there is one.
   Index reduced_count = 0;
 

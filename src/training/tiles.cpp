@@ -1,4 +1,4 @@
-// The interpreter of fused loops.
+// Brings the tiles of a box to the interpreter, and takes its results away.
 #include "training/tiles.hpp"
 
 #include <numeric>
@@ -20,6 +20,8 @@ class TileRun {
     merge(box, local);
     cut();
     for (int number = 0; number < sweep.operands; ++number) choose_access(number, local);
+    for (int slot = sweep.operands; slot < sweep.registers; ++slot)
+      slots_[slot] = {register_for(slot), 0};
   }
 
   void run() {
@@ -28,6 +30,8 @@ class TileRun {
   }
 
  private:
+  static constexpr Index strip = strip_bytes / sizeof(T);
+
   struct Axis {
     Index size;
     PerOperand strides;
@@ -40,7 +44,9 @@ class TileRun {
     bool is_mask;
     bool is_dense;    ///< The tile's elements are one run of the array.
     bool is_direct;   ///< They are also of the loop's type, so they need no register.
-    bool is_uniform;  ///< The whole tile has one value, which the instructions broadcast.
+    bool is_uniform;  ///< The whole tile has one value, so one strip will do.
+
+    Index ahead;  ///< The elements that are prefetched lie so far past those that are read.
 
     /// An input's register holds so many elements from this offset on.
     Index held_count;
@@ -67,29 +73,43 @@ class TileRun {
   void cut() {
     while (last_ + 1 < rank_ && 2 * inner_ * axes_[last_].size <= sweep_.tile)
       inner_ *= axes_[last_++].size;
-    constexpr Index line = 64 / sizeof(T);
+    // Whole strips are the fastest, and whole cache lines at least keep the next tile aligned.
     const Index room = sweep_.tile / inner_;
-    const Index unit = line / std::gcd(line, inner_);
-    blocks_ = Blocks(axes_[last_].size, room, unit <= room ? unit : 1);
+    Index unit = 1;
+    for (const Index length : {strip / 16, strip / 4, strip}) {
+      if (const Index needed = length / std::gcd(length, inner_); needed <= room) unit = needed;
+    }
+    step_ = std::min(room / unit * unit, axes_[last_].size);
   }
 
   void choose_access(int number, LocalOperand local) {
     const bool is_local = number == local.number;
     const Operand operand = is_local ? Operand{local.data, dtype_of<T>} : sweep_.operand(number);
     Access& access = accesses_[number];
-    access = {static_cast<std::byte*>(operand.data), operand.type, operand.is_mask,
-              /*is_dense=*/true, /*is_direct=*/false, /*is_uniform=*/true, 0, 0};
+    access = {static_cast<std::byte*>(operand.data),
+              operand.type,
+              operand.is_mask,
+              /*is_dense=*/true,
+              /*is_direct=*/false,
+              /*is_uniform=*/true,
+              0,
+              0,
+              0};
     for (Index at = 0, dense = 1; at <= last_; dense *= axes_[at++].size) {
       access.is_dense &= axes_[at].strides[number] == dense;
       access.is_uniform &= axes_[at].strides[number] == 0;
     }
     access.is_direct = access.is_dense && operand.type == dtype_of<T>;
-    for (const Output& output : loop_.outputs()) access.is_uniform &= output.value != number;
+    constexpr Index page = 4096 / sizeof(T);
+    const bool jumps = step_ == axes_[last_].size && last_ + 1 < rank_;
+    access.ahead = jumps ? axes_[last_ + 1].strides[number] : page;
+    access.is_uniform &= number < loop_.inputs();
+    slots_[number] = {register_for(number), access.is_uniform ? 0 : -1};
   }
 
   void descend(int axis, PerOperand at) {
     const Axis& along = axes_[axis];
-    const Index step = axis == last_ ? blocks_.size : 1;
+    const Index step = axis == last_ ? step_ : 1;
     for (Index done = 0; done < along.size; done += step) {
       axis == last_ ? run_tile(at, std::min(step, along.size - done)) : descend(axis - 1, at);
       for (int number = 0; number < sweep_.operands; ++number)
@@ -97,56 +117,44 @@ class TileRun {
     }
   }
 
-  T* register_at(int number) const { return registers_ + number * sweep_.tile; }
-  T* register_for(int operand) const { return register_at(loop_.register_count() + operand); }
+  T* register_for(int slot) const { return registers_ + slot * sweep_.register_stride; }
+  Output::Kind kind_of(int number) const { return loop_.outputs()[number - loop_.inputs()].kind; }
 
   /// `length` is the tile's size along the last axis that it spans.
   void run_tile(const PerOperand& at, Index length) {
-    const Index count = inner_ * length;
     const int inputs = loop_.inputs();
     if (const int reduced = sweep_.first_reduced; reduced >= 0) {
       if (at[reduced] != summed_offset_ || length != summed_length_) fold();
       summed_offset_ = at[reduced];
       summed_length_ = length;
     }
-    const std::span<const Output> outputs = loop_.outputs();
-    for (int number = 0; number < inputs; ++number)
-      values_[number] = {read(number, at[number], length), 0, accesses_[number].is_uniform ? 0 : 1};
-    const auto put_out = [&](int first, int end) {
-      for (int number = inputs; number < sweep_.operands; ++number) {
-        const int value = outputs[number - inputs].value;
-        if (value >= first && value < end) write(number, at[number], length, values_[value].data);
+    std::array<const T*, most_operands> streams;
+    int stream_count = 0;
+    for (int number = 0; number < sweep_.operands; ++number) {
+      if (number >= inputs && kind_of(number) != Output::elements) {
+        if (rounds_ == 0) std::fill_n(register_for(number), inner_ * length, T{0});
+      } else if (accesses_[number].is_direct) {
+        slots_[number].data = reinterpret_cast<T*>(accesses_[number].data) + at[number];
+        streams[stream_count++] = slots_[number].data + accesses_[number].ahead;
+      } else if (number < inputs) {
+        read(number, at[number], length);
       }
-    };
-    put_out(0, inputs);
-
-    const auto map = sweep_.call.step.template operators<T>().map;
-    int value = inputs;
-    for (const Instruction& instruction : loop_.instructions()) {
-      T* to = register_at(loop_.register_of(value - inputs));
-      bool is_output = false;
-      for (int number = inputs; number < sweep_.operands; ++number) {
-        const Output& output = outputs[number - inputs];
-        if (output.value != value) continue;
-        is_output = true;
-        if (output.kind == Output::elements && accesses_[number].is_direct)
-          to = reinterpret_cast<T*>(accesses_[number].data) + at[number];
-      }
-      const auto& [a, b, c] = instruction.operands;
-      map({instruction.function,
-           instruction.activation,
-           {values_[a], values_[b], values_[c]},
-           {to, count},
-           1,
-           count});
-      if constexpr (std::same_as<T, float>) {
-        if (instruction.rounding) sweep_.call.kernels().round_to(*instruction.rounding, to, count);
-      }
-      values_[value] = {to, 0, 1};
-      if (is_output) put_out(value, value + 1);
-      ++value;
     }
-    ++rounds_;
+    const std::vector<StripStep>& steps = loop_.program().steps;
+    kernels_.run_strips(
+        {.steps = steps.data(),
+         .end = steps.data() + steps.size(),
+         .slots = slots_.data(),
+         .count = inner_ * length,
+         .streams = streams.data(),
+         .stream_count = stream_count,
+         .quarters_each = static_cast<int>(ceil_div(4 * stream_count, std::ssize(steps))),
+         .share = 1 / static_cast<T>(++rounds_),
+         .map = sweep_.call.step.template operators<T>().map});
+    for (int number = inputs; number < sweep_.operands; ++number) {
+      if (kind_of(number) == Output::elements && !accesses_[number].is_direct)
+        write(number, at[number], length);
+    }
   }
 
   /// Calls body(offset, step, position, count) for each run of the tile's elements in an operand.
@@ -172,19 +180,18 @@ class TileRun {
     return axes;
   }
 
-  const T* read(int number, Index offset, Index length) {
+  void read(int number, Index offset, Index length) {
     Access& access = accesses_[number];
-    if (access.is_direct) return reinterpret_cast<const T*>(access.data) + offset;
-    T* const to = register_for(number);
-    if (access.held_offset == offset && access.held_count >= length) return to;
+    if (access.held_offset == offset && access.held_count >= length) return;
     access.held_offset = offset;
     access.held_count = length;
+    T* const to = register_for(number);
     if (access.type != DType::boolean) {
-      const auto axes = copy_axes(number, length);
-      copies_for(sweep_.call.step.kernels, access.type)
+      auto axes = copy_axes(number, length);
+      if (access.is_uniform) axes[0] = {std::min(strip, inner_ * length), 0, 1};
+      return copies_for(sweep_.call.step.kernels, access.type)
           .read(access.data + offset * size_of(access.type), to, axes.data(),
-                access.is_uniform ? 0 : last_ + 1);
-      return to;
+                access.is_uniform ? 1 : last_ + 1);
     }
     const auto* from = reinterpret_cast<const std::uint8_t*>(access.data);
     for_each_run(number, offset, length, [&](Index first, Index step, Index position, Index count) {
@@ -193,25 +200,17 @@ class TileRun {
       for (Index at = 0, bit = first; at < count; ++at, bit += step)
         to[position + at] = static_cast<T>(from[bit / 8] >> bit % 8 & 1);
     });
-    return to;
   }
 
-  void write(int number, Index offset, Index length, const T* from) {
+  void write(int number, Index offset, Index length) const {
     const Access& access = accesses_[number];
-    T* const sums = register_for(number);
-    switch (loop_.outputs()[number - loop_.inputs()].kind) {
-      case Output::sum: return kernels_.accumulate(sums, from, inner_ * length, rounds_);
-      case Output::mean:
-        return kernels_.accumulate_moments(sums, sums + sweep_.tile, from, inner_ * length, rounds_);
-      case Output::variance: return;
-      case Output::elements: break;
-    }
+    const T* const from = register_for(number);
     if (access.type != DType::boolean) {
       void* const to = access.data + offset * size_of(access.type);
-      if (to == from) return;
       auto axes = copy_axes(number, length);
       for (CopyAxis& axis : axes) std::swap(axis.from, axis.to);
-      return copies_for(sweep_.call.step.kernels, access.type).write(from, to, axes.data(), last_ + 1);
+      return copies_for(sweep_.call.step.kernels, access.type)
+          .write(from, to, axes.data(), last_ + 1);
     }
     auto* to = reinterpret_cast<std::uint8_t*>(access.data);
     for_each_run(number, offset, length, [&](Index first, Index step, Index position, Index count) {
@@ -229,14 +228,14 @@ class TileRun {
     const Index n = sweep_.reduced_count;
     double* totals = slab_;
     for (int number = sweep_.first_reduced; number < sweep_.operands; ++number) {
-      const Output::Kind kind = loop_.outputs()[number - loop_.inputs()].kind;
+      const Output::Kind kind = kind_of(number);
       if (totals_for(kind) == 0) continue;
       for_each_run(number, summed_offset_, summed_length_,
                    [&](Index first, Index step, Index position, Index count) {
                      const T* sums = register_for(number) + position;
                      double* to = totals + first;
                      if (kind == Output::sum) return kernels_.fold_sums(sums, count, to, step);
-                     kernels_.fold_moments(sums, sums + sweep_.tile, count, real(rounds),
+                     kernels_.fold_moments(sums, sums + sweep_.register_stride, count, real(rounds),
                                            {to, to + n, to + 2 * n}, step);
                    });
       totals += totals_for(kind) * n;
@@ -256,10 +255,10 @@ class TileRun {
 
   int last_ = 0;
   Index inner_ = 1;  ///< The number of a tile's elements for each position on its last axis.
-  Blocks blocks_;
+  Index step_ = 1;   ///< The number of those positions.
 
   std::array<Access, most_operands> accesses_;
-  std::array<typename Mapping<T>::Operand, most_operands + most_instructions> values_;
+  std::array<typename StripRun<T>::Slot, most_operands + most_instructions> slots_;
 
   // The registers of the reduced outputs hold the sums of so many tiles, which share their totals.
   Index rounds_ = 0;

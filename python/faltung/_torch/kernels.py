@@ -38,7 +38,9 @@ def conv(
     if channels_last is not None:
         layout = _output_layout(geometry, input.shape, weight.shape, channels_last)
     settings = (*geometry, activation, None, weight.ndim - 2)
-    return _call(_native.conv, _calls.CONV, (input, weight, bias, residual), layout, settings, allocate)
+    return _call(
+        _native.conv, _calls.CONV, (input, weight, bias, residual), layout, settings, allocate
+    )
 
 
 def conv_grad_input(
@@ -56,7 +58,12 @@ def conv_grad_input(
 
 
 def conv_grad_weight(
-    grad_output: Tensor, input: Tensor, shape: Shape, geometry: Geometry, channels_last: bool | None, allocate: Allocate = empty
+    grad_output: Tensor,
+    input: Tensor,
+    shape: Shape,
+    geometry: Geometry,
+    channels_last: bool | None,
+    allocate: Allocate = empty,
 ) -> Tensor:
     operands = (grad_output, input, None, None)
     layout = _layout(shape, len(shape) - 2, channels_last)
@@ -70,7 +77,12 @@ def conv_grad_bias(grad_output: Tensor, channel_axis: int) -> Tensor:
 
 
 def matmul(
-    a: Tensor, b: Tensor, bias: Any, residual: Tensor | None, activation: Activation, allocate: Allocate | None = None
+    a: Tensor,
+    b: Tensor,
+    bias: Any,
+    residual: Tensor | None,
+    activation: Activation,
+    allocate: Allocate | None = None,
 ) -> Tensor:
     """With `allocate`, the factors must be matrices or stacks of them, and the result is dense."""
     layout = None if allocate is None else _product_layout(a.shape, b.shape)

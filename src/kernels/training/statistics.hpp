@@ -1,38 +1,11 @@
-// Sums, means and variances. They gather lane by lane in T for a few dozen rounds, and are then
-// folded into totals in double. No variance comes from a difference of large squares.
+// Folds the sums, means and variances that a loop has gathered lane by lane, for a few dozen
+// rounds, into totals in double. No variance comes from a difference of large squares.
 #pragma once
 
 #include "kernels/simd.hpp"
 #include "kernels/training_set.hpp"
 
 namespace faltung::FALTUNG_ISA {
-
-template <class T>
-[[gnu::flatten]] void accumulate(T* sums, const T* run, Index count, Index round) {
-  for_each_vector<T>(count, [&](Index at, auto part) {
-    const Vector<T> x = part.load(run + at);
-    part.store(sums + at, round == 0 ? x : part.load(sums + at) + x);
-  });
-}
-
-template <class T>
-[[gnu::flatten]] void accumulate_moments(T* means, T* squares, const T* run, Index count,
-                                         Index round) {
-  using V = Vector<T>;
-  if (round == 0) {
-    return for_each_vector<T>(count, [&](Index at, auto part) {
-      part.store(means + at, part.load(run + at));
-      part.store(squares + at, V{});
-    });
-  }
-  const V share = splat(1 / static_cast<T>(round + 1));
-  for_each_vector<T>(count, [&](Index at, auto part) {
-    const V x = part.load(run + at), before = part.load(means + at);
-    const V after = fma(x - before, share, before);
-    part.store(means + at, after);
-    part.store(squares + at, fma(x - before, x - after, part.load(squares + at)));
-  });
-}
 
 /// Returns the sum of term(x) over a run. term(neutral) must be 0.
 template <class T, class Term>
@@ -47,9 +20,9 @@ FALTUNG_INLINE T sum_over(const T* run, Index count, T neutral, const Term& term
     const V last = FirstLanes<T>(static_cast<int>(count - at)).load(run + at);
     sum += term(positions < static_cast<T>(count - at) ? last : splat(neutral));
   }
-  if constexpr (lanes<T> > 8) sum += shuffle<odd_blocks<8>>(sum, sum);
-  if constexpr (lanes<T> > 4) sum += shuffle<odd_blocks<4>>(sum, sum);
-  if constexpr (lanes<T> > 2) sum += shuffle<odd_blocks<2>>(sum, sum);
+  if constexpr (lanes < T >> 8) sum += shuffle<odd_blocks<8>>(sum, sum);
+  if constexpr (lanes < T >> 4) sum += shuffle<odd_blocks<4>>(sum, sum);
+  if constexpr (lanes < T >> 2) sum += shuffle<odd_blocks<2>>(sum, sum);
   return sum[0] + sum[1];
 }
 

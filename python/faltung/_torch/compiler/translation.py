@@ -144,7 +144,9 @@ def is_pytorchs(node: Any) -> bool:
 
 
 def is_convertible(node: Any) -> bool:
-    is_ours = node.op == "call_function" and getattr(node.target, "__module__", "") == _OWN_OPERATORS
+    is_ours = (
+        node.op == "call_function" and getattr(node.target, "__module__", "") == _OWN_OPERATORS
+    )
     if not (node.op == "call_method" or is_pytorchs(node) or is_ours):
         return False
     results = tree_leaves(example_of(node))

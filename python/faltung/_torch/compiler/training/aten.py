@@ -22,6 +22,10 @@ def is_tensor(node: Any) -> bool:
     return isinstance(node, torch.fx.Node) and isinstance(value_of(node), torch.Tensor)
 
 
+def is_number(node: Any) -> bool:
+    return isinstance(value_of(node), torch.SymInt | torch.SymFloat)
+
+
 def shape_of(node: Any) -> tuple[Any, ...]:
     """Returns a shape that can be compared with others and adds no guard by that."""
     return tuple(n if isinstance(n, int) else n.node.expr for n in value_of(node).shape)

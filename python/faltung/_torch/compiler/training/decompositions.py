@@ -81,7 +81,9 @@ def _is_convolution(input: Tensor, weight: Tensor) -> bool:
 def _convolution(input: Tensor, weight: Tensor, bias: Any, *settings: Any) -> Any:
     if not _is_convolution(input, weight):
         return NotImplemented
-    channels_last = any(suggest_memory_format(one) != torch.contiguous_format for one in (input, weight))
+    channels_last = any(
+        suggest_memory_format(one) != torch.contiguous_format for one in (input, weight)
+    )
     return operators.conv(input, weight, bias, None, _geometry(*settings), None, channels_last)
 
 

@@ -103,7 +103,10 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "clamp_max": _term("least"),
     "hardtanh": lambda x, low=-1, high=1: _clamp(x, low, high),
     "leaky_relu": lambda x, slope=0.01: Term("prelu", (x, slope)),
-    **{name: _term(name) for name in "exp expm1 log log1p sqrt erf sin cos mish".split()},
+    **{
+        name: _term(name)
+        for name in ["exp", "expm1", "log", "log1p", "sqrt", "erf", "sin", "cos", "mish"]
+    },
     **{name: _term("identity", name) for name in ("silu", "hardswish", "sigmoid", "tanh")},
 }
 
@@ -141,6 +144,11 @@ _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 _MAX_EXACT = 256  # Every type holds the integers up to this.
 
 
+def is_outside(x: Any, low: float, high: float) -> Any:
+    """The test in the gradient of a clamp, which `rewrites` makes one node."""
+    return (x <= low) | (x >= high)
+
+
 def needs_rounding(node: Any) -> bool:
     """Whether the node's result has 16 bits, and its formula may give more."""
     is_half = value_of(node).dtype in (torch.float16, torch.bfloat16)
@@ -149,7 +157,7 @@ def needs_rounding(node: Any) -> bool:
 
 def formula_of(node: Any) -> Formula | None:
     """Returns None unless a loop can compute the node."""
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not (isinstance(node.target, torch._ops.OpOverload) or node.target is is_outside):
         return None
     try:
         return _SPECIAL.get(node.target, _elements)(node)
@@ -195,7 +203,10 @@ def _elements(node: Any) -> Formula:
     elif name in _TESTS:  # PyTorch would first round the number, or the other tensor, to 16 bits.
         dtypes = {value_of(one).dtype for one in tensors}
         numbers = [one for one in arguments if not is_tensor(one)]
-        require(len(dtypes) == 1 and (dtypes.pop().itemsize >= 4 or all(map(_is_small_integer, numbers))))
+        require(
+            len(dtypes) == 1
+            and (dtypes.pop().itemsize >= 4 or all(map(_is_small_integer, numbers)))
+        )
     else:
         require(dtype != torch.bool and (name in _ARITHMETIC or name in _EXACT))
     formula = _LOGIC.get(name) or _TESTS.get(name) or _EXACT.get(name) or _ARITHMETIC[name]
@@ -230,6 +241,9 @@ _SPECIAL: dict[Any, Callable[[Any], Formula]] = {
     aten.sum.dim_IntList: _reduction,
     aten.var_mean.correction: _reduction,
     own.max_pool.default: lambda node: _over(node.args[0], "pooled", window=Window(*node.args[1:])),
+    is_outside: lambda node: Formula(
+        Term("outside", node.args), shape_of(node), _is_double(node.args[0])
+    ),
     own.unpool.default: _unpool,
     own.pack_bits.default: lambda node: _over(node.args[0], "mask"),
     own.unpack_bits.default: _unpack,

@@ -14,7 +14,13 @@ from typing import Any
 import torch
 
 from faltung import _native
-from faltung._torch.compiler.training.aten import aten, is_tensor, is_view, shape_of, value_of
+from faltung._torch.compiler.training.aten import (
+    aten,
+    is_number,
+    is_tensor,
+    is_view,
+    shape_of,
+)
 from faltung._torch.compiler.training.formulas import Bits, Formula, Term, Unpooled, formula_of
 
 # A node becomes a root once it needs this many inputs or instructions. A node has at most three
@@ -24,8 +30,25 @@ _MAX_INSTRUCTIONS = _native.MOST_LOOP_INSTRUCTIONS // 3 - 4
 
 # Computing one of these again takes longer than reading it from memory.
 _SLOW = frozenset(
-    "exp expm1 log log1p erf sin cos mish tanh_gelu gelu silu sigmoid tanh sqrt".split()
+    [
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "erf",
+        "sin",
+        "cos",
+        "mish",
+        "tanh_gelu",
+        "gelu",
+        "silu",
+        "sigmoid",
+        "tanh",
+        "sqrt",
+    ]
 )
+
+_READ_ELEMENT = aten._local_scalar_dense.default
 
 
 def parts_of(value: Any) -> Iterator[Any]:
@@ -108,9 +131,10 @@ class Fusion:
             parts = {node}.union(*(needs.get(part, [part]) for part in parts_of(formula.value)))
             # A node may need an instruction of its own, for its rounding.
             instructions = sum(isinstance(part, Term) or part in needs for part in parts)
+            windowed = [one for one in parts if one in self.formulas and self.formulas[one].window]
+            roots.update(windowed if len(windowed) > 1 else ())  # A loop can have only one pool.
             if (
                 formula.kind != "elements"
-                or formula.window is not None
                 or not all(self._joins(user, formula) for user in node.users)
                 or instructions > _MAX_INSTRUCTIONS
                 or len(parts) - instructions > _MAX_INPUTS
@@ -124,7 +148,7 @@ class Fusion:
         """Whether a node has its value, or can have it for nothing."""
         if node in self.computed:
             return True
-        is_free = is_view(node) or isinstance(value_of(node), torch.SymInt | torch.SymFloat)
+        is_free = is_view(node) or (is_number(node) and node.target is not _READ_ELEMENT)
         return is_free and all(map(self._is_ready, node.all_input_nodes))
 
     def _missing(self, node: Any, group: Group, found: dict[Any, Formula]) -> bool:
@@ -135,8 +159,6 @@ class Fusion:
         if node in group.members or node in found:
             return True
         formula = self.formulas[node]
-        if group.members and isinstance(formula.value, Unpooled):
-            return False
         for part in parts_of(formula.value):
             if self._is_inlined(part, group):
                 if not self._missing(part, group, found):
@@ -148,7 +170,9 @@ class Fusion:
 
     def _is_inlined(self, part: Any, group: Group) -> bool:
         is_pending = isinstance(part, torch.fx.Node) and part not in self.computed
-        return is_pending and self._joins(part, group.first) and self.formulas[part].kind == "elements"
+        return (
+            is_pending and self._joins(part, group.first) and self.formulas[part].kind == "elements"
+        )
 
     def _add(self, found: dict[Any, Formula], group: Group) -> bool:
         """Adds the nodes, unless the loop would then be too long or of no kind that exists."""
@@ -170,8 +194,16 @@ class Fusion:
         group, found = Group(self.formulas[root]), dict[Any, Formula]()
         self._missing(root, group, found)
         self._add(found, group)
-        waiting = [*group.members, *filter(lambda one: _is_whole(one, group), group.inputs)]
-        seen = set(waiting)
+        seen: set[Any] = set()
+
+        def news() -> list[Any]:
+            """Returns the data that has joined the loop since the last call."""
+            data = [*group.members, *group.inputs]
+            fresh = [one for one in data if one not in seen and _is_whole(one, group)]
+            seen.update(fresh)
+            return fresh
+
+        waiting = news()
         for node in waiting:
             for user in node.users:
                 if user in seen or user in self.finished or not self._joins(user, group.first):
@@ -182,6 +214,7 @@ class Fusion:
                 if user not in self.roots or self._add(found, group):
                     seen.add(user)
                     waiting += [user] if self.formulas[user].kind == "elements" else []
+                    waiting += news()
         self._choose_stored(group)
         return group
 
@@ -189,15 +222,13 @@ class Fusion:
         """Stores the members that later loops need, unless they are cheap to compute again."""
         for node in reversed(group.members):
             later = [user for user in node.users if user not in self.finished]
-            if node not in group.stored:
-                if later and self._is_cheap(node, len(later), group):
+            if later and node not in group.stored:
+                if self._is_cheap(node, len(later), group):
                     continue
-                group.stored += [node] if later else []
+                group.stored.append(node)
                 if not _is_possible(group):
-                    group.stored.remove(node)
+                    group.stored.pop()
                     continue
-            elif not later and isinstance(group.members[node].value, Unpooled):
-                group.stored.remove(node)
             self.finished.add(node)
 
     def _is_cheap(self, node: Any, user_count: int, group: Group) -> bool:
@@ -210,9 +241,9 @@ class Fusion:
         terms = [part for part in parts if isinstance(part, Term)]
         if any(term.function in _SLOW or term.activation in _SLOW for term in terms):
             return False
-        read = [p for p in parts if p not in waiting and _is_whole(p, group)]
-        if any(isinstance(self.formulas[p].value, Unpooled) for p in read if p in group.members):
+        if any(isinstance(part, Unpooled) for part in parts):
             return False
+        read = [part for part in parts if part not in waiting and _is_whole(part, group)]
         # Storing it costs a write, and then each user has one read in place of these.
         return (len(read) - 1) * user_count <= 1
 

@@ -57,8 +57,13 @@ def is_pinned(node: Any) -> bool:
     return bool(node.meta.get("faltung_is_pinned"))
 
 
+def is_visible(node: Any) -> bool:
+    """Whether the program or a foreign operator gets the node's result, or a view of it."""
+    return bool(node.meta.get("faltung_is_visible"))
+
+
 def placement_of(node: Any) -> Placement:
-    return Placement(order_for(node), value_of(node).dtype, "faltung_is_visible" in node.meta)
+    return Placement(order_for(node), value_of(node).dtype, is_visible(node))
 
 
 def choose_layouts(graph: Any, pinned_count: int | None = None) -> None:
@@ -111,7 +116,8 @@ def _view_of(node: Any, shadows: dict[Any, Any]) -> Any:
         return None
     target = aten.reshape.default if node.target in _RESHAPES else node.target
     args, kwargs = map_arg(
-        (node.args, node.kwargs), lambda one: shadows[one] if one in shadows else hint(value_of(one))
+        (node.args, node.kwargs),
+        lambda one: shadows[one] if one in shadows else hint(value_of(one)),
     )
     try:
         return target(*args, **kwargs)
@@ -144,7 +150,9 @@ def _choose(node: Any, shadows: dict[Any, Any]) -> Order | None:
         operands = operands[:1]
     elif alike := [one for one in operands if shape_of(one) == shape_of(node)]:
         operands = alike
-    return _vote([shadows.get(one) for one in operands if one.target != own.unpack_bits.default], value.ndim)
+    return _vote(
+        [shadows.get(one) for one in operands if one.target != own.unpack_bits.default], value.ndim
+    )
 
 
 def _vote(shadows: list[Any], rank: int) -> Order | None:

@@ -14,6 +14,7 @@ from torch.fx.node import map_arg
 from faltung._torch.compiler.training import operations
 from faltung._torch.compiler.training.aten import (
     aten,
+    is_number,
     is_tensor,
     is_view,
     results_of,
@@ -101,7 +102,9 @@ class Lowering:
         copy = self._graph.node_copy(node, self._copies.__getitem__)
         if node.target in (aten.view.default, aten._unsafe_view.default):
             copy.op, copy.target = "call_method", "reshape"  # Its operand may have other strides.
-        elif isinstance(node.target, torch._ops.OperatorBase) and not is_view(node):
+        elif isinstance(node.target, torch._ops.OperatorBase) and not (
+            is_view(node) or is_number(node)
+        ):
             self.left.append(node.target.name().partition("::")[2].partition(".")[0] or node.name)
         return self._note(node, copy)
 

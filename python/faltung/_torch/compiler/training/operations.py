@@ -78,7 +78,10 @@ def resample(
     """
     first, each = input.ndim - len(sizes), len(settings) // len(sizes)
     matrices = [
-        (first + at, *matrix(method, (*settings[at * each :][:each],), *pair, is_adjoint, input.dtype))
+        (
+            first + at,
+            *matrix(method, (*settings[at * each :][:each],), *pair, is_adjoint, input.dtype),
+        )
         for at, pair in enumerate(zip(lengths, sizes, strict=True))
     ]
     result = placement.empty((*input.shape[:first], *(lengths if is_adjoint else sizes)))

@@ -42,11 +42,15 @@ def _fake_like(tensor: Tensor, shape: Sequence[Any], dtype: Any = None) -> Tenso
 
 def _copying(result: Result, **more: Any) -> FusedLoop:
     placement = result.placement
-    return FusedLoop(copying_loop(placement.order, placement.dtype == torch.float64), [result], **more)
+    return FusedLoop(
+        copying_loop(placement.order, placement.dtype == torch.float64), [result], **more
+    )
 
 
 def _max_pool(input: Tensor, *window: Any) -> tuple[Tensor, ...]:
-    return (*_copying(Result(Placement.like(input), "pooled"), window=Window(*window))(None, input),)
+    return (
+        *_copying(Result(Placement.like(input), "pooled"), window=Window(*window))(None, input),
+    )
 
 
 def _fake_max_pool(input: Tensor, *window: Any) -> tuple[Tensor, ...]:

@@ -22,7 +22,7 @@ class Program:
     def __init__(self, group: Group, spent: list[Any]) -> None:
         """`spent` has the inputs that the loop may write over."""
         self._group, self._spent = group, spent
-        self._inputs = list(group.inputs)
+        self._inputs = sorted(group.inputs, key=lambda one: not isinstance(one, Unpooled))
         self._values = {one: at for at, one in enumerate(self._inputs)}
         self._instructions: list[tuple[str, str, str, list[int]]] = []
         self._last_readers: dict[int, int] = {}
@@ -102,7 +102,9 @@ class Program:
         if formula.kind == "elements":
             self._add(node, value, Result(placement_of(node), replaces=self._replaced(node, value)))
         elif formula.kind == "mask":
-            self._add(node, value, Result(Placement(tuple(node.args[1]), torch.uint8, False), "mask"))
+            self._add(
+                node, value, Result(Placement(tuple(node.args[1]), torch.uint8, False), "mask")
+            )
         elif formula.kind == "pooled":
             pooled = results_of(node).get(0)
             unused = Placement(self._order, value_of(formula.value).dtype)

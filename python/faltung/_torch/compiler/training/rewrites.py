@@ -9,8 +9,16 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 from torch.utils.checkpoint import CheckpointPolicy
 
-from faltung._torch.compiler.training.aten import aten, base_of, is_tensor, shape_of, value_of
-from faltung._torch.compiler.training.layouts import order_for
+from faltung._torch.compiler.training.aten import (
+    aten,
+    base_of,
+    is_tensor,
+    is_view,
+    shape_of,
+    value_of,
+)
+from faltung._torch.compiler.training.formulas import formula_of, is_outside
+from faltung._torch.compiler.training.layouts import is_visible, order_for
 from faltung._torch.compiler.training.operators import own
 from faltung._torch.compiler.translation import is_supported_tensor
 
@@ -52,6 +60,31 @@ def protect_written_inputs(graph: Any) -> None:
         is_reader = any(base_of(one) in written for one in node.all_input_nodes)
         if is_reader and node.op == "call_function" and base_of(node) is node:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def join_range_tests(graph: Any) -> None:
+    """Makes one instruction of the three by which a clamp's gradient tests its input."""
+    for node in graph.find_nodes(op="call_function", target=aten.bitwise_or.Tensor):
+        low, high = node.args
+        is_test = low.target is aten.le.Scalar and high.target is aten.ge.Scalar
+        if is_test and low.args[0] is high.args[0] and formula_of(low) and formula_of(high):
+            node.target, node.args = is_outside, (*low.args, high.args[1])
+            for test in (low, high):
+                if not test.users:
+                    graph.erase_node(test)
+
+
+def merge_repeats(graph: Any) -> None:
+    """Merges equal views and element-wise nodes, of which computing again makes many."""
+    known: dict[Any, Any] = {}
+    output = graph.output_node()
+    for node in list(graph.nodes):
+        is_pure = is_view(node) or formula_of(node) is not None
+        if is_pure and is_tensor(node) and not is_visible(node) and output not in node.users:
+            first = known.setdefault((node.target, repr((node.args, node.kwargs))), node)
+            if first is not node:
+                node.replace_all_uses_with(first)
+                graph.erase_node(node)
 
 
 def pack_saved_masks(forward: Any, backward: Any, output_count: int) -> None:

@@ -17,6 +17,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
 
 from faltung._torch.compiler.training import decompositions, rewrites
 from faltung._torch.compiler.training.layouts import choose_layouts
@@ -37,9 +38,8 @@ def compile_step(module: Any, example_inputs: Sequence[Any], report: Report) -> 
         decompositions=decompositions.TABLE,
         keep_inference_input_mutations=True,
     )
-    # Nothing writes over a saved tensor, so `retain_graph` may come at any time. Merging equal
-    # nodes would lose the layouts of some.
-    with config.patch(donated_buffer=False, cse=False):
+    # Merging equal nodes would lose the layouts of some.
+    with config.patch(cse=False):
         compiled: Callable[..., Any] = backend(module, example_inputs)
     return compiled
 
@@ -65,6 +65,11 @@ def _compile_alone(report: Report, module: Any, inputs: Any) -> Callable[..., An
 
 
 def _compile(report: Report, half: str, module: Any, _: Any) -> Callable[..., Any]:
+    if half == "forward":
+        # Nothing writes over a saved tensor, so any backward pass may retain the graph.
+        TracingContext.get().fw_metadata.bw_donated_idxs = []
+    rewrites.merge_repeats(module.graph)
+    rewrites.join_range_tests(module.graph)
     lowering = Lowering(module, half == "backward")
     count, function = lowering.loop_count, lowering.function
     report(f"a {half} pass with {count} fused loop{'s' * (count != 1)}", lowering.left)
