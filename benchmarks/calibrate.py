@@ -39,6 +39,9 @@ Vector = NDArray[np.float64]
 # These steer a solver away from bad blockings, or towards ones that suit more cores, so the sample
 # says little about them.
 FIXED = ("fft_far", "gemm_band", "gemm_reread", "gradient_many_cores")
+# The check of a weight gradient has far less to do on the sample's noise than on the operands of a
+# trained network. The headers have the rates for those, and these stand in for them here.
+ON_NOISE = {"gradient_check": 0.001, "gradient_check_pixels": 12.0}
 RESTRAINT = 0.06  # How strongly a rate that the sample says little about is held where it is.
 
 
@@ -79,6 +82,35 @@ def network_layer(generator: random.Random) -> str:
             )
 
 
+def training_layer(generator: random.Random) -> str:
+    """A weight gradient sums over the whole batch, so its batches are those of training."""
+    pick = generator.choice
+    while True:
+        inputs = pick([1, 3, 8, 16, 24, 32, 48, 64, 96, 128, 144, 192, 256, 384, 512, 1024])
+        outputs = min(
+            max(round(inputs * pick([1 / 4, 1 / 2, 1, 1, 1, 2, 4, 6])), pick([8, 32])), 2048
+        )
+        size, kernel = (
+            pick([4, 7, 8, 14, 16, 28, 32, 56, 64, 112, 128]),
+            pick([1, 1, 3, 3, 3, 5, 7]),
+        )
+        batch, stride, groups = (
+            pick([1, 2, 4, 8, 16, 32, 64]),
+            pick([1, 1, 1, 2]),
+            pick([1] * 9 + [8]),
+        )
+        if generator.random() < 0.15:
+            outputs = groups = inputs
+        flops = 2 * batch * inputs * outputs // groups * (size * kernel // stride) ** 2
+        fits = batch * size**2 * max(inputs, outputs) < 2e7 and inputs * outputs * kernel**2 < 1e7
+        if 1e7 < flops < 1e10 and fits and inputs % groups == outputs % groups == 0:
+            return (
+                f"conv_grad_weight batch={batch} in={inputs} out={outputs} size={size}x{size} "
+                f"kernel={kernel} stride={stride} padding={kernel // 2} groups={groups}"
+                + pick(["", " input=channels-last", " input=channels-last"])
+            )
+
+
 def network_product(generator: random.Random) -> str:
     while True:
         m = round(2 ** generator.uniform(2, 12))
@@ -87,20 +119,21 @@ def network_product(generator: random.Random) -> str:
             return f"matmul m={m} k={k} n={n}" + generator.choice(["", " weights=prepared"])
 
 
-def draw(count: int, seed: int, isas: list[str]) -> Iterator[Sample]:
+def draw(count: int, seed: int, isas: list[str], gradient_share: float) -> Iterator[Sample]:
     generator = random.Random(seed)
     for drawn in random_problems.draw(count, seed):
         share = generator.random()
         from_network = network_layer if share < 0.2 else network_product
         line = Line.of(from_network(generator) if share < 0.3 else drawn.line)
-        if line.values.get("input") == "channels-last":
-            line = line.with_values(output="channels-last")
-        if line.kind == "conv" and generator.random() < 0.15:
-            line = Line.of(
-                str(line).replace("conv", "conv_grad_weight").replace(" bias=vector", "")
-            )
+        if line.kind == "conv" and generator.random() < gradient_share:
+            plain = str(line).replace("conv", "conv_grad_weight").replace(" bias=vector", "")
+            line = Line.of(training_layer(generator) if generator.random() < 0.7 else plain)
+        elif gradient_share == 1:
+            line = Line.of(training_layer(generator))
         elif line.kind != "matmul" and generator.random() < 0.5:
             line = line.with_values(weights="prepared")
+        if line.values.get("input") == "channels-last":
+            line = line.with_values(output="channels-last")
         yield {"isa": generator.choice([isas[0], *isas]), "line": str(line)}
 
 
@@ -198,15 +231,23 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="of fitting")
     parser.add_argument("--tool", type=Path, default=ROOT / "build/cpp/faltung_rates")
     parser.add_argument("--table", choices=TABLES, help="full-width is for 512-bit units")
+    parser.add_argument("--gradients", action="store_true", help="time only weight gradients")
     parser.add_argument("--only", nargs="+", default=[""], help="prefixes of the rates to fit")
     args = parser.parse_args()
     only_isa, header = TABLES.get(args.table, (None, COMMON))
     own = read_rates(header)
-    named = read_rates(COMMON) | own
+    named = read_rates(COMMON) | own | ON_NOISE
     rates = np.array(list(named.values()))
     if args.step == "time":
         isas = [isa for isa in faltung.info().available_isas if isa != "baseline"] or ["baseline"]
-        samples = list(draw(args.count, args.seed, [only_isa] if only_isa else isas))
+        samples = list(
+            draw(
+                args.count,
+                args.seed,
+                [only_isa] if only_isa else isas,
+                1 if args.gradients else 0.15,
+            )
+        )
         with args.samples.open("a") as file:
             for sample, times in zip(samples, ask(args.tool, "time", rates, samples), strict=True):
                 print(
@@ -219,11 +260,14 @@ def main() -> None:
             sample["seconds"].pop("direct-paired", None)
     print(fit := Fit(args.tool, rates, samples))
     scale = fit.scale()
-    free = [name for name in own if name.startswith(tuple(args.only)) and name not in FIXED]
+    held = (*FIXED, *ON_NOISE)
+    free = [name for name in own if name.startswith(tuple(args.only)) and name not in held]
     for _ in range(args.rounds):
         rates = fit.solve(np.isin(list(named), free), scale)
         print(fit := Fit(args.tool, rates, samples))
-    write_rates(header, dict(zip(named, rates, strict=True)))
+    write_rates(
+        header, own | {name: rate for name, rate in zip(named, rates, strict=True) if name in free}
+    )
 
 
 if __name__ == "__main__":

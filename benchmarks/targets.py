@@ -92,8 +92,14 @@ NETWORK_LEADS = {
     "signal-column": 3.0,
 }
 
-# An accelerated model's lead over stock PyTorch.
+# A compiled step's lead over eager PyTorch and Inductor, and an accelerated model's over the first.
 TRAINING_LEADS = {
+    "signal:compiled": 6,
+    "signal-column:compiled": 6,
+    "mobilenet_v2:compiled": 2.2,
+    "resnet18:compiled": 3,
+    "resnet50:compiled": 2,
+    "unet:compiled": 3,
     "resnet18:step": 1.6,
     "mobilenet_v2:step": 1.2,
     "signal:step": 1.05,
@@ -147,6 +153,8 @@ TARGETS: dict[Metric, Bound | dict[str, Bound]] = {
     Metric.NEW_SIZE_MS: under(0.5),
     Metric.RELATIVE_PEAK_MEMORY: at_most(1.25),
     Metric.TRAINING_LEAD: {name: at_least(lead) for name, lead in TRAINING_LEADS.items()},
+    Metric.FIRST_STEP_LEAD: at_least(1),
+    Metric.STEP_MEMORY: at_most(1),
     Metric.ERROR: at_most(1e-4),
     Metric.GRADIENT_ERROR: at_most(2e-2),
     # On a GPU, a lead is over PyTorch with cudnn.benchmark on.

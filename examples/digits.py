@@ -1,4 +1,4 @@
-"""Trains a small network on handwritten digits twice from one seed: stock, and on Faltung.
+"""Trains a small network on handwritten digits from one seed: stock, accelerated and compiled.
 
 The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits", by E. Alpaydin and
 C. Kaynak (UCI Machine Learning Repository). `make example` installs what this needs.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import sys
+from collections.abc import Callable
 
 import torch
 from sklearn.datasets import load_digits
@@ -72,26 +73,38 @@ def count_right(model: nn.Module, data: TensorDataset) -> int:
     return int((model.eval()(images).argmax(1) == labels).sum())
 
 
+def compare(
+    stock: nn.Module,
+    training: TensorDataset,
+    testing: TensorDataset,
+    wrap: Callable[[nn.Module], nn.Module] = lambda model: model,
+    is_shown: bool = True,
+) -> bool:
+    """Trains three copies of the network, and returns whether they have learned the same."""
+    models = {
+        "PyTorch": wrap(stock),
+        # Either of these lines is all that differs.
+        "accelerate": wrap(faltung.torch.accelerate(copy.deepcopy(stock))),
+        "compile": torch.compile(wrap(copy.deepcopy(stock)), backend="faltung"),
+    }
+    losses = torch.stack([train(model, training) for model in models.values()])
+    right = torch.tensor([count_right(model, testing) for model in models.values()])
+    apart = float((losses - losses[0]).abs().max())
+    match = apart <= LOSS_TOLERANCE and int((right - right[0]).abs().max()) <= IMAGE_TOLERANCE
+    if is_shown:
+        print(f"{'':16}", *(f"{name:>10}" for name in models))
+        for epoch, means in enumerate(losses.mean(2).t(), 1):
+            print(f"{f'loss, epoch {epoch}':16}", *(f"{mean:10.5f}" for mean in means))
+        print(f"{'test accuracy':16}", *(f"{count / TEST_IMAGES:10.1%}" for count in right))
+        print(f"Over {losses[0].numel()} steps, the losses are at most {apart:.1e} apart.")
+        print("The runs", "match." if match else "DIFFER.")
+    return match
+
+
 def main() -> int:
     torch.manual_seed(0)
     training, testing = digits()
-    stock = network()
-    accelerated = faltung.torch.accelerate(copy.deepcopy(stock))  # The one line that differs.
-
-    stock_losses, our_losses = (train(model, training) for model in (stock, accelerated))
-    stock_right, our_right = (count_right(model, testing) for model in (stock, accelerated))
-
-    print(f"{'':16}{'PyTorch':>10}{'Faltung':>10}")
-    for epoch in range(EPOCHS):
-        means = f"{stock_losses[epoch].mean():10.5f}{our_losses[epoch].mean():10.5f}"
-        print(f"{f'loss, epoch {epoch + 1}':16}{means}")
-    print(f"{'test accuracy':16}{stock_right / TEST_IMAGES:10.1%}{our_right / TEST_IMAGES:10.1%}")
-    apart = float((our_losses - stock_losses).abs().max())
-    print(f"Over {our_losses.numel()} steps, the losses are at most {apart:.1e} apart.")
-
-    match = apart <= LOSS_TOLERANCE and abs(our_right - stock_right) <= IMAGE_TOLERANCE
-    print("The two runs", "match." if match else "DIFFER.")
-    return 0 if match else 1
+    return 0 if compare(network(), training, testing) else 1
 
 
 if __name__ == "__main__":

@@ -117,14 +117,21 @@ struct Rates {
   double phases_fixed = 0.17;  ///< The share of a phase's time that fewer taps do not save.
   double phases_empty = 3.88;  ///< Per store in a phase that no tap reaches.
 
-  // The weight gradient. These are set from profiles, and not fitted.
-  double gradient_channels = 1;       ///< A factor on the micro-kernel's time in direct-channels.
-  double gradient_groups = 1.6;       ///< A factor on the micro-kernel's time in direct-groups.
-  double gradient_dot_load = 1.5;     ///< Per vector of the patch that a dot product loads.
-  double gradient_depthwise = 0.7;    ///< A factor on the time of the forward depthwise tiles.
-  double gradient_box = 300;          ///< Per box of pixels.
-  double gradient_partial = 0.3;      ///< Per byte of a slab's sums, which is written and added.
-  double gradient_many_cores = 0.02;  ///< The weight of the time on 16 cores, against that on 2.
+  // The weight gradient.
+  double gradient_channels = 1;         ///< A factor on the micro-kernel's time in direct-channels.
+  double gradient_groups = 1.6;         ///< A factor on the micro-kernel's time in direct-groups.
+  double gradient_dot_load = 1.5;       ///< Per vector of the patch that a dot product loads.
+  double gradient_depthwise = 0.7;      ///< A factor on the time of the forward depthwise tiles.
+  double gradient_box = 300;            ///< Per box of pixels.
+  double gradient_partial = 0.3;        ///< Per byte of a slab's sums, which is written and added.
+  double gradient_many_cores = 0.02;    ///< The weight of the time on 16 cores, against that on 2.
+  double gradient_winograd = 1.09;      ///< A factor on the micro-kernel's time in winograd.
+  double gradient_input_point = 2.28;   ///< Per vector and axis of the input's transform.
+  double gradient_output_point = 2.28;  ///< Per vector and axis of grad_output's transform.
+  double gradient_pass = 160;           ///< Per call of a transform along one axis.
+  double gradient_store = 1;            ///< A factor on the time to store the gradient.
+  double gradient_check = 0.015;        ///< The share of the plain products that the check forms.
+  double gradient_check_pixels = 140;   ///< It also forms those of so many pixels.
   double gradient_way_back = 2;  ///< A factor on the multiply-adds from Winograd's points to taps.
   double gradient_spilt_tiles = 3;     ///< A factor on the time to move tiles that leave L2.
   double gradient_spilt_products = 1;  ///< A factor on the time to move products that leave L2.

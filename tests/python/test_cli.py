@@ -10,7 +10,16 @@ from PIL import Image
 import faltung
 import faltung.torch
 import targets
-from faltung._bench import networks, peers, plot, race, random_problems, summary, workloads
+from faltung._bench import (
+    compiled_steps,
+    networks,
+    peers,
+    plot,
+    race,
+    random_problems,
+    summary,
+    workloads,
+)
 from faltung._bench.lines import Line
 from faltung._bench.peers.numpy import describe_blas
 from faltung._bench.problem import parse
@@ -277,6 +286,16 @@ def test_a_training_step_is_checked_and_raced_in_both_formats(capsys):
     assert (step.name, step.target) == ("signal-column:step", "training_lead >= 1.2")
     assert all("x pytorch's" in check["measured"] for check in (best, first, last))
     assert (loss.verdict, gradients.verdict) == ("met", "met")
+
+
+@pytest.mark.usefixtures("_short_signals")
+def test_a_compiled_step_is_checked_raced_and_weighed(monkeypatch, capsys):
+    monkeypatch.setattr(compiled_steps, "_COMPILER", "aot_eager")  # Inductor takes 20 s.
+    assert main(["bench", "signal:compiled", "--rounds", "1", "--json"]) == 0
+    lines = targets.compare(json.loads(capsys.readouterr().out))
+    wanted = ["training_lead >= 6", "first_step_lead >= 1", "step_memory <= 1"]
+    assert [line.target for line in lines[:3]] == wanted
+    assert [line.verdict for line in lines[3:]] == ["met"] * 3
 
 
 @pytest.mark.usefixtures("_short_signals")

@@ -61,6 +61,8 @@ class Metric(str, Enum):
     MODEL_PEAK_MEMORY = "model_peak_memory"
     OPERATOR_LEAD = "operator_lead"
     TRAINING_LEAD = "training_lead"
+    FIRST_STEP_LEAD = "first_step_lead"
+    STEP_MEMORY = "step_memory"
     ERROR = "error"
     GRADIENT_ERROR = "gradient_error"
 

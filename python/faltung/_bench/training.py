@@ -21,7 +21,7 @@ from faltung._bench.race import measure_peak
 from faltung._bench.results import FALTUNG, Measurement, error_measurement, milliseconds
 
 _STOCK = "pytorch"
-_FORMATS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
+FORMATS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
 _CLASSIFIER_BATCH = 16
 
 # Where a rounding error switches a ReLU or moves a pool's maximum, a whole term of a gradient
@@ -43,7 +43,7 @@ def _inference(model: Any, x: Any) -> _Variant:
         )
 
 
-def _criterion(output: Any) -> Callable[[Any], Any]:
+def criterion_for(output: Any) -> Callable[[Any], Any]:
     """Returns a loss against random targets, which are the same in either memory format."""
     generator = torch.Generator().manual_seed(1)
     if output.ndim == 2:
@@ -53,22 +53,31 @@ def _criterion(output: Any) -> Callable[[Any], Any]:
     return partial(nn.functional.mse_loss, target=target)
 
 
-def _training(model: Any, x: Any) -> _Variant:
-    # The pass that is compared goes without dropout, and without the batch's statistics: in an
-    # untrained network they magnify rounding errors until a wrong gradient could hide in them.
-    output = model.eval()(x)
-    criterion = _criterion(output)
-    loss = criterion(output)
-    loss.backward()
-    gradients = [parameter.grad for parameter in model.parameters()]
-
-    optimizer = torch.optim.SGD(model.train().parameters(), lr=1e-3, momentum=0.9)
+def step_of(model: Any, x: Any, criterion: Callable[[Any], Any]) -> Callable[[], None]:
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
 
     def step() -> None:
         optimizer.zero_grad()
         criterion(model(x)).backward()
         optimizer.step()
 
+    return step
+
+
+def formats_for(example: Any) -> list[str]:
+    """PyTorch has no channels-last format in one dimension."""
+    return list(FORMATS) if example.ndim == 4 else ["channels-first"]
+
+
+def _training(model: Any, x: Any) -> _Variant:
+    # The pass that is compared goes without dropout, and without the batch's statistics: in an
+    # untrained network they magnify rounding errors until a wrong gradient could hide in them.
+    output = model.eval()(x)
+    criterion = criterion_for(output)
+    loss = criterion(output)
+    loss.backward()
+    gradients = [parameter.grad for parameter in model.parameters()]
+    step = step_of(model.train(), x, criterion)
     return _Variant(Implementation(step), {"loss": [loss.detach()], "gradients": gradients})
 
 
@@ -87,10 +96,8 @@ def _variants(name: str) -> dict[str, dict[str, _Variant]]:
         x = example.contiguous(memory_format=memory_format)
         return _training(model, x) if trains else _inference(model, x)
 
-    # PyTorch has no channels-last format in one dimension.
-    formats = list(_FORMATS) if example.ndim == 4 else ["channels-first"]
     return {
-        library: {form: build(library, _FORMATS[form]) for form in formats}
+        library: {form: build(library, FORMATS[form]) for form in formats_for(example)}
         for library in (_STOCK, FALTUNG)
     }
 
@@ -120,7 +127,7 @@ def _lead(title: str, ours: float, stock: float, metric: Metric | None = None) -
 
 
 def race(name: str, rounds: int) -> list[Measurement]:
-    """Races one of `workloads.TRAINING`. Nothing is timed unless the results agree."""
+    """Races an accelerated model of `workloads.TRAINING`. Nothing is timed unless the results agree."""
     torch.set_num_threads(faltung.get_num_threads())
     variants = _variants(name)
     agreement = _agreement(name, variants[FALTUNG], variants[_STOCK])

@@ -80,8 +80,14 @@ _MODELS_BY_WORD: dict[str, tuple[str, ...]] = {"models": MODELS, "quantized": QU
 # This suite has one node of each kind, and `operators:Gather` a few of them.
 OPERATORS = "operators"
 
-# Each is an accelerated model's training step or eager inference, against stock PyTorch's.
+# Each is a training step under `torch.compile`, against eager PyTorch's and Inductor's.
+COMPILED_STEPS = tuple(
+    f"{network}:compiled"
+    for network in ("signal", "signal-column", "mobilenet_v2", "resnet18", "resnet50", "unet")
+)
+# The others are an accelerated model's training step or eager inference, against stock PyTorch's.
 TRAINING = (
+    *COMPILED_STEPS,
     "resnet18:step",
     "mobilenet_v2:step",
     "signal:step",

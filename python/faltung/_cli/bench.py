@@ -174,9 +174,11 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
     races = networks.steps(list(selection.networks), names, args.rounds)
     races += ((path, partial(race_model, path)) for path in models)
     if selection.training:
-        from faltung._bench import training
+        from faltung._bench import compiled_steps, training
 
-        races += ((name, partial(training.race, name, args.rounds)) for name in selection.training)
+        for name in selection.training:
+            suite = compiled_steps.race if name in workloads.COMPILED_STEPS else training.race
+            races.append((name, partial(suite, name, args.rounds)))
 
     if selection.models:
         from faltung._bench import quantized, shipped

@@ -74,8 +74,9 @@ void GradientBlocking::cut_slabs(const ConvProblem& p, const Machine& machine, I
     const Index longest = ceil_div(boxes.count(), tried.slabs);
     const double reducing =
         tried.slabs > 1 ? rates.task + blocks * real(tried.slabs) * partial_cycles : 0;
-    tried.cycles = blocks * (whole_boxes * box_cycles +
-                             real(tried.slabs) * (rates.task + slab_cycles) + storing);
+    tried.cycles =
+        blocks * (whole_boxes * box_cycles + real(tried.slabs) * (rates.task + slab_cycles) +
+                  rates.gradient_store * storing);
     const Index tasks = tried.tasks();
     const double uneven = tasks <= 2 ? real(longest * tried.slabs) / real(boxes.count()) : 1;
     // The cost must not depend on the threads, so it blends the costs for 2 and for 16.

@@ -134,18 +134,19 @@ WinogradGradientTiling::WinogradGradientTiling(const ConvProblem& p, const Machi
   sums_size = errors_offset + (checked ? rows * columns : 0);
 
   const Rates& rates = machine.rates;
-  const auto transforming = [&](Index values) {
+  const auto transforming = [&](Index values, double per_point) {
     return real(tiles) * passes *
-           (rates.winograd_input_point * machine.passes * real(points * machine.vectors(values)) +
-            rates.winograd_input_pass * real(ceil_div(values, slice)));
+           (per_point * machine.passes * real(points * machine.vectors(values)) +
+            rates.gradient_pass * real(ceil_div(values, slice)));
   };
   // What spills from L2 has two rates: the arithmetic hides the traffic of the products, but not
   // that of the transformed tiles.
   const double spilled = miss_share(machine.l2, real(own_scratch));
   box_cycles =
       rates.gradient_box + patch.gather_cycles(machine) + output_patch.gather_cycles(machine) +
-      real(pieces) * transforming(width) + transforming(columns) +
-      rates.winograd_multiply * real(points) * machine.multiply_cycles(rows, columns, tiles) +
+      real(pieces) * transforming(width, rates.gradient_input_point) +
+      transforming(columns, rates.gradient_output_point) +
+      rates.gradient_winograd * real(points) * machine.multiply_cycles(rows, columns, tiles) +
       spilled *
           (rates.gradient_spilt_tiles * machine.spill_cycles(transformed) +
            rates.gradient_spilt_products * machine.spill_cycles(points * product_point_stride));
@@ -154,8 +155,9 @@ WinogradGradientTiling::WinogradGradientTiling(const ConvProblem& p, const Machi
           machine.peak_cycles(real(inverse_multiply_adds(axes) * rows * machine.vectors(columns))) +
       spilled * rates.gradient_spilt_tiles * machine.spill_cycles(points * product_point_stride);
   if (checked && p.types.sums != DType::float64) {
-    // The check forms this share of a direct gradient's products, as fitted to trained networks.
-    const double share = std::sqrt(growth_of(axes)) * (0.015 + 140 / real(p.batch * p.pixels()));
+    const double share =
+        std::sqrt(growth_of(axes)) *
+        (rates.gradient_check + rates.gradient_check_pixels / real(p.batch * p.pixels()));
     box_cycles += std::min(share, 1.1) *
                   machine.multiply_cycles(ins.size * p.taps(), columns, boxes.pixels());
   }
