@@ -85,7 +85,7 @@ def compare(
         "PyTorch": wrap(stock),
         # Either of these lines is all that differs.
         "accelerate": wrap(faltung.torch.accelerate(copy.deepcopy(stock))),
-        "compile": torch.compile(wrap(copy.deepcopy(stock)), backend="faltung"),
+        "compile": wrap(torch.compile(copy.deepcopy(stock), backend="faltung")),
     }
     losses = torch.stack([train(model, training) for model in models.values()])
     right = torch.tensor([count_right(model, testing) for model in models.values()])

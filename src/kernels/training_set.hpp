@@ -49,7 +49,10 @@ template <class T>
 struct StripRun {
   struct Slot {
     T* data;
-    Index moves;  ///< It is -1 for a slot with the whole run, and 0 for one with a single strip.
+
+    /// Element i of the run is data[i & moves]. So this is -1 for a slot with the whole run. Sums
+    /// may wrap around after `strip_bytes`, and with 0 a slot has only the present strip.
+    Index moves;
   };
 
   const StripStep* steps;
@@ -63,7 +66,7 @@ struct StripRun {
   int stream_count;
   int quarters_each;
 
-  T share;  ///< This is 1 / n, in the nth run that is added to the same moments.
+  Index round;  ///< So many runs have been added to the moments before.
   void (*map)(const Mapping<T>&);
 };
 

@@ -26,8 +26,13 @@ class Arena {
       for (const Segment& segment : segments_) held += segment.bytes;
     }
     const std::size_t usual = std::bit_ceil(std::max({least_segment_bytes, held, 4 * bytes}));
-    const std::size_t size = std::max(bytes, std::min(usual, most_segment_bytes));
-    std::list<Segment> fresh = {{allocate(size, "a tensor", size, pool_.get()), size, {{0, bytes}}}};
+    std::size_t size = std::max(bytes, std::min({usual, most_segment_bytes, usable_memory()}));
+    std::shared_ptr<void> memory = size > bytes ? pool_->allocate(size, size) : nullptr;
+    if (!memory) {
+      size = bytes;
+      memory = allocate(size, "a tensor", size, pool_.get());
+    }
+    std::list<Segment> fresh = {{std::move(memory), size, {{0, bytes}}}};
     const Lock lock = lock_object(this);
     segments_.splice(segments_.end(), fresh);
     return segments_.back().start();

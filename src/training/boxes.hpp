@@ -11,6 +11,12 @@ struct Box {
   int rank = 0;
   std::array<Range, max_rank> axes{};
 
+  Dims sizes() const {
+    Dims sizes;
+    for (int axis = 0; axis < rank; ++axis) sizes.push_back(axes[axis].size);
+    return sizes;
+  }
+
   Index count() const {
     Index count = 1;
     for (int axis = 0; axis < rank; ++axis) count *= axes[axis].size;

@@ -36,28 +36,21 @@ class PoolRun {
       most_pixels *=
           std::min(sweep_.sizes[axis], (grid[axis].size + 1) * along.stride + 2 * span_of(along));
     }
-    run_tasks(
-        grid, most_pixels, grid[0].size * grid[1].size,
-        [&](const Box& windows, T* registers, const Scratch& scratch) {
-          const Box pixels = pixels_under(windows);
-          run_tiles(sweep_, pixels, registers, nullptr, {sweep_.loop.inputs(), scratch.pixels});
-          for_each_plane(windows, [&](const Box& plane) {
-            std::fill_n(scratch.winners, plane.count(), T{-1});
-            for_each_tap(plane, pixels, scratch, kernels_.pool_tap);
-            write(plane, scratch);
-          });
-        });
+    run_tasks(grid, most_pixels, [&](const Box& windows, T* registers, const Scratch& scratch) {
+      const Box pixels = pixels_under(windows);
+      run_tiles(sweep_, pixels, registers, nullptr, {sweep_.loop.inputs(), scratch.pixels});
+      for_each_plane(windows, [&](const Box& plane) {
+        std::fill_n(scratch.winners, plane.count(), T{-1});
+        for_each_tap(plane, pixels, scratch, kernels_.pool_tap);
+        write(plane, scratch);
+      });
+    });
   }
 
   /// Each task takes a box of pixels, and gathers their gradients from the windows over them.
   void backward(const Grid& grid) const {
-    const auto most_windows = [&](int axis) {
-      return std::min(windows_[axis],
-                      (grid[axis].size + span_of(axes_[axis])) / axes_[axis].stride + 1);
-    };
     run_tasks(
-        grid, grid.box_elements(), most_windows(0) * most_windows(1),
-        [&](const Box& pixels, T* registers, const Scratch& scratch) {
+        grid, grid.box_elements(), [&](const Box& pixels, T* registers, const Scratch& scratch) {
           std::fill_n(scratch.pixels, pixels.count(), T{0});
           for_each_plane(windows_over(pixels), [&](const Box& plane) {
             read(plane, scratch);
@@ -74,13 +67,16 @@ class PoolRun {
     T* winners;
   };
 
+  /// A plane has at most so many windows, which stay in L1 while the taps go by.
+  static constexpr Index plane_elements = 8192 / sizeof(T);
+
   static Index span_of(const PoolAxis& axis) { return (axis.kernel - 1) * axis.dilation + 1; }
 
   template <class Task>
-  void run_tasks(const Grid& grid, Index pixels, Index plane, const Task& task) const {
+  void run_tasks(const Grid& grid, Index pixels, const Task& task) const {
     constexpr Index line = 64 / sizeof(T);
     pixels = round_up(pixels, line);
-    plane = round_up(plane, line);
+    constexpr Index plane = plane_elements + 5 * line;  // The two lie in different sets of L1.
     sweep_.call.step.for_each_task(
         sweep_.division(grid, pixels + 2 * plane), [&](Index number, const Worker& worker) {
           T* const registers = reinterpret_cast<T*>(worker.scratch);
@@ -119,11 +115,11 @@ class PoolRun {
   template <class Visit>
   void for_each_plane(const Box& windows, const Visit& visit) const {
     if (windows.count() == 0) return;
-    Box plane = windows;
-    const Index planes = windows.count() / (windows.axes[0].size * windows.axes[1].size);
-    for (Index number = 0; number < planes; ++number) {
-      for (Index axis = 2, rest = number; axis < rank_; rest /= windows.axes[axis++].size)
-        plane.axes[axis] = {windows.axes[axis].first + rest % windows.axes[axis].size, 1};
+    Grid planes(windows.sizes());
+    for (const int axis : {0, 1}) planes.grow(axis, plane_elements);
+    for (Index number = 0; number < planes.boxes(); ++number) {
+      Box plane = planes.box(number);
+      for (int axis = 0; axis < rank_; ++axis) plane.axes[axis].first += windows.axes[axis].first;
       visit(plane);
     }
   }
@@ -178,7 +174,7 @@ class PoolRun {
   void write(const Box& plane, const Scratch& scratch) const {
     const Index width = plane.axes[0].size;
     // A dilated window may meet nothing but padding.
-    for (Index at = 0; at < plane.count() && has_dilation(); ++at) {
+    for (Index at = has_dilation() ? plane.count() - 1 : -1; at >= 0; --at) {
       if (scratch.winners[at] >= 0) continue;
       scratch.values[at] = -std::numeric_limits<T>::infinity();
       scratch.winners[at] = 0;

@@ -1,6 +1,7 @@
 // Brings the tiles of a box to the interpreter, and takes its results away.
 #include "training/tiles.hpp"
 
+#include <cstdlib>
 #include <numeric>
 
 #include "core/merge_axes.hpp"
@@ -103,8 +104,12 @@ class TileRun {
     constexpr Index page = 4096 / sizeof(T);
     const bool jumps = step_ == axes_[last_].size && last_ + 1 < rank_;
     access.ahead = jumps ? axes_[last_ + 1].strides[number] : page;
-    access.is_uniform &= number < loop_.inputs();
-    slots_[number] = {register_for(number), access.is_uniform ? 0 : -1};
+    const bool is_input = number < loop_.inputs();
+    const bool wraps = !is_input && kind_of(number) != Output::elements && access.is_uniform;
+    wraps_ |= wraps;
+    slots_[number] = {register_for(number), wraps                           ? strip - 1
+                                            : is_input && access.is_uniform ? 0
+                                                                            : -1};
   }
 
   void descend(int axis, PerOperand at) {
@@ -124,7 +129,7 @@ class TileRun {
   void run_tile(const PerOperand& at, Index length) {
     const int inputs = loop_.inputs();
     if (const int reduced = sweep_.first_reduced; reduced >= 0) {
-      if (at[reduced] != summed_offset_ || length != summed_length_) fold();
+      if (wraps_ || at[reduced] != summed_offset_ || length != summed_length_) fold();
       summed_offset_ = at[reduced];
       summed_length_ = length;
     }
@@ -132,7 +137,7 @@ class TileRun {
     int stream_count = 0;
     for (int number = 0; number < sweep_.operands; ++number) {
       if (number >= inputs && kind_of(number) != Output::elements) {
-        if (rounds_ == 0) std::fill_n(register_for(number), inner_ * length, T{0});
+        if (rounds_ == 0) std::fill_n(register_for(number), wraps_ ? strip : inner_ * length, T{0});
       } else if (accesses_[number].is_direct) {
         slots_[number].data = reinterpret_cast<T*>(accesses_[number].data) + at[number];
         streams[stream_count++] = slots_[number].data + accesses_[number].ahead;
@@ -149,7 +154,7 @@ class TileRun {
          .streams = streams.data(),
          .stream_count = stream_count,
          .quarters_each = static_cast<int>(ceil_div(4 * stream_count, std::ssize(steps))),
-         .share = 1 / static_cast<T>(++rounds_),
+         .round = rounds_++,
          .map = sweep_.call.step.template operators<T>().map});
     for (int number = inputs; number < sweep_.operands; ++number) {
       if (kind_of(number) == Output::elements && !accesses_[number].is_direct)
@@ -230,14 +235,22 @@ class TileRun {
     for (int number = sweep_.first_reduced; number < sweep_.operands; ++number) {
       const Output::Kind kind = kind_of(number);
       if (totals_for(kind) == 0) continue;
-      for_each_run(number, summed_offset_, summed_length_,
-                   [&](Index first, Index step, Index position, Index count) {
-                     const T* sums = register_for(number) + position;
-                     double* to = totals + first;
-                     if (kind == Output::sum) return kernels_.fold_sums(sums, count, to, step);
-                     kernels_.fold_moments(sums, sums + sweep_.register_stride, count, real(rounds),
-                                           {to, to + n, to + 2 * n}, step);
-                   });
+      const auto fold_run = [&](Index first, Index step, Index position, Index count, Index terms) {
+        const T* sums = register_for(number) + position;
+        double* to = totals + first;
+        if (count == 0 || terms == 0) return;
+        if (kind == Output::sum) return kernels_.fold_sums(sums, count, to, step);
+        kernels_.fold_moments(sums, sums + sweep_.register_stride, count, real(terms),
+                              {to, to + n, to + 2 * n}, step);
+      };
+      if (wraps_) {
+        const auto [laps, rest] = std::div(inner_ * summed_length_, strip);
+        fold_run(summed_offset_, 0, 0, rest, laps + 1);
+        fold_run(summed_offset_, 0, rest, strip - rest, laps);
+      } else {
+        for_each_run(number, summed_offset_, summed_length_,
+                     [&](auto... run) { fold_run(run..., rounds); });
+      }
       totals += totals_for(kind) * n;
     }
   }
@@ -261,6 +274,8 @@ class TileRun {
   std::array<typename StripRun<T>::Slot, most_operands + most_instructions> slots_;
 
   // The registers of the reduced outputs hold the sums of so many tiles, which share their totals.
+  // If a whole tile goes into one total, they hold only that tile, wrapped around one strip.
+  bool wraps_ = false;
   Index rounds_ = 0;
   Index summed_offset_ = 0;
   Index summed_length_ = 0;

@@ -2,27 +2,10 @@
 
 import copy
 
-import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
 TOLERANCES = {torch.float32: 2e-4, torch.float64: 1e-10}
-
-
-@pytest.fixture(autouse=True)
-def log(monkeypatch, capsys):
-    """Starts anew, and gives what the back end has left to PyTorch since the last call."""
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    monkeypatch.setenv("FALTUNG_VERBOSE", "1")
-
-    def left():
-        lines = [line for line in capsys.readouterr().err.splitlines() if "torch.compile" in line]
-        assert any("forward pass" in line for line in lines), lines
-        names = {name for line in lines for name in line.partition("PyTorch: ")[2].split(", ")}
-        return names - {"nothing"}
-
-    return left
 
 
 def fast(model, **keywords):

@@ -61,3 +61,21 @@ def one_torch_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def left_to_pytorch(monkeypatch, capsys):
+    """Compiles anew, and gives the operators of training graphs that have stayed with PyTorch."""
+    import torch
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    monkeypatch.setenv("FALTUNG_VERBOSE", "1")
+
+    def left():
+        lines = [line for line in capsys.readouterr().err.splitlines() if "torch.compile" in line]
+        assert any("forward pass" in line for line in lines), lines
+        names = {name for line in lines for name in line.partition("PyTorch: ")[2].split(", ")}
+        return names - {"nothing"}
+
+    return left

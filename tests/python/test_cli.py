@@ -274,7 +274,8 @@ def test_a_weight_gradient_in_a_log_is_explained_and_tuned(capsys, tmp_path):
 
 @pytest.fixture
 def _short_signals(monkeypatch):
-    monkeypatch.setattr(networks, "example_for", lambda *_: torch.randn(4, 1, 64, 1))
+    example = torch.randn(4, 1, 64, 1)
+    monkeypatch.setattr(networks, "example_for", lambda *_: example)
 
 
 @pytest.mark.usefixtures("_short_signals")
@@ -291,7 +292,7 @@ def test_a_training_step_is_checked_and_raced_in_both_formats(capsys):
 @pytest.mark.usefixtures("_short_signals")
 def test_a_compiled_step_is_checked_raced_and_weighed(monkeypatch, capsys):
     monkeypatch.setattr(compiled_steps, "_COMPILER", "aot_eager")  # Inductor takes 20 s.
-    assert main(["bench", "signal:compiled", "--rounds", "1", "--json"]) == 0
+    assert main(["bench", "signal-column:compiled", "--rounds", "1", "--json"]) == 0
     lines = targets.compare(json.loads(capsys.readouterr().out))
     wanted = ["training_lead >= 6", "first_step_lead >= 1", "step_memory <= 1"]
     assert [line.target for line in lines[:3]] == wanted

@@ -1,4 +1,4 @@
-"""Accelerated models among PyTorch's threads, forked workers and distributed processes."""
+"""Models among PyTorch's threads, forked workers and distributed processes."""
 
 import re
 import sys
@@ -34,13 +34,18 @@ def run_with_model(code, **environment):
     return run_python(textwrap.dedent(MODEL) + textwrap.dedent(code), **environment)
 
 
-def test_distributed_gradients_are_those_of_one_process(tmp_path):
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_distributed_gradients_are_those_of_one_process(is_compiled, tmp_path):
     code = """
         from torch import distributed
 
         rank, folder = int(os.environ["RANK"]), os.environ["FOLDER"]
         distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-        parallel = nn.parallel.DistributedDataParallel(model)
+        wrapped = model
+        if os.environ["COMPILED"] == "True":  # Dynamo cuts the graph where the buckets end.
+            wrapped = torch.compile(model, backend="faltung")
+            distributed._DEFAULT_FIRST_BUCKET_BYTES = 1
+        parallel = nn.parallel.DistributedDataParallel(wrapped, bucket_cap_mb=0.01)
         gradients = []
         for network, images in ((parallel, x[rank::2]), (stock, x)):
             optimizer = torch.optim.SGD(network.parameters(), lr=0.5)
@@ -55,9 +60,11 @@ def test_distributed_gradients_are_those_of_one_process(tmp_path):
         distributed.destroy_process_group()
     """
     shared = {"FOLDER": str(tmp_path), "GLOO_SOCKET_IFNAME": "lo" if LINUX else "lo0"}
+    shared |= {"COMPILED": str(is_compiled), "FALTUNG_VERBOSE": "1"}
     with ThreadPoolExecutor(2) as pool:
         for done in pool.map(lambda rank: run_with_model(code, RANK=rank, **shared), "01"):
-            assert done.stdout.splitlines()[-1] == str([(True, 0)] * 3)
+            assert done.stdout.splitlines()[-1] == str([(not is_compiled, 0)] * 3)
+            assert (done.stderr.count("made a backward pass") > 1) == is_compiled
     (first, alone), (second, _) = (torch.load(tmp_path / f"{rank}.pt") for rank in "01")
     assert len(first) == 6
     for one, other, expected in zip(first, second, alone, strict=True):

@@ -9,8 +9,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import faltung
-from compiled import assert_alike, check_function, check_model, fast, log, step  # noqa: F401
+from compiled import assert_alike, check_function, check_model, fast, step
 from faltung._torch.compiler.training.operators import own
+
+pytestmark = pytest.mark.usefixtures("left_to_pytorch")
 
 DTYPES = [torch.float32, torch.float64]
 ISAS = faltung.info().available_isas
@@ -37,15 +39,15 @@ ACTIVATIONS = [
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_activations(dtype, log):
+def test_activations(dtype, left_to_pytorch):
     # The slope of eager's hardsigmoid has only the digits of a float32.
     functions = ACTIVATIONS + [F.hardsigmoid] * (dtype == torch.float32)
     check_function(lambda x: [f(x * 4) for f in functions], maps(3, 5, 41, dtype=dtype))
-    assert log() == set()
+    assert left_to_pytorch() == set()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_arithmetic_broadcasts(dtype, log):
+def test_arithmetic_broadcasts(dtype, left_to_pytorch):
     def function(x, row, column):
         y = torch.addcmul(row, x, column, value=0.5) - 2 / (x * x + 1)
         z = torch.add(y, row, alpha=3) ** 2 / column.exp() - (x**2 + 1).rsqrt()
@@ -54,7 +56,7 @@ def test_arithmetic_broadcasts(dtype, log):
 
     shapes = (7, 33, 50), (50,), (7, 33, 1)
     check_function(function, *(torch.randn(shape, dtype=dtype) for shape in shapes))
-    assert log() == set()
+    assert left_to_pytorch() == set()
 
 
 def test_a_long_expression_is_cut_into_loops_that_fit():
@@ -78,7 +80,7 @@ def test_nan_and_infinity_pass_as_in_pytorch():
 
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("last", [False, True])
-def test_batch_norm_for_any_size(isa, last, log):
+def test_batch_norm_for_any_size(isa, last, left_to_pytorch):
     for channels in (3, 40, 2600):
         model = with_random_weights(nn.Sequential(nn.BatchNorm2d(channels), nn.SiLU()))
         sizes = [(2, 3, 2), (5, 7, 7), (3, 130 if channels < 50 else 9, 11)]
@@ -86,7 +88,7 @@ def test_batch_norm_for_any_size(isa, last, log):
             check_model(
                 model, *(maps(n, channels, h, w, last=last) for n, h, w in sizes), dynamic=True
             )
-    assert log() <= BOOKKEEPING
+    assert left_to_pytorch() <= BOOKKEEPING
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -106,10 +108,10 @@ def test_batch_norm_for_any_size(isa, last, log):
         (lambda: nn.PReLU(6), (3, 6, 7, 5)),
     ],
 )
-def test_norms(make, shape, dtype, log):
+def test_norms(make, shape, dtype, left_to_pytorch):
     model = with_random_weights(make()).to(dtype)
     check_model(model, *(maps(*shape, last=last, dtype=dtype) + 1 for last in (False, True)))
-    assert not any("norm" in name or "var" in name for name in log())
+    assert not any("norm" in name or "var" in name for name in left_to_pytorch())
 
 
 @pytest.mark.parametrize("last", [False, True])
@@ -153,14 +155,14 @@ def test_max_pools_choose_pytorchs_winners(isa):
 
 
 @pytest.mark.parametrize("last", [False, True])
-def test_a_pool_is_fused_with_what_comes_before_it(last, log):
+def test_a_pool_is_fused_with_what_comes_before_it(last, left_to_pytorch):
     def function(x, scale):
         y, z = F.silu(x * scale), F.relu(x + scale)
         pools = F.max_pool2d(z, 5, 1, 2) + F.max_pool2d(z, 3, 1, 1)
         return y, F.max_pool2d(y, 2), F.max_pool2d(x - scale, 3, 2, 1), pools
 
     check_function(function, maps(3, 18, 75, 61, last=last), torch.randn(18, 1, 1))
-    assert log() == set()
+    assert left_to_pytorch() == set()
 
 
 RESAMPLINGS = [
@@ -187,7 +189,7 @@ RESAMPLINGS = [
 
 
 @pytest.mark.parametrize(("last", "dynamic"), [(False, False), (True, False), (False, True)])
-def test_average_pools_and_interpolation(last, dynamic, log):
+def test_average_pools_and_interpolation(last, dynamic, left_to_pytorch):
     def function(x):
         return [resample(x) for resample in RESAMPLINGS]
 
@@ -195,12 +197,12 @@ def test_average_pools_and_interpolation(last, dynamic, log):
         x = maps(*shape, last=last)
         # Where the nearest pixel is a tie, the choice depends on the precision.
         assert_alike(step(fast(function, dynamic=dynamic), x), step(function, x), 1e-5)
-    assert log() <= {"select_backward"}
+    assert left_to_pytorch() <= {"select_backward"}
 
 
 @pytest.mark.parametrize("isa", ISAS)
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_attention(isa, dtype, log):
+def test_attention(isa, dtype, left_to_pytorch):
     keep = torch.rand(2, 1, 70, 45) < 0.7
     keep[0, 0, 3] = False  # This query has no key.
     bias = torch.randn(45)
@@ -212,18 +214,26 @@ def test_attention(isa, dtype, log):
             attend(q, k, v),
             attend(q, k, v, is_causal=True, scale=0.3),
             attend(q, k, v, keep),
-            attend(q, k[:1], v[:1], bias.to(q.dtype)[None]),
+            attend(q, k, v, bias.to(q.dtype)[None]),
             attend(q, k[:, :2], v[:, :2], enable_gqa=True),
             attend(long, long, long, is_causal=True),
         )
 
-    shapes = (2, 70, 4, 20), (2, 4, 45, 20), (2, 4, 45, 9), (300, 8)
+    shapes = (2, 70, 4, 20), (2, 4, 45, 20), (2, 4, 45, 20), (1, 1, 300, 8)
     with faltung.options(isa=isa):
         check_function(function, *(torch.randn(shape, dtype=dtype) for shape in shapes))
-    assert not any("attention" in name or "softmax" in name for name in log())
+    assert not any("attention" in name or "softmax" in name for name in left_to_pytorch())
 
 
-def test_convolutions_and_products(log):
+def test_attention_that_pytorch_spells_out(left_to_pytorch):
+    def function(q, k, v, bias):
+        return F.scaled_dot_product_attention(q, k, v, bias)
+
+    check_function(function, *map(torch.randn, [(3, 9, 8), (1, 7, 8), (3, 7, 5), (9, 7)]))
+    assert "bmm" not in left_to_pytorch()
+
+
+def test_convolutions_and_products(left_to_pytorch):
     def function(x, w, a, b):
         return (
             F.conv2d(x, w, w[:, 0, 0, 0], 2, (1, 0), (1, 2), groups=2).relu(),
@@ -238,7 +248,7 @@ def test_convolutions_and_products(log):
 
     shapes = (2, 8, 9, 10), (20, 4, 3, 3), (3, 5, 7), (6, 7)
     check_function(function, *map(torch.randn, shapes))
-    assert not any("conv" in name or "mm" in name for name in log())
+    assert not any("conv" in name or "mm" in name for name in left_to_pytorch())
 
 
 def mask_of(count, p):

@@ -10,8 +10,10 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import faltung.torch
-from compiled import assert_alike, check_function, check_model, fast, log, state_of, step  # noqa: F401
+from compiled import assert_alike, check_function, check_model, fast, state_of, step
 from faltung._bench import architectures
+
+pytestmark = pytest.mark.usefixtures("left_to_pytorch")
 
 
 class Branches(nn.Module):
@@ -71,13 +73,13 @@ def random_network(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_random_network_has_eagers_gradients_and_statistics(seed, log):
+def test_a_random_network_has_eagers_gradients_and_statistics(seed, left_to_pytorch):
     # In float32, a rounding error would now and then switch a ReLU, and so change a gradient.
     layout = [torch.contiguous_format, torch.channels_last][seed % 2]
     model = random_network(seed).double().to(memory_format=layout)
     batches = torch.randn(2, 3, 4, 21, 18, dtype=torch.float64)
     check_model(model, *(x.contiguous(memory_format=layout) for x in batches))
-    assert log() <= {"add", "copy_"}
+    assert left_to_pytorch() <= {"add", "copy_"}
 
 
 def small(activation=nn.SiLU):
@@ -98,14 +100,17 @@ def images(batch=4, size=14):
         lambda: architectures.build("resnet18", images(2, 32)),
     ],
 )
-def test_a_whole_network(make, log):
+def test_a_whole_network(make, left_to_pytorch):
     check_model(make().double().train(), images(3, 48).double())
-    assert log() <= {"add", "copy_"}
+    assert left_to_pytorch() <= {"add", "copy_"}
 
 
-def test_a_transformer_layer():
+def test_a_transformer_layer(left_to_pytorch):
     layer = nn.TransformerEncoderLayer(24, 3, 40, dropout=0, activation="gelu", batch_first=True)
     check_model(layer, torch.randn(2, 19, 24), torch.randn(3, 11, 24))
+    assert not any(
+        "attention" in name or "norm" in name or "mm" in name for name in left_to_pytorch()
+    )
 
 
 def test_other_sizes_share_one_graph(capsys):
@@ -119,6 +124,27 @@ def test_frozen_layers_get_no_gradient_and_keep_their_statistics():
     model[4].bias.requires_grad_(False)
     check_model(model, images(), images())
     assert model[0].weight.grad is None
+
+
+@pytest.mark.parametrize("without_grad", [False, True])
+def test_a_frozen_backbone_runs_on_the_engine(without_grad, monkeypatch):
+    class Tuned(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.head = (
+                small().eval().requires_grad_(without_grad),
+                nn.Conv2d(20, 4, 1),
+            )
+
+        def forward(self, x):
+            with torch.set_grad_enabled(not without_grad):
+                features = self.backbone(x.detach())
+            return self.head(features)
+
+    runs, build = [], faltung.Graph.compile
+    monkeypatch.setattr(faltung.Graph, "compile", lambda graph: runs.append(1) or build(graph))
+    check_model(Tuned(), images(), images(3, 17), images(2, 19))
+    assert len(runs) == 2  # One is for the first size, and one for any.
 
 
 def test_training_and_evaluation_take_turns():
@@ -294,20 +320,20 @@ def test_writes_in_place_keep_their_effect():
     check_model(Counting(), images(), images())
 
 
-def test_what_it_lacks_stays_with_pytorch(log):
+def test_what_it_lacks_stays_with_pytorch(left_to_pytorch):
     def function(x, w, labels):
         y = F.conv2d(x, w).cumsum(2).tanh()
         return F.cross_entropy(F.conv2d(y, w.transpose(0, 1)).mean((2, 3)), labels)
 
     check_function(function, images(), torch.randn(16, 3, 3, 3) / 9, torch.tensor([0, 2, 1, 1]))
-    left = log()
+    left = left_to_pytorch()
     assert "cumsum" in left
     assert not any("conv" in name for name in left)
 
 
-def test_accelerated_layers_are_fused_too(log):
+def test_accelerated_layers_are_fused_too(left_to_pytorch):
     check_model(faltung.torch.accelerate(small()), images())
-    assert log() <= {"add", "copy_"}
+    assert left_to_pytorch() <= {"add", "copy_"}
 
 
 def test_an_empty_batch_and_a_broken_graph():

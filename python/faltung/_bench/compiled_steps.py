@@ -6,7 +6,6 @@ process.
 
 from __future__ import annotations
 
-import copy
 import json
 import re
 import subprocess
@@ -37,14 +36,14 @@ def _prepared(network: str, backend: str, form: str) -> tuple[Any, Any]:
     layout = training.FORMATS[form]
     model = architectures.build(network, example).to(memory_format=layout).train()
     if backend != _EAGER:
-        model.compile(backend=backend, dynamic=False)
+        model = torch.compile(model, backend=backend, dynamic=False)
     return model, example.contiguous(memory_format=layout)
 
 
 def _step(network: str, backend: str, form: str) -> Callable[[], None]:
     model, x = _prepared(network, backend, form)
-    with torch.no_grad():
-        output = copy.deepcopy(model).eval().forward(x)
+    with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        output = model(x)
     return training.step_of(model, x, training.criterion_for(output))
 
 
@@ -109,6 +108,22 @@ def _in_new_processes(name: str, network: str, forms: dict[str, str]) -> list[Me
     ]
 
 
+def _spellings(rounds: int) -> Measurement:
+    steps = {
+        network: Implementation(_step(network, FALTUNG, "channels-first"))
+        for network in ("signal", "signal-column")
+    }
+    for step in steps.values():
+        step.call()
+    timings = timing.time_in_turn(steps, 3 * rounds, partial(measure_peak, "float32"))
+    faster, slower = sorted(map(timings.best, steps))
+    spread = slower / faster - 1
+    measured = f"{spread:.1%} apart"
+    return Measurement(
+        "signal:compiled, its two spellings", measured, {Metric.SPELLING_SPREAD: spread}
+    )
+
+
 def race(name: str, rounds: int) -> list[Measurement]:
     """Races one of `workloads.COMPILED_STEPS`. Nothing is timed unless the results agree."""
     torch.set_num_threads(faltung.get_num_threads())
@@ -138,7 +153,8 @@ def race(name: str, rounds: int) -> list[Measurement]:
     )
     del steps
     forms = {backend: variant.split()[1] for backend, variant in best.items()}
-    return [speed, *_in_new_processes(name, network, forms), *agreement]
+    spellings = [_spellings(rounds)] if network == "signal" else []
+    return [speed, *spellings, *_in_new_processes(name, network, forms), *agreement]
 
 
 if __name__ == "__main__":

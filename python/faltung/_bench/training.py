@@ -127,7 +127,7 @@ def _lead(title: str, ours: float, stock: float, metric: Metric | None = None) -
 
 
 def race(name: str, rounds: int) -> list[Measurement]:
-    """Races an accelerated model of `workloads.TRAINING`. Nothing is timed unless the results agree."""
+    """Races an accelerated model. Nothing is timed unless the results agree."""
     torch.set_num_threads(faltung.get_num_threads())
     variants = _variants(name)
     agreement = _agreement(name, variants[FALTUNG], variants[_STOCK])

@@ -177,8 +177,8 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
         from faltung._bench import compiled_steps, training
 
         for name in selection.training:
-            suite = compiled_steps.race if name in workloads.COMPILED_STEPS else training.race
-            races.append((name, partial(suite, name, args.rounds)))
+            step = compiled_steps.race if name in workloads.COMPILED_STEPS else training.race
+            races.append((name, partial(step, name, args.rounds)))
 
     if selection.models:
         from faltung._bench import quantized, shipped

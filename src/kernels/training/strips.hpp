@@ -71,13 +71,17 @@ FALTUNG_INLINE void run_strip(const StripRun<T>& run, Index at, Part part, Index
       case round_to_float16: round_to(Float16{}); break;
       case round_to_bfloat16: round_to(BFloat16{}); break;
       case add_to_sums: each([&](V v, int i) { part.store(a + i, part.load(a + i) + v); }); break;
-      case add_to_moments:
-        each([&, squares = address(step->slots[1]), share = splat(run.share)](V v, int i) {
+      case add_to_moments: {
+        const Index laps =
+            (at & ~run.slots[step->slots[0]].moves) / (strip_bytes / Index{sizeof(T)});
+        const V share = splat(1 / static_cast<T>(run.round + laps + 1));
+        each([&, squares = address(step->slots[1])](V v, int i) {
           const V before = part.load(a + i), after = fma(v - before, share, before);
           part.store(a + i, after);
           part.store(squares + i, fma(v - before, v - after, part.load(squares + i)));
         });
         break;
+      }
       case call_map: {
         T* const to = address(step->slots[3]);
         run.map({step->function,

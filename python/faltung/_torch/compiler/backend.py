@@ -1,7 +1,7 @@
 """The back end of `torch.compile`.
 
-A graph that needs gradients goes to `training`. In any other, the partitions that the engine can
-run become subgraphs.
+The partitions that need no gradient, and that the engine can run, become subgraphs. If anything
+else needs one, the graph then goes to `training`.
 """
 
 from __future__ import annotations
@@ -38,12 +38,11 @@ def compile_graph(
             "stay with PyTorch; call model.eval() if this is inference",
             stacklevel=2,
         )
-    if any(map(_is_transformed, graph.nodes)):
-        partitions = []
-    elif _trains_on_cpu(graph):
-        return compile_step(module, example_inputs, _report)
-    else:
+    partitions = []
+    if not any(map(_is_transformed, graph.nodes)):
         partitions = _replace_partitions(module, example_inputs, is_frozen)
+        if _trains_on_cpu(graph):
+            return compile_step(module, example_inputs, _report)
     left = [name_of(node) for node in graph.nodes if _is_left_to_pytorch(node)]
     _report("1 graph" if len(partitions) == 1 else f"{len(partitions)} graphs", left)
     module.recompile()

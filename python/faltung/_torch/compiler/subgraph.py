@@ -48,7 +48,7 @@ class Subgraph(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *arguments: Any) -> Any:
         if self.is_refused or routes.is_observed():
-            return self._on_pytorch(arguments)
+            return self.on_pytorch(arguments)
         model = None
         try:
             model, inputs = self._model_for(arguments)
@@ -62,10 +62,10 @@ class Subgraph(torch.nn.Module):  # type: ignore[misc]
             self.is_refused = model is None
             what = "this part of the graph" if self.is_refused else "this call"
             warnings.warn(f"Faltung left {what} to PyTorch: {error}", RuntimeWarning, stacklevel=2)
-            return self._on_pytorch(arguments)
+            return self.on_pytorch(arguments)
         return list(map(unpermuted, map(to_tensor, results), self.orders))
 
-    def _on_pytorch(self, arguments: Sequence[Any]) -> Any:
+    def on_pytorch(self, arguments: Sequence[Any]) -> Any:
         return torch.fx.Interpreter(self, graph=self.graph).run(*arguments)
 
     def _model_for(self, arguments: Sequence[Any]) -> tuple[Model, Sequence[Any]]:

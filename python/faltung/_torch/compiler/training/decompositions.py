@@ -126,6 +126,45 @@ def _scaled_product(term: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha:
     return operators.matmul(a, b, term if is_bias else None, None if is_bias else term, None)
 
 
+# Attention. PyTorch chooses this operator unless it has to form all weights, as for dropout.
+
+
+def _attention_operands(
+    q: Tensor, k: Tensor, v: Tensor, is_causal: bool, attn_mask: Any = None, scale: Any = None
+) -> tuple[Any, ...]:
+    q, k, v, bias = map(_widened, (q, k, v, attn_mask))
+    if k.shape[1] != q.shape[1]:
+        k, v = (one.repeat_interleave(q.shape[1] // one.shape[1], 1) for one in (k, v))
+    bias = bias if bias is None else bias.expand(*q.shape[:-1], k.shape[-2])
+    return q, k, v, bias, float(int(q.shape[-1]) ** -0.5 if scale is None else scale), is_causal
+
+
+@_decomposes(aten._scaled_dot_product_flash_attention_for_cpu.default)
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, p: float = 0, is_causal: bool = False, **more: Any
+) -> Any:
+    if not _are_real(key, value) or p != 0:
+        return NotImplemented
+    q, k, _, bias, scale, _ = operands = _attention_operands(query, key, value, is_causal, **more)
+    # Our gradient does not need the second result, so this is dead code in all but odd programs.
+    scores = q @ k.mT * scale + (0 if bias is None else bias)
+    if is_causal:
+        scores = scores + torch.full_like(scores, -math.inf).triu(1)
+    return own.attention(*operands).to(query.dtype), scores.logsumexp(-1)
+
+
+@_decomposes(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
+def _attention_backward(gradient: Tensor, *others: Any, **more: Any) -> Any:
+    query, key, value, _, _, p, is_causal = others
+    if not _are_real(key, value) or p != 0:
+        return NotImplemented
+    operands = _attention_operands(query, key, value, is_causal, **more)
+    of_query, *rest = own.attention_gradients(_widened(gradient), *operands)
+    if key.shape[1] != query.shape[1]:
+        rest = [one.unflatten(1, (key.shape[1], -1)).sum(2) for one in rest]
+    return tuple(one.to(query.dtype) for one in (of_query, *rest))
+
+
 # Reductions.
 
 

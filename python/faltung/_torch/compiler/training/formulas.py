@@ -131,13 +131,9 @@ _TESTS: dict[str, Callable[..., Any]] = {
 }
 
 _LOGIC: dict[str, Callable[..., Any]] = {
-    f"{family}_{name}": formula
-    for family in ("logical", "bitwise")
-    for name, formula in {
-        "and": _multiply,
-        "or": lambda a, b: Term("select", (a, 1, b)),
-        "not": lambda a: _subtract(1, a),
-    }.items()
+    **dict.fromkeys(("logical_and", "bitwise_and"), _multiply),
+    **dict.fromkeys(("logical_or", "bitwise_or"), lambda a, b: Term("select", (a, 1, b))),
+    **dict.fromkeys(("logical_not", "bitwise_not"), lambda a: _subtract(1, a)),
 }
 
 _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
@@ -218,7 +214,7 @@ def _over(source: Any, kind: str, **more: Any) -> Formula:
 
 
 def _reduction(node: Any) -> Formula:
-    source, axes, *_ = *node.args, None
+    source, axes = node.args[0], node.args[1] if len(node.args) > 1 else ()
     is_sum = node.target is aten.sum.dim_IntList
     require(axes and is_supported_tensor(value_of(source)) and value_of(source).ndim > 0)
     require(node.kwargs.get("dtype") is None if is_sum else node.kwargs.get("correction") == 0)

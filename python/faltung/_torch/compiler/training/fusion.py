@@ -83,12 +83,13 @@ class Fusion:
         self.computed: set[Any] = set()  # These have a value in memory, or had.
         self.finished: set[Any] = set()  # These no longer need their operands.
         self.roots = self._find_roots()
+        self.inlined = self.formulas.keys() - self.roots
         self._nodes = [node for node in graph.nodes if not self._is_absorbed(node)]
 
     def steps(self) -> Iterator[Any]:
         """Yields each group, and each node that is in none, in an order in which they can run."""
         for node in self._nodes:
-            if node in self.computed or (node in self.formulas and node not in self.roots):
+            if node in self.computed or node in self.finished or node in self.inlined:
                 continue
             if node not in self.formulas:
                 yield from self._emit(node)
@@ -222,7 +223,9 @@ class Fusion:
         """Stores the members that later loops need, unless they are cheap to compute again."""
         for node in reversed(group.members):
             later = [user for user in node.users if user not in self.finished]
-            if later and node not in group.stored:
+            if not later and node in group.stored and group.members[node].kind == "elements":
+                group.stored.remove(node)  # It became a root only to bound the loops.
+            elif later and node not in group.stored:
                 if self._is_cheap(node, len(later), group):
                     continue
                 group.stored.append(node)

@@ -24,6 +24,7 @@ from faltung._torch.compiler.training.aten import (
     shape_of,
     value_of,
 )
+from faltung._torch.compiler.training.frozen import SUBGRAPH
 from faltung._torch.compiler.training.memory import Order, Placement, order_by_strides, strides_in
 from faltung._torch.compiler.training.operators import own
 from faltung._torch.geometry import is_channels_last
@@ -143,6 +144,8 @@ def _choose(node: Any, shadows: dict[Any, Any]) -> Order | None:
     if node.target is aten.clone.default and any(one.target in _RESHAPES for one in node.users):
         return None
     source = node.args[0] if node.target is operator.getitem else node
+    if source.target is SUBGRAPH:
+        return None
     operands = [one for one in source.all_input_nodes if is_tensor(one)]
     if source.target is own.attention_gradients.default:
         operands = [source.args[1 + node.args[1]]]

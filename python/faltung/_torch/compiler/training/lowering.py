@@ -102,9 +102,7 @@ class Lowering:
         copy = self._graph.node_copy(node, self._copies.__getitem__)
         if node.target in (aten.view.default, aten._unsafe_view.default):
             copy.op, copy.target = "call_method", "reshape"  # Its operand may have other strides.
-        elif isinstance(node.target, torch._ops.OperatorBase) and not (
-            is_view(node) or is_number(node)
-        ):
+        elif _is_pytorchs_work(node):
             self.left.append(node.target.name().partition("::")[2].partition(".")[0] or node.name)
         return self._note(node, copy)
 
@@ -122,6 +120,15 @@ class Lowering:
             return None
         operation = _OPERATIONS.get(node.target)
         return operation and partial(operation, placement)
+
+
+def _is_pytorchs_work(node: Any) -> bool:
+    is_operator = isinstance(node.target, torch._ops.OperatorBase)
+    return (
+        is_operator
+        and node.target.namespace != "faltung"
+        and not (is_view(node) or is_number(node))
+    )
 
 
 def _are_alike(parts: list[Any], placement: Placement) -> bool:

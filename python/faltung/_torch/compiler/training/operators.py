@@ -28,7 +28,7 @@ _WINDOW = "int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_
 _ATTENTION = "Tensor q, Tensor k, Tensor v, Tensor? bias, float scale, bool is_causal"
 
 
-def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
     name, arguments = schema.split("(", 1)
     torch.library.define(f"faltung::{name}", f"({arguments}", tags=torch.Tag.pt2_compliant_tag)
     torch.library.impl(f"faltung::{name}", "cpu", run)
@@ -93,50 +93,41 @@ def _derive_resample(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     return own.resample(gradient, *ctx.settings), *[None] * 5
 
 
-def _save_attention(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
-    ctx.settings = inputs[4:]
-
-
-def _derive_attention(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    return *own.attention_gradients(gradient, *ctx.saved_tensors, *ctx.settings), *[None] * 3
-
-
-_define(f"max_pool(Tensor input, {_WINDOW}) -> (Tensor, Tensor)", _max_pool, _fake_max_pool)
-_define(
+define(f"max_pool(Tensor input, {_WINDOW}) -> (Tensor, Tensor)", _max_pool, _fake_max_pool)
+define(
     f"unpool(Tensor gradient, Tensor winners, SymInt[] shape, {_WINDOW}) -> Tensor",
     _unpool,
     lambda gradient, _, shape, *__: _fake_like(gradient, shape),
 )
-_define(
+define(
     "draw_bits(Tensor seed, SymInt count, float drop) -> Tensor",
     lambda *arguments: operations.draw_bits(Placement((0,), torch.uint8), *arguments),
     lambda seed, count, _: seed.new_empty(mask_bytes(count), dtype=torch.uint8),
 )
-_define(
+define(
     "pack_bits(Tensor mask, int[] order) -> Tensor",
     _pack_bits,
     lambda mask, _: mask.new_empty(mask_bytes(mask.numel()), dtype=torch.uint8),
 )
-_define(
+define(
     "unpack_bits(Tensor bits, SymInt[] shape, int[] order) -> Tensor",
     _unpack_bits,
     lambda bits, shape, order: bits.new_empty_strided(
         shape, strides_in(order, shape), dtype=torch.bool
     ),
 )
-_define(
+define(
     "resample(Tensor input, SymInt[] lengths, SymInt[] sizes, str method, float[] settings, "
     "bool is_adjoint) -> Tensor",
     lambda input, *settings: operations.resample(Placement.like(input), input, *settings),
     _fake_resample,
 )
-_define(
+define(
     f"attention({_ATTENTION}) -> Tensor",
     lambda q, *others: operations.attention(Placement.like(q), q, *others),
     lambda q, _, v, *__: _fake_like(q, (*q.shape[:-1], v.shape[-1])),
 )
-_define(
+define(
     f"attention_gradients(Tensor gradient, {_ATTENTION}) -> (Tensor, Tensor, Tensor)",
     lambda *all: operations.attention_gradients([*map(Placement.like, all[1:4])], *all),
     lambda *all: tuple(_fake_like(one, one.shape) for one in all[1:4]),
@@ -144,6 +135,3 @@ _define(
 
 torch.library.register_autograd("faltung::max_pool", _derive_max_pool, setup_context=_save_max_pool)
 torch.library.register_autograd("faltung::resample", _derive_resample, setup_context=_save_resample)
-torch.library.register_autograd(
-    "faltung::attention", _derive_attention, setup_context=_save_attention
-)

@@ -69,7 +69,7 @@ class Program:
     def _may_join(self, node: Any) -> bool:
         """Whether the node is all that reads the last instruction's result."""
         value = self._group.members[node].value
-        source = value.operands[0] if isinstance(value, Term) else None
+        source: Any = value.operands[0] if isinstance(value, Term) else None
         if source not in self._group.members or source in self._group.stored:
             return False
         is_own = isinstance(self._group.members[source].value, Term)

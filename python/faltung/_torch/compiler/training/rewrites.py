@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 from torch.utils.checkpoint import CheckpointPolicy
 
+from faltung._torch.compiler.layouts import hint
 from faltung._torch.compiler.training.aten import (
     aten,
     base_of,
@@ -23,6 +25,10 @@ from faltung._torch.compiler.training.operators import own
 from faltung._torch.compiler.translation import is_supported_tensor
 
 _ACTIVATION = 4  # The position of that argument in `conv` and in `matmul`.
+
+# A layer with so many multiply-adds for each element of its input takes about a hundred times as
+# long, in its three passes, as a pass over that input.
+_HEAVY_LAYER = 512
 
 
 def simplify(graph: Any) -> None:
@@ -51,6 +57,30 @@ def _simplify_rectifier(graph: Any, node: Any) -> None:
     for user in list(node.users):
         if user.target is aten.le.Scalar and user.args[1] == 0:
             user.update_arg(0, source)
+
+
+def recompute_before_heavy_layers(graph: Any) -> None:
+    """Has a norm's result computed again for a weight gradient that takes far longer than that.
+
+    The norm's input is saved anyway. The partitioner alone never computes again what it would then
+    have to store.
+    """
+    for node in graph.find_nodes(op="call_function", target=own.conv_grad_weight.default):
+        input, shape = node.args[1], value_of(node).shape
+        if math.prod(map(hint, shape)) < _HEAVY_LAYER * hint(value_of(input).shape[1 - len(shape)]):
+            continue
+        chain, sources = [input], set()
+        for one in chain:
+            formula = formula_of(one)
+            if formula is None or formula.kind != "elements" or "recompute" in one.meta:
+                sources.add(one)
+            else:
+                operands = filter(is_tensor, one.all_input_nodes)
+                chain += [o for o in operands if shape_of(o) == formula.shape and o not in chain]
+        users = [user.target for source in sources for user in source.users]
+        if len(sources) == 1 and aten.var_mean.correction in users:
+            for one in set(chain) - sources:
+                one.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=0)
 
 
 def protect_written_inputs(graph: Any) -> None:

@@ -20,6 +20,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
 from faltung._torch.compiler.training import decompositions, rewrites
+from faltung._torch.compiler.training.frozen import hide_subgraphs
 from faltung._torch.compiler.training.layouts import choose_layouts
 from faltung._torch.compiler.training.lowering import Lowering
 from faltung._torch.compiler.training.substitutes import substitute_calls
@@ -29,11 +30,12 @@ Report = Callable[[str, Sequence[str]], None]
 
 def compile_step(module: Any, example_inputs: Sequence[Any], report: Report) -> Callable[..., Any]:
     """Returns the forward function. `report` is told what was made, and what was left."""
+    subgraphs = hide_subgraphs(module)
     substitute_calls(module)
     backend = aot_autograd(
-        fw_compiler=partial(_compile, report, "forward"),
-        bw_compiler=partial(_compile, report, "backward"),
-        inference_compiler=partial(_compile_alone, report),
+        fw_compiler=partial(_compile, report, subgraphs, "forward"),
+        bw_compiler=partial(_compile, report, subgraphs, "backward"),
+        inference_compiler=partial(_compile_alone, report, subgraphs),
         partition_fn=_partition,
         decompositions=decompositions.TABLE,
         keep_inference_input_mutations=True,
@@ -47,6 +49,7 @@ def compile_step(module: Any, example_inputs: Sequence[Any], report: Report) -> 
 def _partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **more: Any) -> tuple[Any, Any]:
     rewrites.simplify(joint.graph)
     rewrites.protect_written_inputs(joint.graph)
+    rewrites.recompute_before_heavy_layers(joint.graph)
     choose_layouts(joint.graph, num_fwd_outputs)
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **more
@@ -57,14 +60,15 @@ def _partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **more: Any) ->
     return forward, backward
 
 
-def _compile_alone(report: Report, module: Any, inputs: Any) -> Callable[..., Any]:
+def _compile_alone(report: Report, kept: Any, module: Any, inputs: Any) -> Callable[..., Any]:
     """Compiles a graph none of whose results turned out to need a gradient."""
     rewrites.simplify(module.graph)
     choose_layouts(module.graph)
-    return _compile(report, "forward", module, inputs)
+    return _compile(report, kept, "forward", module, inputs)
 
 
-def _compile(report: Report, half: str, module: Any, _: Any) -> Callable[..., Any]:
+def _compile(report: Report, kept: Any, half: str, module: Any, _: Any) -> Callable[..., Any]:
+    """Returns the function of one half of a step, which keeps `kept` alive."""
     if half == "forward":
         # Nothing writes over a saved tensor, so any backward pass may retain the graph.
         TracingContext.get().fw_metadata.bw_donated_idxs = []
@@ -83,5 +87,5 @@ def _compile(report: Report, half: str, module: Any, _: Any) -> Callable[..., An
             )
         return function(arguments)
 
-    vars(run)["_boxed_call"] = True
+    vars(run).update(_boxed_call=True, kept=kept)
     return run

@@ -1,4 +1,4 @@
-"""Replaces pools, interpolation and attention in Dynamo's graph, before it is differentiated.
+"""Replaces pools and interpolation in Dynamo's graph, before it is differentiated.
 
 Below autograd they would already be indexing, or pairs of operators that share large tensors. A
 substitute takes the arguments of the call, and returns None to
@@ -38,7 +38,7 @@ def _is_taken(node: Any) -> bool:
     return (
         name_of(node) in _SUBSTITUTES
         and is_supported_tensor(example_of(node), FLOATS)
-        and all(is_supported_tensor(one, (*FLOATS, torch.bool)) for one in operands)
+        and all(is_supported_tensor(one, FLOATS) for one in operands)
     )
 
 
@@ -143,37 +143,8 @@ def _interpolate(
     return _resample(input, per_axis(size, rank), method, settings)
 
 
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: Any = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    is_plain = isinstance(scale, int | float | None) and isinstance(dropout_p, int | float)
-    if not is_plain or dropout_p != 0 or (attn_mask is not None and attn_mask.requires_grad):
-        return None
-    q, k, v = map(_widened, (query, key, value))
-    if enable_gqa:
-        k, v = (one.repeat_interleave(q.shape[-3] // one.shape[-3], -3) for one in (k, v))
-    operands = [q, k, v]
-    if attn_mask is not None:
-        if attn_mask.dtype == torch.bool:
-            attn_mask = torch.where(attn_mask, q.new_zeros(()), -math.inf)
-        operands.append(attn_mask.to(q.dtype))
-    leading = torch.broadcast_shapes(*(one.shape[:-2] for one in operands))
-    q, k, v = (one.expand(*leading, -1, -1) for one in (q, k, v))
-    bias = None if attn_mask is None else operands[3].expand(*q.shape[:-1], k.shape[-2])
-    scale = 1 / math.sqrt(int(q.shape[-1])) if scale is None else scale
-    return own.attention(q, k, v, bias, scale, bool(is_causal))
-
-
 _SUBSTITUTES: dict[str, tuple[Any, ...]] = {
     "interpolate": (_interpolate,),
-    "scaled_dot_product_attention": (_attention,),
     **{f"max_pool{rank}d": (_max_pool, rank) for rank in (1, 2, 3)},
     **{f"avg_pool{rank}d": (_average_pool, rank) for rank in (1, 2, 3)},
     **{f"adaptive_avg_pool{rank}d": (_adaptive_pool, rank) for rank in (1, 2, 3)},
