@@ -38,7 +38,8 @@ set(result_tests $<TARGET_OBJECTS:faltung_result_tests>)
 
 faltung_add_tests(faltung_tests faltung ${result_tests} budget_test.cpp interface_test.cpp
                   isa_test.cpp limits_test.cpp misuse_test.cpp planner_test.cpp program_test.cpp
-                  runtime_test.cpp tuning_test.cpp unpack_test.cpp DISCOVER PROPERTIES LABELS check)
+                  runtime_test.cpp training_test.cpp tuning_test.cpp unpack_test.cpp
+                  DISCOVER PROPERTIES LABELS check)
 faltung_add_tests(faltung_c_tests faltung::c c_test.cpp)
 target_compile_definitions(faltung_c_tests PRIVATE
                            FALTUNG_TEST_MODELS="${PROJECT_SOURCE_DIR}/tests/models")

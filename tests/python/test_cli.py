@@ -293,7 +293,7 @@ def test_a_training_step_is_checked_and_raced_in_both_formats(capsys):
 def test_a_compiled_step_is_checked_raced_and_weighed(monkeypatch, capsys):
     monkeypatch.setattr(compiled_steps, "_COMPILER", "aot_eager")  # Inductor takes 20 s.
     assert main(["bench", "signal-column:compiled", "--rounds", "1", "--json"]) == 0
-    lines = targets.compare(json.loads(capsys.readouterr().out))
+    lines = list(targets.compare(json.loads(capsys.readouterr().out)))
     wanted = ["training_lead >= 6", "first_step_lead >= 1", "step_memory <= 1"]
     assert [line.target for line in lines[:3]] == wanted
     assert [line.verdict for line in lines[3:]] == ["met"] * 3

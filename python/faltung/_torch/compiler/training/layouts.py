@@ -49,6 +49,16 @@ def traced_order(node: Any) -> Order:
     return order_by_strides([*map(hint, value.shape)], [*map(hint, value.stride())])
 
 
+def was_dense(node: Any) -> bool:
+    """Whether the traced tensor has elements, and no gaps between them."""
+    value = value_of(node)
+    if not (value.is_cpu and _is_strided(value)):
+        return False
+    shape = [*map(hint, value.shape)]
+    axes = zip(shape, value.stride(), strides_in(traced_order(node), shape), strict=True)
+    return all(size == 1 or hint(stride) == dense for size, stride, dense in axes)
+
+
 def order_for(node: Any) -> Order:
     order: Order = node.meta.get("faltung_order") or traced_order(node)
     return order
@@ -91,8 +101,9 @@ def choose_layouts(graph: Any, pinned_count: int | None = None) -> None:
             if isinstance(shadow := shadows.get(node), torch.Tensor):
                 node.meta["faltung_order"] = order_by_strides(shadow.shape, shadow.stride())
     for node in graph.find_nodes(op="call_function", target=own.unpack_bits.default):
-        node.meta["faltung_order"] = order_for(next(iter(node.users)))
-        node.update_arg(2, list(order_for(node)))
+        if not is_pinned(node):  # Its first user is the product of dropout.
+            node.meta["faltung_order"] = order_for(next(iter(node.users)))
+            node.update_arg(2, list(order_for(node)))
 
 
 def _is_strided(value: Any) -> bool:

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx.node import map_arg
 
 from faltung._torch.compiler.training import operations
@@ -22,7 +21,12 @@ from faltung._torch.compiler.training.aten import (
     value_of,
 )
 from faltung._torch.compiler.training.fusion import Fusion, Group
-from faltung._torch.compiler.training.layouts import is_pinned, placement_of, traced_order
+from faltung._torch.compiler.training.layouts import (
+    is_pinned,
+    placement_of,
+    traced_order,
+    was_dense,
+)
 from faltung._torch.compiler.training.memory import Placement
 from faltung._torch.compiler.training.operators import own
 from faltung._torch.compiler.training.programs import Program
@@ -71,7 +75,7 @@ class Lowering:
         return self._graph.call_function(call, map_arg(tuple(arguments), self._copies.__getitem__))
 
     def _note(self, node: Any, copy: Any) -> None:
-        if is_pinned(node) and is_non_overlapping_and_dense_or_false(value_of(node)):
+        if is_pinned(node) and was_dense(node):
             copy = self._graph.call_function(operations.conform, (copy, traced_order(node)))
         self._copies[node] = copy
 
