@@ -51,7 +51,8 @@ def test_arithmetic_broadcasts(dtype, left_to_pytorch):
     def function(x, row, column):
         y = torch.addcmul(row, x, column, value=0.5) - 2 / (x * x + 1)
         z = torch.add(y, row, alpha=3) ** 2 / column.exp() - (x**2 + 1).rsqrt()
-        chosen = torch.where((x > 0) & ~(row >= column), y, 1 - z)
+        chosen = torch.where((x > 0) & ~(row >= column), y, torch.ones_like(z) - z)
+        chosen = torch.maximum(chosen, torch.full_like(chosen, -0.3))
         return chosen.clamp(-1, 2), chosen.sum(1), z.mean((0, 2), keepdim=True), y.sum()
 
     shapes = (7, 33, 50), (50,), (7, 33, 1)

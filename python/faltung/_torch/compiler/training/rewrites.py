@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,6 +27,13 @@ from faltung._torch.compiler.translation import is_supported_tensor
 
 _ACTIVATION = 4  # The position of that argument in `conv` and in `matmul`.
 
+# These operators give a tensor that is full of one number.
+_FILLED: dict[Any, Callable[..., Any]] = {
+    aten.zeros_like.default: lambda _: 0,
+    aten.ones_like.default: lambda _: 1,
+    **dict.fromkeys((aten.full_like.default, aten.fill.Scalar), lambda _, number: number),
+}
+
 # A layer with so many multiply-adds for each element of its input takes about a hundred times as
 # long, in its three passes, as a pass over that input.
 _HEAVY_LAYER = 512
@@ -35,10 +43,32 @@ def simplify(graph: Any) -> None:
     for node in list(graph.nodes):
         if node.target in (aten.detach.default, aten.alias.default):
             node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
+        elif node.target in _FILLED:
+            _shrink_constant(graph, node)
     graph.eliminate_dead_code()
     for node in list(graph.nodes):
         if node.target is aten.relu.default:
             _simplify_rectifier(graph, node)
+
+
+def _shrink_constant(graph: Any, node: Any) -> None:
+    """Gives a loop one number in place of a tensor that is full of it."""
+    number, value = _FILLED[node.target](*node.args), value_of(node)
+
+    def is_like(other: Any) -> bool:
+        is_full = is_tensor(other) and other.target not in _FILLED
+        return is_full and (shape_of(other), value_of(other).dtype) == (shape_of(node), value.dtype)
+
+    def broadcasts(user: Any) -> bool:
+        formula = formula_of(user)
+        return bool(formula and formula.kind == "elements" and any(map(is_like, user.args)))
+
+    if isinstance(number, int | float) and any(map(broadcasts, node.users)):
+        settings = {"dtype": value.dtype, "device": value.device}
+        with graph.inserting_after(node):
+            scalar = graph.call_function(aten.scalar_tensor.default, (number,), settings)
+        scalar.meta = node.meta | {"val": value.new_empty(())}
+        node.replace_all_uses_with(scalar, broadcasts)
 
 
 def _simplify_rectifier(graph: Any, node: Any) -> None:
