@@ -31,7 +31,8 @@ _ACTIVATION = 4  # The position of that argument in `conv` and in `matmul`.
 _FILLED: dict[Any, Callable[..., Any]] = {
     aten.zeros_like.default: lambda _: 0,
     aten.ones_like.default: lambda _: 1,
-    **dict.fromkeys((aten.full_like.default, aten.fill.Scalar), lambda _, number: number),
+    aten.full_like.default: lambda _, number: number,
+    aten.fill.Scalar: lambda _, number: number,
 }
 
 # A layer with so many multiply-adds for each element of its input takes about a hundred times as
