@@ -11,8 +11,8 @@
 #include "bindings.hpp"
 #include "faltung/errors.hpp"
 #include "graph/elements.hpp"
-#include "runtime/host_memory.hpp"
 #include "params.hpp"
+#include "runtime/host_memory.hpp"
 #include "threads.hpp"
 #include "training/arena.hpp"
 

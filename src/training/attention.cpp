@@ -67,8 +67,8 @@ class GradientRun {
     Index tasks = to_.k.shape[0];
     for (const Index size : sizes_.leading) tasks *= size;
     const double work = real(tasks * sizes_.queries) * real(sizes_.keys) * real(depth_ + width_);
-    const Index elements = (2 * sizes_.keys + 2 * panel_) * (depth_ + width_) +
-                           (2 * sizes_.keys + 2) * panel_;
+    const Index elements =
+        (2 * sizes_.keys + 2 * panel_) * (depth_ + width_) + (2 * sizes_.keys + 2) * panel_;
     call_.step.for_each_task(
         {tasks, call_.step.team_for(work / 4), elements * sizeof(T)},
         [&](Index task, const Worker& worker) { run_task(task, worker.scratch); });
@@ -188,7 +188,8 @@ class GradientRun {
          .sums = nullptr,
          .sum_rows = 0});
     multiply(head.v, head.gradient_transposed, gradients, keys, width, lanes);
-    call_.kernels_of<T>().softmax_gradient({weights.data, gradients.data, head.totals, keys, lanes});
+    call_.kernels_of<T>().softmax_gradient(
+        {weights.data, gradients.data, head.totals, keys, lanes});
 
     multiply(weights, head.gradient, head.dv, keys, count, width_, /*accumulate=*/true);
     multiply(gradients, head.q, head.dk, keys, count, depth_, /*accumulate=*/true);

@@ -8,7 +8,8 @@
 namespace faltung::training {
 
 void draw_mask(std::span<std::uint32_t> mask, std::uint64_t seed, double drop) {
-  if (!(drop >= 0 && drop <= 1)) fail("the chance of dropout is ", drop, "; it must be from 0 to 1");
+  if (!(drop >= 0 && drop <= 1))
+    fail("the chance of dropout is ", drop, "; it must be from 0 to 1");
   if (drop == 1) return std::fill(mask.begin(), mask.end(), 0);
   const auto threshold = static_cast<std::uint64_t>(std::ldexp(drop, 64));
   const Call call;

@@ -47,9 +47,10 @@ graph::Order walking_order(Order order, int rank) {
              : graph::plain_order(rank);
 }
 
-Dims with_some_ones(Dims shape, Random& random) {
-  for (int axis = 0; axis < shape.size(); ++axis) shape[axis] = random.one_in(2) ? 1 : shape[axis];
-  return shape;
+Dims with_some_ones(const Dims& shape, Random& random) {
+  Dims result;
+  for (const Index size : shape) result.push_back(random.one_in(2) ? 1 : size);
+  return result;
 }
 
 Dims clamped(Dims index, const Dims& shape) {

@@ -60,7 +60,8 @@ template <class T>
     }
     __builtin_memcpy(mask + (first >> 3), &bits, sizeof bits);
   }
-  while (count > 0) write_part(min(count, 8));
+  write_part(min(count, 8));
+  write_part(count);
 }
 
 /// Encrypts a counter with Threefry-2x32-20, from "Parallel random numbers: as easy as 1, 2, 3" by

@@ -33,7 +33,8 @@ template <class T>
       part.store(winners, wins ? number : winner);
     });
   };
-  if (tap.step == 1) return compare([](const T* from, Index, auto part) { return part.load(from); });
+  if (tap.step == 1)
+    return compare([](const T* from, Index, auto part) { return part.load(from); });
   if (tap.step == 2) {
     return compare(
         [](const T* from, Index count, auto) { return load_every<2>(from, 2 * count - 1); });

@@ -44,7 +44,7 @@ FALTUNG_INLINE void run_strip(const StripRun<T>& run, Index at, Part part, Index
         each([&](V& value, int i) { value = function(value, part.load(a + i), part.load(b + i)); });
       }
     };
-    const auto round_to = [&](auto half) {
+    const auto round_to = [&]([[maybe_unused]] auto half) {
       if constexpr (sizeof(T) == sizeof(float))
         by([=](V v) { return widen(half, narrow(half, v)); });
     };

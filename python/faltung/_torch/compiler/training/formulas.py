@@ -174,12 +174,12 @@ def _is_small_integer(number: Any) -> bool:
     return isinstance(number, int | float) and abs(number) <= _MAX_EXACT and number % 1 == 0
 
 
-def _operand(given: Any, dtype: Any) -> Any:
-    """Returns the number that a node stands for, if a loop of this type rounds it as it would."""
+def _operand(given: Any, dtypes: set[Any]) -> Any:
+    """Returns the number that a node stands for, if a loop on these types rounds it no differently."""
     require(not isinstance(given, complex))
     if getattr(given, "target", None) is aten.scalar_tensor.default:
         number, own_type = given.args[0], value_of(given).dtype
-        is_alike = own_type == dtype and dtype in (torch.float32, torch.float64)
+        is_alike = dtypes in ({torch.float32}, {torch.float64})
         if own_type != torch.bool and (_is_small_integer(number) or is_alike):
             return number
     return given
@@ -188,7 +188,8 @@ def _operand(given: Any, dtype: Any) -> Any:
 def _elements(node: Any) -> Formula:
     require(is_tensor(node))
     name, dtype = node.target.overloadpacket.__name__, value_of(node).dtype
-    arguments = [_operand(one, dtype) for one in node.args]
+    dtypes = {value_of(one).dtype for one in (node, *filter(is_tensor, node.args))} - {torch.bool}
+    arguments = [_operand(one, dtypes) for one in node.args]
     tensors = [*filter(is_tensor, arguments)]
     require(tensors and node.target.namespace in ("aten", "prims"))
     is_double = _is_double(node, *tensors)
