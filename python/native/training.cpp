@@ -1,5 +1,5 @@
 // Binds the fused loops and the other operations of a training step. Tensors arrive as DLPack
-// capsules, and faltung._torch.training allocates the results.
+// capsules, and faltung._torch.compiler.training allocates the results.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>

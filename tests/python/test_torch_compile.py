@@ -365,18 +365,15 @@ def test_eval_is_suggested_in_training_mode_without_gradients():
     model, x = small().train(), torch.randn(4, 3, 9, 9)
     twin = copy.deepcopy(model)
 
-    def run(network):
-        torch.manual_seed(1)
-        return network(x)
-
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*eval")
         for network in (fast(model), twin):
-            run(network)
+            network(x)
     with torch.no_grad():
         with pytest.warns(UserWarning, match=r"eval\(\)"):
-            found = run(fast(model))
-        assert_close(found, run(twin), 1e-4)
+            found = fast(model)(x)
+        assert_close(found, (found != 0) * twin[:2](x) * 2, 1e-4)
+    assert 0.15 < (found != 0).float().mean() < 0.35  # Dropout and the ReLU each keep a half.
     assert_close(model[1].running_var, twin[1].running_var)
 
 

@@ -166,6 +166,33 @@ def test_a_pool_is_fused_with_what_comes_before_it(last, left_to_pytorch):
     assert left_to_pytorch() == set()
 
 
+@pytest.mark.parametrize("last", [False, True])
+def test_a_pool_that_keeps_its_size(last):
+    def function(x, w):
+        y = F.conv2d(x, w)
+        z = F.conv2d(F.max_pool2d(y, 3, 1, 1) + y, w)
+        first = F.max_pool2d(z, 5, 1, 2)
+        return torch.cat([z, first, F.max_pool2d(first, 5, 1, 2).relu() * 2], 1)
+
+    w = torch.randn(32, 32, 1, 1, dtype=torch.float64)
+    check_function(function, maps(2, 32, 40, 40, last=last, dtype=torch.float64), w)
+
+
+def test_constants_keep_their_sign_and_their_digits():
+    def function(x):
+        return 1 / (x.detach() * 0.0), 1 / (x.detach() * -0.0), F.threshold(x, 0.3, 2.0)
+
+    for dtype in (torch.float32, torch.bfloat16):
+        x = torch.tensor([0.3, -1, 2], dtype=dtype)
+        torch.testing.assert_close(step(fast(function), x), step(function, x))
+
+
+def test_a_fractional_scale_picks_eagers_neighbours_in_one_dimension():
+    x = torch.arange(8.0, requires_grad=True)[None, None]
+    found = fast(lambda x: F.interpolate(x * 1, scale_factor=2.1))(x)
+    assert torch.equal(found, F.interpolate(x, scale_factor=2.1))
+
+
 RESAMPLINGS = [
     lambda x: F.avg_pool2d(x, 2),
     lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
@@ -279,8 +306,11 @@ def test_dropout_at_the_ends_of_its_range():
 
 @pytest.mark.parametrize("last", [False, True])
 def test_dropouts_gradient_has_its_mask(last):
-    x = maps(3, 7, 13, 5, last=last).requires_grad_()
-    y = fast(lambda x: F.dropout(x * 1, 0.3))(x)
+    x, drop = maps(3, 7, 13, 5, last=last).requires_grad_(), fast(lambda x: F.dropout(x * 1, 0.3))
+    torch.manual_seed(1)
+    y = drop(x)
+    torch.manual_seed(1)
+    assert torch.equal(drop(x.contiguous()), y)
     y.sum().backward()
     torch.testing.assert_close(x.grad, (y != 0) / 0.7)
     torch.testing.assert_close(y, x * x.grad)

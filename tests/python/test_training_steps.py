@@ -227,6 +227,25 @@ def test_a_checkpoint_draws_its_dropout_again(is_inside):
     torch.testing.assert_close(x.grad, 2 * y)
 
 
+@torch.compiler.allow_in_graph
+def hidden_dropout(x):
+    return F.dropout(x, 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:gradients are off")
+@pytest.mark.parametrize(
+    "drop",
+    [F.dropout, hidden_dropout, lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)],
+)
+def test_a_reentrant_checkpoint_gets_one_mask_with_and_without_gradients(drop):
+    conv = nn.Conv2d(3, 16, 3)
+    function, x, runs = fast(lambda x: drop(conv(x))), images(), []
+    for wrapped in (function, lambda x: checkpoint(function, x, use_reentrant=True)):
+        torch.manual_seed(1)
+        runs.append(step(wrapped, x))
+    assert_alike(*runs, 1e-5)
+
+
 def test_the_signal_block_saves_one_map_a_byte_for_each_window_and_a_bit_for_each_draw():
     x = torch.randn(8, 1, 1004)
     count = 8 * 8 * 1000
@@ -302,6 +321,31 @@ def test_an_operator_that_reads_strides_gets_pytorchs():
         return (y * 2).as_strided((5, 7), (30, 2)) * 1, in_memory_order(y.detach().sin()) * y.mean()
 
     check_function(function, images(), torch.randn(32, 3, 3, 3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.linalg.det,  # Its derivative is traced for one layout.
+        lambda y: F.nll_loss(y, torch.ones(2, 3, 3, dtype=torch.int64)),
+        lambda y: F.pdist(y[0].flatten(1)),
+        lambda y: torch.fft.rfft(y).abs(),
+    ],
+)
+def test_pytorchs_operators_get_the_strides_that_they_were_traced_with(function):
+    operands = images(2, 5).double(), torch.randn(16, 3, 3, 3).double()
+    check_function(lambda x, w: function(F.conv2d(x, w).tanh()), *operands)
+
+
+def test_an_inputs_gradient_has_its_layout():
+    x = torch.randn(2, 16, 6, 6, requires_grad=True)
+    model = nn.Sequential(nn.BatchNorm2d(16), nn.Conv2d(16, 16, 3))
+    assert torch.autograd.grad(fast(model)(x).sum(), x)[0].is_contiguous()
+
+
+def test_batched_gradients_raise():
+    with pytest.raises(RuntimeError, match="batched gradients"):
+        torch.autograd.functional.jacobian(fast(lambda x: x.sin()), torch.randn(3), vectorize=True)
 
 
 def test_writes_in_place_keep_their_effect():

@@ -1,7 +1,7 @@
 """The back end of `torch.compile`.
 
 The partitions that need no gradient, and that the engine can run, become subgraphs. If anything
-else needs one, the graph then goes to `training`.
+else needs one, or is in training mode, the graph then goes to `training`.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import torch
 from faltung import _arguments
 from faltung._torch.compiler import arithmetic, layers, shapes  # noqa: F401  # They add converters.
 from faltung._torch.compiler.constants import is_weight
+from faltung._torch.compiler.modes import is_programs_own, is_training
 from faltung._torch.compiler.nodes import name_of, tensors_of
 from faltung._torch.compiler.partitions import find_partitions, replace_partition
 from faltung._torch.compiler.sizes import hoist_sizes
@@ -32,16 +33,17 @@ def compile_graph(
 ) -> Callable[..., Any]:
     is_frozen = _read_settings(mode, options or {})
     graph = module.graph
-    if not torch.is_grad_enabled() and any(map(_is_training, graph.nodes)):
+    is_in_training_mode = any(map(is_training, _nodes_within(module)))
+    if is_in_training_mode and not torch.is_grad_enabled():
         warnings.warn(
             "gradients are off, but the model is in training mode, so its batch norms and dropout "
-            "stay with PyTorch; call model.eval() if this is inference",
+            "are not folded away; call model.eval() if this is inference",
             stacklevel=2,
         )
     partitions = []
     if not any(map(_is_transformed, graph.nodes)):
         partitions = _replace_partitions(module, example_inputs, is_frozen)
-        if _trains_on_cpu(graph):
+        if _is_on_cpu(graph) and (is_in_training_mode or _may_train(module)):
             return compile_step(module, example_inputs, _report)
     left = [name_of(node) for node in graph.nodes if _is_left_to_pytorch(node)]
     _report("1 graph" if len(partitions) == 1 else f"{len(partitions)} graphs", left)
@@ -72,12 +74,23 @@ def _report(made: str, left: Sequence[str]) -> None:
         print(f"faltung: torch.compile made {made}, and left to PyTorch: {rest}", file=sys.stderr)
 
 
-def _trains_on_cpu(graph: Any) -> bool:
-    """Whether the graph computes something that needs a gradient, and uses no other device."""
-    calls = [node for node in graph.nodes if node.op.startswith("call")]
-    return all(one.is_cpu for node in graph.nodes for one in tensors_of(node)) and any(
-        one.grad_fn is not None for node in calls for one in tensors_of(node)
-    )
+def _nodes_within(module: Any) -> list[Any]:
+    parts = (part for part in module.modules() if isinstance(part, torch.fx.GraphModule))
+    return [node for part in parts for node in part.graph.nodes]
+
+
+def _is_on_cpu(graph: Any) -> bool:
+    return all(one.is_cpu for node in graph.nodes for one in tensors_of(node))
+
+
+def _may_train(module: Any) -> bool:
+    """Whether a graph needs gradients, or may hide dropout in a function of the program's.
+
+    Dropout must draw alike with and without gradients, since a checkpoint runs it in both ways.
+    """
+    calls = [node for node in module.graph.nodes if node.op.startswith("call")]
+    needs_gradient = any(one.grad_fn is not None for node in calls for one in tensors_of(node))
+    return needs_gradient or any(map(is_programs_own, _nodes_within(module)))
 
 
 def _read_settings(mode: str | None, options: Mapping[str, Any]) -> bool:
@@ -92,14 +105,6 @@ def _read_settings(mode: str | None, options: Mapping[str, Any]) -> bool:
     if not isinstance(is_frozen, bool):
         raise _arguments.mismatch("the option 'freeze'", is_frozen, "True or False")
     return is_frozen
-
-
-def _is_training(node: Any) -> bool:
-    name = name_of(node) if node.op == "call_function" else ""
-    position = 5 if name == "batch_norm" else 2 if name.startswith("dropout") else None
-    if position is None or (name == "batch_norm" and node.args[1:2] == (None,)):
-        return False
-    return bool(node.args[position] if len(node.args) > position else node.kwargs.get("training"))
 
 
 def _is_transformed(node: Any) -> bool:

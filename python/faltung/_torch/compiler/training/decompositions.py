@@ -17,6 +17,7 @@ from torch._prims_common import suggest_memory_format
 
 from faltung._torch import operators
 from faltung._torch.compiler.layouts import has_elements
+from faltung._torch.compiler.training.formulas import is_small_integer
 from faltung._torch.compiler.training.operators import own
 from faltung._torch.geometry import Geometry, Tensor, is_channels_last
 from faltung._torch.routes import FLOATS
@@ -47,6 +48,20 @@ def _decomposes(*overloads: Any) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def _unless_rounding_bounds(decompose: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch's kernel compares 16 bits with the exact bounds, and its decomposition does not."""
+
+    def guarded(gradient: Tensor, input: Tensor, *bounds: Any) -> Any:
+        is_exact = input.itemsize >= 4 or all(map(is_small_integer, bounds))
+        return decompose(gradient, input, *bounds) if is_exact else NotImplemented
+
+    return guarded
+
+
+for _overload in (aten.threshold_backward.default, aten.hardtanh_backward.default):
+    TABLE[_overload] = _unless_rounding_bounds(TABLE[_overload])
 
 
 def _are_real(*tensors: Tensor) -> bool:
@@ -197,7 +212,9 @@ def _dropout(input: Tensor, p: float, train: bool | None) -> Any:
         return NotImplemented
     seed = torch.randint(-(2**63), 2**63 - 1, (), dtype=torch.int64, device="cpu")
     bits = own.draw_bits(seed, input.numel(), p)
-    mask = own.unpack_bits(bits, input.shape, [*range(input.ndim)])  # `layouts` sets the order.
+    # The bits are drawn in row-major order whatever the layout. A checkpoint must get the same mask
+    # from two graphs, of which only one has gradients.
+    mask = own.unpack_bits(bits, input.shape, [*range(input.ndim)])
     return _dropout_backward(input, mask, 1 / (1 - p) if p < 1 else 0.0), mask
 
 

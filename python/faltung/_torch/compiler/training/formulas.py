@@ -137,6 +137,7 @@ _LOGIC: dict[str, Callable[..., Any]] = {
 }
 
 _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+_MAX_RANK = 12
 _MAX_EXACT = 256  # Every type holds the integers up to this.
 
 
@@ -165,22 +166,23 @@ def _is_double(*nodes: Any) -> bool | None:
     """Returns the precision that all of these tensors have, but for truths."""
     values = [*map(value_of, nodes)]
     require(all(is_supported_tensor(value, (*FLOATS, torch.bool)) for value in values))
+    require(all(value.ndim <= _MAX_RANK for value in values))
     precisions = {value.dtype == torch.float64 for value in values if value.dtype != torch.bool}
     require(len(precisions) < 2)
     return precisions.pop() if precisions else None
 
 
-def _is_small_integer(number: Any) -> bool:
+def is_small_integer(number: Any) -> bool:
     return isinstance(number, int | float) and abs(number) <= _MAX_EXACT and number % 1 == 0
 
 
 def _operand(given: Any, dtypes: set[Any]) -> Any:
-    """Returns the number that a node stands for, if a loop on these types rounds it no differently."""
+    """Returns the number that a node stands for, if a loop on these types rounds it alike."""
     require(not isinstance(given, complex))
     if getattr(given, "target", None) is aten.scalar_tensor.default:
         number, own_type = given.args[0], value_of(given).dtype
         is_alike = dtypes in ({torch.float32}, {torch.float64})
-        if own_type != torch.bool and (_is_small_integer(number) or is_alike):
+        if own_type != torch.bool and (is_small_integer(number) or is_alike):
             return number
     return given
 
@@ -190,6 +192,7 @@ def _elements(node: Any) -> Formula:
     name, dtype = node.target.overloadpacket.__name__, value_of(node).dtype
     dtypes = {value_of(one).dtype for one in (node, *filter(is_tensor, node.args))} - {torch.bool}
     arguments = [_operand(one, dtypes) for one in node.args]
+    require("-0.0" not in map(repr, arguments))  # A loop would take it for its equal, 0.
     tensors = [*filter(is_tensor, arguments)]
     require(tensors and node.target.namespace in ("aten", "prims"))
     is_double = _is_double(node, *tensors)
@@ -202,8 +205,7 @@ def _elements(node: Any) -> Formula:
         dtypes = {value_of(one).dtype for one in tensors}
         numbers = [one for one in arguments if not is_tensor(one)]
         require(
-            len(dtypes) == 1
-            and (dtypes.pop().itemsize >= 4 or all(map(_is_small_integer, numbers)))
+            len(dtypes) == 1 and (dtypes.pop().itemsize >= 4 or all(map(is_small_integer, numbers)))
         )
     else:
         require(dtype != torch.bool and (name in _ARITHMETIC or name in _EXACT))

@@ -29,24 +29,10 @@ _MAX_INPUTS = _native.MOST_LOOP_OPERANDS // 3 - 1
 _MAX_INSTRUCTIONS = _native.MOST_LOOP_INSTRUCTIONS // 3 - 4
 
 # Computing one of these again takes longer than reading it from memory.
-_SLOW = frozenset(
-    [
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "erf",
-        "sin",
-        "cos",
-        "mish",
-        "tanh_gelu",
-        "gelu",
-        "silu",
-        "sigmoid",
-        "tanh",
-        "sqrt",
-    ]
-)
+_SLOW = {
+    *("exp", "expm1", "log", "log1p", "erf", "sin", "cos", "sqrt"),
+    *("mish", "tanh_gelu", "gelu", "silu", "sigmoid", "tanh"),
+}
 
 _READ_ELEMENT = aten._local_scalar_dense.default
 
@@ -122,11 +108,13 @@ class Fusion:
 
     def _joins(self, node: Any, formula: Formula) -> bool:
         """Whether a loop that runs this formula can also run the node's."""
-        own = self.formulas.get(node)
-        return own is not None and (own.shape, own.is_double) == (formula.shape, formula.is_double)
+        other = self.formulas.get(node)
+        return bool(other and (other.shape, other.is_double) == (formula.shape, formula.is_double))
 
     def _find_roots(self) -> set[Any]:
-        roots: set[Any] = set()
+        # A pool's gradient is read at other positions than the loop's, even if it has its shape.
+        values = [formula.value for formula in self.formulas.values()]
+        roots = {value.gradient for value in values if isinstance(value, Unpooled)}
         needs: dict[Any, set[Any]] = {}
         for node, formula in self.formulas.items():
             parts = {node}.union(*(needs.get(part, [part]) for part in parts_of(formula.value)))
@@ -135,7 +123,8 @@ class Fusion:
             windowed = [one for one in parts if one in self.formulas and self.formulas[one].window]
             roots.update(windowed if len(windowed) > 1 else ())  # A loop can have only one pool.
             if (
-                formula.kind != "elements"
+                node in roots
+                or formula.kind != "elements"
                 or not all(self._joins(user, formula) for user in node.users)
                 or instructions > _MAX_INSTRUCTIONS
                 or len(parts) - instructions > _MAX_INPUTS
@@ -152,7 +141,7 @@ class Fusion:
         is_free = is_view(node) or (is_number(node) and node.target is not _READ_ELEMENT)
         return is_free and all(map(self._is_ready, node.all_input_nodes))
 
-    def _missing(self, node: Any, group: Group, found: dict[Any, Formula]) -> bool:
+    def _gather(self, node: Any, group: Group, found: dict[Any, Formula]) -> bool:
         """Adds the node to `found`, after those of its operands that the group lacks.
 
         Returns False if the group cannot compute it yet.
@@ -162,7 +151,7 @@ class Fusion:
         formula = self.formulas[node]
         for part in parts_of(formula.value):
             if self._is_inlined(part, group):
-                if not self._missing(part, group, found):
+                if not self._gather(part, group, found):
                     return False
             elif not all(map(self._is_ready, _nodes_in(part))):
                 return False
@@ -193,7 +182,8 @@ class Fusion:
 
     def _group_for(self, root: Any) -> Group:
         group, found = Group(self.formulas[root]), dict[Any, Formula]()
-        self._missing(root, group, found)
+        if not self._gather(root, group, found):
+            raise AssertionError(f"the operands of {root} come after it")
         self._add(found, group)
         seen: set[Any] = set()
 
@@ -210,7 +200,7 @@ class Fusion:
                 if user in seen or user in self.finished or not self._joins(user, group.first):
                     continue
                 found = {}
-                if not self._missing(user, group, found):
+                if not self._gather(user, group, found):
                     continue
                 if user not in self.roots or self._add(found, group):
                     seen.add(user)

@@ -1,14 +1,14 @@
 """Chooses the order of each tensor's axes in memory, whatever the program's own memory format is.
 
-Every operation takes any strides, so an order only has to be a good guess. The exception is a
-tensor whose strides the program or a foreign operator can see: it is pinned to PyTorch's order.
+Faltung's operations take any strides, so for them an order only has to be a good guess. A tensor
+that the program gets, or an operator that may depend on its strides, is pinned to the order that
+was traced.
 """
 
 from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -24,6 +24,7 @@ from faltung._torch.compiler.training.aten import (
     shape_of,
     value_of,
 )
+from faltung._torch.compiler.training.formulas import formula_of
 from faltung._torch.compiler.training.frozen import SUBGRAPH
 from faltung._torch.compiler.training.memory import Order, Placement, order_by_strides, strides_in
 from faltung._torch.compiler.training.operators import own
@@ -35,12 +36,20 @@ _MIN_CHANNELS_LAST = 16
 # The position of the argument `channels_last`, in the operators whose results are feature maps.
 _FORMAT_ARGUMENT = {own.conv.default: 6, own.conv_grad_input.default: 3}
 
-# What these operators compute depends on where their operand's elements lie.
-_READING_STRIDES = (
-    *(aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten._reshape_alias),
-    *(aten.view_as_complex, aten.resize, aten.resize_as, aten.set_, aten.sym_stride),
-    aten.sym_storage_offset,
-)
+# These views depend on where their operand's elements lie.
+_STRIDED_VIEWS = (aten.as_strided, aten._reshape_alias, aten.view_as_complex)
+
+# Like the element-wise ones, these operators of PyTorch's take any strides. Others may need dense
+# operands, or have derivatives that were traced for one layout, as the determinant's is.
+_TAKING_ANY_STRIDES = """
+    _log_softmax _log_softmax_backward_data _softmax _softmax_backward_data _to_copy amax amin cat
+    constant_pad_nd copy copy_ flip index index_select mean new_empty new_empty_strided new_zeros
+    pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad1d_backward reflection_pad2d
+    reflection_pad2d_backward replication_pad1d replication_pad1d_backward replication_pad2d
+    replication_pad2d_backward roll select_backward select_scatter slice_backward slice_scatter sum
+    sym_numel sym_size zeros_like
+"""
+_INDIFFERENT = {getattr(aten, name) for name in _TAKING_ANY_STRIDES.split()}
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
@@ -69,7 +78,7 @@ def is_pinned(node: Any) -> bool:
 
 
 def is_visible(node: Any) -> bool:
-    """Whether the program or a foreign operator gets the node's result, or a view of it."""
+    """Whether the program, or an operator from outside ATen, gets the node's memory."""
     return bool(node.meta.get("faltung_is_visible"))
 
 
@@ -77,14 +86,12 @@ def placement_of(node: Any) -> Placement:
     return Placement(order_for(node), value_of(node).dtype, is_visible(node))
 
 
-def choose_layouts(graph: Any, pinned_count: int | None = None) -> None:
-    """Notes the orders in the nodes. The first so many outputs are pinned, or else all."""
-    outputs = graph.output_node().args[0]
-    for node in filter(is_tensor, outputs):
-        base_of(node).meta["faltung_is_visible"] = True
-    _pin(outputs[:pinned_count])
+def choose_layouts(graph: Any) -> None:
+    """Notes the orders in the nodes."""
     for node in filter(_reads_strides, graph.nodes):
-        _pin(node.all_input_nodes)
+        is_seen = getattr(node.target, "namespace", "") != "aten"
+        for base in map(base_of, filter(is_tensor, node.all_input_nodes)):
+            base.meta.update(faltung_is_pinned=True, faltung_is_visible=is_seen or is_visible(base))
 
     # A shadow is a tensor without memory that has the strides that the node's result will have.
     shadows: dict[Any, Any] = {}
@@ -97,30 +104,30 @@ def choose_layouts(graph: Any, pinned_count: int | None = None) -> None:
                 strides = [*map(hint, value_of(node).stride())]
                 if order := _choose(node, shadows):
                     strides = [*strides_in(order, shape)]
-                shadows[node] = torch.empty_strided(shape, strides, device="meta")
+                shadows[node] = torch.empty_strided(
+                    shape, strides, dtype=value_of(node).dtype, device="meta"
+                )
             if isinstance(shadow := shadows.get(node), torch.Tensor):
                 node.meta["faltung_order"] = order_by_strides(shadow.shape, shadow.stride())
     for node in graph.find_nodes(op="call_function", target=own.unpack_bits.default):
         if not is_pinned(node):  # Its first user is the product of dropout.
             node.meta["faltung_order"] = order_for(next(iter(node.users)))
-            node.update_arg(2, list(order_for(node)))
 
 
 def _is_strided(value: Any) -> bool:
     return bool(value.layout == torch.strided and has_elements(value))
 
 
-def _pin(nodes: Iterable[Any]) -> None:
-    for node in filter(is_tensor, nodes):
-        base_of(node).meta.update(faltung_is_pinned=True, faltung_is_visible=True)
-
-
 def _reads_strides(node: Any) -> bool:
-    if not isinstance(node.target, torch._ops.OperatorBase):
-        return False
-    if node.target.namespace not in ("aten", "prims", "faltung"):
-        return True
-    return node.target is aten.view.dtype or node.target.overloadpacket in _READING_STRIDES
+    target = node.target
+    if not isinstance(target, torch._ops.OpOverload):
+        return node.op == "output" or isinstance(target, torch._ops.HigherOrderOperator)
+    if is_view(node):
+        return target is aten.view.dtype or target.overloadpacket in _STRIDED_VIEWS
+    is_elementwise = torch.Tag.pointwise in target.tags and target.namespace == "aten"
+    is_random = torch.Tag.nondeterministic_seeded in target.tags  # It draws in the order of memory.
+    is_ours = target.namespace == "faltung" or formula_of(node) is not None
+    return is_random or not (is_ours or is_elementwise or target.overloadpacket in _INDIFFERENT)
 
 
 def _view_of(node: Any, shadows: dict[Any, Any]) -> Any:
@@ -133,7 +140,7 @@ def _view_of(node: Any, shadows: dict[Any, Any]) -> Any:
     )
     try:
         return target(*args, **kwargs)
-    except (RuntimeError, IndexError):  # A size depends on the data, or the type matters.
+    except (RuntimeError, IndexError):  # A size depends on the data.
         return None
 
 
@@ -155,7 +162,7 @@ def _choose(node: Any, shadows: dict[Any, Any]) -> Order | None:
     if node.target is aten.clone.default and any(one.target in _RESHAPES for one in node.users):
         return None
     source = node.args[0] if node.target is operator.getitem else node
-    if source.target is SUBGRAPH:
+    if source.target is SUBGRAPH or _reads_strides(source):
         return None
     operands = [one for one in source.all_input_nodes if is_tensor(one)]
     if source.target is own.attention_gradients.default:

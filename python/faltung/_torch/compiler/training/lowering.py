@@ -20,6 +20,7 @@ from faltung._torch.compiler.training.aten import (
     shape_of,
     value_of,
 )
+from faltung._torch.compiler.training.formulas import Unpooled
 from faltung._torch.compiler.training.fusion import Fusion, Group
 from faltung._torch.compiler.training.layouts import (
     is_pinned,
@@ -75,7 +76,7 @@ class Lowering:
         return self._graph.call_function(call, map_arg(tuple(arguments), self._copies.__getitem__))
 
     def _note(self, node: Any, copy: Any) -> None:
-        if is_pinned(node) and was_dense(node):
+        if is_pinned(node) and value_of(node).ndim > 1 and was_dense(node):
             copy = self._graph.call_function(operations.conform, (copy, traced_order(node)))
         self._copies[node] = copy
 
@@ -94,6 +95,7 @@ class Lowering:
         fusion = self._fusion
         return (
             input in self._ours
+            and not any(isinstance(one, Unpooled) and one.gradient is input for one in group.inputs)
             and shape_of(input) == group.first.shape
             and all(user in fusion.finished for user in input.users)
             and all(user in fusion.formulas or user in self._ours for user in input.users)

@@ -60,7 +60,7 @@ def _adaptive(length: int, size: int) -> Entries:
 
 
 def _interpolation(
-    mode: str, length: int, size: int, dtype: Any, factor: float, aligns_corners: float
+    mode: str, length: int, size: int, dtype: Any, factor: float, aligns_corners: float, rank: float
 ) -> Entries:
     """Reads the entries off PyTorch's results for a few combs, so they round exactly as it does.
 
@@ -70,10 +70,11 @@ def _interpolation(
     is_single = dtype != torch.float64 and length <= _MAX_SINGLE_LENGTH
     positions = np.arange(length, dtype=np.float32 if is_single else np.float64)
     combs = positions % _MAX_TAPS == np.arange(_MAX_TAPS)[:, None]
-    probes = torch.from_numpy(np.stack([combs, combs * positions]))[..., None]
-    target = {"scale_factor": (factor, 1.0)} if factor else {"size": (size, 1)}
+    ones = (1,) * (int(rank) - 1)
+    probes = torch.from_numpy(np.stack([combs, combs * positions]).reshape(2, -1, length, *ones))
+    target = {"scale_factor": (factor, *map(float, ones))} if factor else {"size": (size, *ones)}
     found = F.interpolate(probes, mode=mode, align_corners=bool(aligns_corners) or None, **target)
-    weights, moments = found[..., 0].numpy()
+    weights, moments = found.flatten(2).numpy()
     comb, rows = np.nonzero(weights)
     teeth = np.rint((moments[comb, rows] / weights[comb, rows] - comb) / _MAX_TAPS)
     return rows, teeth.astype(np.int64) * _MAX_TAPS + comb, weights[comb, rows]

@@ -21,7 +21,7 @@ from faltung._torch.compiler.training.aten import (
     value_of,
 )
 from faltung._torch.compiler.training.formulas import formula_of, is_outside
-from faltung._torch.compiler.training.layouts import is_visible, order_for
+from faltung._torch.compiler.training.layouts import is_pinned, order_for
 from faltung._torch.compiler.training.operators import own
 from faltung._torch.compiler.translation import is_supported_tensor
 
@@ -141,7 +141,7 @@ def merge_repeats(graph: Any) -> None:
     output = graph.output_node()
     for node in list(graph.nodes):
         is_pure = is_view(node) or formula_of(node) is not None
-        if is_pure and is_tensor(node) and not is_visible(node) and output not in node.users:
+        if is_pure and is_tensor(node) and not is_pinned(node) and output not in node.users:
             first = known.setdefault((node.target, repr((node.args, node.kwargs))), node)
             if first is not node:
                 node.replace_all_uses_with(first)
@@ -178,9 +178,11 @@ def pack_saved_masks(forward: Any, backward: Any, output_count: int) -> None:
 
 
 def _packed(graph: Any, mask: Any) -> tuple[Any, Any]:
-    if mask.target is own.unpack_bits.default:
-        return mask.args[0], mask.args[2]
     order = list(order_for(mask))
+    if mask.target is own.unpack_bits.default:
+        long = [axis for axis in order if shape_of(mask)[axis] != 1]
+        if long == [axis for axis in mask.args[2] if axis in long]:
+            return mask.args[0], mask.args[2]
     with graph.inserting_after(mask):
         bits = graph.call_function(own.pack_bits.default, (mask, order))
     with value_of(mask).fake_mode:

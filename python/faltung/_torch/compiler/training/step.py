@@ -1,4 +1,4 @@
-"""Compiles a graph that needs gradients into a forward and a backward function.
+"""Compiles a graph that trains into a forward and a backward function.
 
     Dynamo's graph -> substitutes -> AOTAutograd, with decompositions -> one joint graph
       -> rewrites, layouts -> PyTorch's partitioner, which chooses what to save
@@ -35,7 +35,7 @@ def compile_step(module: Any, example_inputs: Sequence[Any], report: Report) -> 
     backend = aot_autograd(
         fw_compiler=partial(_compile, report, subgraphs, "forward"),
         bw_compiler=partial(_compile, report, subgraphs, "backward"),
-        inference_compiler=partial(_compile_alone, report, subgraphs),
+        inference_compiler=partial(_compile_without_gradients, report, subgraphs),
         partition_fn=_partition,
         decompositions=decompositions.TABLE,
         keep_inference_input_mutations=True,
@@ -50,7 +50,7 @@ def _partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **more: Any) ->
     rewrites.simplify(joint.graph)
     rewrites.protect_written_inputs(joint.graph)
     rewrites.recompute_before_heavy_layers(joint.graph)
-    choose_layouts(joint.graph, num_fwd_outputs)
+    choose_layouts(joint.graph)
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **more
     )
@@ -60,11 +60,21 @@ def _partition(joint: Any, inputs: Any, *, num_fwd_outputs: int, **more: Any) ->
     return forward, backward
 
 
-def _compile_alone(report: Report, kept: Any, module: Any, inputs: Any) -> Callable[..., Any]:
-    """Compiles a graph none of whose results turned out to need a gradient."""
+def _compile_without_gradients(
+    report: Report, kept: Any, module: Any, inputs: Any
+) -> Callable[..., Any]:
     rewrites.simplify(module.graph)
     choose_layouts(module.graph)
     return _compile(report, kept, "forward", module, inputs)
+
+
+def _check_backward(arguments: Sequence[Any]) -> None:
+    advice = "use faltung.torch.accelerate on a model that is not compiled"
+    # AOTAutograd refuses most second derivatives itself. It would take the others for zero.
+    if torch.is_grad_enabled():
+        raise RuntimeError(f"torch.compile does not support double backward; {advice}")
+    if not all(torch._C._has_storage(one) for one in arguments if isinstance(one, torch.Tensor)):
+        raise RuntimeError(f"the back end 'faltung' does not take batched gradients; {advice}")
 
 
 def _compile(report: Report, kept: Any, half: str, module: Any, _: Any) -> Callable[..., Any]:
@@ -79,12 +89,8 @@ def _compile(report: Report, kept: Any, half: str, module: Any, _: Any) -> Calla
     report(f"a {half} pass with {count} fused loop{'s' * (count != 1)}", lowering.left)
 
     def run(arguments: list[Any]) -> Any:
-        # AOTAutograd refuses most second derivatives itself. It would take the others for zero.
-        if half == "backward" and torch.is_grad_enabled():
-            raise RuntimeError(
-                "torch.compile does not support double backward; for create_graph=True, use "
-                "faltung.torch.accelerate on a model that is not compiled"
-            )
+        if half == "backward":
+            _check_backward(arguments)
         return function(arguments)
 
     vars(run).update(_boxed_call=True, kept=kept)

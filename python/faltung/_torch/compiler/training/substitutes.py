@@ -1,8 +1,7 @@
 """Replaces pools and interpolation in Dynamo's graph, before it is differentiated.
 
 Below autograd they would already be indexing, or pairs of operators that share large tensors. A
-substitute takes the arguments of the call, and returns None to
-leave the call to PyTorch.
+substitute takes the arguments of the call, and returns None to leave the call to PyTorch.
 """
 
 from __future__ import annotations
@@ -21,6 +20,8 @@ from faltung._torch.compiler.training.operators import own
 from faltung._torch.compiler.translation import is_pytorchs, is_supported_tensor
 from faltung._torch.geometry import Tensor
 from faltung._torch.routes import FLOATS
+
+_MODES = ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area")
 
 
 def substitute_calls(module: Any) -> None:
@@ -129,18 +130,19 @@ def _interpolate(
 ) -> Tensor:
     rank = input.ndim - 2
     factors = per_axis(scale_factor or 0, rank)
-    if antialias or not all(isinstance(factor, int | float) for factor in factors):
+    if (
+        antialias
+        or mode not in _MODES
+        or not all(isinstance(factor, int | float) for factor in factors)
+    ):
         return None
     if size is None:
         pairs = zip(input.shape[2:], factors, strict=True)
         size = [n * int(by) if by % 1 == 0 else torch.sym_int(n * by) for n, by in pairs]
     if mode == "area":
         return _adaptive_pool(rank, input, size)
-    method = "bilinear" if mode.endswith("linear") else mode
-    if method not in ("nearest", "nearest-exact", "bilinear", "bicubic"):
-        return None
-    settings = [(0 if recompute_scale_factor else by, bool(align_corners)) for by in factors]
-    return _resample(input, per_axis(size, rank), method, settings)
+    settings = [(0 if recompute_scale_factor else by, bool(align_corners), rank) for by in factors]
+    return _resample(input, per_axis(size, rank), mode, settings)
 
 
 _SUBSTITUTES: dict[str, tuple[Any, ...]] = {
