@@ -70,6 +70,40 @@ def test_a_long_expression_is_cut_into_loops_that_fit():
     check_function(function, *torch.randn(36, 5, 9))
 
 
+UNARY = [torch.relu, torch.tanh, F.silu, F.relu6, torch.abs, torch.clone, lambda a: 1 - a / 2]
+BINARY = [torch.add, torch.mul, torch.sub, lambda a, b: torch.where(a > 0.1, b, a)]
+OF_MAPS = [
+    lambda a: F.max_pool2d(a, 3, 1, 1),
+    lambda a: F.interpolate(F.max_pool2d(a, 2), scale_factor=2),
+    lambda a: a - a.mean((0, 2, 3), keepdim=True),
+    lambda a: a * a.mean(1, keepdim=True).sigmoid(),
+    lambda a: F.group_norm(a, 2),
+    lambda a: torch.cat(a.chunk(2, 1)[::-1], 1),
+    lambda a: a.flatten(1).sin().view(a.shape),
+    lambda a: a.softmax(1),
+    lambda a: a.mT,
+]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_graph_whose_nodes_have_many_users(seed):
+    generator = random.Random(seed)
+    plan = [
+        (generator.choice(kind), [generator.randint(max(0, at - 3), at) for _ in range(arity)])
+        for at in range(20)
+        for kind, arity in [generator.choice([(UNARY, 1), (BINARY, 2), (BINARY, 2), (OF_MAPS, 1)])]
+    ]
+
+    def function(x, w):
+        values = [F.conv2d(x, w).tanh()]
+        for operation, operands in plan:
+            values.append(operation(*[values[at] for at in operands]))
+        return F.conv2d(values[-1], w), values[10] * 2, values[15].sum()
+
+    operands = maps(2, 16, 34, 34, last=seed % 2), torch.randn(16, 16, 1, 1) / 4
+    check_function(function, *(one.double() for one in operands))
+
+
 def test_nan_and_infinity_pass_as_in_pytorch():
     def function(x):
         y = x[None, None] * 1

@@ -118,6 +118,33 @@ def test_other_sizes_share_one_graph(capsys):
     assert capsys.readouterr().err.count("a forward pass") == 3  # Fixed, any batch, and any size.
 
 
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_arithmetic_on_sizes_that_vary(is_frozen):
+    class Flattened(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.head = (
+                nn.Conv2d(3, 16, 3, 2).requires_grad_(not is_frozen),
+                nn.Linear(16, 2),
+            )
+
+        def forward(self, x):
+            y = self.conv(x.detach())
+            rows = y.reshape(len(y), 16, y.shape[2] * y.shape[3]).mT
+            return self.head(rows)[:, : rows.shape[1] // 2] / y.shape[2]
+
+    check_model(Flattened(), images(2, 14), images(3, 19), dynamic=True)
+
+
+def test_a_number_that_changes_at_each_step_needs_no_new_graph(capsys):
+    compiled, x, w = fast(lambda x, w, heat: (x @ w) / heat), torch.randn(4, 5), torch.randn(5, 6)
+    for heat in (0.5, 0.6, 0.7, 0.8, 0.9):
+        assert_alike(
+            [compiled(x, w.requires_grad_(), heat).detach()], [x @ w.detach() / heat], 1e-5
+        )
+    assert capsys.readouterr().err.count("a forward pass") <= 2
+
+
 def test_frozen_layers_get_no_gradient_and_keep_their_statistics():
     model = small()
     model[:2].eval().requires_grad_(False)

@@ -19,7 +19,7 @@ from faltung._torch.compiler import arithmetic, layers, shapes  # noqa: F401  # 
 from faltung._torch.compiler.constants import is_weight
 from faltung._torch.compiler.modes import is_programs_own, is_training
 from faltung._torch.compiler.nodes import name_of, tensors_of
-from faltung._torch.compiler.partitions import find_partitions, replace_partition
+from faltung._torch.compiler.partitions import find_partitions, is_heavy, replace_partition
 from faltung._torch.compiler.sizes import hoist_sizes
 from faltung._torch.compiler.training.step import compile_step
 
@@ -42,8 +42,11 @@ def compile_graph(
         )
     partitions = []
     if not any(map(_is_transformed, graph.nodes)):
-        partitions = _replace_partitions(module, example_inputs, is_frozen)
-        if _is_on_cpu(graph) and (is_in_training_mode or _may_train(module)):
+        trains = _is_on_cpu(graph) and (is_in_training_mode or _may_train(module))
+        # The search for partitions makes constants of floats, which a schedule changes each step.
+        if not trains or any(is_heavy(node) and not _needs_gradient(node) for node in graph.nodes):
+            partitions = _replace_partitions(module, example_inputs, is_frozen)
+        if trains:
             return compile_step(module, example_inputs, _report)
     left = [name_of(node) for node in graph.nodes if _is_left_to_pytorch(node)]
     _report("1 graph" if len(partitions) == 1 else f"{len(partitions)} graphs", left)
@@ -88,9 +91,12 @@ def _may_train(module: Any) -> bool:
 
     Dropout must draw alike with and without gradients, since a checkpoint runs it in both ways.
     """
-    calls = [node for node in module.graph.nodes if node.op.startswith("call")]
-    needs_gradient = any(one.grad_fn is not None for node in calls for one in tensors_of(node))
-    return needs_gradient or any(map(is_programs_own, _nodes_within(module)))
+    nodes = module.graph.nodes
+    return any(map(_needs_gradient, nodes)) or any(map(is_programs_own, _nodes_within(module)))
+
+
+def _needs_gradient(node: Any) -> bool:
+    return node.op.startswith("call") and any(one.grad_fn is not None for one in tensors_of(node))
 
 
 def _read_settings(mode: str | None, options: Mapping[str, Any]) -> bool:

@@ -16,6 +16,10 @@ from faltung._torch.compiler.subgraph import Subgraph
 _HEAVY_OPERATORS = ("conv", "linear", "matmul", "mm", "bmm", "scaled_dot_product_attention")
 
 
+def is_heavy(node: Any) -> bool:
+    return node.op.startswith("call") and name_of(node).startswith(_HEAVY_OPERATORS)
+
+
 def find_partitions(graph: Any) -> Iterator[list[Any]]:
     """Yields partitions as runs of neighbouring nodes, so that side effects keep their order."""
     reshaped = mutation.find_reshaped(graph)
@@ -37,7 +41,7 @@ def find_partitions(graph: Any) -> Iterator[list[Any]]:
         if is_convertible(node) and node not in visible and all(one in nodes for one in lists):
             nodes.append(node)
             continue
-        if any(name_of(one).startswith(_HEAVY_OPERATORS) for one in nodes):
+        if any(map(is_heavy, nodes)):
             yield nodes
         nodes = []
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch.fx.node import map_arg
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from faltung._torch.compiler.nodes import example_of, name_of, tensors_of
 
@@ -98,9 +100,15 @@ class _Hoister:
         return node
 
 
-def _function_of(expression: Any, symbols: list[Any]) -> Callable[..., int]:
-    @lru_cache(maxsize=4096)
-    def size(*values: int) -> int:
-        return int(expression.subs(dict(zip(symbols, values, strict=True))))
+def _function_of(expression: Any, symbols: list[Any]) -> Callable[..., Any]:
+    def evaluate(*values: Any) -> Any:
+        known = dict(zip(symbols, values, strict=True))
+        return sympy_interp(PythonReferenceAnalysis, known, expression)
+
+    remembered = lru_cache(maxsize=4096)(evaluate)
+
+    def size(*values: Any) -> Any:
+        # The sizes are symbolic again while AOTAutograd traces the graph.
+        return (remembered if all(isinstance(one, int) for one in values) else evaluate)(*values)
 
     return size
