@@ -7,9 +7,11 @@ process.
 from __future__ import annotations
 
 import json
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -92,19 +94,21 @@ def _measure_here(network: str, backend: str, form: str) -> tuple[float, int]:
 
 
 def _in_new_processes(name: str, network: str, forms: dict[str, str]) -> list[Measurement]:
-    """Inductor finds the kernels of the race in its cache, so its first step is at its best."""
+    """Inductor runs twice: with an empty cache, and with what that run has left there."""
     if sys.platform != "linux":
         return [Measurement(f"{name}, peak memory", "only Linux tells", {Metric.STEP_MEMORY: None})]
-    seconds, memory, threads = {}, {}, str(torch.get_num_threads())
-    for backend, form in forms.items():
-        command = [sys.executable, "-m", __name__, threads, network, backend, form]
-        seconds[backend], memory[backend] = json.loads(subprocess.check_output(command))
-    lead, share = seconds[_COMPILER] / seconds[FALTUNG], memory[FALTUNG] / memory[_EAGER]
-    first = f"{seconds[FALTUNG]:.1f} s, {lead:.2f}x {_COMPILER}'s {seconds[_COMPILER]:.1f} s"
-    peak = f"{memory[FALTUNG] >> 10} MiB, {share:.2f}x {_EAGER}"
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache}
+        command = [sys.executable, "-m", __name__, str(torch.get_num_threads()), network]
+        (ours, memory), (_, eager), (cold, _), (warm, _) = (
+            json.loads(subprocess.check_output([*command, one, forms[one]], env=environment))
+            for one in (FALTUNG, _EAGER, _COMPILER, _COMPILER)
+        )
+    first = f"{ours:.1f} s; {_COMPILER} {cold:.1f} s, and {warm:.1f} s from its cache"
+    peak = f"{memory >> 10} MiB, {memory / eager:.2f}x {_EAGER}"
     return [
-        Measurement(f"{name}, first step", first, {Metric.FIRST_STEP_LEAD: lead}),
-        Measurement(f"{name}, peak memory", peak, {Metric.STEP_MEMORY: share}),
+        Measurement(f"{name}, first step", first, {Metric.FIRST_STEP_LEAD: cold / ours}),
+        Measurement(f"{name}, peak memory", peak, {Metric.STEP_MEMORY: memory / eager}),
     ]
 
 
