@@ -40,18 +40,18 @@ class TileRun {
 
   /// How a tile gets at an operand.
   struct Access {
-    std::byte* data;
-    DType type;
-    bool is_mask;
-    bool is_dense;    ///< The tile's elements are one run of the array.
-    bool is_direct;   ///< They are also of the loop's type, so they need no register.
-    bool is_uniform;  ///< The whole tile has one value, so one strip will do.
+    std::byte* data = nullptr;
+    DType type = DType::float32;
+    bool is_mask = false;
+    bool is_dense = true;    ///< The tile's elements are one run of the array.
+    bool is_direct = false;  ///< They are also of the loop's type, so they need no register.
+    bool is_uniform = true;  ///< The whole tile has one value, so one strip will do.
 
-    Index ahead;  ///< The elements that are prefetched lie so far past those that are read.
+    Index ahead = 0;  ///< The elements that are prefetched lie so far past those that are read.
 
     /// An input's register holds so many elements from this offset on.
-    Index held_count;
-    Index held_offset;
+    Index held_count = 0;
+    Index held_offset = 0;
   };
 
   void merge(const Box& box, LocalOperand local) {
@@ -87,15 +87,7 @@ class TileRun {
     const bool is_local = number == local.number;
     const Operand operand = is_local ? Operand{local.data, dtype_of<T>} : sweep_.operand(number);
     Access& access = accesses_[number];
-    access = {static_cast<std::byte*>(operand.data),
-              operand.type,
-              operand.is_mask,
-              /*is_dense=*/true,
-              /*is_direct=*/false,
-              /*is_uniform=*/true,
-              0,
-              0,
-              0};
+    access = {static_cast<std::byte*>(operand.data), operand.type, operand.is_mask};
     for (Index at = 0, dense = 1; at <= last_; dense *= axes_[at++].size) {
       access.is_dense &= axes_[at].strides[number] == dense;
       access.is_uniform &= axes_[at].strides[number] == 0;
@@ -104,12 +96,14 @@ class TileRun {
     constexpr Index page = 4096 / sizeof(T);
     const bool jumps = step_ == axes_[last_].size && last_ + 1 < rank_;
     access.ahead = jumps ? axes_[last_ + 1].strides[number] : page;
-    const bool is_input = number < loop_.inputs();
-    const bool wraps = !is_input && kind_of(number) != Output::elements && access.is_uniform;
-    wraps_ |= wraps;
-    slots_[number] = {register_for(number), wraps                           ? strip - 1
-                                            : is_input && access.is_uniform ? 0
-                                                                            : -1};
+    Index moves = -1;
+    if (access.is_uniform && number < loop_.inputs()) {
+      moves = 0;
+    } else if (access.is_uniform && kind_of(number) != Output::elements) {
+      moves = strip - 1;
+      wraps_ = true;
+    }
+    slots_[number] = {register_for(number), moves};
   }
 
   void descend(int axis, PerOperand at) {

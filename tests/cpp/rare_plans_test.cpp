@@ -48,7 +48,8 @@ class RandomMachine {
     *rates_ = calibrated_rates;
     rates_->winograd_input_point = 1000;
     rates_->memory_byte = 100;
-    cpu_.l3_bytes = cpu_.l2_bytes;
+    cpu_.l1_bytes = 32 << 10;
+    cpu_.l3_bytes = cpu_.l2_bytes = 2 << 20;
   }
 
   RandomMachine(const RandomMachine&) = delete;
@@ -138,7 +139,10 @@ void try_deep_layer(Random& random, Tally& tally) {
 
 TEST(RarePlans, WithTilesThatTheThreadsShareMatchTheDefinition) {
   Tally tally;
-  for_each_seed(trials(700) / 100 + 3, [&](Random& random, unsigned /*seed*/) {
+  // Only some layers share their tiles, so the trials go on until one has.
+  const unsigned usual = trials(700) / 100 + 3;
+  for_each_seed(usual + 30, [&](Random& random, unsigned seed) {
+    if (seed >= usual && tally["share the tiles"] > 0) return;
     const RandomMachine machine(random);
     machine.favour_shared_tiles();
     try_deep_layer(random, tally);
