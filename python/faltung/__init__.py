@@ -2,6 +2,7 @@
 
 `conv2d` and `matmul` follow PyTorch and NumPy. `Conv` and `Linear` pack their weights once, `load`
 runs an ONNX file, and `explain` says what a call does. `faltung.torch` speeds up PyTorch's models.
+`faltung.signal` and `faltung.ndimage` have SciPy's filters.
 """
 
 import typing as _typing
@@ -85,13 +86,15 @@ _public.publish(globals(), __all__)
 _threadpoolctl.register()
 
 if _typing.TYPE_CHECKING:  # To a type checker, `__getattr__` would make every misspelling right.
+    from faltung import ndimage as ndimage
+    from faltung import signal as signal
     from faltung import torch as torch
 else:
 
     def __getattr__(name):
-        """`faltung.torch` is imported when it is first used, since it imports PyTorch."""
-        if name != "torch":
+        """Imports a public module when it is first used, since `faltung.torch` imports PyTorch."""
+        if name not in ("ndimage", "signal", "torch"):
             raise AttributeError(f"module 'faltung' has no attribute {name!r}")
-        import faltung.torch
+        import importlib
 
-        return faltung.torch
+        return importlib.import_module(f"faltung.{name}")

@@ -12,11 +12,14 @@ import pytest
 import torch
 
 import faltung
+import faltung.ndimage
+import faltung.signal
 import faltung.torch
 from faltung import _cli
 
 RECORD = Path(__file__).with_name("interface.txt")
-MODULES = (faltung, faltung.torch)
+MODULES = (faltung, faltung.torch, faltung.signal, faltung.ndimage)
+SUBMODULES = {"ndimage", "signal", "torch"}
 OPERATORS = ("conv", "conv_grad_input", "conv_grad_weight", "conv_grad_bias", "matmul")
 
 # Only the library makes the others, so their constructors may change.
@@ -110,9 +113,9 @@ def test_the_interface_is_as_recorded():
 def test_nothing_else_looks_public():
     for module in MODULES:
         names = {name for name in dir(module) if name[0] != "_"}
-        assert names - {*module.__all__} == ({"torch"} if module is faltung else set())
+        assert names - {*module.__all__} == (SUBMODULES if module is faltung else set())
     modules = {found.name for found in pkgutil.iter_modules(faltung.__path__)}
-    assert {name for name in modules if name[0] != "_"} == {"torch"}
+    assert {name for name in modules if name[0] != "_"} == SUBMODULES
 
 
 @pytest.mark.parametrize("module", MODULES)
