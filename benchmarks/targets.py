@@ -59,6 +59,10 @@ GROUP_LEADS = {
     "5000x40000, fast": (1.3, 1.3),
 }
 
+# The same for the suites whose cases are not rows.
+SUITE_LEADS = {"streams": (3.0, 2.0), "filters": (3.0, 1.0)}
+_LEADS = GROUP_LEADS | SUITE_LEADS
+
 # Each shipped model's lead over the faster of ONNX Runtime and OpenVINO.
 MODEL_LEADS = {
     "piper": 1.7,
@@ -110,8 +114,8 @@ TRAINING_LEADS = {
 
 # A metric has one bound, or one for each name of a line that reports it.
 TARGETS: dict[Metric, Bound | dict[str, Bound]] = {
-    Metric.MEAN_LEAD: {name: at_least(mean) for name, (mean, _) in GROUP_LEADS.items()},
-    Metric.WORST_LEAD: {name: at_least(worst) for name, (_, worst) in GROUP_LEADS.items()},
+    Metric.MEAN_LEAD: {name: at_least(mean) for name, (mean, _) in _LEADS.items()},
+    Metric.WORST_LEAD: {name: at_least(worst) for name, (_, worst) in _LEADS.items()},
     Metric.WORST_FUNCTION_LEAD: at_least(1),
     Metric.SHARE_OF_PEAK: at_least(0.9),
     Metric.TINY_CALL_SECONDS: under(3e-6),
@@ -157,6 +161,11 @@ TARGETS: dict[Metric, Bound | dict[str, Bound]] = {
     Metric.STEP_MEMORY: at_most(1),
     Metric.ERROR: at_most(1e-4),
     Metric.GRADIENT_ERROR: at_most(2e-2),
+    Metric.STREAM_LEAD: at_least(SUITE_LEADS["streams"][1]),
+    Metric.STREAM_RELATIVE_SPEED: at_least(0.7),
+    Metric.REAL_TIME_SPEED: at_least(100),
+    Metric.SLOWEST_CHUNK_RELATIVE_TIME: under(5),
+    Metric.FILTER_LEAD: at_least(SUITE_LEADS["filters"][1]),
     # On a GPU, a lead is over PyTorch with cudnn.benchmark on.
     Metric.GPU_THIN_LEAD: at_least(2),
     Metric.GPU_OWN_KERNEL_LEAD: at_least(1.5),

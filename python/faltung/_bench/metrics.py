@@ -66,6 +66,13 @@ class Metric(str, Enum):
     ERROR = "error"
     GRADIENT_ERROR = "gradient_error"
 
+    # These come from the suites `streams` and `filters`.
+    STREAM_LEAD = "stream_lead"
+    STREAM_RELATIVE_SPEED = "stream_relative_speed"
+    REAL_TIME_SPEED = "real_time_speed"
+    SLOWEST_CHUNK_RELATIVE_TIME = "slowest_chunk_relative_time"
+    FILTER_LEAD = "filter_lead"
+
     # These come from a GPU.
     GPU_THIN_LEAD = "gpu_thin_lead"
     GPU_OWN_KERNEL_LEAD = "gpu_own_kernel_lead"

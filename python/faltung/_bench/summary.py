@@ -78,14 +78,17 @@ def summarise(run: Run) -> Iterator[Measurement]:
 
 
 def _of_group(rows: list[RowResult], group: Group) -> Iterator[Measurement]:
-    """Yields a group's summary. Its figures are None unless all of its rows were raced."""
     leads = [lead for lead in map(group.lead_on, filter(group.covers, rows)) if lead]
+    return of_leads(group.title, leads, sum(map(group.covers, all_rows() + backward_rows())))
+
+
+def of_leads(title: str, leads: list[float], size: int) -> Iterator[Measurement]:
+    """Yields the summary of `size` rows. Its figures are None unless all of them were raced."""
     if not leads:
         return
     mean, worst = statistics.geometric_mean(min(lead, _MAX_LEAD) for lead in leads), min(leads)
     measured = f"mean {mean:.2f}x, worst {worst:.2f}x"
     figures: Figures = {Metric.MEAN_LEAD: mean, Metric.WORST_LEAD: worst}
-    size = sum(map(group.covers, all_rows() + backward_rows()))
     if len(leads) != size:
         measured, figures = f"{measured}, on {len(leads)} of {size} rows", dict.fromkeys(figures)
-    yield Measurement(group.title, measured, figures)
+    yield Measurement(title, measured, figures)

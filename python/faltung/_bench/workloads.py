@@ -79,6 +79,9 @@ _MODELS_BY_WORD: dict[str, tuple[str, ...]] = {"models": MODELS, "quantized": QU
 
 # This suite has one node of each kind, and `operators:Gather` a few of them.
 OPERATORS = "operators"
+# These two take the start of their cases' names likewise, as in `filters:gaussian`.
+STREAMS = "streams"
+FILTERS = "filters"
 
 # Each is a training step under `torch.compile`, against eager PyTorch's and Inductor's.
 COMPILED_STEPS = tuple(
@@ -124,7 +127,10 @@ class Selection:
     networks: tuple[str, ...] = ()
     training: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
-    operators: tuple[str, ...] = ()  # The names of the cases start with one of these.
+    # In each of these suites, the names of the cases start with one of the strings.
+    operators: tuple[str, ...] = ()
+    streams: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
 
 
 @cache
@@ -153,7 +159,7 @@ def select(words: Iterable[str]) -> Selection:
     if not words:
         return Selection([row for row in all_rows() if row.suite != _ON_REQUEST], checks=True)
     rows: list[Row] = []
-    operators: list[str] = []
+    prefixes: dict[str, list[str]] = {OPERATORS: [], STREAMS: [], FILTERS: []}
     lines = 0
     for word in dict.fromkeys(words):
         if is_line(word):
@@ -165,8 +171,8 @@ def select(words: Iterable[str]) -> Selection:
             gradient = "weight" if parse(word)["op"] == "conv_grad_weight" else None
             lines += 1
             rows.append(Row(CUSTOM, f"line-{lines}", without_log(word), gradient))
-        elif word.partition(":")[0] == OPERATORS:
-            operators.append(word.partition(":")[2])
+        elif (suite := word.partition(":")[0]) in prefixes:
+            prefixes[suite].append(word.partition(":")[2])
         elif word not in (
             CHECKS,
             PLANNER,
@@ -180,9 +186,8 @@ def select(words: Iterable[str]) -> Selection:
         for by_word in (_NETWORKS_BY_WORD, _TRAINING_BY_WORD, _MODELS_BY_WORD)
     )
     rows = list(dict.fromkeys(rows))
-    return Selection(
-        rows, CHECKS in words, PLANNER in words, networks, training, models, tuple(operators)
-    )
+    cases = {suite: tuple(starts) for suite, starts in prefixes.items()}
+    return Selection(rows, CHECKS in words, PLANNER in words, networks, training, models, **cases)
 
 
 def as_raced(row: Row) -> list[str]:
@@ -219,6 +224,8 @@ def matching(word: str) -> list[Row]:
         "models",
         "quantized",
         OPERATORS,
+        STREAMS,
+        FILTERS,
     ]
     close = difflib.get_close_matches(word, [*suites, *(row.name for row in known), *TRAINING], n=1)
     hint = f"did you mean '{close[0]}'?" if close else f"the suites are {', '.join(suites)}"

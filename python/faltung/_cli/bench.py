@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="SUITE",
         help="suites, rows, problem lines, ONNX files, checks, planner, networks, torchvision, "
-        "models, quantized, operators or training; "
+        "models, quantized, operators, streams, filters or training; "
         "ROW:input, ROW:weight and ROW:backward name gradients (default: quick suites)",
     )
     model_inputs.add_shape_option(parser)
@@ -147,6 +147,10 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
         models or selection.networks or selection.models or selection.operators
     ) and args.peers is None:
         names = list(dict.fromkeys([*names, "onnxruntime", "openvino"]))
+    if selection.streams and args.peers is None:
+        names = list(dict.fromkeys([*names, "onnxruntime"]))
+    if selection.filters and args.peers is None:
+        names = list(dict.fromkeys([*names, *peers.FILTER_PEERS]))
     needs_pytorch = "--sweep" if args.sweep else "training" if selection.training else None
     if needs_pytorch:
         names = list(dict.fromkeys(["pytorch", *names]))
@@ -190,6 +194,14 @@ def _steps(args: argparse.Namespace) -> tuple[Run, list[tuple[str, Callable[[], 
         from faltung._bench import operators
 
         races += operators.steps(selection.operators, args.rounds)
+    if selection.streams:
+        from faltung._bench import streams
+
+        races += streams.steps(selection.streams, names, args.rounds)
+    if selection.filters:
+        from faltung._bench import filters
+
+        races += filters.steps(selection.filters, names, args.rounds)
 
     def run_probe(drawn: random_problems.RandomProblem) -> None:
         results.sweep.append(sweep.Sweep(loaded[0], settings).probe(drawn))

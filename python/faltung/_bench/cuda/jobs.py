@@ -108,7 +108,8 @@ def select(words: list[str]) -> list[Job]:
     names = {job.name for job in known} - {row.name for row in workloads.all_rows()} - {NETWORK}
     others = [word for word in words if word not in names]
     selection = workloads.select(others) if others else workloads.Selection([], checks=False)
-    if selection.planner or selection.training or set(selection.networks) - {NETWORK}:
+    on_cpu = selection.planner or selection.training or selection.streams or selection.filters
+    if on_cpu or set(selection.networks) - {NETWORK}:
         raise ValueError(
             f"on a GPU there are rows, problem lines, {CHECKS} and {NETWORK} (--list shows all)"
         )

@@ -15,7 +15,9 @@ from faltung._bench.problem import Convolution, Product
 CONVOLUTION_PEERS = ("pytorch", "onednn", "onnxruntime", "openvino", "ncnn", "scipy")
 GRADIENT_PEERS = ("pytorch",)
 PRODUCT_PEERS = ("numpy", "pytorch")
-NAMES = tuple(dict.fromkeys(CONVOLUTION_PEERS + PRODUCT_PEERS))
+# Each of these peers has a module with `filters(case, operands)` and the context `threads(count)`.
+FILTER_PEERS = {"scipy": "scipy_filters", "opencv": "opencv"}
+NAMES = tuple(dict.fromkeys([*CONVOLUTION_PEERS, *PRODUCT_PEERS, *FILTER_PEERS]))
 
 
 @dataclass(frozen=True)

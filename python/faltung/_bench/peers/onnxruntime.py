@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from faltung._bench.implementation import Implementation, Variants
 from faltung._bench.peers.as_2d import build_as_2d
@@ -47,6 +50,49 @@ def network(path: Path, arrays: list[Array], threads: int) -> Callable[[], Any]:
     session = _open(str(path), threads)
     names = [port.name for port in session.get_inputs()]
     return partial(session.run, None, dict(zip(names, arrays, strict=True)))
+
+
+def _plain_stream(model: bytes, threads: int) -> Callable[[Array], Array]:
+    session = _open(model, threads)
+    names = [port.name for port in session.get_inputs()]
+    outputs = [port.name for port in session.get_outputs()]
+    values = [np.zeros(port.shape, np.float32) for port in session.get_inputs()]
+
+    def stream(chunk: Array) -> Array:
+        values[0] = chunk
+        values[:] = session.run(outputs, dict(zip(names, values, strict=True)))
+        return values[0]
+
+    return stream
+
+
+def _bound_stream(model: bytes, threads: int) -> Callable[[Array], Array]:
+    """Two bindings take turns, and each reads the state that the other has written."""
+    session, borrow = _open(model, threads), onnxruntime.OrtValue.ortvalue_from_numpy
+    inputs, outputs = session.get_inputs(), session.get_outputs()
+    first, second = ([np.zeros(port.shape, np.float32) for port in inputs] for _ in range(2))
+
+    def bound(sources: list[Array], targets: list[Array]) -> tuple[Any, list[Array], list[Array]]:
+        binding = session.io_binding()
+        for port, array in zip(inputs, sources, strict=True):
+            binding.bind_ortvalue_input(port.name, borrow(array))
+        for port, array in zip(outputs, targets, strict=True):
+            binding.bind_ortvalue_output(port.name, borrow(array))
+        return binding, sources, targets
+
+    turns = itertools.cycle([bound(first, second), bound(second, first)])
+
+    def stream(chunk: Array) -> Array:
+        binding, sources, targets = next(turns)
+        sources[0][...] = chunk
+        session.run_with_iobinding(binding)
+        return targets[0].copy()
+
+    return stream
+
+
+# These drive a model whose first input and output are a chunk's, and whose others are its state.
+STREAMS = {"run": _plain_stream, "bound": _bound_stream}
 
 
 def _session(conv: Convolution, threads: int) -> Implementation:
