@@ -118,6 +118,7 @@ example: $(VENV)/.package $(VENV)/.extra-examples
 	python examples/classify.py
 	python examples/quantize.py
 	python examples/speak.py -o build/speech.wav
+	python examples/stream.py -o build/stream
 	$(CONFIGURE) -B build/cpp && cmake --build build/cpp --target faltung faltung_shared
 	cmake --install build/cpp --prefix build/example/prefix > /dev/null
 	cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH=$(CURDIR)/build/example/prefix
