@@ -60,7 +60,7 @@ foreach(header ${faltung_shared_headers})
 endforeach()
 
 # Every source file in these folders is a part of the library, so a new one needs no line here.
-foreach(layer core runtime solvers planner api graph training onnx)
+foreach(layer core runtime solvers planner api graph filters streams training onnx)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${layer}/*.cpp)
   target_sources(faltung PRIVATE ${sources})
 endforeach()

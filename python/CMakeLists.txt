@@ -2,9 +2,10 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumP
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS native/arrays.cpp native/calls.cpp
-                    native/fingerprints.cpp
+                    native/filters.cpp native/fingerprints.cpp
                     native/gpu.cpp native/gradients.cpp native/graphs.cpp native/lines.cpp
-                    native/module.cpp native/params.cpp native/reports.cpp native/tensors.cpp
+                    native/module.cpp native/params.cpp native/reports.cpp native/streams.cpp
+                    native/tensors.cpp
                     native/threads.cpp native/training.cpp)
 faltung_configure(_native)
 target_compile_definitions(_native PRIVATE FALTUNG_VERSION="${PROJECT_VERSION}")

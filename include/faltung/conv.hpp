@@ -14,6 +14,7 @@
 #include "faltung/explain.hpp"
 #include "faltung/fused.hpp"
 #include "faltung/geometry.hpp"
+#include "faltung/stream.hpp"
 
 namespace faltung {
 
@@ -60,6 +61,10 @@ class Conv {
   /// Returns the result, or an empty Array if it went to `arrays.out`.
   Array operator()(const View& input, const ConvArrays& arrays = {}) const;
   Explanation explain(const View& input, const ConvArrays& arrays = {}) const;
+
+  /// Returns a stream along one of the spatial axes, counted from the end. The layer must be on the
+  /// CPU, and its padding must not be circular.
+  Stream stream(int axis = -1) const;
 
   /// Returns the size of the layer's copies, and of the packed forms that calls have asked for. The
   /// layer keeps at most four packed forms.

@@ -352,6 +352,45 @@ const char* faltung_step_problem(const faltung_profile* profile, int32_t number)
 double faltung_step_flops(const faltung_profile* profile, int32_t number);
 double faltung_step_seconds(const faltung_profile* profile, int32_t number);
 
+/* Streams. A stream takes a signal in chunks of any length, and keeps its own history. Unlike all
+ * other objects, it may be used by only one thread at a time. It outlives its model or layer. */
+typedef struct faltung_stream faltung_stream;
+
+/* `axis` is the inputs' axis of time, which a layer counts from the end. The stream keeps the
+ * options, which may be NULL. */
+faltung_status faltung_model_stream(const faltung_model* model, int32_t axis,
+                                    const faltung_options* options, faltung_stream** stream);
+faltung_status faltung_layer_stream(const faltung_layer* layer, int32_t axis,
+                                    const faltung_options* options, faltung_stream** stream);
+
+/* The copy has a state of its own, and shares the weights. */
+faltung_status faltung_stream_copy(const faltung_stream* stream, faltung_stream** copy);
+void faltung_stream_destroy(faltung_stream* stream);
+
+/* Declares the largest chunks. Only inputs without an axis of time need their `data`. From then on,
+ * if the stream was made for one thread, the next four functions neither allocate nor take a lock,
+ * unless they fail. */
+faltung_status faltung_stream_reserve(faltung_stream* stream, const faltung_array* const* largest,
+                                      int32_t count);
+
+/* Takes the next chunk of each of the `count` inputs, and forms the outputs that they complete. */
+faltung_status faltung_stream_run(faltung_stream* stream, const faltung_array* const* chunks,
+                                  int32_t count);
+
+/* Forms the remaining outputs, with the padding at the signal's end, and starts anew. */
+faltung_status faltung_stream_flush(faltung_stream* stream);
+
+/* Makes `array` a view of one of those outputs. It is dense, may have the length 0, and lives until
+ * the stream's next call. */
+faltung_status faltung_stream_output(const faltung_stream* stream, int32_t number,
+                                     faltung_array* array);
+
+/* Drops the history, and starts anew. */
+faltung_status faltung_stream_reset(faltung_stream* stream);
+
+/* Gives the number of input positions by which an output may lag behind its own time. */
+faltung_status faltung_stream_delay(const faltung_stream* stream, int64_t* delay);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -14,4 +14,5 @@
 #include "faltung/load.hpp"
 #include "faltung/matmul.hpp"
 #include "faltung/options.hpp"
+#include "faltung/stream.hpp"
 #include "faltung/tuning.hpp"

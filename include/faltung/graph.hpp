@@ -14,7 +14,7 @@
 #include <variant>
 #include <vector>
 
-#include "faltung/tensor.hpp"
+#include "faltung/stream.hpp"
 
 namespace faltung {
 
@@ -79,6 +79,10 @@ class Model {
 
   /// Runs once, and times each step.
   Profile profile(const std::vector<Tensor>& inputs) const;
+
+  /// Returns a stream along this axis of the inputs. Throws ValueError, which names the node, if
+  /// one needs the whole signal.
+  Stream stream(int axis = -1) const;
 
   std::vector<Port> inputs() const;
   std::vector<std::string> outputs() const;

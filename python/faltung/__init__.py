@@ -38,6 +38,7 @@ from faltung._options import configure, get_num_threads, options, set_num_thread
 from faltung._ports import Port
 from faltung._profile import Profile, StepProfile
 from faltung._steps import LeakyRelu, MaxPool
+from faltung._stream import Stream
 from faltung._tuning import Tuning, tune
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "Port",
     "Profile",
     "StepProfile",
+    "Stream",
     "Tuning",
     "Value",
     "__version__",

@@ -13,6 +13,7 @@ from faltung import _arguments, _arrays, _calls, _gpu, _native
 from faltung._arrays import Array
 from faltung._explanation import Explanation, from_native
 from faltung._steps import Activation, MaxPool, Padding, PerAxis
+from faltung._stream import Stream
 
 
 class _Layer:
@@ -155,6 +156,10 @@ class Conv(_Layer):
         transposed = _arguments.flag("transposed", transposed)
         settings = _calls.ConvSettings(*geometry, transposed, output_padding, activation, pool)
         self._prepare(weight, bias, settings._asdict())
+
+    def stream(self, axis: int = -1) -> Stream:
+        """Returns a stream that takes the input in chunks along a spatial axis, from the end."""
+        return Stream._of(self, axis, ("x",), 1)
 
     @staticmethod
     def _settings(keywords: dict[str, Any]) -> Any:

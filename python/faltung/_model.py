@@ -7,11 +7,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from faltung import _arguments, _arrays, _calls, _native, _tensors
+from faltung import _arguments, _calls, _tensors
 from faltung._model_state import State, compile_state, state_of
 from faltung._native import Model as NativeModel
 from faltung._ports import Port, Shape, checked_port
 from faltung._profile import Profile, measure
+from faltung._stream import Stream
 
 
 class Model:
@@ -53,24 +54,21 @@ class Model:
 
         One output is an array, and several are a tuple. They are tensors if an input is.
         """
-        given = self._in_order(arrays, named)
-        for name, array in zip(self._inputs, given, strict=True):
-            if _arrays.wants_gradient(array):
-                raise _arrays.gradient_error(name, "which a Model does not pass on")
-        tensor = next(filter(_arrays.is_tensor, given), None)
+        given = _tensors.in_order(self._inputs, arrays, named)
+        tensor = _tensors.tensor_among(self._inputs, given, "Model")
         results = _calls.on_callers_threads(given, self._native.run, self._usable(given))
-        if tensor is not None:
-            results = [_arrays.wrap_result(result, tensor, None) for result in results]
-        elif any(result.dtype is _native.BFLOAT16 for result in results):
-            results = [
-                _arrays.readable(one).copy() if one.dtype is _native.BFLOAT16 else one
-                for one in results
-            ]
-        return results[0] if len(results) == 1 else tuple(results)
+        return _tensors.as_results(results, tensor)
+
+    def stream(self, axis: int = -1) -> Stream:
+        """Returns a stream that takes the inputs in chunks along this axis, which must be free.
+
+        It raises ValueError, and names the node, if one needs the whole signal.
+        """
+        return Stream._of(self, axis, self._inputs, len(self._outputs))
 
     def profile(self, /, *arrays: Any, **named: Any) -> Profile:
         """Runs the network several times, and gives each fused step's algorithm and median time."""
-        given = self._in_order(arrays, named)
+        given = _tensors.in_order(self._inputs, arrays, named)
         profile: Profile = _calls.on_callers_threads(
             given, measure, self._native, self._usable(given)
         )
@@ -87,13 +85,6 @@ class Model:
     def held_bytes(self) -> int:
         """The bytes of the weights, their packed forms, and the memory kept for later runs."""
         return self._native.held_bytes()
-
-    def _in_order(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
-        rest = self._inputs[len(arrays) :]
-        if len(arrays) > len(self._inputs) or named.keys() != set(rest):
-            given = f"{len(arrays)} by position" + "".join(f", '{name}'" for name in named)
-            raise TypeError(f"the model takes the inputs {list(self.inputs)}; it got {given}")
-        return [*arrays, *(named[name] for name in rest)]
 
     def _usable(self, given: list[Any]) -> list[NDArray[Any]]:
         return list(map(_tensors.as_tensor, self._inputs, given))

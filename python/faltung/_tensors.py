@@ -1,4 +1,4 @@
-"""Turns what callers pass to a network into arrays, which may also hold integers."""
+"""Turns what callers pass to a network into arrays, which may also hold integers, and back."""
 
 from __future__ import annotations
 
@@ -29,6 +29,34 @@ def as_tensor(name: str, value: Any) -> NDArray[Any]:
             )
     array: NDArray[Any] = _arrays.native_order(value)
     return _arrays.aligned(array) if array.dtype.kind in "iu" else array
+
+
+def in_order(names: Sequence[str], arrays: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+    """Returns a call's inputs in the order of their names."""
+    rest = names[len(arrays) :]
+    if len(arrays) > len(names) or named.keys() != set(rest):
+        given = f"{len(arrays)} by position" + "".join(f", '{name}'" for name in named)
+        raise TypeError(f"the model takes the inputs {list(names)}; it got {given}")
+    return [*arrays, *(named[name] for name in rest)]
+
+
+def tensor_among(names: Sequence[str], given: list[Any], callee: str) -> Any:
+    """Returns the first input that is a tensor, or None. None of them may need a gradient."""
+    for name, array in zip(names, given, strict=True):
+        if _arrays.wants_gradient(array):
+            raise _arrays.gradient_error(name, f"which a {callee} does not pass on")
+    return next(filter(_arrays.is_tensor, given), None)
+
+
+def as_results(results: list[Any], tensor: Any) -> Any:
+    """Returns one output as it is, and several as a tuple. They are tensors if `tensor` is one."""
+    if tensor is not None:
+        results = [_arrays.wrap_result(result, tensor, None) for result in results]
+    elif any(result.dtype is BFLOAT16 for result in results):
+        results = [
+            _arrays.readable(one).copy() if one.dtype is BFLOAT16 else one for one in results
+        ]
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def type_name(dtype: Any) -> str:

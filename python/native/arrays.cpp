@@ -145,6 +145,12 @@ Tensor tensor_of(nb::handle array) {
   throw TypeError("a network takes only arrays of real numbers, integers or bool");
 }
 
+std::vector<Tensor> tensors_of(const nb::list& arrays) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle array : arrays) tensors.push_back(tensor_of(array));
+  return tensors;
+}
+
 nb::object to_python(const Array& array) {
   if (array.view().location.is_gpu()) return framework_array_of(array);
   return to_numpy(owner_of(array.memory()), array.view().data, array.dtype(), array.shape(),

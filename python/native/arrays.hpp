@@ -25,6 +25,7 @@ MutableView view_of(nb::handle array);
 /// Returns a tensor on the array's memory. Throws TypeError unless it is a plain ndarray of
 /// aligned, native numbers that a network can hold.
 Tensor tensor_of(nb::handle array);
+std::vector<Tensor> tensors_of(const nb::list& arrays);
 
 /// Returns a NumPy array or, on a GPU, an array of the framework that gave the memory.
 nb::object to_python(const Array& array);

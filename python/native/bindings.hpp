@@ -29,11 +29,13 @@ void bind_calls(nb::module_& module);
 /// Binds the functions that share the memory of PyTorch's tensors on the CPU.
 void bind_tensors(nb::module_& module);
 
+void bind_filters(nb::module_& module);
 void bind_fingerprints(nb::module_& module);
 void bind_gpu(nb::module_& module);
 void bind_gradients(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_lines(nb::module_& module);
+void bind_streams(nb::module_& module);
 void bind_training(nb::module_& module);
 
 /// Binds the options, and what the library tells about itself.

@@ -91,6 +91,11 @@ void bind_layer(nb::module_& module, const char* name, ToParams to_params) {
       nb::arg(), nb::arg().none(), nb::arg().none());
   define_entry(layer, "run", call_layer<Arrays, &Layer::operator(), Layer>);
   define_entry(layer, "explain", call_layer<Arrays, &Layer::explain, Layer>);
+  if constexpr (std::same_as<Layer, Conv>) {
+    layer.def("stream", [](const Conv& self, int axis) {
+      return without_gil([&] { return self.stream(axis); });
+    });
+  }
   layer.def("held_bytes", &Layer::held_bytes);
   layer.def("weight", [](const Layer& self) { return to_python(Array::copy_of(self.weight())); });
   layer.def("bias", [](const Layer& self) -> nb::object {

@@ -58,12 +58,6 @@ nb::dict to_dict(const Attributes& attributes) {
 
 Integers listed(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
-std::vector<Tensor> tensors_of(const nb::list& arrays) {
-  std::vector<Tensor> tensors;
-  for (const nb::handle array : arrays) tensors.push_back(tensor_of(array));
-  return tensors;
-}
-
 nb::list run(const Model& model, const nb::list& arrays) {
   const std::vector<Tensor> inputs = tensors_of(arrays);
   nb::list outputs;
@@ -171,6 +165,8 @@ void bind_graphs(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("run", run)
       .def("profile", profile)
+      .def("stream", [](const Model& model,
+                        int axis) { return without_gil([&] { return model.stream(axis); }); })
       .def("contents", contents)
       .def("inputs", [](const Model& model) { return from_ports(model.inputs()); })
       .def("outputs", [](const Model& model) { return from_ports(model.declared_outputs()); })

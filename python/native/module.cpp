@@ -39,12 +39,14 @@ NB_MODULE(_native, module) {
   watch_for_signals();
   collect_warnings();
   bind_calls(module);
+  bind_filters(module);
   bind_fingerprints(module);
   bind_gpu(module);
   bind_gradients(module);
   bind_graphs(module);
   bind_lines(module);
   bind_reports(module);
+  bind_streams(module);
   bind_tensors(module);
   bind_training(module);
 }

@@ -180,7 +180,7 @@ void bind_training(nb::module_& module) {
       .def("run_and_pool", run_with_pool<&Loop::run_and_pool>)
       .def("unpool_and_run", run_with_pool<&Loop::unpool_and_run>);
   module.def("draw_mask", draw_mask);
-  module.def("resample", resample);
+  module.def("resample_axes", resample);
   module.def("attend", attend);
   module.def("attention_gradients", attention_gradients);
 }

@@ -1,6 +1,6 @@
 # The shared library exports the C interface and nothing else, since only that has a stable ABI.
 add_library(faltung_shared SHARED arguments.cpp border.cpp call.cpp functions.cpp models.cpp
-                                  reports.cpp)
+                                  reports.cpp streams.cpp)
 add_library(faltung::c ALIAS faltung_shared)
 faltung_configure(faltung_shared)
 target_compile_options(faltung_shared PRIVATE ${faltung_coverage})

@@ -1,20 +1,14 @@
 // Implements the C interface's convolutions, gradients, products and layers.
-#include <variant>
-
 #include "api/conv_problem.hpp"
 #include "api/matmul_problem.hpp"
 #include "api/views.hpp"
-#include "c/arguments.hpp"
 #include "c/border.hpp"
 #include "c/call.hpp"
+#include "c/objects.hpp"
 #include "faltung/gradients.hpp"
 
 using namespace faltung;
 using namespace faltung::c;
-
-struct faltung_layer {
-  std::variant<Conv, Linear> kind;
-};
 
 namespace {
 

@@ -1,20 +1,11 @@
 // Implements the C interface's models, their outputs and their profiles.
-#include "c/arguments.hpp"
 #include "c/border.hpp"
 #include "c/call.hpp"
+#include "c/objects.hpp"
 #include "faltung/load.hpp"
 
 using namespace faltung;
 using namespace faltung::c;
-
-struct faltung_model {
-  explicit faltung_model(const Model& loaded)
-      : model(loaded), inputs(model.inputs()), outputs(model.declared_outputs()) {}
-
-  Model model;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-};
 
 struct faltung_outputs {
   std::vector<Tensor> tensors;
@@ -37,13 +28,6 @@ std::int32_t count_of(const Owner* owner, std::vector<Entry> Owner::*list) {
 template <class Owner, class Entry>
 const Entry* entry_of(const Owner* owner, std::vector<Entry> Owner::*list, std::int32_t number) {
   return number >= 0 && number < count_of(owner, list) ? &(owner->*list)[number] : nullptr;
-}
-
-template <class Entry>
-const Entry& numbered(const std::vector<Entry>& list, std::string_view kind, std::int32_t number) {
-  if (number < 0 || number >= std::ssize(list))
-    fail("there is no ", kind, ' ', number, " among ", list.size());
-  return list[number];
 }
 
 const char* name_of_port(const Port* port) {
@@ -77,13 +61,8 @@ void declare(const Port& port, faltung_array* declared) {
 
 std::vector<Tensor> to_tensors(const faltung_model& model, const faltung_array* const* inputs,
                                std::int32_t count) {
-  if (count != std::ssize(model.inputs))
-    fail("the model takes ", counted(model.inputs.size(), "input"), ", not ", count);
   std::vector<Tensor> tensors;
-  for (const Port& port : model.inputs) {
-    const faltung_array* array = (&required("inputs", inputs))[tensors.size()];
-    tensors.emplace_back(View(to_view(port.name, array)));
-  }
+  read_inputs(model.inputs, inputs, count, tensors);
   return tensors;
 }
 
@@ -162,11 +141,7 @@ faltung_status faltung_model_run(const faltung_model* model, const faltung_array
 
 faltung_status faltung_outputs_get(const faltung_outputs* outputs, std::int32_t number,
                                    faltung_array* array) {
-  return guarded([&] {
-    const Tensor& tensor = numbered(required("outputs", outputs).tensors, "output", number);
-    describe(array, tensor.type, tensor.shape, dense_strides(tensor.shape));
-    array->data = const_cast<void*>(tensor.data);
-  });
+  return guarded([&] { view_output(required("outputs", outputs).tensors, number, array); });
 }
 
 void faltung_outputs_destroy(faltung_outputs* outputs) { delete outputs; }

@@ -49,7 +49,7 @@ class Cancellation {
 };
 
 /// A cudaStream_t, spelled so that no CUDA header is needed.
-using Stream = void*;
+using GpuStream = void*;
 
 struct Context {
   /// The workspace is as large as the plan asked for, and aligned to 64 bytes, or 256 on a GPU.
@@ -58,7 +58,7 @@ struct Context {
   Executor* executor = nullptr;
   Cancellation* cancellation = nullptr;  ///< It is null if nobody can interrupt the call.
   bool flush_subnormals = false;
-  Stream stream = nullptr;  ///< A plan on a GPU uses the stream in place of the executor.
+  GpuStream stream = nullptr;  ///< A plan on a GPU uses the stream in place of the executor.
 
   /// Unless it is null, this counts the outputs that failed a transform's accuracy check and were
   /// computed again.

@@ -33,18 +33,18 @@ class GpuDriver {
   virtual std::size_t free_bytes() const = 0;
 
   /// These take effect in the order of the stream. allocate() returns null if there is no room.
-  virtual void* allocate(std::size_t bytes, Stream stream) const = 0;
-  virtual void release(void* memory, Stream stream) const noexcept = 0;
+  virtual void* allocate(std::size_t bytes, GpuStream stream) const = 0;
+  virtual void release(void* memory, GpuStream stream) const noexcept = 0;
 
   /// Copies host memory to the GPU. `from` has been read by the time that it returns.
-  virtual void upload(std::span<const std::byte> from, void* to, Stream stream) const = 0;
+  virtual void upload(std::span<const std::byte> from, void* to, GpuStream stream) const = 0;
 
   /// Returns whether the stream's work is being recorded into a CUDA graph, rather than run.
-  virtual bool is_capturing(Stream stream) const = 0;
+  virtual bool is_capturing(GpuStream stream) const = 0;
 
   /// Returns the seconds that the GPU takes for what `queue` puts on the stream. No other function
   /// here waits for the GPU.
-  virtual double time(Stream stream, FunctionRef<void()> queue) const = 0;
+  virtual double time(GpuStream stream, FunctionRef<void()> queue) const = 0;
 };
 
 /// The two libraries share C++ types, so they must come from the same source.
@@ -58,9 +58,9 @@ struct GpuLibrary {
 
   // The two views have one shape and type, and do not overlap. The source of add() may have strides
   // of 0.
-  void (*copy)(const View& from, const MutableView& to, Stream stream);
-  void (*add)(const View& from, const MutableView& to, Stream stream);
-  void (*fill)(float value, const MutableView& to, Stream stream);
+  void (*copy)(const View& from, const MutableView& to, GpuStream stream);
+  void (*add)(const View& from, const MutableView& to, GpuStream stream);
+  void (*fill)(float value, const MutableView& to, GpuStream stream);
 };
 
 }  // namespace faltung

@@ -70,11 +70,11 @@ Map map_between(const Dims& from_strides, const MutableView& to) {
   return map;
 }
 
-void copy(const View& from, const MutableView& to, Stream stream) {
+void copy(const View& from, const MutableView& to, GpuStream stream) {
   launch_map(map_between(from.strides, to), {.input = from.data, .output = to.data}, stream);
 }
 
-void add(const View& from, const MutableView& to, Stream stream) {
+void add(const View& from, const MutableView& to, GpuStream stream) {
   for (int axis = 0; axis < to.shape.size(); ++axis) {
     if (to.shape[axis] == 1 || to.strides[axis] != 0) continue;
     // Threads would race to add into one element, so each slice gets its own launch. Only paddings
@@ -93,7 +93,7 @@ void add(const View& from, const MutableView& to, Stream stream) {
              {.input = from.data, .residual = to.data, .output = to.data}, stream);
 }
 
-void fill(float value, const MutableView& to, Stream stream) {
+void fill(float value, const MutableView& to, GpuStream stream) {
   launch_map(map_between(to.strides, to), {.output = to.data, .number = value}, stream);
 }
 

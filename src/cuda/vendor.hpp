@@ -14,7 +14,7 @@ const GpuDriver& driver();
 
 /// Queues an engine's work on the selected GPU. Any thread may call it. The workspace is aligned to
 /// 256 bytes.
-using Launcher = std::function<void(const Operands& operands, void* workspace, Stream stream)>;
+using Launcher = std::function<void(const Operands& operands, void* workspace, GpuStream stream)>;
 
 /// One of a vendor's kernel configurations for a problem, and the properties that the vendor
 /// reports for it.

@@ -38,6 +38,30 @@ struct Program {
   std::shared_ptr<const void> names;  ///< This keeps the names of the groups alive.
 };
 
+/// Finds the addresses of the places in one run. An `End` is an input or an output, and has `data`.
+template <class End>
+struct Addresses {
+  std::span<const Buffer> buffers;
+  std::byte* arena = nullptr;
+  std::span<const End> inputs{};
+  std::span<const End> outputs{};
+
+  /// Returns null for no place, and for an empty tensor that has no address.
+  void* operator()(Place place) const {
+    if (place.buffer < 0) return nullptr;
+    const Buffer& buffer = buffers[place.buffer];
+    const void* base = buffer.data;
+    switch (buffer.kind) {
+      case Buffer::Kind::constant: break;
+      case Buffer::Kind::arena: base = arena + buffer.position; break;
+      case Buffer::Kind::input: base = inputs[buffer.position].data; break;
+      case Buffer::Kind::output: base = outputs[buffer.position].data; break;
+    }
+    return base == nullptr ? nullptr
+                           : static_cast<std::byte*>(const_cast<void*>(base)) + place.offset;
+  }
+};
+
 /// Returns a listing with a line for each step, such as
 /// "  out0 = map add float32 relu over 64 (arena+256, in0)".
 std::string to_string(const Program& program);

@@ -19,30 +19,7 @@ bool is_planned(const Step& step) {
          std::holds_alternative<MatmulStep>(step.operation);
 }
 
-/// Finds the addresses of the places in one run.
-struct Addresses {
-  std::span<const Buffer> buffers;
-  std::byte* arena = nullptr;
-  std::span<const Tensor> inputs{};
-  std::span<const Tensor> outputs{};
-
-  /// Returns null for no place, and for an empty tensor that has no address.
-  void* operator()(Place place) const {
-    if (place.buffer < 0) return nullptr;
-    const Buffer& buffer = buffers[place.buffer];
-    const void* base = buffer.data;
-    switch (buffer.kind) {
-      case Buffer::Kind::constant: break;
-      case Buffer::Kind::arena: base = arena + buffer.position; break;
-      case Buffer::Kind::input: base = inputs[buffer.position].data; break;
-      case Buffer::Kind::output: base = outputs[buffer.position].data; break;
-    }
-    return base == nullptr ? nullptr
-                           : static_cast<std::byte*>(const_cast<void*>(base)) + place.offset;
-  }
-};
-
-void run_at(const Addresses& address_of, const Step& step, const Resources& resources,
+void run_at(const Addresses<Tensor>& address_of, const Step& step, const Resources& resources,
             const Context& context, CallSite* site) {
   StepCall call = {address_of(step.output), {},      *resources.kernels,
                    resources.threads,       context, site};
@@ -175,8 +152,8 @@ std::vector<Tensor> RunState::run(std::span<const Tensor> inputs, const Run& run
   const std::shared_ptr<void> arena =
       bytes <= usable_memory() ? pool_->allocate(bytes, 2 * bytes) : nullptr;
   if (!arena) throw OutOfMemory("a network's tensors", bytes);
-  const Addresses addresses = {program.buffers, static_cast<std::byte*>(arena.get()), inputs,
-                               outputs};
+  const Addresses<Tensor> addresses = {program.buffers, static_cast<std::byte*>(arena.get()),
+                                       inputs, outputs};
   Cancellation cancellation(request.interrupt_check);
   const Context context = {.workspace = {},
                            .executor = &current_executor(),

@@ -11,6 +11,21 @@ namespace {
 
 void check_against(const Port& declared, const Tensor& given) {
   check_tensor(declared.name, given);
+  check_declared(declared, given);
+}
+
+std::vector<Item> run_stage(Stage& stage, const std::vector<Item>& operands, const Run& run) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(operands.size());
+  for (const Item& item : operands)
+    inputs.push_back(tensor_in(item, stage.network().inputs[inputs.size()].name));
+  std::vector<Tensor> outputs = stage.run(inputs, run);
+  return {std::make_move_iterator(outputs.begin()), std::make_move_iterator(outputs.end())};
+}
+
+}  // namespace
+
+void check_declared(const Port& declared, const Tensor& given) {
   if (declared.has_type && given.type != declared.type) {
     fail<TypeError>("the input '", declared.name, "' is ", name_of(given.type), "; cast it to ",
                     name_of(declared.type));
@@ -29,17 +44,6 @@ void check_against(const Port& declared, const Tensor& given) {
         "load(path, shapes=...) does that");
   }
 }
-
-std::vector<Item> run_stage(Stage& stage, const std::vector<Item>& operands, const Run& run) {
-  std::vector<Tensor> inputs;
-  inputs.reserve(operands.size());
-  for (const Item& item : operands)
-    inputs.push_back(tensor_in(item, stage.network().inputs[inputs.size()].name));
-  std::vector<Tensor> outputs = stage.run(inputs, run);
-  return {std::make_move_iterator(outputs.begin()), std::make_move_iterator(outputs.end())};
-}
-
-}  // namespace
 
 Runner::Runner(Network network) : network_(std::move(network)) {
   if (network_.outputs.empty()) fail("the graph has no output");

@@ -7,6 +7,9 @@
 
 namespace faltung::graph {
 
+/// Throws unless the tensor has the input's declared type and shape.
+void check_declared(const Port& declared, const Tensor& given);
+
 /// Any thread may call a runner's methods.
 class Runner {
  public:

@@ -12,6 +12,7 @@ constexpr OperatorKernels<T> operator_kernels = {map<T>,        rotate<T>,      
                                                  locate<T>,     add_up_columns<T>, weigh_scores<T>,
                                                  scale_rows<T>, resample<T>,       slide<T>};
 
+extern const SignalSet signal_set;
 extern const TrainingSet training_set;
 extern constexpr OperatorSet operator_set = {
     operator_kernels<float>,
@@ -20,6 +21,7 @@ extern constexpr OperatorSet operator_set = {
      truncate<std::uint8_t>, truncate<std::uint16_t>, truncate<std::uint32_t>,
      truncate<std::uint64_t>},
     map_exactly,
-    &training_set};
+    &training_set,
+    &signal_set};
 
 }  // namespace faltung::FALTUNG_ISA

@@ -194,6 +194,7 @@ struct OperatorKernels {
   void (*slide)(const Resampling<T>&, Index step);
 };
 
+struct SignalSet;
 struct TrainingSet;
 
 struct OperatorSet {
@@ -209,6 +210,7 @@ struct OperatorSet {
   void (*map_exactly)(Map, DType, const ExactRun&);
 
   const TrainingSet* training;
+  const SignalSet* signals;
 };
 
 }  // namespace faltung

@@ -40,7 +40,7 @@ std::array<LastShortage, 16> shortages;
 
 LastShortage& shortage_on(const Gpu& gpu) { return shortages.at(gpu.index % shortages.size()); }
 
-thread_local Stream thread_stream = nullptr;
+thread_local GpuStream thread_stream = nullptr;
 thread_local GpuAllocator* thread_allocator = nullptr;
 
 /// Returns the path in FALTUNG_CUDA_LIBRARY, or else that of a library beside the file that holds
@@ -105,7 +105,7 @@ ScopedStream::~ScopedStream() {
   thread_allocator = outer_allocator_;
 }
 
-Stream current_stream() { return thread_stream; }
+GpuStream current_stream() { return thread_stream; }
 
 void SelectedGpu::select(int index) {
   const int outer = gpu_library().driver.select(gpu_at(index).index);

@@ -18,7 +18,7 @@ const GpuLibrary* loaded_gpu_library();
 /// none has the number.
 const Gpu& gpu_at(int index);
 
-Stream current_stream();
+GpuStream current_stream();
 
 /// Selects the location's GPU, if it has one, while it lives.
 class SelectedGpu {

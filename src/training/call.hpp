@@ -1,19 +1,13 @@
-// The kernels and the threads of one call, as this thread's options give them.
+// The kernels and the threads of one call of a training step.
 #pragma once
 
-#include "api/settings.hpp"
-#include "graph/steps/run_step.hpp"
+#include "graph/steps/step_runner.hpp"
 #include "kernels/training_set.hpp"
-#include "runtime/host_threads.hpp"
 
 namespace faltung::training {
 
-class Call {
+class Call : public graph::StepRunner {
  public:
-  Call() : Call(current_settings().request.resources) {}
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-
   const TrainingSet& kernels() const { return *step.kernels.operators->training; }
 
   template <class T>
@@ -24,16 +18,6 @@ class Call {
       return kernels().f64;
     }
   }
-
-  Context context;
-  graph::StepCall step;
-
- private:
-  explicit Call(const Resources& resources)
-      : context{.workspace = {},
-                .executor = &current_executor(),
-                .flush_subnormals = resources.accuracy == Accuracy::fast},
-        step{nullptr, {}, *resources.kernels, resources.threads, context, nullptr} {}
 };
 
 }  // namespace faltung::training

@@ -299,7 +299,7 @@ class Depthwise {
 }  // namespace
 
 void launch_depthwise(const ConvProblem& problem, const DepthwiseTiling& tiling,
-                      const Operands& operands, Stream stream) {
+                      const Operands& operands, GpuStream stream) {
   with_element(problem.types.input, [&]<class T>(T) {
     launch(Depthwise<T>(problem, tiling, operands), tiling.blocks(problem), tiling.shared_bytes(),
            stream);

@@ -121,6 +121,6 @@ struct DepthwiseTiling {
 /// The problem must have one input channel a group, padding with zeros, no pooling, and offsets
 /// that fit in 32 bits. If it is transposed, its strides must be powers of two.
 void launch_depthwise(const ConvProblem& problem, const DepthwiseTiling& tiling,
-                      const Operands& operands, Stream stream);
+                      const Operands& operands, GpuStream stream);
 
 }  // namespace faltung::cuda

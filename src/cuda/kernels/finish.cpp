@@ -137,7 +137,7 @@ struct Pooler {
   }
 };
 
-void repair(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
+void repair(const ConvProblem& p, const Sums& sums, const Operands& operands, GpuStream stream) {
   const ImageShape shape = {
       p.batch, p.groups * p.out_channels, {p.axes[0].output, p.axes[1].output, p.axes[2].output}};
   with_element(p.types.input, [&]<class T>(T) {
@@ -147,7 +147,7 @@ void repair(const ConvProblem& p, const Sums& sums, const Operands& operands, St
   });
 }
 
-void pool(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
+void pool(const ConvProblem& p, const Sums& sums, const Operands& operands, GpuStream stream) {
   with_element(p.types.input, [&]<class T>(T) {
     Pooler<T> kernel = {p, static_cast<const T*>(sums.data), sums.strides,
                         static_cast<T*>(operands.output), GpuPostOps<T>(p.epilogue, operands)};
@@ -156,7 +156,8 @@ void pool(const ConvProblem& p, const Sums& sums, const Operands& operands, Stre
   });
 }
 
-void map_post_ops(const ConvProblem& p, const Sums& sums, const Operands& operands, Stream stream) {
+void map_post_ops(const ConvProblem& p, const Sums& sums, const Operands& operands,
+                  GpuStream stream) {
   const bool biased = p.epilogue.bias != BiasKind::none;
   Map map = {.dtype = p.types.input, .activation = p.epilogue.activation};
   map.add({p.batch, sums.strides.outer, 0, p.residual.outer, p.output.outer});
@@ -178,7 +179,7 @@ void map_post_ops(const ConvProblem& p, const Sums& sums, const Operands& operan
 }  // namespace
 
 void launch_finish(const ConvProblem& p, const Sums& sums, const Operands& operands,
-                   Stream stream) {
+                   GpuStream stream) {
   if (sums.needs_repair) repair(p, sums, operands, stream);
   if (p.pooled()) return pool(p, sums, operands, stream);
   if (sums.data != operands.output || p.epilogue != Epilogue{})

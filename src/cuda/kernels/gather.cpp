@@ -366,7 +366,7 @@ class Gather {
 }  // namespace
 
 void launch_gather(const ConvProblem& problem, const GatherTiling& tiling, const Operands& operands,
-                   Stream stream) {
+                   GpuStream stream) {
   const GatherSizes sizes(problem);
   const auto start = [&](const auto& kernel) {
     launch(kernel, problem.groups * tiling.blocks(sizes), tiling.shared_bytes(sizes), stream);

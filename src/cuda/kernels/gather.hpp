@@ -109,6 +109,6 @@ struct GatherTiling {
 
 /// The problem must pad with zeros and have input channels, and its offsets must fit in 32 bits.
 void launch_gather(const ConvProblem& problem, const GatherTiling& tiling, const Operands& operands,
-                   Stream stream);
+                   GpuStream stream);
 
 }  // namespace faltung::cuda

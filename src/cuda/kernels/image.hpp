@@ -9,7 +9,7 @@ namespace faltung::cuda {
 /// Copies the input, with its padding in any mode, into an image that has
 /// axes[i].reach(axes[i].output) positions along each axis. The convolution must not be transposed.
 void launch_pad(const ConvProblem& problem, const void* input, const ImageStrides& to_strides,
-                void* to, Stream stream);
+                void* to, GpuStream stream);
 
 /// The sums of a convolution before any post-op, stored in the type of its elements.
 struct Sums {
@@ -24,6 +24,6 @@ struct Sums {
 /// Applies the problem's bias, residual, activation and pooling. Without pooling, the sums may be
 /// the output itself. It does not take Pass::weight_gradient.
 void launch_finish(const ConvProblem& problem, const Sums& sums, const Operands& operands,
-                   Stream stream);
+                   GpuStream stream);
 
 }  // namespace faltung::cuda

@@ -35,7 +35,7 @@ class ImageGrid {
   /// Launches a kernel that has a member `grid`, reads `from` and writes `to`.
   template <class Kernel>
   static void launch_over(Kernel& kernel, const ImageShape& shape, int channels_a_thread,
-                          const ImageStrides& from, const ImageStrides& to, Stream stream) {
+                          const ImageStrides& from, const ImageStrides& to, GpuStream stream) {
     const Index strips = blocks_for(shape.channels, channels_a_thread);
     Index near = 1;
     if (has_channels_last(from) || has_channels_last(to))

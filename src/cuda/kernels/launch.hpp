@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(Kernel::threads, resident_blocks_of<Kernel>())
 }
 
 template <class Kernel>
-void launch(const Kernel& kernel, Index blocks, std::size_t shared_bytes, Stream stream) {
+void launch(const Kernel& kernel, Index blocks, std::size_t shared_bytes, GpuStream stream) {
   if (blocks > most_blocks) check(cudaErrorInvalidConfiguration, "launching a kernel");
   constexpr std::size_t shared_without_asking = 48 << 10;
   if (shared_bytes > shared_without_asking)
@@ -126,10 +126,10 @@ template <class T, int Threads>
 using PerThread = std::array<T, Threads>;
 
 /// The emulated driver defines this. It records a launch, and throws if a GPU would refuse it.
-void note_launch(Index blocks, std::size_t shared_bytes, Stream stream);
+void note_launch(Index blocks, std::size_t shared_bytes, GpuStream stream);
 
 template <class Kernel>
-void launch(const Kernel& kernel, Index blocks, std::size_t shared_bytes, Stream stream) {
+void launch(const Kernel& kernel, Index blocks, std::size_t shared_bytes, GpuStream stream) {
   note_launch(blocks, shared_bytes, stream);
   std::vector<std::byte> shared(shared_bytes);
   for (Index at = blocks - 1; at >= 0; --at) {

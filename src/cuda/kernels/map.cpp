@@ -292,7 +292,7 @@ struct Transposer {
 };
 
 template <class T>
-void launch_transposer(const Arrays<T>& arrays, const Layout& layout, Stream stream) {
+void launch_transposer(const Arrays<T>& arrays, const Layout& layout, GpuStream stream) {
   constexpr int tile_bits = Transposer<T>::tile_bits;
   Transposer<T> kernel = {arrays, layout};
   auto sizes = layout.sizes();
@@ -313,7 +313,7 @@ void launch_transposer(const Arrays<T>& arrays, const Layout& layout, Stream str
 }
 
 template <class T>
-void launch_streamer(const Arrays<T>& arrays, const Layout& layout, Stream stream) {
+void launch_streamer(const Arrays<T>& arrays, const Layout& layout, GpuStream stream) {
   constexpr int length = strip_length<T>;
   Streamer<T> kernel = {arrays, layout};
   auto sizes = layout.sizes();
@@ -336,7 +336,7 @@ void launch_streamer(const Arrays<T>& arrays, const Layout& layout, Stream strea
 
 }  // namespace
 
-void launch_map(const Map& map, const Operands& operands, Stream stream) {
+void launch_map(const Map& map, const Operands& operands, GpuStream stream) {
   Layout layout(map, operands);
   const int input_axis = layout.input_axis();
   const bool is_short = layout.axes[input_axis].size < shortest_tiled_axis;

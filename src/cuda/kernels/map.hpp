@@ -30,6 +30,6 @@ struct Map {
 /// Computes output = activation(input + (bias or number) + residual), where any of the three arrays
 /// may be null. The input or the residual may be the output itself, with the same strides. A copy
 /// keeps the sign of zero.
-void launch_map(const Map& map, const Operands& operands, Stream stream);
+void launch_map(const Map& map, const Operands& operands, GpuStream stream);
 
 }  // namespace faltung::cuda

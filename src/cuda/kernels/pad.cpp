@@ -42,7 +42,7 @@ struct Padder {
 }  // namespace
 
 void launch_pad(const ConvProblem& p, const void* input, const ImageStrides& to_strides, void* to,
-                Stream stream) {
+                GpuStream stream) {
   ImageShape shape = {p.batch, p.groups * p.in_channels};
   if (shape.channels == 0) return;
   for (int axis = 0; axis < spatial_axes; ++axis)

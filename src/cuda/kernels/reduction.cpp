@@ -256,7 +256,7 @@ struct SlabSums {
 }  // namespace
 
 void launch_reduction(const ConvProblem& p, const Reduction& r, const Operands& operands,
-                      float* partial, Stream stream) {
+                      float* partial, GpuStream stream) {
   with_element(p.types.input, [&]<class T>(T) {
     const Extent& taps = p.weight.spatial;
     SlabTotals<T> gradient = {

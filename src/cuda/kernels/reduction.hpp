@@ -46,6 +46,6 @@ struct Reduction {
 
 /// With more than one slab, `partial` must have room for a float for each slab and weight.
 void launch_reduction(const ConvProblem& problem, const Reduction& reduction,
-                      const Operands& operands, float* partial, Stream stream);
+                      const Operands& operands, float* partial, GpuStream stream);
 
 }  // namespace faltung::cuda

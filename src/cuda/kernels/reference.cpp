@@ -105,7 +105,7 @@ struct WeightGradient {
 
 }  // namespace
 
-void launch_reference(const ConvProblem& p, const Operands& operands, Stream stream) {
+void launch_reference(const ConvProblem& p, const Operands& operands, GpuStream stream) {
   with_element(p.types.input, [&]<class T>(T) {
     Convolution<T> kernel = {Definition<T>(p, operands), static_cast<T*>(operands.output),
                              GpuPostOps<T>(p.epilogue, operands)};
@@ -114,7 +114,7 @@ void launch_reference(const ConvProblem& p, const Operands& operands, Stream str
 }
 
 void launch_gradient_reference(const ConvProblem& p, int lanes, const Operands& operands,
-                               Stream stream) {
+                               GpuStream stream) {
   with_element(p.types.input, [&]<class T>(T) {
     using Kernel = WeightGradient<T>;
     Kernel kernel = {p,

@@ -102,7 +102,7 @@ struct Product {
 
 }  // namespace
 
-void launch_reference_product(const MatmulProblem& p, const Operands& operands, Stream stream) {
+void launch_reference_product(const MatmulProblem& p, const Operands& operands, GpuStream stream) {
   Grid<max_rank>::Sizes sizes = {blocks_for(p.n, product_tile), blocks_for(p.m, product_tile)};
   for (int axis = 0; axis < p.batch_rank; ++axis) sizes[2 + axis] = p.batch[axis].size;
   with_element(p.types.input, [&]<class T>(T) {

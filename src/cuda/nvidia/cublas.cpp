@@ -112,7 +112,7 @@ struct Product {
   MatmulOperation operation;
   cublasLtMatmulHeuristicResult_t choice;
 
-  void operator()(const Operands& operands, void* workspace, Stream stream) const {
+  void operator()(const Operands& operands, void* workspace, GpuStream stream) const {
     // The operation holds the bias's address, so each call with a bias needs its own.
     const MatmulOperation own =
         gemm.epilogue.bias == BiasKind::none ? operation : operation_of(gemm, operands.bias);

@@ -39,7 +39,7 @@ class ExecutionPlan {
   ExecutionPlan(Descriptor plan, const Epilogue& epilogue, int gpu)
       : plan_(std::move(plan)), epilogue_(epilogue), gpu_(gpu) {}
 
-  void launch(const Operands& operands, void* workspace, Stream stream) {
+  void launch(const Operands& operands, void* workspace, GpuStream stream) {
     cudnnHandle_t handle = cudnn_handle(gpu_);
     check(cudnnSetStream(handle, static_cast<cudaStream_t>(stream)), "setting a stream");
     const Descriptor memory = bind_operands(epilogue_, operands, workspace);
@@ -81,7 +81,7 @@ struct EngineBuilder {
     static std::once_flag watching;
     std::call_once(watching, watch_for_exit);
     return [built = std::make_shared<ExecutionPlan>(plan, epilogue, target.index)](
-               const Operands& operands, void* workspace, Stream stream) {
+               const Operands& operands, void* workspace, GpuStream stream) {
       built->launch(operands, workspace, stream);
     };
   }

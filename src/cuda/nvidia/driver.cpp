@@ -36,7 +36,7 @@ constexpr const char* fork_advice =
 std::atomic<bool> forked = false;
 std::atomic<bool> exiting = false;
 
-cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
+cudaStream_t native(GpuStream stream) { return static_cast<cudaStream_t>(stream); }
 
 std::string cuda_version(int number) { return concat(number / 1000, '.', number % 1000 / 10); }
 
@@ -170,7 +170,7 @@ class Driver final : public GpuDriver {
     return free + (held > used ? held - used : 0);
   }
 
-  void* allocate(std::size_t bytes, Stream stream) const override {
+  void* allocate(std::size_t bytes, GpuStream stream) const override {
     const RelaxedCapture relaxed;
     void* memory = nullptr;
     const cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool(), native(stream));
@@ -182,13 +182,13 @@ class Driver final : public GpuDriver {
     return memory;
   }
 
-  void release(void* memory, Stream stream) const noexcept override {
+  void release(void* memory, GpuStream stream) const noexcept override {
     if (is_exiting_or_forked()) return;
     const RelaxedCapture relaxed;
     if (cudaFreeAsync(memory, native(stream)) != cudaSuccess) cudaGetLastError();
   }
 
-  void upload(std::span<const std::byte> from, void* to, Stream stream) const override {
+  void upload(std::span<const std::byte> from, void* to, GpuStream stream) const override {
     if (from.empty()) return;
     if (is_capturing(stream))
       fail<DeviceError>("host memory cannot be copied to a GPU while a graph is being captured");
@@ -204,7 +204,7 @@ class Driver final : public GpuDriver {
           "copying to a GPU");
   }
 
-  bool is_capturing(Stream stream) const override {
+  bool is_capturing(GpuStream stream) const override {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     const cudaError_t status = cudaStreamIsCapturing(native(stream), &capture);
     // The default stream would synchronise with another stream that is being captured.
@@ -216,7 +216,7 @@ class Driver final : public GpuDriver {
     return capture != cudaStreamCaptureStatusNone;
   }
 
-  double time(Stream stream, FunctionRef<void()> queue) const override {
+  double time(GpuStream stream, FunctionRef<void()> queue) const override {
     constexpr const char* doing = "timing a plan";
     const Event start = new_event();
     const Event end = new_event();

@@ -183,7 +183,7 @@ class CudnnPlan final : public Plan {
     return s_.output || engine_.transforms || (!s_.fuses && has_post_ops(s_.p.epilogue));
   }
 
-  void finish(void* sums, const Operands& given, Stream stream) const {
+  void finish(void* sums, const Operands& given, GpuStream stream) const {
     const ConvProblem& p = s_.p;
     if (p.pass == Pass::weight_gradient)
       return launch_map(back_, {.input = sums, .output = given.output}, stream);

@@ -170,9 +170,11 @@ class Fuser {
 
 }  // namespace
 
-void fuse_nodes(Network& network) {
+void fuse_nodes(Network& network, bool keeps_windows) {
   Fuser fuser(network);
-  for (Node& node : network.nodes) fuser.visit(node);
+  for (Node& node : network.nodes) {
+    if (!keeps_windows || !(node.is("Conv") || node.is("MaxPool"))) fuser.visit(node);
+  }
   network.prune();
 }
 

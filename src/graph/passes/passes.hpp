@@ -94,8 +94,9 @@ void find_attention(Network& network);
 /// Fuses scales, residuals, activations and the rounding to bytes into the layers on integers.
 void fuse_quantized(Network& network);
 
-/// Fuses padding, residuals, activations and pooling into the convolutions and products.
-void fuse_nodes(Network& network);
+/// Fuses padding, residuals, activations and pooling into the convolutions and products. If it
+/// `keeps_windows`, it leaves padding and pooling as they are.
+void fuse_nodes(Network& network, bool keeps_windows = false);
 
 /// The part of a concatenation into which a tensor can be written directly, which saves its copy.
 struct Placement {

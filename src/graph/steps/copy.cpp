@@ -40,24 +40,6 @@ void convert_all(const void* from, void* to, const CopyAxis* axes, int rank) {
   }
 }
 
-/// Returns the kernel that copies between these types. A 16-bit floating-point type goes only with
-/// itself or with float32.
-Copy copier(const KernelSet& set, DType to, DType from) {
-  if (is_half(to) || is_half(from) || (to == from && is_float(to))) {
-    const Copies& copies = copies_for(set, is_half(to) ? to : from);
-    return to == from ? copies.move : is_half(to) ? copies.write : copies.read;
-  }
-  // Any byte but 0 is true, which a C++ bool need not know.
-  if (from == DType::boolean) from = DType::uint8;
-  return with_type(to, [&]<class To>(To) {
-    return with_type(from, []<class From>(From) -> Copy {
-      if constexpr (std::is_arithmetic_v<To> && std::is_arithmetic_v<From>)
-        return convert_all<To, From>;
-      return nullptr;  // The 16-bit types have gone to the kernels above.
-    });
-  });
-}
-
 /// The nest's first two operands must be the target and the source.
 std::array<CopyAxis, max_rank> copy_axes(std::span<const Nest::Axis> box) {
   std::array<CopyAxis, max_rank> axes;
@@ -86,6 +68,22 @@ void move_bytes(const CopyStep& step, const StepCall& call) {
 }
 
 }  // namespace
+
+Copy copier(const KernelSet& set, DType to, DType from) {
+  if (is_half(to) || is_half(from) || (to == from && is_float(to))) {
+    const Copies& copies = copies_for(set, is_half(to) ? to : from);
+    return to == from ? copies.move : is_half(to) ? copies.write : copies.read;
+  }
+  // Any byte but 0 is true, which a C++ bool need not know.
+  if (from == DType::boolean) from = DType::uint8;
+  return with_type(to, [&]<class To>(To) {
+    return with_type(from, []<class From>(From) -> Copy {
+      if constexpr (std::is_arithmetic_v<To> && std::is_arithmetic_v<From>)
+        return convert_all<To, From>;
+      return nullptr;  // The 16-bit types have gone to the kernels above.
+    });
+  });
+}
 
 void copy(Emitter& emitter, const Slot& to, const Slot& from) {
   const Slot source = from.broadcast(to.shape);

@@ -41,9 +41,10 @@ class RecurrenceRun {
         lengths_(call.input<Index>(3)),
         units_(hidden_, most_task_units, micro_.shape.nr),
         packed_width_(step.batch >= least_packed_batch ? round_up(hidden_, micro_.shape.nr) : 0),
-        scratch_((directions_ * gates_ * packed_width_ * hidden_ + 3 * plane_) * sizeof(T),
-                 std::numeric_limits<std::size_t>::max()),
-        packed_(reinterpret_cast<T*>(scratch_.bytes().data())),
+        packed_(reinterpret_cast<T*>(
+            call.scratch((directions_ * gates_ * packed_width_ * hidden_ + 3 * plane_) * sizeof(T),
+                         scratch_)
+                .data())),
         spare_(packed_ + directions_ * gates_ * packed_width_ * hidden_),
         states_{spare_ + plane_, spare_ + 2 * plane_},
         results_(static_cast<T*>(call.output)),
@@ -266,7 +267,7 @@ class RecurrenceRun {
   const Index* lengths_;
   Blocks units_;
   Index packed_width_;  ///< It is 0 if the weights are not packed.
-  Workspace scratch_;
+  std::optional<Workspace> scratch_;
   T* packed_;
   T* spare_;
   std::array<T*, 2> states_;  ///< A time step reads the first, and writes the second.

@@ -2,14 +2,33 @@
 #pragma once
 
 #include <stdexcept>
+#include <tuple>
 
 #include "api/execute.hpp"
 #include "graph/steps/step.hpp"
 #include "kernels/select.hpp"
+#include "kernels/signal_set.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/parallel.hpp"
 
 namespace faltung::graph {
+
+/// Scratch that its owner keeps from one run to the next, so that a repeated run allocates nothing.
+class Scratch {
+ public:
+  /// Returns so many bytes. Their contents last until the next call.
+  std::span<std::byte> take(std::size_t bytes) {
+    if (bytes > size_) memory_ = allocate_once(bytes, "scratch");
+    size_ = std::max(size_, bytes);
+    return {static_cast<std::byte*>(memory_.get()), bytes};
+  }
+
+  std::size_t size() const { return size_; }
+
+ private:
+  std::shared_ptr<void> memory_;
+  std::size_t size_ = 0;
+};
 
 /// What one step works with: the addresses of its places, and the run's kernels and threads.
 struct StepCall {
@@ -18,7 +37,20 @@ struct StepCall {
   const KernelSet& kernels;
   int threads;
   const Context& context;
-  CallSite* site;  ///< A planned step remembers its plan here. It may be null.
+  CallSite* site;           ///< A planned step remembers its plan here. It may be null.
+  Scratch* kept = nullptr;  ///< Without it, each step allocates its scratch.
+
+  /// Returns scratch, which `holder` may have to keep alive.
+  std::span<std::byte> scratch(std::size_t bytes, std::optional<Workspace>& holder) const {
+    return kept != nullptr ? kept->take(bytes)
+                           : holder.emplace(bytes, std::numeric_limits<std::size_t>::max()).bytes();
+  }
+
+  template <class T>
+  const SignalKernels<T>& signals() const {
+    const SignalSet& set = *kernels.operators->signals;
+    return std::get<const SignalKernels<T>&>(std::tie(set.f32, set.f64, set.i64));
+  }
 
   template <class T>
   const OperatorKernels<T>& operators() const {
@@ -55,10 +87,9 @@ struct StepCall {
   void for_each_task(Division division, LoopBody body) const {
     division.threads = static_cast<int>(std::clamp<Index>(division.tasks, 1, division.threads));
     division.scratch_bytes = round_up(static_cast<Index>(division.scratch_bytes), 64);
-    const Workspace scratch(division.threads * division.scratch_bytes,
-                            std::numeric_limits<std::size_t>::max());
+    std::optional<Workspace> holder;
     Context own = context;
-    own.workspace = scratch.bytes();
+    own.workspace = scratch(division.threads * division.scratch_bytes, holder);
     parallel_for(own, division, body);
   }
 
@@ -105,6 +136,10 @@ void run(const RangeStep& step, const StepCall& call);
 void run(const CheckBiasStep& step, const StepCall& call);
 void run(const LookUpStep& step, const StepCall& call);
 
+/// Returns the kernel that copies between these types. A 16-bit floating-point type goes only with
+/// itself or with float32.
+Copy copier(const KernelSet& set, DType to, DType from);
+
 /// Runs a ResampleStep of bytes, which only selects among them.
 void select_bytes(const ResampleStep& step, const StepCall& call);
 
@@ -115,21 +150,27 @@ inline int zero_point_at(const void* address, DType type) {
   return type == DType::int8 ? (byte ^ 0x80) - 0x80 : byte;
 }
 
+/// Returns the operands of a planned step, which point to the `quantization` that this fills in.
 template <class Problem>
-void run(const PlannedStep<Problem>& step, const StepCall& call) {
+Operands operands_of(const PlannedStep<Problem>& step, const StepCall& call,
+                     Quantization& quantization) {
   const auto& [input, weight, bias, residual, scale, shift, zero, unused] = call.inputs;
-  Quantization quantization = step.quantization;
+  quantization = step.quantization;
   quantization.shift = static_cast<const float*>(shift);
   quantization.input_zero = zero_point_at(zero, step.problem.types.input);
-  execute(step.problem,
-          {.input = input,
-           .weight = weight,
-           .bias = bias,
-           .residual = residual,
-           .output = call.output,
-           .scale = scale,
-           .quantization = &quantization},
-          step.layer.get(), {}, call.site);
+  return {.input = input,
+          .weight = weight,
+          .bias = bias,
+          .residual = residual,
+          .output = call.output,
+          .scale = scale,
+          .quantization = &quantization};
+}
+
+template <class Problem>
+void run(const PlannedStep<Problem>& step, const StepCall& call) {
+  Quantization quantization;
+  execute(step.problem, operands_of(step, call, quantization), step.layer.get(), {}, call.site);
 }
 
 inline void run_step(const Operation& operation, const StepCall& call) {

@@ -44,7 +44,7 @@ FftTiling::FftTiling(const ConvProblem& p, const Machine& machine, const Extent&
       columns(tile[2]),
       folded(has_one_axis(p)) {
   if (folded) {
-    rows = Index{1} << std::countr_zero<std::uint64_t>(size) / 2;
+    rows = folded_rows(size);
     columns = size / rows;
   }
   for (int axis = 0; axis < spatial_axes; ++axis) {

@@ -2,12 +2,18 @@
 // follows from the kernel's, not from the image's. fft.cpp has a picture of the loops.
 #pragma once
 
+#include <bit>
 #include <optional>
 
 #include "solvers/image.hpp"
 #include "solvers/machine.hpp"
 
 namespace faltung {
+
+/// Returns the rows of the matrix into which a single axis of this length is folded.
+inline Index folded_rows(Index length) {
+  return Index{1} << std::countr_zero<std::uint64_t>(length) / 2;
+}
 
 /// A task takes two tiles of one image through all input channels of a group, for a block of its
 /// output channels. All sizes count real elements.

@@ -23,14 +23,11 @@ template <class T>
 class FourierTile {
  public:
   FourierTile(const Kernels<T>& kernels, const FftTiling& tiling)
-      : kernels_(kernels),
-        planes_(tiling.lengths[0]),
-        rows_(tiling.rows),
-        columns_(tiling.columns),
-        plane_roots_(roots_of(planes_)),
-        row_roots_(roots_of(rows_)),
-        column_roots_(roots_of(columns_)),
-        twiddles_(tiling.folded ? twiddles_of(rows_, columns_) : nullptr) {}
+      : FourierTile(kernels, {tiling.lengths[0], tiling.rows, tiling.columns}, tiling.folded) {}
+
+  /// Makes the transform of a single axis, whose length is a power of two from 256 on.
+  FourierTile(const Kernels<T>& kernels, Index length)
+      : FourierTile(kernels, {1, folded_rows(length), length / folded_rows(length)}, true) {}
 
   /// Transforms `tile` into `spectrum`, and destroys `tile`.
   void forward(Split<T> tile, Split<T> spectrum) const {
@@ -54,6 +51,16 @@ class FourierTile {
   }
 
  private:
+  FourierTile(const Kernels<T>& kernels, const Extent& sides, bool folded)
+      : kernels_(kernels),
+        planes_(sides[0]),
+        rows_(sides[1]),
+        columns_(sides[2]),
+        plane_roots_(roots_of(planes_)),
+        row_roots_(roots_of(rows_)),
+        column_roots_(roots_of(columns_)),
+        twiddles_(folded ? twiddles_of(rows_, columns_) : nullptr) {}
+
   struct Table {
     std::vector<T> re;
     std::vector<T> im;

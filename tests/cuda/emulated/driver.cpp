@@ -49,7 +49,7 @@ class Driver final : public GpuDriver {
   int select(int index) const override { return std::exchange(selected, index); }
   std::size_t free_bytes() const override { return machine().free_bytes; }
 
-  void* allocate(std::size_t bytes, Stream /*stream*/) const override {
+  void* allocate(std::size_t bytes, GpuStream /*stream*/) const override {
     if (std::cmp_greater(bytes, std::min(machine().largest_block, machine().free_bytes))) {
       ++machine().refused_blocks;
       return nullptr;
@@ -60,19 +60,19 @@ class Driver final : public GpuDriver {
     return memory;
   }
 
-  void release(void* memory, Stream /*stream*/) const noexcept override {
+  void release(void* memory, GpuStream /*stream*/) const noexcept override {
     ::operator delete(memory, alignment);
     const std::scoped_lock lock(counting);
     --machine().live_blocks;
   }
 
-  void upload(std::span<const std::byte> from, void* to, Stream /*stream*/) const override {
+  void upload(std::span<const std::byte> from, void* to, GpuStream /*stream*/) const override {
     std::memcpy(to, from.data(), from.size());
   }
 
-  bool is_capturing(Stream /*stream*/) const override { return machine().capturing != 0; }
+  bool is_capturing(GpuStream /*stream*/) const override { return machine().capturing != 0; }
 
-  double time(Stream stream, FunctionRef<void()> queue) const override {
+  double time(GpuStream stream, FunctionRef<void()> queue) const override {
     if (is_capturing(stream)) fail<DeviceError>("waiting for a stream that is being captured");
     const auto start = std::chrono::steady_clock::now();
     queue();
@@ -91,7 +91,7 @@ const GpuDriver& driver() {
   return one;
 }
 
-void note_launch(Index blocks, std::size_t shared, Stream stream) {
+void note_launch(Index blocks, std::size_t shared, GpuStream stream) {
   if (blocks < 1 || blocks > most_blocks || shared > shared_bytes) {
     fail<DeviceError>("a launch of ", blocks, " blocks with ", shared, " bytes of shared memory");
   }

@@ -145,7 +145,7 @@ std::vector<Engine> buildable(const Spec& spec, std::vector<Engine> engines) {
   require(spec.epilogue.bias != BiasKind::scalar, "a scalar bias");
   for (Engine& engine : engines) {
     const auto launch = [spec, arithmetic = Arithmetic{spec.dtype, spec.epilogue, engine}](
-                            const Operands& operands, void* workspace, Stream stream) {
+                            const Operands& operands, void* workspace, GpuStream stream) {
       const auto is_aligned = [](const void* data, int bytes) {
         return reinterpret_cast<std::uintptr_t>(data) % bytes == 0;
       };

@@ -85,7 +85,7 @@ def resample(
         for at, pair in enumerate(zip(lengths, sizes, strict=True))
     ]
     result = placement.empty((*input.shape[:first], *(lengths if is_adjoint else sizes)))
-    on_torch_threads(_native.resample, to_dlpack(result), exported(input), matrices)
+    on_torch_threads(_native.resample_axes, to_dlpack(result), exported(input), matrices)
     return result
 
 
