@@ -35,12 +35,12 @@ bool is_large(const Pass& pass, const Filter& filter, const Tensor& input) {
                           count_elements("the weights", shape));
   const Index taps =
       std::ssize(weights) - (pass.order == Order::sparse ? std::ranges::count(weights, 0) : 0);
-  // A line that is not contiguous has to be transposed for its transform.
-  constexpr Index least_taps = 320;
-  constexpr Index least_strided_taps = 1024;
+  constexpr Index least_taps = 256;
+  // A strided line has to be transposed, and a pass that leaves its chain goes through memory.
+  constexpr Index least_taps_with_a_detour = 1024;
   const auto innermost = static_cast<int>(axes_from_innermost(input.shape, input.strides)[0]);
-  return axes <= spatial_axes &&
-         taps >= (axes > 1 || shape[innermost] > 1 ? least_taps : least_strided_taps);
+  const bool is_direct = axes > 1 || (shape[innermost] > 1 && filter.passes.size() == 1);
+  return axes <= spatial_axes && taps > (is_direct ? least_taps : least_taps_with_a_detour);
 }
 
 /// Runs the first pass into an array of its own, and then the others.

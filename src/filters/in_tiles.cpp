@@ -171,7 +171,7 @@ class TileSweep {
 
   Tiling cut() const {
     // A short row costs about so many elements more in the copies and in the kernels' edges.
-    constexpr Index row_waste = 256;
+    constexpr Index row_waste = 192;
     constexpr Index tasks_each = 4;
     Dims wastes = halos_;
     Index unit = 1;

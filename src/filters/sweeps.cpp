@@ -28,7 +28,7 @@ Tiling::Tiling(const Dims& shape, const Dims& halos, const Dims& wastes, Index m
       blocks[axis] = Blocks(shape[axis], sizes[axis]);
       count *= blocks[axis].count;
       elements *= real(sizes[axis] + halos[axis]);
-      if (sizes[axis] >= 2 * std::max<Index>(halos[axis], 1) &&
+      if (sizes[axis] >= 2 * std::max<Index>(wastes[axis], 1) &&
           (best < 0 || wastes[axis] * sizes[best] < wastes[best] * sizes[axis]))
         best = axis;
     }

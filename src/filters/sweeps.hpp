@@ -25,7 +25,7 @@ struct Tiling {
 
   /// Halves the boxes until a padded one has at most `most_elements`, and there are `least_count`.
   /// Each time it takes the axis on which that wastes least, where a box wastes `wastes[axis]`
-  /// positions. It leaves a box at least as long as its halo.
+  /// positions. It leaves a box at least as long as that.
   Tiling(const Dims& shape, const Dims& halos, const Dims& wastes, Index most_elements,
          Index least_count);
 

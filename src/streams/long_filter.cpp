@@ -71,7 +71,10 @@ class LongFilter final : public Cloneable<LongFilter> {
   void reset() override {
     now_ = 0;
     last_fraction_ = -parts_->taps;
-    for (Numbers* numbers : {&history_, &energies_, &recent_}) std::ranges::fill(*numbers, 0);
+    for (Numbers* numbers : {&energies_, &recent_}) std::ranges::fill(*numbers, 0);
+    // Of the time before the start, only one block is ever read.
+    for (Index line = 1; line <= inputs_; ++line)
+      std::fill_n(&history_[line * ring_ - largest()], largest(), 0);
     for (LevelState& level : levels_) {
       // A spectrum whose norm is 0 is never read.
       for (Numbers* numbers : {&level.norms, &level.sum, &level.results, &level.bounds})

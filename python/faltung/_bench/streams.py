@@ -29,6 +29,7 @@ _WHOLE_SAMPLES, _WHOLE_CHUNK = 48_000, 160
 _RATE = 48_000
 _REVERB_TAPS, _REVERB_CHUNK = 3 * _RATE, 64
 _REVERB_SAMPLES = 4 * _REVERB_TAPS
+_WAKING_CHUNKS = 100
 
 Stream = Callable[[Array], Array]
 
@@ -87,10 +88,13 @@ def _against_one_call(name: str, channels: int, rounds: int) -> list[Measurement
     return [Measurement(name, measured, {Metric.STREAM_RELATIVE_SPEED: whole / streamed})]
 
 
-def _seconds_of_each(stream: Stream, chunks: list[Array]) -> Array:
+def _seconds_of_each(stream: faltung.Stream, chunks: list[Array]) -> Array:
     timing.wait_until_idle()
     gc.disable()
     try:
+        for chunk in chunks[:_WAKING_CHUNKS]:  # The wait has let the core's caches go cold.
+            stream(chunk)
+        stream.reset()
         clock = [time.perf_counter()]
         for chunk in chunks:
             stream(chunk)
@@ -113,7 +117,6 @@ def _reverb(rounds: int) -> list[Measurement]:
         if fault := checked_race.fault_of(FALTUNG, result, expected, "float32"):
             return [Measurement("reverb", fault, {Metric.REAL_TIME_SPEED: None}, wrong=True)]
         for _ in range(rounds):
-            stream.reset()
             passes.append(_seconds_of_each(stream, chunks))
     speed = _REVERB_SAMPLES / _RATE / min(float(seconds.sum()) for seconds in passes)
     # The algorithm's own peaks fall on the same chunks in every pass, and interruptions do not.

@@ -29,6 +29,15 @@ inline unsigned lanes_reaching(Doubles x, Doubles low) {
   return _mm512_cmp_pd_mask(x, low, _CMP_GE_OQ);
 }
 
+/// These return the lanes of `a` followed by `b`, from lane `first` on. Only this set has them.
+inline Floats lanes_from(Floats a, Floats b, int first) {
+  const __v16si order = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return _mm512_permutex2var_ps(a, __builtin_bit_cast(__m512i, order + first), b);
+}
+inline Doubles lanes_from(Doubles a, Doubles b, int first) {
+  return _mm512_permutex2var_pd(a, __m512i{0, 1, 2, 3, 4, 5, 6, 7} + first, b);
+}
+
 inline void stream(float* to, Floats x) { _mm512_stream_ps(to, x); }
 inline void stream(double* to, Doubles x) { _mm512_stream_pd(to, x); }
 inline void end_streaming() { _mm_sfence(); }

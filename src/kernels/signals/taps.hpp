@@ -14,17 +14,55 @@ inline constexpr int tallest_column = vector_registers >= 32 ? 8 : 6;
 /// A sum is stored after so many taps and begun anew, which bounds its rounding errors.
 inline constexpr int taps_in_a_level = 512;
 
-template <class T, int Height, int Width, class Part>
+/// Hides an address from the compiler. GCC would load what columns of all heights have in common
+/// before it knows the height, and then spill it.
+template <class Pointer>
+FALTUNG_INLINE Pointer hidden(Pointer address) {
+  asm volatile("" : "+r"(address));
+  return address;
+}
+
+/// Loads the vectors of a line one after the other. Where vectors are as long as cache lines, every
+/// unaligned load would be two, so all but the outer ones are put together from aligned neighbours.
+template <class T>
+class LineReader {
+ public:
+  FALTUNG_INLINE explicit LineReader(const T* from) : from_(from) {}
+
+  FALTUNG_INLINE Vector<T> load(int number, [[maybe_unused]] int count) {
+#ifdef FALTUNG_AVX512
+    if (number > 0 && number + 1 < count) {
+      const auto shift = reinterpret_cast<std::uintptr_t>(from_) % vector_bytes / sizeof(T);
+      const T* const aligned = from_ - shift + number * lanes<T>;
+      const Vector<T> low = number == 1 ? AllLanes<T>{}.load(aligned) : high_;
+      high_ = in_register(AllLanes<T>{}.load(aligned + lanes<T>));
+      return lanes_from(low, high_, static_cast<int>(shift));
+    }
+#endif
+    return AllLanes<T>{}.load(from_ + number * lanes<T>);
+  }
+
+ private:
+  const T* from_;
+  Vector<T> high_{};
+};
+
+/// The rows of a tile that `IsLine` follow each other without gaps.
+template <class T, int Height, int Width, class Part, bool IsLine = false>
 struct TapTile {
   Vector<T> sums[Height][Width];
 
   template <int Taps>
   FALTUNG_INLINE void add_column(const T* from, Index stride, const T* weights, Part part) {
     Vector<T> factors[Taps];
+    weights = hidden(weights);
     FALTUNG_UNROLL for (int tap = 0; tap < Taps; ++tap) factors[tap] = splat(weights[tap]);
+    LineReader<T> line(hidden(from));
     FALTUNG_UNROLL for (int row = 0; row < Height + Taps - 1; ++row, from += stride) {
+      if (!IsLine) from = hidden(from);
       FALTUNG_UNROLL for (int at = 0; at < Width; ++at) {
-        const Vector<T> x = in_register(part.load(from + at * lanes<T>));
+        const Vector<T> x = in_register(IsLine ? line.load(row, Height + Taps - 1)
+                                               : part.load(from + at * lanes<T>));
         FALTUNG_UNROLL for (int tap = 0; tap < Taps; ++tap) {
           if (row >= tap && row - tap < Height)
             sums[row - tap][at] = add_product(sums[row - tap][at], x, factors[tap]);
@@ -54,9 +92,11 @@ struct TapTile {
         weights += column->count;
         level += column->count;
       }
-      FALTUNG_UNROLL for (int row = 0; row < Height; ++row) {
+      T* line = to.data;
+      FALTUNG_UNROLL for (int row = 0; row < Height; ++row, line += to.stride) {
+        line = hidden(line);
         FALTUNG_UNROLL for (int at = 0; at < Width; ++at) {
-          T* const place = to.data + row * to.stride + at * lanes<T>;
+          T* const place = line + at * lanes<T>;
           part.store(place, adds ? part.load(place) + tile.sums[row][at] : tile.sums[row][at]);
         }
       }
@@ -107,8 +147,8 @@ void filter_line(const TapList<T>& taps, const T* from, T* to, Index width) {
     filter_line<T, (Height > 4 ? Height / 2 : 1)>(taps, from, to, width);
   } else {
     for_each_block(width, Height * lanes<T>, [&](Index at) {
-      TapTile<T, Height, 1, AllLanes<T>>::filter(taps, {from + at, lanes<T>}, {to + at, lanes<T>},
-                                                 {});
+      TapTile<T, Height, 1, AllLanes<T>, true>::filter(taps, {from + at, lanes<T>},
+                                                       {to + at, lanes<T>}, {});
     });
   }
 }
