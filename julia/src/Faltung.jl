@@ -12,7 +12,8 @@ using Libdl: Libdl
 # Every other name may change. Julia 1.10 cannot parse the keyword.
 const PUBLIC = (:conv, :conv!, :∇conv_data, :∇conv_data!, :∇conv_filter, :∇conv_filter!, :matmul,
                 :mul!, :Conv, :Dense, :apply!, :configure, :set_num_threads, :get_num_threads,
-                :release_memory, :route_nnlib, :load, :Model, :profile)
+                :release_memory, :route_nnlib, :load, :Model, :profile, :stream, :Stream,
+                :delay, :reset!)
 VERSION >= v"1.11" && eval(Expr(:public, PUBLIC...))
 
 include("library.jl")
@@ -25,5 +26,6 @@ include("conv.jl")
 include("matmul.jl")
 include("layers.jl")
 include("models.jl")
+include("streams.jl")
 
 end

@@ -104,14 +104,20 @@ function with_inputs(run, model::Model, given, named)
     return
 end
 
-function copy_of_output(outputs::Ptr{Cvoid}, number)
+function copy_of_output(view, number)
     found = Ref(CArray())
-    @checked faltung_outputs_get(outputs::Ptr{Cvoid}, number::Int32, found::Ref{CArray})
+    view(number, found)
     T = ELEMENT_TYPES[found[].dtype + 1]
     dims = julia_size(found[])
     T === Nothing || return copy(unsafe_wrap(Array, Ptr{T}(found[].data), dims))
     bfloats = unsafe_wrap(Array, Ptr{UInt16}(found[].data), dims)
     return map(bits -> reinterpret(Float32, UInt32(bits) << 16), bfloats)
+end
+
+"Return one output or a tuple of several, each of which `view(number, array)` describes."
+function copies_of(view, count)
+    results = ntuple(i -> copy_of_output(view, i - 1), count)
+    return count == 1 ? results[1] : results
 end
 
 function (model::Model)(given...; named...)
@@ -121,8 +127,9 @@ function (model::Model)(given...; named...)
                                    C_NULL::Ptr{CCall}, outputs::Ref{Ptr{Cvoid}})
     end
     try
-        results = ntuple(i -> copy_of_output(outputs[], i - 1), length(model.outputs))
-        return length(results) == 1 ? results[1] : results
+        return copies_of(length(model.outputs)) do number, found
+            @checked faltung_outputs_get(outputs[]::Ptr{Cvoid}, number::Int32, found::Ref{CArray})
+        end
     finally
         @ccall libfaltung.faltung_outputs_destroy(outputs[]::Ptr{Cvoid})::Cvoid
     end

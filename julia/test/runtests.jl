@@ -7,7 +7,7 @@ Random.seed!(1)
 include("oracle.jl")
 
 @testset verbose = true "Faltung" begin
-    for part in ("conv", "matmul", "layers", "models", "errors", "runtime", "docs")
+    for part in ("conv", "matmul", "layers", "models", "streams", "errors", "runtime", "docs")
         @testset "$part" begin
             include("$part.jl")
         end

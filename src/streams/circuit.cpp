@@ -111,7 +111,7 @@ void Circuit::measure() {
   std::vector<Index> oldest;
   count(0, false, counts);
   for (Index frames = 1, steady = 0; steady <= 2 * period; ++frames) {
-    if (frames > 4 * longest_wait) fail("the stream's delay would be over ", longest_wait);
+    if (frames > 4 * longest_wait) fail("the stream's delay would be over ", 4 * longest_wait);
     find_oldest(counts, oldest);
     count(frames, false, counts);
     for (std::size_t at = 0; at < tracks.size(); ++at) {

@@ -36,10 +36,10 @@ faltung_configure(faltung_result_tests)
 target_link_libraries(faltung_result_tests PRIVATE GTest::gtest)
 set(result_tests $<TARGET_OBJECTS:faltung_result_tests>)
 
-faltung_add_tests(faltung_tests faltung ${result_tests} budget_test.cpp interface_test.cpp
-                  isa_test.cpp limits_test.cpp misuse_test.cpp planner_test.cpp program_test.cpp
-                  runtime_test.cpp training_test.cpp tuning_test.cpp unpack_test.cpp
-                  DISCOVER PROPERTIES LABELS check)
+faltung_add_tests(faltung_tests faltung ${result_tests} budget_test.cpp filter_test.cpp
+                  interface_test.cpp isa_test.cpp limits_test.cpp misuse_test.cpp planner_test.cpp
+                  program_test.cpp runtime_test.cpp stream_test.cpp training_test.cpp
+                  tuning_test.cpp unpack_test.cpp DISCOVER PROPERTIES LABELS check)
 faltung_add_tests(faltung_c_tests faltung::c c_test.cpp)
 target_compile_definitions(faltung_c_tests PRIVATE
                            FALTUNG_TEST_MODELS="${PROJECT_SOURCE_DIR}/tests/models")

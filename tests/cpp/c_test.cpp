@@ -351,6 +351,41 @@ static_assert(offsetof(faltung_array, strides) == 120 && offsetof(faltung_option
               offsetof(faltung_matmul_params, slope) == 24);
 
 /// The model of tests/models/small.txt, with its inputs.
+Floats output_of(const faltung_stream* stream) {
+  faltung_array found = FALTUNG_ARRAY_INIT;
+  EXPECT_OK(faltung_stream_output(stream, 0, &found));
+  const auto* first = static_cast<float*>(found.data);
+  return {first, first + found.shape[0] * found.shape[1]};
+}
+
+TEST(C, AStreamKeepsItsHistoryAndACopyItsOwn) {
+  const Held w({1, 1, 3}, {1, 10, 100});
+  const Held x({1, 2}, {1, 2});
+  const faltung_array* const chunk = &x;
+  faltung_conv_params params = FALTUNG_CONV_PARAMS_INIT;
+  params.padding_low[0] = params.padding_high[0] = 1;
+  faltung_layer* layer = nullptr;
+  faltung_stream* stream = nullptr;
+  faltung_stream* copy = nullptr;
+  EXPECT_OK(faltung_conv_layer_create(&w, &params, &layer));
+  EXPECT_OK(faltung_layer_stream(layer, -1, nullptr, &stream));
+  faltung_layer_destroy(layer);
+  std::int64_t delay = 0;
+  EXPECT_OK(faltung_stream_delay(stream, &delay));
+  EXPECT_EQ(delay, 1);
+  EXPECT_OK(faltung_stream_run(stream, &chunk, 1));
+  EXPECT_EQ(output_of(stream), (Floats{210}));
+  EXPECT_OK(faltung_stream_copy(stream, &copy));
+  expect_error(faltung_stream_run(stream, &chunk, 2), FALTUNG_VALUE_ERROR, "takes 1 input");
+  EXPECT_OK(faltung_stream_run(stream, &chunk, 1));
+  EXPECT_EQ(output_of(stream), (Floats{121, 212}));
+  faltung_stream_destroy(stream);
+  EXPECT_OK(faltung_stream_flush(copy));
+  EXPECT_EQ(output_of(copy), (Floats{21}));
+  faltung_stream_destroy(copy);
+  expect_error(faltung_stream_reset(nullptr), FALTUNG_VALUE_ERROR, "stream is NULL");
+}
+
 class CModel : public testing::Test {
  protected:
   CModel() {
@@ -440,6 +475,20 @@ TEST_F(CModel, HasAProfile) {
   EXPECT_GT(faltung_step_seconds(profile, 0), 0);
   EXPECT_STREQ(faltung_step_operators(profile, faltung_profile_step_count(profile) - 1), "NonZero");
   faltung_profile_destroy(profile);
+}
+
+TEST_F(CModel, StreamsUnlessANodeNeedsTheWholeSignal) {
+  faltung_stream* stream = nullptr;
+  expect_error(faltung_model_stream(model, -1, nullptr, &stream), FALTUNG_VALUE_ERROR, "NonZero");
+  faltung_model* means = nullptr;
+  EXPECT_OK(faltung_model_load(FALTUNG_TEST_MODELS "/scores.onnx", &means));
+  EXPECT_OK(faltung_model_stream(means, 0, nullptr, &stream));
+  faltung_model_destroy(means);
+  const Held frame({1, 3, 1, 2}, {1, 3, 5, 7, 0, 2});
+  const faltung_array* const chunk = &frame;
+  EXPECT_OK(faltung_stream_run(stream, &chunk, 1));
+  EXPECT_EQ(output_of(stream), (Floats{2, 6, 1}));
+  faltung_stream_destroy(stream);
 }
 
 TEST_F(CModel, RefusesWhatItCannotTake) {

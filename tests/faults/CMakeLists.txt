@@ -7,9 +7,10 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR CMAKE_CROSSCOMPILING)
 endif()
 
 faltung_add_tests(faltung_failure_tests faltung allocation_test.cpp failing_allocator.cpp
-                  thread_creation_test.cpp $<TARGET_OBJECTS:faltung_shared>)
+                  real_time_test.cpp thread_creation_test.cpp $<TARGET_OBJECTS:faltung_shared>)
 target_link_options(faltung_failure_tests PRIVATE
-                    LINKER:--wrap=malloc,--wrap=aligned_alloc,--wrap=mmap,--wrap=munmap)
+                    LINKER:--wrap=malloc,--wrap=aligned_alloc,--wrap=mmap,--wrap=munmap
+                    LINKER:--wrap=pthread_mutex_lock)
 set_source_files_properties(failing_allocator.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(NOT FALTUNG_SANITIZE)  # A sanitizer holds on to freed memory.

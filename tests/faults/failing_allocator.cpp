@@ -33,6 +33,9 @@ void begin_failure(Failure failure) {
 
 bool end_failure() { return still_granted.exchange(never) < 0; }
 
+void begin_counting() { still_granted = never; }
+long end_counting() { return never - still_granted; }
+
 std::size_t mapped_bytes() { return mapped; }
 
 }  // namespace faltung::test
@@ -75,6 +78,12 @@ void* operator new(std::size_t bytes, std::align_val_t to, const std::nothrow_t&
 
 void* operator new(std::size_t bytes) {
   if (void* block = operator new(bytes, std::nothrow)) return block;
+  throw std::bad_alloc();
+}
+
+void* operator new(std::size_t bytes, std::align_val_t to) {
+  if (void* block = operator new(bytes + -bytes % static_cast<std::size_t>(to), to, std::nothrow))
+    return block;
   throw std::bad_alloc();
 }
 

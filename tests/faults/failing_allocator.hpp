@@ -16,6 +16,10 @@ void begin_failure(Failure failure);
 /// Returns whether it came to a refusal.
 bool end_failure();
 
+/// The second returns how many requests there were since the first.
+void begin_counting();
+long end_counting();
+
 /// From mmap, where LeakSanitizer does not look.
 std::size_t mapped_bytes();
 

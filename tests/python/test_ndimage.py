@@ -234,8 +234,10 @@ def test_what_float32_cannot_hold_is_summed_in_float64():
     compare("uniform_filter", np.full((9, 9), np.finfo(np.float32).min / 2), 5)
 
 
-def test_negligible_weights_count_as_zero_as_in_scipy():
-    compare("correlate", [1.0, 2, 3], [1e-16, 1, np.nan], mode="constant", cval=1e30)
+def test_tiny_weights_count_but_nan_does_not():
+    found = ndimage.correlate([1.0, 2, 3], [1e-20, 2e-20, np.nan], mode="constant")
+    np.testing.assert_allclose(found, [2e-20, 5e-20, 8e-20], 1e-15)
+    compare("correlate", [1, 2, 3], [-2e-16, 1, np.nan], mode="constant", cval=1e30)
 
 
 def test_any_number_of_axes_may_be_left_alone():

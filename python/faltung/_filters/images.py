@@ -121,7 +121,8 @@ def _filter(
     source, target = x, out
     if x.ndim == 0:
         source, target, taps, starts = x[None], out[None], taps[None], [0]
-    passes = [[part.without_negligible] for part in parts_of(taps)]
+    is_whole = x.dtype.kind in "biu" and out.dtype.kind in "biu"
+    passes = [[one.without_negligible if is_whole else one.without_nan] for one in parts_of(taps)]
     windows = Windows(starts, [boundary] * source.ndim, "row-major")
     image_calls.run(source, target, windows, passes, cval)
     return out

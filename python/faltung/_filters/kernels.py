@@ -52,8 +52,13 @@ class Kernel:
         return bool((((sizes >= least) & (sizes <= most)) | (sizes == 0)).all())
 
     @cached_property
+    def without_nan(self) -> Kernel:
+        """The kernel of `ndimage.correlate`, in which NaN marks a tap that is left out."""
+        return Kernel(np.where(np.isnan(self.weights), 0, self._exact))
+
+    @cached_property
     def without_negligible(self) -> Kernel:
-        """The kernel as `ndimage.correlate` sees it: a weight counts only if it is above 2^-52."""
+        """The kernel without the weights of up to 2^-52, whose terms could tip a truncation."""
         counts = np.abs(self.weights) > np.finfo(np.float64).eps
         return Kernel(np.where(counts, self._exact, 0))
 
