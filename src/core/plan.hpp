@@ -29,6 +29,9 @@ struct Operands {
   const void* scale = nullptr;
   Blend blend{};  ///< It counts only if the problem's epilogue blends.
   const Quantization* quantization = &no_quantization;  ///< Only an integer problem reads it.
+
+  /// The data was float32 and was only widened, so a check may allow that type's errors.
+  bool stands_for_float32 = false;
 };
 
 /// The form into which a plan packs a layer's weights. Plans with equal packings of one weight

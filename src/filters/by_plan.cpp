@@ -1,7 +1,7 @@
-// Filters an array with a large kernel. It reduces the pass to convolutions without padding, on
-// padded patches that are large enough to hold many tiles of an FFT.
+// Filters an array with a large kernel. It reduces the pass to convolutions on patches that are
+// large enough to hold many tiles of an FFT. A patch holds its boundary, unless that is zeros.
+#include "api/conv_problem.hpp"
 #include "api/views.hpp"
-#include "faltung/conv.hpp"
 #include "filters/sweeps.hpp"
 
 namespace faltung::filters {
@@ -13,6 +13,7 @@ class PlannedSweep {
   PlannedSweep(const Filter& filter, const Tensor& input, const MutableView& output)
       : filter_(filter),
         pass_(filter.passes[0]),
+        input_shape_(input.shape),
         output_(output),
         kernels_(runner_.step.signals<T>()),
         source_(kernels_, input, filter.boundaries, fill_of<T>(filter)),
@@ -34,7 +35,8 @@ class PlannedSweep {
     const bool hides = pass_.order == Order::sparse && std::ranges::count(weights, 0) > 0;
     for (Index number = 0; number < tiling.count; ++number) {
       const Box box = tiling.box(number, axes_);
-      const Box window = window_of(box, filter_, halos_);
+      Box window = window_of(box, filter_, halos_);
+      const Padding zeros = take_zeros(window);
       const Patch patch(axes_, window);
       std::atomic<bool> is_finite = true;
       for_each_slab(window, patch, [&](const Box& slab, T* part, Index count) {
@@ -42,7 +44,7 @@ class PlannedSweep {
         if (hides && !are_finite(part, count)) is_finite = false;
       });
       if (!is_finite) return false;
-      convolve(patch, window, box);
+      convolve(patch, window, zeros, box);
     }
     return true;
   }
@@ -70,6 +72,25 @@ class PlannedSweep {
     for (Index at = 0; at < count; ++at)
       found |= std::abs(values[at]) <= std::numeric_limits<T>::max() ? 0 : 1;
     return found == 0;
+  }
+
+  /// Leaves a boundary of zeros out of the window, and returns it as padding. The check of the FFT
+  /// then need not add up its terms.
+  Padding take_zeros(Box& window) const {
+    Dims before;
+    Dims after;
+    for (int level = axes_.size(); level-- > 0;) {
+      const auto axis = static_cast<int>(axes_[level]);
+      if (halos_[axis] == 0) continue;
+      const Range whole = window[axis];
+      const Range inside = steps_within(whole.first, 1, whole.size, 0, input_shape_[axis]);
+      if (filter_.boundaries[axis] == Boundary::constant && fill_of<T>(filter_) == 0 &&
+          inside.size > 0)
+        window[axis] = {whole.first + inside.first, inside.size};
+      before.push_back(window[axis].first - whole.first);
+      after.push_back(whole.end() - window[axis].end());
+    }
+    return Padding::sides(PerAxis(before), PerAxis(after));
   }
 
   /// Shares the patch among the threads, and calls body(box, elements, count) for each part.
@@ -104,11 +125,19 @@ class PlannedSweep {
     return MutableView(const_cast<void*>(data), view->type, view->shape, view->strides);
   }
 
-  void convolve(const Patch& patch, const Box& window, const Box& box) const {
+  void convolve(const Patch& patch, const Box& window, const Padding& zeros, const Box& box) const {
     const int rank = axes_.size();
     const auto run = [&](const std::optional<MutableView>& out) {
-      conv(as_images(patch.data(), sizes_of(window, rank), patch.layout.strides).value(),
-           as_images(weights_.data, weights_.shape, weights_.strides).value(), {}, {.out = out});
+      const View input =
+          as_images(patch.data(), sizes_of(window, rank), patch.layout.strides).value();
+      const View weight = as_images(weights_.data, weights_.shape, weights_.strides).value();
+      execute(ConvDescription(input, weight, {.padding = zeros}, {}, false)
+                  .problem(out.value().strides),
+              {.input = input.data,
+               .weight = weight.data,
+               .output = out.value().data,
+               .stands_for_float32 = filter_.sums == DType::float32},
+              nullptr);
     };
     if (output_.dtype == weights_.type && pass_.divisor == 1) {
       const T* first = static_cast<T*>(output_.data) + offset_of(box, output_.strides);
@@ -124,6 +153,7 @@ class PlannedSweep {
 
   const Filter& filter_;
   const Pass& pass_;
+  Dims input_shape_;
   const MutableView& output_;
   graph::StepRunner runner_;
   const SignalKernels<T>& kernels_;
@@ -139,8 +169,14 @@ bool sweep_by_plan(const Filter& filter, const Tensor& input, const MutableView&
   std::optional<ScopedOptions> exact;
   if (!is_float(input.type) && current_options().accuracy == Accuracy::fast)
     exact.emplace(Options{.accuracy = Accuracy::standard});
-  return filter.sums == DType::float32 ? PlannedSweep<float>(filter, input, output).run()
-                                       : PlannedSweep<double>(filter, input, output).run();
+  // An output that fails the check costs a term for each tap. With more taps than this, it pays to
+  // transform in float64, after which hardly any fails.
+  constexpr Index most_float32_taps = 1 << 15;
+  const bool is_narrow =
+      filter.sums == DType::float32 &&
+      count_elements("the weights", filter.passes[0].weights.shape) <= most_float32_taps;
+  return is_narrow ? PlannedSweep<float>(filter, input, output).run()
+                   : PlannedSweep<double>(filter, input, output).run();
 }
 
 }  // namespace faltung::filters

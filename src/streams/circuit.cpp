@@ -16,12 +16,18 @@ std::optional<Integers> rates_in(const Circuit& circuit, Index& period) {
   for (const Stage& stage : circuit.stages) {
     const Index frames = rates[stage.reads[0].signal.track];
     const Index hop = stage.reads[0].stride.hop;
-    if (frames % hop != 0) {
-      period *= hop / std::gcd(frames, hop);
+    if (const Index unit = hop * stage.grid.spacing; frames % unit != 0) {
+      period *= unit / std::gcd(frames, unit);
       if (period > longest_wait)
         fail(stage.name, " cannot be streamed: the strides multiply to over ", longest_wait);
       return std::nullopt;
     }
+    // Otherwise one track would run ever further ahead of the other.
+    const auto keeps_pace = [&](const Read& read) {
+      return rates[read.signal.track] == frames / hop * read.stride.hop;
+    };
+    if (!std::ranges::all_of(stage.reads, keeps_pace) || (stage.most && !keeps_pace({*stage.most})))
+      fail(stage.name, " cannot be streamed: it joins signals of different rates");
     for (const int track : stage.writes) rates[track] = frames / hop * stage.yield;
   }
   return rates;
@@ -52,6 +58,7 @@ void Circuit::count(Index frames, bool has_ended, Counts& counts) const {
           std::min(steps.ready, track.ready < read.waits ? 0 : read.stride.steps_in(given.ready));
       steps.length = std::min(steps.length, is_empty ? 0 : read.stride.steps_in(given.length));
     }
+    steps.length = stage.grid.round_down(steps.length);
     counts.steps[number] = has_ended ? steps.length : std::min(steps.ready, steps.length);
     for (const int track : stage.writes)
       counts.tracks[track] = {counts.steps[number] * stage.yield, steps.length * stage.yield};

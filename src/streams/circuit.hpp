@@ -53,12 +53,24 @@ struct Read {
   Index start_of(Index step) const { return step * stride.hop - signal.before; }
 };
 
+/// The numbers that differ from `point` by a multiple of `spacing`.
+struct Grid {
+  Index spacing = 1;
+  Index point = 0;
+
+  Index round_down(Index count) const {
+    if (spacing == 1) return count;
+    return std::max<Index>(point + floor_div(count - point, spacing) * spacing, 0);
+  }
+};
+
 struct Stage {
   std::string name;
   std::vector<Read> reads;
   std::vector<int> writes;
   Index yield = 1;               ///< Each step writes so many frames.
-  std::optional<Signal> most{};  ///< The stage takes no more steps than this signal has frames.
+  std::optional<Signal> most{};  ///< The stage takes no more steps than this signal has frames,
+  Grid grid{};                   ///< and in the end their number lies on this grid.
   ProcessorPtr processor{};      ///< It has not run yet. Each stream takes a clone.
   double work = 0;  ///< It does about so many multiply-adds for each frame of the circuit's input.
 };

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "core/text.hpp"
+#include "kernels/check_set.hpp"
 #include "streams/partitions.hpp"
 #include "streams/sharing.hpp"
 
@@ -32,6 +33,7 @@ class LongFilter final : public Cloneable<LongFilter> {
              const Resources& resources)
       : parts_(std::move(partitions)),
         kernels_(&resources.kernels->operators->signals->f64),
+        checks_(resources.kernels->kernels.f64.checks),
         type_(f.output.type),
         tolerance_(resources.accuracy == Accuracy::fast ? 0
                    : type_ == DType::float32            ? 1e-4
@@ -191,45 +193,56 @@ class LongFilter final : public Cloneable<LongFilter> {
     // The other half of the tolerance is left to the rounding of the result.
     const double required = tolerance_ > 0 ? 2 * bound / tolerance_ : 0;
     const bool is_whole = parts_->are_integers && now_ - last_fraction_ >= parts_->taps;
+    const bool is_finite = std::isfinite(bound);
     for (Index at = 0; at < count; ++at) {
       double sum = sums[at];
       if (is_whole && bound < 0.5) {
         sum = std::nearbyint(sum) + 0.0;
-      } else if (is_whole || !(std::abs(sum) >= required && std::isfinite(bound))) {
-        sum = resolve(line, now_ + at, is_whole || !std::isfinite(bound) ? INFINITY : required)
-                  .value_or(sum);
+      } else if (is_whole || !is_finite) {
+        sum = plain_sum(line, now_ + at);
+      } else if (Subtotal terms;
+                 std::abs(sum) < required && add_terms(line, now_ + at, required, false, terms)) {
+        sum = terms.sum;
       }
       to[at * outputs_] = static_cast<T>(sum);
     }
   }
 
-  /// Returns the plain sum, or nothing as soon as the sizes of its terms exceed `required`.
-  std::optional<double> resolve(Index line, Index time, double required) const {
-    const Index taps = parts_->taps;
-    const Index runs = ceil_div(taps, unit);
-    double sum = 0;
-    double magnitude = 0;
-    for (Index run = 0; run < runs && run * unit <= time && !std::isnan(sum); ++run) {
-      const Index newest = (time - run * unit) % ring_;
-      const Index count = std::min({unit, taps - run * unit, time - run * unit + 1});
-      for (Index member = 0; member < group_inputs_; ++member) {
-        const Index first = input_line(line, member) * ring_;
-        const Index filter = filter_of(line, member);
-        const double energy = energies_[(first + newest) / unit] +
-                              energies_[(first + (newest + ring_ - unit) % ring_) / unit];
-        if (energy == 0 || (parts_->gaps[filter * runs + run] && std::isfinite(energy))) continue;
-        const double* const weights = &parts_->weights[filter * taps + run * unit];
-        double partial = 0;
-        for (Index at = 0; at < count; ++at) {
-          const double term =
-              weights[at] * history_[first + newest - at + (at > newest ? ring_ : 0)];
-          partial += term;
-          if ((magnitude += std::abs(term)) > required) return std::nullopt;
+  /// A term that is not finite decides the sum, and such terms are quickly found.
+  double plain_sum(Index line, Index time) const {
+    Subtotal terms;
+    add_terms(line, time, NAN, true, terms);
+    if (!std::isfinite(terms.sum)) return terms.sum;
+    add_terms(line, time, NAN, false, terms = {});
+    return terms.sum;
+  }
+
+  /// Adds an output's terms, the newest first, and returns false once their sizes are `enough`. It
+  /// may take only the runs of taps near an input that is not finite.
+  bool add_terms(Index line, Index time, double enough, bool only_infinite, Subtotal& terms) const {
+    const Index taps = std::min(parts_->taps, time + 1);
+    const Index runs = ceil_div(parts_->taps, unit);
+    for (Index member = 0; member < group_inputs_; ++member) {
+      const double* const ring = &history_[input_line(line, member) * ring_];
+      const double* const energies = &energies_[input_line(line, member) * ring_ / unit];
+      const Index filter = filter_of(line, member);
+      // A piece lies within one unit of the ring, and so within two runs of the taps.
+      for (Index age = 0, end = time % ring_ + 1; age < taps;) {
+        const Index count = std::min((end - 1) % unit + 1, taps - age);
+        const double energy = energies[(end - 1) / unit];
+        const auto is_gap = [&](Index tap) { return parts_->gaps[filter * runs + tap / unit]; };
+        if (!std::isfinite(energy) ||
+            !(only_infinite || energy == 0 || (is_gap(age) && is_gap(age + count - 1)))) {
+          TermBox box = {
+              ring + end - count, &parts_->weights[filter * parts_->taps + age + count - 1], {}};
+          box.axes[TermBox::rank - 1] = {count, 1, -1};
+          if (!checks_->add_terms(box, enough, terms)) return false;
         }
-        sum += partial;
+        age += count;
+        end = end > count ? end - count : ring_;
       }
     }
-    return sum;
+    return true;
   }
 
   /// Does the jobs that are due by now. In the time of one block, a level transforms each input
@@ -302,6 +315,7 @@ class LongFilter final : public Cloneable<LongFilter> {
 
   std::shared_ptr<const Partitions> parts_;
   const SignalKernels<double>* kernels_;
+  const CheckKernels<double>* checks_;
   DType type_;
   double tolerance_;  ///< It is 0 if the outputs are not to be checked.
   Index inputs_;

@@ -19,15 +19,6 @@ std::optional<Integers> integers_of(const Network& network, const Node& node, in
   return tensor != nullptr ? std::optional(tensor->integers()) : std::nullopt;
 }
 
-bool is_constant(const Integers& numbers) {
-  return std::ranges::count(numbers, numbers[0]) == std::ssize(numbers);
-}
-
-Integers differences(Integers a, const Integers& b) {
-  std::ranges::transform(a, b, a.begin(), std::minus());
-  return a;
-}
-
 }  // namespace
 
 void Wiring::framewise(const Node& node) {
@@ -91,51 +82,40 @@ void Wiring::resize(const Node& node) {
 void Wiring::slice(const Node& node) {
   const int from = node.operands[0];
   const int rank = shape_of(from).size();
-  const Integers lengths = timing_.lengths_of(from);
   const std::size_t count = integers_of(network_, node, 1).value().size();
   const auto place = position_of(axis_of(from), integers_of(network_, node, 3), rank);
   const bool cuts_time = place && *place < count;
 
   // Along time, each probe has a start and an end of its own. The rest must be the same in all.
-  std::array<Integers, 2> bounds;
-  Node others = node;
-  for (const int operand : {1, 2}) {
-    std::optional<Integers> shared;
-    for (std::size_t probe = 0; probe < lengths.size(); ++probe) {
-      Integers given = integers_of(timing_.probes()[probe], node, operand).value();
-      const Index whole = operand == 1 ? 0 : std::numeric_limits<Index>::max();
-      const Index bound = cuts_time ? std::exchange(given[*place], whole) : whole;
-      constexpr Index endless = std::numeric_limits<std::int32_t>::max();
-      const bool is_limit =
-          operand == 1 ? bound < 0 && bound > -endless : bound >= 0 && bound < endless;
-      if (shared.value_or(given) != given || (is_limit && timing_.is_fixed(node.operands[operand])))
-        refuse(node, "it needs the length of the whole signal");
-      shared = given;
-      bounds[operand - 1].push_back(
-          std::clamp<Index>(bound < 0 ? bound + lengths[probe] : bound, 0, lengths[probe]));
-    }
-    others = with_operand(others, operand, Tensor::of(shared.value()));
+  const auto bounds_in = [&](const Network& probe, int operand) {
+    Integers given = integers_of(probe, node, operand).value();
+    const Index whole = operand == 1 ? 0 : std::numeric_limits<Index>::max();
+    const Index bound = cuts_time ? std::exchange(given[*place], whole) : whole;
+    constexpr Index endless = std::numeric_limits<std::int32_t>::max();
+    const bool is_limit =
+        operand == 1 ? bound < 0 && bound > -endless : bound >= 0 && bound < endless;
+    if (is_limit && timing_.is_fixed(node.operands[operand]))
+      refuse(node, "it keeps a fixed number of frames");
+    const Index length = probe.values[from].shape[axis_of(from)];
+    return std::pair(given, std::clamp<Index>(bound < 0 ? bound + length : bound, 0, length));
+  };
+  const auto [starts, start] = bounds_in(timing_.probes()[0], 1);
+  const Integers ends = bounds_in(timing_.probes()[0], 2).first;
+  for (const Network& probe : timing_.probes()) {
+    if (bounds_in(probe, 1) != std::pair(starts, start) || bounds_in(probe, 2).first != ends)
+      refuse(node, "it depends on the length of the whole signal");
   }
+  Node others = with_operand(with_operand(node, 1, Tensor::of(starts)), 2, Tensor::of(ends));
   Integers steps = integers_of(network_, node, 4).value_or(Integers(count, 1));
   const Index hop = cuts_time ? std::exchange(steps[*place], 1) : 1;
-  if (hop < 0 || !is_constant(bounds[0])) refuse(node, "it needs the whole signal");
+  if (hop < 0) refuse(node, "it reverses time");
   if (node.operand(4) != absent) others = with_operand(others, 4, Tensor::of(steps));
 
-  Signal signal = signal_of(from);
-  signal.before -= bounds[0][0];
-  if (const Integers cut = differences(lengths, bounds[1]); is_constant(cut)) {
-    signal.after -= cut[0];
-  } else {  // The end may be that of another signal, as where a skip is cropped to fit.
-    const auto other = std::ranges::find_if(signals_, [&](const auto& entry) {
-      return is_constant(differences(bounds[1], timing_.lengths_of(entry.first)));
-    });
-    if (other == signals_.end()) refuse(node, "its end depends on the length of the whole signal");
-    Signal most = other->second;
-    most.after += bounds[1][0] - bounds[0][0] - timing_.lengths_of(other->first)[0];
-    const Frames frames = frames_of(signal);
-    signal = add_stage(node, {{signal}}, {frames}, 1, by_copying({frames}));
-    circuit_.stages.back().most = most;
-  }
+  const Signal signal = fitted(
+      node, -start, [&](const Network& probe) { return bounds_in(probe, 2).second; },
+      [&, first = start](Index after) {
+        return padded(node, signal_of(from), -first, std::min<Index>(after, 0));
+      });
   if (hop == 1 && frames_for(node.results[0]).shape == frames_of(signal).shape &&
       std::ranges::min(steps) > 0) {
     signals_[node.results[0]] = signal;
@@ -150,29 +130,43 @@ void Wiring::slice(const Node& node) {
 }
 
 void Wiring::pad(const Node& node) {
-  const int axis = axis_of(node.operands[0]);
-  auto [low, high] = graph::pads_of(network_, node, shape_of(node.results[0]).size());
-  const Index before = std::exchange(low[axis], 0);
-  const Index after = std::exchange(high[axis], 0);
-  Signal signal = signal_of(node.operands[0]);
-  Integers others(low.begin(), low.end());
-  others.insert(others.end(), high.begin(), high.end());
+  const int from = node.operands[0];
+  const int result = node.results[0];
+  const int axis = axis_of(from);
+  // This lists all pads but that at the end of time, which alone may follow the length.
+  const auto pads_in = [&](const Network& probe) {
+    auto [low, high] = graph::pads_of(probe, node, shape_of(from).size());
+    high[axis] = 0;
+    Integers pads(low.begin(), low.end());
+    pads.insert(pads.end(), high.begin(), high.end());
+    return pads;
+  };
+  Integers others = pads_in(timing_.probes()[0]);
+  for (const Network& probe : timing_.probes()) {
+    if (pads_in(probe) != others) refuse(node, "it depends on the length of the whole signal");
+  }
+  const Index before = std::exchange(others[axis], 0);
+  Signal signal = signal_of(from);
   if (others != Integers(others.size())) {
     Node sideways = with_operand(node, 1, Tensor::of(others));
     sideways.operands.resize(std::min<std::size_t>(sideways.operands.size(), 3));
     add_programs(node, {{signal}}, 1, recipe_for(sideways));
-    signal = signal_of(node.results[0]);
+    signal = signals_.extract(result).mapped();
   }
-  signal = padded(node, signal, std::min<Index>(before, 0), std::min<Index>(after, 0));
-  const Index head = std::max<Index>(before, 0);
-  const Index tail = std::max<Index>(after, 0);
   const std::string_view mode = node.word("mode", "constant");
-  if (mode == "wrap" && head + tail > 0) refuse(node, "circular padding needs the whole signal");
-  signals_[node.results[0]] =
-      mode == "constant"
-          ? padded(node, signal, head, tail, network_.constant(node.operand(2)))
-          : repeated(node, signal, head, tail,
-                     mode == "edge" ? Extension::Mode::edge : Extension::Mode::reflect);
+  const auto moved_by = [&](Index after) {
+    const Tensor* const value = network_.constant(node.operand(2));
+    if (mode == "constant" || std::max(before, after) <= 0)
+      return padded(node, signal, before, after, value);
+    if (mode == "wrap") refuse(node, "circular padding needs the whole signal");
+    return repeated(node, signal, before, after,
+                    mode == "edge" ? Extension::Mode::edge : Extension::Mode::reflect);
+  };
+  const auto end_in = [&](const Network& probe) {
+    return probe.values[result].shape[axis] - before;
+  };
+  const Signal whole = fitted(node, before, end_in, moved_by);
+  signals_[result] = whole;
 }
 
 void Wiring::concatenate(const Node& node) {

@@ -38,7 +38,7 @@ Rule rule_for(const graph::Node& node) {
       {"DepthToSpace SpaceToDepth", {Kind::blocks, 1}},
       {"Resize", {Kind::resize, 1, 0b1000}},
       {"Slice", {Kind::slice, 1, 0b110}},
-      {"Pad", {Kind::pad, 1}},
+      {"Pad", {Kind::pad, 1, 0b10}},
       {"Concat", {.kind = Kind::concatenation, .takes_steady = true}},
       {"Conv ConvInteger", {Kind::convolution, 1}},
       {"ConvTranspose ConvTransposeInteger", {Kind::transposed_convolution, 1}},

@@ -1,68 +1,14 @@
 // Probes a network, and refuses the nodes whose results depend on the whole signal.
 #include "streams/timing.hpp"
 
+#include <bit>
+
 #include "graph/constants.hpp"
 #include "graph/passes/passes.hpp"
 #include "streams/rules.hpp"
 
 namespace faltung::streams {
 namespace {
-
-class Prober {
- public:
-  Prober(const Network& network, std::span<const Feed> feeds) : network_(network), feeds_(feeds) {}
-
-  std::vector<Network> run() && {
-    // Most strides divide these. The later ones serve large frames, and then wide windows.
-    for (const Index length : {15360, 960, 60, 322560, 5160960}) {
-      if (probes_.empty()) add(length);
-    }
-    if (probes_.empty()) search_from(960);
-    if (probes_.empty()) throw Unshaped(first_fault_);
-    const Index base = last_length_;
-    for (const Index more : {Index{1}, Index{2}, Index{3}, Index{7}, Index{100}, base - 1, base})
-      add(base + more);
-    if (probes_.size() == 1) search_from(base + 1);
-    if (probes_.size() == 1) throw Unshaped(first_fault_);
-    return std::move(probes_);
-  }
-
- private:
-  /// Adds the next length that suits a network whose branches must meet exactly.
-  void search_from(Index first) {
-    constexpr Index most_tries = 1024;
-    const std::size_t before = probes_.size();
-    for (Index at = 0; at < most_tries && probes_.size() == before; ++at) add(first + at);
-  }
-
-  void add(Index length) {
-    Network probe = network_;
-    for (std::size_t at = 0; at < feeds_.size(); ++at) {
-      const Feed& feed = feeds_[at];
-      graph::ValueInfo& info =
-          probe.values[probe.inputs[at].value] = {feed.tensor.type, feed.tensor.shape};
-      if (feed.is_signal()) info.shape[feed.axis] = length;
-      if (!feed.is_signal()) probe.set_constant(probe.inputs[at].value, feed.tensor);
-    }
-    try {
-      graph::infer_shapes(probe);
-    } catch (const std::invalid_argument& error) {
-      if (first_fault_.empty()) {
-        first_fault_ = concat("a stream needs a network that takes signals of many lengths, but ",
-                              length, " fails at ", error.what());
-      }
-      return;
-    }
-    probes_.push_back(std::move(probe));
-    last_length_ = length;
-  }
-
-  const Network& network_;
-  std::span<const Feed> feeds_;
-  std::vector<Network> probes_;
-  Index last_length_ = 0;
-  std::string first_fault_;
-};
 
 bool are_equal(const Tensor& a, const Tensor& b) {
   return &a == &b || (!graph::ByContents()(a, b) && !graph::ByContents()(b, a));
@@ -77,13 +23,93 @@ void check_operators(const Network& network) {
   }
 }
 
-Timing::Timing(const Network& network, std::span<const Feed> feeds) {
-  probes_ = Prober(network, feeds).run();
+Timing::Timing(const Network& network, std::span<const Feed> feeds)
+    : network_(network), feeds_(feeds.begin(), feeds.end()) {
+  add_probes();
   for (const Node& node : probes_[0].nodes) check(node);
   for (const Network::Output& output : network.outputs) {
     if (!is_signal(output.value))
       fail("the output '", output.name, "' cannot be streamed: it does not depend on the signal");
   }
+}
+
+std::optional<Network> Timing::probe_at(Index length) const {
+  Network probe = network_;
+  for (std::size_t at = 0; at < feeds_.size(); ++at) {
+    const auto& [tensor, axis] = feeds_[at];
+    const int value = probe.inputs[at].value;
+    probe.values[value] = {tensor.type, tensor.shape};
+    if (axis != absent) probe.values[value].shape[axis] = length;
+    if (axis == absent) probe.set_constant(value, tensor);
+  }
+  try {
+    graph::infer_shapes(probe);
+  } catch (const std::invalid_argument& error) {
+    if (first_fault_.empty()) {
+      first_fault_ = concat("a stream needs a network that takes signals of many lengths, but ",
+                            length, " fails at ", error.what());
+    }
+    return std::nullopt;
+  }
+  return probe;
+}
+
+std::set<Index> Timing::hops() const {
+  std::set<Index> found;
+  for (const Node& node : probes_[0].nodes) {
+    if (axis_of(node.results[0]) == absent) continue;
+    const Integers lengths = lengths_of(node.results[0]);
+    const Index frames = lengths.back() - lengths.front();
+    if (frames > 0 && frames < step_) found.insert(step_ / frames + (step_ % frames > 0 ? 1 : 0));
+  }
+  return found;
+}
+
+void Timing::add_probes() {
+  Index last = 0;
+  const auto add = [&](Index length) {
+    std::optional<Network> probe = probe_at(length);
+    if (!probe) return false;
+    probes_.push_back(*std::move(probe));
+    last = length;
+    return true;
+  };
+  // Where branches must meet exactly, few lengths suit.
+  const auto search_from = [&](Index first) {
+    constexpr Index most_tries = 1024;
+    for (Index length = first; !add(length); ++length) {
+      if (length == first + most_tries) throw Unshaped(first_fault_);
+    }
+  };
+  // Most strides and frames divide one of these. The long ones serve wide windows and crops, and
+  // the short ones large frames. At first, a length must leave no signal empty.
+  const Integers bases = {15360, 322560, 705600, 768000, 5160960, 960, 60};
+  const auto is_ample = [&](Index length) {
+    const std::optional<Network> probe = probe_at(length);
+    return probe && std::ranges::none_of(probe->nodes, [&](const Node& node) {
+             return std::ranges::count(probe->values[node.results[0]].shape, 0) > 0;
+           });
+  };
+  const auto ample = std::ranges::find_if(bases, is_ample);
+  if (ample != bases.end() ? !add(*ample) : !std::ranges::any_of(bases, add)) search_from(960);
+  const Index base = last;
+  for (const Index more : Integers{1, 2, 3, 7, 53, base - 1, base}) add(base + more);
+  if (last == base) search_from(base + 1);
+  step_ = last - base;
+
+  const auto reads_size = [](const Node& node) { return node.is("Shape") || node.is("Size"); };
+  if (std::ranges::any_of(network_.nodes, reads_size)) {
+    // Behind a stride, these must give other remainders too.
+    for (const Index hop : hops()) {
+      for (const Index frames : {1, 2, 3}) add(base + frames * hop);
+    }
+    for (Index length = 1; length < base && !shortest_; length *= 2) shortest_ = probe_at(length);
+  }
+
+  // A length that is clamped, as in min(length, 48000), shows only in a very long signal.
+  constexpr Index longest = Index{1} << 28;
+  auto times = static_cast<Index>(std::bit_floor<std::uint64_t>(longest / step_));
+  while (times > 1 && !add(base + step_ * times)) times /= 8;
 }
 
 std::vector<int> Timing::changing_axes(int value) const {
@@ -138,15 +164,22 @@ void Timing::check(const Node& node) const {
   const Rule rule = rule_for(node);
   const auto first = std::ranges::find_if(node.operands, [&](int one) { return is_signal(one); });
   if (first == node.operands.end()) refuse(node, "it depends on the length of the whole signal");
-  if (axis_of(node.results[0]) == absent || mixes_along(probes_[0], node, axis_of(*first)))
-    refuse(node, "it needs the whole signal");
+  if (axis_of(node.results[0]) == absent)
+    refuse(node, "its result has no single axis of time, so it is not made frame by frame");
+  if (mixes_along(probes_[0], node, axis_of(*first)))
+    refuse(node, "it runs along the whole axis of time");
+  if (const Tensor* pads =
+          shortest_ && node.is("Pad") ? shortest_->constant(node.operand(1)) : nullptr;
+      pads != nullptr && is_fixed(node.operand(1)) &&
+      !are_equal(*pads, *probes_[0].constant(node.operand(1))))
+    refuse(node, "it pads short signals differently");
   if (rule.kind == Kind::unknown) refuse(node, "streams do not have this operator");
   for (int at = 0; at < std::ssize(node.operands); ++at) {
     const int value = node.operands[at];
     if (is_signal(value)) {
       if (axis_of(value) == absent)
         refuse(node, "its operand ", at, " is known only once the whole signal has passed");
-      if (!rule.takes_signal_as(at) || (rule.has_one_signal && value != *first))
+      if (!rule.takes_signal_as(at) || (rule.has_one_signal && at != first - node.operands.begin()))
         refuse(node, "its operand ", at, " must not depend on the signal");
     } else if (!is_fixed(value) && !rule.is_size(at) &&
                !(rule.takes_steady && is_steady(value) &&

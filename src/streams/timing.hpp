@@ -44,6 +44,12 @@ class Timing {
   /// Each probe is the network with all its shapes, and without the nodes that became constants.
   const std::vector<Network>& probes() const { return probes_; }
 
+  /// The first probe's length plus this is that of another probe.
+  Index step() const { return step_; }
+
+  /// Returns one more probe, or nothing if the network does not take that length.
+  std::optional<Network> probe_at(Index length) const;
+
   bool is_signal(int value) const {
     return value != absent && value < std::ssize(probes_[0].values) &&
            probes_[0].constant(value) == nullptr;
@@ -64,9 +70,19 @@ class Timing {
 
  private:
   std::vector<int> changing_axes(int value) const;
+
+  /// Returns how many inputs a frame takes, for the signals that are slower than the input.
+  std::set<Index> hops() const;
+
+  void add_probes();
   void check(const Node& node) const;
 
+  const Network& network_;
+  std::vector<Feed> feeds_;
   std::vector<Network> probes_;
+  std::optional<Network> shortest_;  ///< Its crops may reach past the ends, so it is no probe.
+  Index step_ = 0;
+  mutable std::string first_fault_;
 };
 
 }  // namespace faltung::streams

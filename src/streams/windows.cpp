@@ -114,8 +114,9 @@ bool Wiring::convolve_frames(const Node& node, std::vector<Read> reads, Filterin
 }
 
 bool Wiring::convolve_long(const Node& node, Signal input, const Filtering& f) {
-  // A shorter kernel would be mostly head.
-  constexpr Index least_taps = 1024;
+  // A shorter kernel would be mostly head, which is summed in float64. With many outputs, a product
+  // is quick enough for longer, and keeps far less.
+  const Index least_taps = f.output.shape[1] >= 8 * f.groups ? 8192 : 1024;
   if (f.taps < least_taps || f.dilation > 1 || f.input.stride.hop > 1 ||
       f.input.frames.bytes == 0 || f.output.bytes == 0 ||
       request_.resources.accuracy == Accuracy::strict)

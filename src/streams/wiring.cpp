@@ -6,12 +6,19 @@
 #include "graph/passes/passes.hpp"
 
 namespace faltung::streams {
+namespace {
+
+/// Applies those of the two amounts of padding that are negative.
+Signal cropped(Signal signal, Index before, Index after) {
+  return {signal.track, signal.before + std::min<Index>(before, 0),
+          signal.after + std::min<Index>(after, 0)};
+}
+
+}  // namespace
 
 Wiring::Wiring(const Network& network, std::vector<Feed> feeds, const Request& request)
     : timing_(network, feeds), network_(timing_.probes()[0]), request_(request) {
-  graph::fuse_quantized(network_);
-  graph::fuse_nodes(network_, true);
-  graph::infer_shapes(network_);  // This folds the coefficients of the fused batch norms.
+  fuse(network);
   for (std::size_t at = 0; at < feeds.size(); ++at) {
     const int value = network_.inputs[at].value;
     circuit_.inputs.push_back(feeds[at].is_signal() ? static_cast<int>(circuit_.tracks.size())
@@ -22,6 +29,22 @@ Wiring::Wiring(const Network& network, std::vector<Feed> feeds, const Request& r
     probe_lengths_ = timing_.lengths_of(value);
   }
   circuit_.feeds = std::move(feeds);
+}
+
+void Wiring::fuse(const Network& original) {
+  // A node whose end is fitted to a signal needs that as a track, so it counts as an output here.
+  const auto is_fitted = [&](const Node& node) {
+    return (node.is("Slice") && !timing_.is_fixed(node.operand(2))) ||
+           (node.is("Pad") && !timing_.is_fixed(node.operand(1)));
+  };
+  const bool has_fitted = std::ranges::any_of(network_.nodes, is_fitted);
+  for (const Node& node : original.nodes) {
+    if (has_fitted && node.is("Shape")) network_.outputs.push_back({"", node.operands[0]});
+  }
+  graph::fuse_quantized(network_);
+  graph::fuse_nodes(network_, true);
+  network_.outputs = original.outputs;
+  graph::infer_shapes(network_);  // This folds the coefficients of the fused batch norms.
 }
 
 Circuit Wiring::run() && {
@@ -172,11 +195,11 @@ Signal Wiring::padded(const Node& node, Signal signal, Index before, Index after
       const Frames frames = frames_of(signal);
       const auto filled = [&](Index length) {
         Tensor part = graph::converted(*value, frames.type);
-        part.shape = frames.shape_of(length);
+        part.shape = frames.shape_of(std::max<Index>(length, 0));
         part.strides = Dims(Integers(part.shape.size()));
         return part;
       };
-      return extended(node, signal,
+      return extended(node, cropped(signal, before, after),
                       {frames, Extension::Mode::given, filled(before), filled(after)});
     }
     // What a crop has hidden must not take the place of the zeros.
@@ -203,8 +226,11 @@ Signal Wiring::repeated(const Node& node, Signal signal, Index before, Index aft
                         Extension::Mode mode) {
   if (before == 0 && after == 0) return signal;
   const Frames frames = frames_of(signal);
-  return extended(node, signal,
-                  {frames, mode, frames.view(nullptr, before), frames.view(nullptr, after)});
+  const auto unknown = [&](Index length) {
+    return frames.view(nullptr, std::max<Index>(length, 0));
+  };
+  return extended(node, cropped(signal, before, after),
+                  {frames, mode, unknown(before), unknown(after)});
 }
 
 Signal Wiring::settled(const Node& node, Signal signal) {

@@ -15,6 +15,7 @@ class Wiring {
   Circuit run() &&;
 
  private:
+  void fuse(const Network& original);
   void visit(const Node& node);
   void verify(const Node& node);
 
@@ -25,6 +26,11 @@ class Wiring {
   void slice(const Node& node);
   void pad(const Node& node);
   void concatenate(const Node& node);
+
+  /// Returns the node's first operand with its end where end_in(probe) says, and its start `shift`
+  /// frames earlier. moved_by(frames) must return that with its end moved by a constant.
+  Signal fitted(const Node& node, Index shift, FunctionRef<Index(const Network&)> end_in,
+                FunctionRef<Signal(Index)> moved_by);
 
   // These are in windows.cpp.
   void convolve(const Node& node);
@@ -65,7 +71,8 @@ class Wiring {
   static Node with(Node node, const Attributes& changes);
   Node with_operand(Node node, int operand, const Tensor& tensor);
 
-  /// Returns the signal with so many more frames at its ends. They hold `value`, or else zeros.
+  /// Returns the signal with so many more frames at its ends, or fewer. They hold `value`, or else
+  /// zeros.
   Signal padded(const Node& node, Signal signal, Index before, Index after,
                 const Tensor* value = nullptr);
   Signal extended(const Node& node, Signal signal, Extension extension);

@@ -1,5 +1,7 @@
 """`faltung.signal` gives what `scipy.signal` gives."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -144,6 +146,19 @@ def test_integers_are_exact_and_wrap(accuracy, dtype):
         x, kernel = values((20000,), dtype, largest=most), values((600,), dtype, largest=most)
         with faltung.options(accuracy=accuracy):
             assert_same(signal.convolve(x, kernel, method="fft"), np.convolve(x, kernel))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_kernel_as_long_as_the_signal_takes_few_plain_sums(dtype):
+    code = f"""
+        import numpy as np, scipy.signal, faltung
+        x = np.random.default_rng(0).standard_normal(300_000).astype("{dtype}")
+        found, exact = faltung.signal.correlate(x, x), scipy.signal.correlate(*[x.astype("d")] * 2)
+        assert np.linalg.norm(found - exact) < 1e-7 * np.linalg.norm(exact)
+    """
+    log = run_python(code, FALTUNG_VERBOSE="1").stderr
+    assert "| fft |" in log
+    assert all(float(share) < 0.1 for share in re.findall(r"recomputed=(.*?)%", log))
 
 
 def test_integers_give_exact_floats():

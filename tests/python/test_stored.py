@@ -1,4 +1,4 @@
-"""What the first release wrote is in stored/. Every later one must read it: never remake it."""
+"""What releases wrote is in stored/. Every later one must read it: never remake it."""
 
 import io
 import json
@@ -51,6 +51,26 @@ def accelerated():
     return faltung.torch.accelerate(layer.requires_grad_(False))
 
 
+def stream():
+    """It is in the middle of a signal, and has every kind of state."""
+    graph = faltung.Graph()
+    x = graph.add("Pad", graph.input("x", (1, 1, None)), [0, 0, 2, 0, 0, 2], mode="reflect")
+    x = graph.add("Conv", x, ramp(1, 1, 1024) / 99, pads=[1023, 0])
+    x = graph.add("Conv", x, ramp(8, 1, 3), strides=[2], pads=[1, 1])
+    y = graph.add("Relu", graph.add("Conv", x, ramp(8, 8, 2) / 4, dilations=[3], pads=[3, 0]))
+    steps = graph.add("Transpose", graph.add("Add", x, y), perm=[2, 0, 1])
+    graph.output("y", graph.add("GRU", steps, ramp(1, 6, 8), ramp(1, 6, 2)))
+    running = graph.compile().stream()
+    running(ramp(1, 1, 41))
+    return running
+
+
+def test_a_pickled_stream_goes_on():
+    loaded, fresh = pickle.loads((STORED / "stream.pickle").read_bytes()), stream()
+    assert_close(loaded(ramp(1, 1, 30)), fresh(ramp(1, 1, 30)))
+    assert_close(loaded.flush(), fresh.flush())
+
+
 MAKERS = (conv, linear, model, accelerated)
 
 
@@ -64,7 +84,7 @@ def test_a_pickle_of_the_first_release_loads_and_computes(make):
         assert faltung.torch.report(loaded) == [faltung.torch.LayerReport(calls=1)]
 
 
-@pytest.mark.parametrize("make", [*MAKERS, lambda: partial(faltung.conv2d, padding=1)])
+@pytest.mark.parametrize("make", [*MAKERS, stream, lambda: partial(faltung.conv2d, padding=1)])
 def test_a_pickle_names_no_module_that_may_move(make):
     modules = set()
 

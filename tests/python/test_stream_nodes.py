@@ -57,6 +57,37 @@ def cropped_to_fit(graph, x):
     return graph.add("Add", x, graph.add("Slice", high, [0], length_of(graph, x), [2]))
 
 
+def padded_to_a_multiple(mode):
+    def build(graph, x):
+        for stride in (2, 5):
+            rest = graph.add("Mod", graph.add("Sub", 1, length_of(graph, x)), stride)
+            pads = graph.add("Concat", [2], rest, axis=0)
+            x = conv(graph, graph.add("Pad", x, pads, None, [2], mode=mode), strides=[stride])
+        return x
+
+    return build
+
+
+def padded_to_fit(graph, x):
+    low = conv(graph, x, 6, strides=[6])
+    high = conv(graph, low, 6, op="ConvTranspose", strides=[6])
+    rest = graph.add("Sub", length_of(graph, x), length_of(graph, high))
+    return graph.add(
+        "Add", x, graph.add("Pad", high, graph.add("Concat", [0], rest, axis=0), None, [2])
+    )
+
+
+def cut_to_a_multiple(graph, x):
+    end = graph.add("Mul", graph.add("Div", length_of(graph, x), 7), 7)
+    return graph.add("Slice", x, [1], end, [2])
+
+
+def cropped_to_a_layer_that_could_fuse(graph, x):
+    y = conv(graph, x, strides=[2])
+    pooled = graph.add("AveragePool", x, kernel_shape=[2], strides=[2])
+    return graph.add("Add", y, graph.add("Slice", pooled, [0], length_of(graph, y), [2]))
+
+
 def residual_with_norm(graph, x):
     wide = conv(graph, x, 1, 4, 24)
     y = graph.add("Conv", wide, noise(24, 24, 5) / 10, pads=[1, 3])
@@ -95,6 +126,11 @@ STREAMED = {
     "a gated unit with two outputs": gated,
     "a skip that is cropped to fit": cropped_to_fit,
     "a fused norm, residual and activation": residual_with_norm,
+    "a skip that is padded to fit": padded_to_fit,
+    "a crop to a layer that could fuse": cropped_to_a_layer_that_could_fuse,
+    "zeros up to a multiple": padded_to_a_multiple("constant"),
+    "a reflection up to a multiple": padded_to_a_multiple("reflect"),
+    "a cut to a multiple": cut_to_a_multiple,
     "a spectrum": spectrum,
     "a quantized layer": quantized,
     "the input itself": lambda g, x: g.add("Identity", x),
@@ -137,6 +173,13 @@ STREAMED = {
 def test_the_chunks_join_to_the_whole(name, length):
     model = model_of(STREAMED[name], (2, 4, None))
     assert_streams(model, noise(2, 4, length), moves=True, largest=length // 3)
+
+
+@pytest.mark.parametrize("name", [name for name in STREAMED if "fit" in name or "multiple" in name])
+def test_a_fitted_end_is_right_at_every_length(name):
+    model = model_of(STREAMED[name])
+    for length in range(12, 45):
+        assert_streams(model, noise(1, 4, length), largest=5)
 
 
 @pytest.mark.parametrize("isa", faltung.info().available_isas)
@@ -241,6 +284,30 @@ def test_a_model_as_pytorch_exports_it():
     assert model.stream().delay == 0
 
 
+def test_a_skip_fits_behind_a_large_stride():
+    def build(graph, x):
+        return cropped_to_fit(graph, conv(graph, x, 1200, strides=[480]))
+
+    for length in (6000, 6500, 7000):
+        assert_streams(model_of(build), noise(1, 4, length), largest=999)
+
+
+def test_long_crops_and_odd_frames():
+    def build(graph, x):
+        return graph.add("Reshape", graph.add("Slice", x, [22050], [END], [2]), [0, 0, -1, 2205])
+
+    assert_streams(model_of(build), noise(1, 4, 44100), largest=5000)
+
+
+def padded_at_the_start(amount_of):
+    def build(graph, x):
+        x = conv(graph, x, 1200, strides=[480])
+        pads = graph.add("Concat", amount_of(graph, length_of(graph, x)), [0], axis=0)
+        return culprit("Pad", pads, None, [2])(graph, x)
+
+    return build
+
+
 def attention(graph, x):
     scores = graph.add("MatMul", graph.add("Transpose", x, perm=[0, 2, 1]), x, name="culprit")
     return graph.add("MatMul", x, graph.add("Softmax", scores))
@@ -263,6 +330,13 @@ REFUSED = [
     attention,
     last_state,
     by_length,
+    padded_at_the_start(lambda g, length: g.add("Mod", length, 2)),
+    padded_at_the_start(lambda g, length: g.add("Relu", g.add("Sub", 9, length))),
+    lambda g, x: culprit("Slice", [0], length_of(g, x), [2])(g, resized(2.0)(g, x)),
+    lambda g, x: g.add("Einsum", x, x, equation="bct,bcs->bct", name="culprit"),
+    lambda g, x: culprit(
+        "Slice", g.add("Max", g.add("Sub", length_of(g, x), 10**6), 0), [END], [2]
+    )(g, x),
     recurrent("GRU", 3, direction="reverse", name="culprit"),
     culprit("GlobalAveragePool"),
     culprit("ReduceMax", [2]),

@@ -150,7 +150,13 @@ class FftCheck {
     }
     // An error below the least normal number counts as underflow, which the tolerance excepts.
     if (requirement.magnitude < std::numeric_limits<T>::min()) return;
-    const T required = budget.integers ? std::numeric_limits<T>::infinity() : requirement.magnitude;
+    const T required =
+        budget.integers
+            ? std::numeric_limits<T>::infinity()
+            : static_cast<T>(requirement.magnitude *
+                             (operands.stands_for_float32
+                                  ? Precision<T>::tolerance / Precision<float>::tolerance
+                                  : 1));
     RowCheck<T> row_check = {
         nullptr, nullptr, width, required, stats.largest.data(), stats.offsets.data(), 0};
     Index suspects = 0;
@@ -230,10 +236,14 @@ class FftCheck {
                                           const Buffers& buffers, RepairBudget& budget) const {
     const Index terms = p_.in_channels * p_.taps();
     // Neighbouring suspects lie in a region of small values, where few would reach their required
-    // magnitude early.
+    // magnitude early. The longer the sums are, the surer that has to be, since a few suspects
+    // also meet by chance.
+    const Index by_chance = terms <= 2048    ? 1
+                            : terms <= 65536 ? kernels_.lanes / 2
+                                             : kernels_.lanes - 1;
     const auto rest =
         std::partition(suspects.begin(), suspects.end(), [&](const SuspectVector& vector) {
-          return std::popcount(vector.lanes) > 1 || terms <= 2 * suspect_cycles;
+          return std::popcount(vector.lanes) > by_chance || terms <= 2 * suspect_cycles;
         });
     const Index count = rest - suspects.begin();
     if (count * (suspect_cycles + terms) < p_.in_channels * t_.size / 4) return suspects;
