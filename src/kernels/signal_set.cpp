@@ -1,5 +1,6 @@
 // The table of the kernels for filters and streams. It is compiled once for each instruction set.
 #include "kernels/signals/conversions.hpp"
+#include "kernels/signals/narrow.hpp"
 #include "kernels/signals/taps.hpp"
 
 namespace faltung::FALTUNG_ISA {
@@ -20,6 +21,6 @@ constexpr SignalKernels<T> signal_kernels() {
 }
 
 extern constexpr SignalSet signal_set = {signal_kernels<float>(), signal_kernels<double>(),
-                                         signal_kernels<std::int64_t>()};
+                                         signal_kernels<std::int64_t>(), multiply_narrow};
 
 }  // namespace faltung::FALTUNG_ISA

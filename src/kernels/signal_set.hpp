@@ -65,6 +65,11 @@ struct SignalSet {
   SignalKernels<float> f32;
   SignalKernels<double> f64;
   SignalKernels<std::int64_t> i64;
+
+  /// Forms a product with at most a vector of columns, which does not accumulate or repeat. A has
+  /// tables, in which each even term is followed by its neighbour. B holds those two terms side by
+  /// side for each column, so element (k, j) is at (k - k % 2) * b.depth + 2 * j + k % 2.
+  void (*multiply_narrow)(const Product<float>&);
 };
 
 }  // namespace faltung

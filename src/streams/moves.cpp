@@ -117,7 +117,7 @@ void Wiring::slice(const Node& node) {
         return padded(node, signal_of(from), -first, std::min<Index>(after, 0));
       });
   if (hop == 1 && frames_for(node.results[0]).shape == frames_of(signal).shape &&
-      std::ranges::min(steps) > 0) {
+      std::ranges::none_of(steps, [](Index step) { return step < 0; })) {
     signals_[node.results[0]] = signal;
     return;
   }

@@ -15,12 +15,18 @@ struct PackedFilter {
   /// A call of the micro-kernel takes at most so many steps.
   static constexpr Index most_rows = 192;
 
+  /// Longer sums are formed in levels, which bounds their rounding errors.
+  static constexpr Index most_terms = 512;
+
+  void (*multiply)(const Product<T>&);
   std::shared_ptr<void> weights;
   Index panel_width;
   std::vector<Offset> rows;
   std::vector<Offset> terms;
 
-  PackedFilter(const Filtering& f, const MicroKernel<T>& micro) {
+  PackedFilter(const Filtering& f, const KernelSet& kernels) {
+    const auto& micro = entry_for<MicroKernel<T>>(*kernels.micro_kernels[0], f.output.type);
+    multiply = micro.multiply;
     const OwnedView given = f.layer->weight();
     const View& weight = given.view;
     const Index frame = f.input.frames.strides[f.input.frames.axis];
@@ -42,6 +48,23 @@ struct PackedFilter {
          .width = width,
          .panel = width * std::ssize(terms)});
     panel_width = width;
+    if constexpr (std::same_as<T, float>) {
+      if (weight.shape[0] <= kernels.kernels.f32.lanes && weight.shape[1] % 2 == 0 &&
+          std::ssize(terms) <= most_terms) {
+        pair_terms();
+        multiply = kernels.operators->signals->multiply_narrow;
+      }
+    }
+  }
+
+  /// Interleaves each two rows of the one panel.
+  void pair_terms() const {
+    for (Index term = 0; term < std::ssize(terms); term += 2) {
+      T* const both = static_cast<T*>(weights.get()) + term * panel_width;
+      const std::vector<T> apart(both, both + 2 * panel_width);
+      for (Index at = 0; at < 2 * panel_width; ++at)
+        both[at] = apart[at % 2 * panel_width + at / 2];
+    }
   }
 };
 
@@ -50,7 +73,6 @@ class FrameProduct final : public Cloneable<FrameProduct<T>> {
  public:
   FrameProduct(const Filtering& f, const KernelSet& kernels)
       : f_(f),
-        micro_(&entry_for<MicroKernel<T>>(*kernels.micro_kernels[0], f.output.type)),
         map_(std::get<const OperatorKernels<T>&>(
                  std::tie(kernels.operators->f32, kernels.operators->f64))
                  .map),
@@ -58,9 +80,9 @@ class FrameProduct final : public Cloneable<FrameProduct<T>> {
             f.layer,
             concat("frames ", kernels.name, ' ', f.input.frames.bytes, ' ', f.input.stride.hop, ' ',
                    f.dilation, ' ', f.output.axis),
-            f, *micro_)),
+            f, kernels)),
         columns_(f.output.shape[1]),
-        terms_(std::ssize(packed_->terms), most_terms) {}
+        terms_(std::ssize(packed_->terms), PackedFilter<T>::most_terms) {}
 
   std::string describe() const override { return "product of frames"; }
 
@@ -76,7 +98,7 @@ class FrameProduct final : public Cloneable<FrameProduct<T>> {
     const auto team =
         static_cast<int>(std::clamp<double>(total / least_work_each, 1, work.threads));
     // Threads that share the panels each need all weights, so with few rows they divide those.
-    const Index nr = micro_->shape.nr;
+    const Index nr = packed_->panel_width;
     const bool by_panel = columns_ >= team * nr && work.steps < columns_;
     const Blocks panels(columns_, by_panel ? nr : columns_, nr);
     const Blocks rows(work.steps, std::min(PackedFilter<T>::most_rows,
@@ -89,9 +111,6 @@ class FrameProduct final : public Cloneable<FrameProduct<T>> {
   }
 
  private:
-  /// Longer sums are formed in levels, which bounds their rounding errors.
-  static constexpr Index most_terms = 512;
-
   static Rows<T> rows_of(const Frames& frames, Cursor cursor, Index step, Index image) {
     const Index stride = frames.strides[frames.axis];
     return {reinterpret_cast<T*>(cursor.data) + step * stride + image * frames.strides[0], stride};
@@ -127,7 +146,7 @@ class FrameProduct final : public Cloneable<FrameProduct<T>> {
         p.post_ops = {per_column(f_.scale), per_column(f_.bias), {0, 1}, f_.activation};
         if (!f_.adds_last) p.residual = {residual.data, residual.stride};
       }
-      micro_->multiply(p);
+      packed_->multiply(p);
     }
     if (!f_.adds_last) return;
     const typename Mapping<T>::Operand sums = {p.c.data, p.c.stride, 1};
@@ -135,7 +154,6 @@ class FrameProduct final : public Cloneable<FrameProduct<T>> {
   }
 
   Filtering f_;
-  const MicroKernel<T>* micro_;
   void (*map_)(const Mapping<T>&);
   std::shared_ptr<const PackedFilter<T>> packed_;
   Index columns_;

@@ -41,7 +41,7 @@ void Wiring::fuse(const Network& original) {
   for (const Node& node : original.nodes) {
     if (has_fitted && node.is("Shape")) network_.outputs.push_back({"", node.operands[0]});
   }
-  graph::fuse_quantized(network_);
+  graph::fuse_quantized(network_, true);
   graph::fuse_nodes(network_, true);
   network_.outputs = original.outputs;
   graph::infer_shapes(network_);  // This folds the coefficients of the fused batch norms.

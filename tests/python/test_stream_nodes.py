@@ -1,4 +1,4 @@
-"""A stream of any network equals one call on the whole signal, or names the node that it refuses."""
+"""A stream equals one call on the whole signal, or names the node that it refuses."""
 
 import io
 import warnings
@@ -105,12 +105,19 @@ def spectrum(graph, x):
     return graph.add("MatMul", graph.add("ReduceSumSquare", frames, [3], keepdims=0), noise(7, 3))
 
 
-def quantized(graph, x):
-    coding = np.float32(0.05), np.uint8(120)
-    plain = graph.add("DequantizeLinear", graph.add("QuantizeLinear", x, *coding), *coding)
-    weight = graph.add("DequantizeLinear", (noise(6, 4, 3) * 40).astype("i1"), np.float32(0.01))
-    y = graph.add("Conv", plain, weight, pads=[2, 1])
-    return graph.add("DequantizeLinear", graph.add("QuantizeLinear", y, *coding), *coding)
+def quantized(op):
+    def build(graph, x):
+        def rounded(values):
+            coding = np.float32(0.05), np.uint8(120)
+            return graph.add(
+                "DequantizeLinear", graph.add("QuantizeLinear", values, *coding), *coding
+            )
+
+        weight = graph.add("DequantizeLinear", (noise(4, 4, 3) * 40).astype("i1"), np.float32(0.01))
+        x = rounded(x)
+        return rounded(graph.add("Add", x, rounded(graph.add(op, x, weight, pads=[1, 1]))))
+
+    return build
 
 
 def resized(factor, **attributes):
@@ -132,7 +139,8 @@ STREAMED = {
     "a reflection up to a multiple": padded_to_a_multiple("reflect"),
     "a cut to a multiple": cut_to_a_multiple,
     "a spectrum": spectrum,
-    "a quantized layer": quantized,
+    "a quantized layer": quantized("Conv"),
+    "a quantized transposed layer": quantized("ConvTranspose"),
     "the input itself": lambda g, x: g.add("Identity", x),
     "rnn": recurrent("RNN", 1),
     "gru": recurrent("GRU", 3, linear_before_reset=1, state=True),

@@ -22,7 +22,8 @@ std::optional<Rounding> rounding_after(const Activation& activation, const ByteC
 
 class QuantizedFuser : Matcher {
  public:
-  using Matcher::Matcher;
+  QuantizedFuser(Network& whole, bool keeps_windows)
+      : Matcher(whole), keeps_windows_(keeps_windows) {}
 
   void visit(Node& node) {
     const DType type = network.values[node.results[0]].type;
@@ -171,7 +172,8 @@ class QuantizedFuser : Matcher {
                            uses.count(combined->operands[side]) == 1 &&
                            codings[1 - side]->type == coding.type;
       Node* const layer = may_add ? layer_giving(sides[side]->operands[0], coding.type) : nullptr;
-      return layer != nullptr && layer->operand(integer_residual_operand) == absent &&
+      if (layer == nullptr || (keeps_windows_ && layer->is("ConvTransposeInteger"))) return nullptr;
+      return layer->operand(integer_residual_operand) == absent &&
                      layer->fused.integers->numbers.rounding.zero == codings[side]->zero
                  ? layer
                  : nullptr;
@@ -201,16 +203,18 @@ class QuantizedFuser : Matcher {
     node.fused.activation = activation.value_or(Activation{});
     node.label = sides[0]->label + '+' + label;
   }
+
+  bool keeps_windows_;
 };
 
 }  // namespace
 
-void fuse_quantized(Network& network) {
+void fuse_quantized(Network& network, bool keeps_windows) {
   const auto is_quantized = [](const Node& node) {
     return is_integer_layer(node) || node.is("QuantizeLinear");
   };
   if (std::ranges::none_of(network.nodes, is_quantized)) return;
-  QuantizedFuser fuser(network);
+  QuantizedFuser fuser(network, keeps_windows);
   for (Node& node : network.nodes) fuser.visit(node);
   network.prune();
 }

@@ -91,8 +91,10 @@ void find_norms(Network& network);
 /// Finds attention where it is spelled out as two products around a softmax.
 void find_attention(Network& network);
 
-/// Fuses scales, residuals, activations and the rounding to bytes into the layers on integers.
-void fuse_quantized(Network& network);
+/// Fuses scales, residuals, activations and the rounding to bytes into the layers on integers. If
+/// it `keeps_windows`, a transposed layer gets no residual, since its outputs are cropped
+/// afterwards.
+void fuse_quantized(Network& network, bool keeps_windows = false);
 
 /// Fuses padding, residuals, activations and pooling into the convolutions and products. If it
 /// `keeps_windows`, it leaves padding and pooling as they are.
