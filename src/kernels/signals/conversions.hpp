@@ -8,15 +8,15 @@
 namespace faltung::FALTUNG_ISA {
 
 /// NumPy's bool, in which any byte but 0 is true.
-struct Truth {
+struct ByteBool {
   std::uint8_t byte;
 };
 
 template <class To, class From>
 FALTUNG_INLINE To wrapped(From x) {
-  if constexpr (std::is_same_v<From, Truth>) {
+  if constexpr (std::is_same_v<From, ByteBool>) {
     return x.byte != 0 ? 1 : 0;
-  } else if constexpr (std::is_same_v<To, Truth>) {
+  } else if constexpr (std::is_same_v<To, ByteBool>) {
     return {x != 0};
   } else if constexpr (std::is_integral_v<From> || !std::is_integral_v<To>) {
     return static_cast<To>(x);  // NOLINT(bugprone-signed-char-misuse): they are numbers.
@@ -25,7 +25,7 @@ FALTUNG_INLINE To wrapped(From x) {
     using Whole = std::conditional_t<sizeof x == 4 && sizeof(To) < 4, std::int32_t, std::int64_t>;
     constexpr From limit = sizeof(Whole) == 4 ? 0x1p31 : 0x1p63;
     if constexpr (std::is_same_v<To, std::uint64_t>) x = x >= limit ? x - 2 * limit : x;
-    return static_cast<To>(static_cast<Whole>((x >= -limit) & (x < limit) ? x : 0));
+    return static_cast<To>(static_cast<Whole>(((x >= -limit) & (x < limit)) ? x : 0));
   }
 }
 
@@ -66,6 +66,6 @@ constexpr Conversions conversions_with = {
 template <class T>
 constexpr Conversions conversions =
     conversions_with<T, std::int8_t, std::int16_t, std::int32_t, std::int64_t, std::uint8_t,
-                     std::uint16_t, std::uint32_t, std::uint64_t, Truth>;
+                     std::uint16_t, std::uint32_t, std::uint64_t, ByteBool>;
 
 }  // namespace faltung::FALTUNG_ISA
