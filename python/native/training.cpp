@@ -135,7 +135,7 @@ using Table = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 /// A matrix is its axis, and the three arrays of its compressed rows.
 using Matrix = std::tuple<int, Table<Index>, Table<Index>, Table<double>>;
 
-void resample(const Exported& to, const Exported& from, const std::vector<Matrix>& matrices) {
+void resample_axes(const Exported& to, const Exported& from, const std::vector<Matrix>& matrices) {
   const auto copied = [](const auto& table) {
     return std::vector(table.data(), table.data() + table.size());
   };
@@ -180,7 +180,7 @@ void bind_training(nb::module_& module) {
       .def("run_and_pool", run_with_pool<&Loop::run_and_pool>)
       .def("unpool_and_run", run_with_pool<&Loop::unpool_and_run>);
   module.def("draw_mask", draw_mask);
-  module.def("resample_axes", resample);
+  module.def("resample_axes", resample_axes);
   module.def("attend", attend);
   module.def("attention_gradients", attention_gradients);
 }

@@ -157,7 +157,7 @@ template <class T>
 void filter_in_order(const OrderedTerm<T>* terms, Index count, const T* from, T* to, Index width) {
   using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
   const auto filter = [&]<class V, int Width>(Index start) {
-    constexpr Index step = sizeof(V) / sizeof(T);
+    constexpr Index step = std::is_same_v<V, Sum> ? 1 : lanes<T>;
     const auto load = [&](Index offset) {
       V x;
       __builtin_memcpy(&x, from + start + offset, sizeof x);
@@ -179,7 +179,7 @@ void filter_in_order(const OrderedTerm<T>* terms, Index count, const T* from, T*
   using Sums [[gnu::vector_size(vector_bytes)]] = Sum;
   constexpr int vectors = 8;
   const auto cover = [&]<class V, int Width>() {
-    for_each_block(width, Width * sizeof(V) / sizeof(T),
+    for_each_block(width, Width * (std::is_same_v<V, Sum> ? 1 : lanes<T>),
                    [&](Index at) { filter.template operator()<V, Width>(at); });
   };
   if (width >= vectors * lanes<T>) return cover.template operator()<Sums, vectors>();
