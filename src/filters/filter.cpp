@@ -35,7 +35,7 @@ bool is_large(const Pass& pass, const Filter& filter, const Tensor& input) {
                           count_elements("the weights", shape));
   const Index taps =
       std::ssize(weights) - (pass.order == Order::sparse ? std::ranges::count(weights, 0) : 0);
-  constexpr Index least_taps = 256;
+  const Index least_taps = axes > 1 ? 256 : 192;
   // A strided line has to be transposed, and a pass that leaves its chain goes through memory.
   constexpr Index least_taps_with_a_detour = 1024;
   const auto innermost = static_cast<int>(axes_from_innermost(input.shape, input.strides)[0]);

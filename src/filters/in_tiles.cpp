@@ -123,8 +123,8 @@ class TilePass {
   const Pass& pass_;
   const SignalKernels<T>& kernels_;
   const RowChoice& rows_;
-  const PatchLayout& layout_;
-  int down_ = -1;  ///< The columns of taps run along this axis, or else along the row.
+  PatchLayout layout_;  ///< The pass reads an array with these strides.
+  int down_ = -1;       ///< The columns of taps run along this axis, or else along the row.
   TapColumns<T> columns_;
   std::vector<OrderedTerm<T>> terms_;
 };
@@ -134,6 +134,7 @@ class TileSweep {
  public:
   TileSweep(const Filter& filter, const Tensor& input, const MutableView& output)
       : filter_(filter),
+        input_(input),
         output_(output),
         kernels_(runner_.step.signals<T>()),
         source_(kernels_, input, filter.boundaries, fill_of<T>(filter)),
@@ -151,6 +152,15 @@ class TileSweep {
             most_overhead * real(count_elements("a box", tiling_.sizes)))
       return false;
     for (const Pass& pass : filter_.passes) passes_.emplace_back(pass, kernels_, rows_, layout_);
+    constexpr Index short_filter = 64;
+    PatchLayout as_given = layout_;
+    for (int level = rows_.row_axes; level < rows_.axes.size(); ++level) {
+      const auto axis = static_cast<int>(rows_.axes[level]);
+      as_given.strides[axis] = input_.strides[axis];
+    }
+    if (has_plain_rows(input_.data, input_.type, input_.shape, input_.strides) &&
+        count_elements("the weights", filter_.passes[0].weights.shape) <= short_filter)
+      in_place_.emplace(filter_.passes[0], kernels_, rows_, as_given);
     const Index patch = round_up(layout_.size, kernels_.lanes);
     runner_.for_each_task({tiling_.count, team_, 2 * patch * sizeof(T)},
                           [&](Index task, const Worker& worker) {
@@ -190,34 +200,68 @@ class TileSweep {
     return tiling;
   }
 
-  bool writes_in_place() const {
+  /// Returns whether the kernels can use the rows of this array where they lie.
+  bool has_plain_rows(const void* data, DType type, const Dims& shape, const Dims& strides) const {
     for (int level = 0; level < rows_.row_axes; ++level) {
       const auto axis = static_cast<int>(rows_.axes[level]);
-      if (output_.shape[axis] > 1 && output_.strides[axis] != layout_.strides[axis]) return false;
+      if (shape[axis] > 1 && strides[axis] != layout_.strides[axis]) return false;
     }
-    return output_.dtype == graph::type_of<T>();
+    return type == graph::type_of<T>() && reinterpret_cast<std::uintptr_t>(data) % sizeof(T) == 0;
   }
 
   void run_tile(const Box& box, T* from, T* to) const {
     Box window = window_of(box, filter_, halos_);
-    source_.gather(window, layout_, from);
+    const bool writes_in_place =
+        has_plain_rows(output_.data, output_.dtype, output_.shape, output_.strides);
     for (const TilePass<T>& pass : passes_) {
+      const bool is_first = &pass == &passes_.front();
+      const bool is_last = &pass == &passes_.back();
       const Box before = window;
       for (int axis = 0; axis < halos_.size(); ++axis) {
         if (pass.pass().weights.shape[axis] == 1) continue;
-        if (&pass != &passes_.front()) source_.refill(before, layout_, axis, from);
+        if (!is_first) source_.refill(before, layout_, axis, from);
         window[axis].size = box[axis].size;
       }
-      const bool is_last = &pass == &passes_.back();
-      if (is_last && writes_in_place()) {
-        return pass.run(box, from, static_cast<T*>(output_.data) + offset_of(box, output_.strides),
-                        output_.strides);
-      }
-      pass.run(window, from, to, layout_.strides);
+      const bool ends = is_last && writes_in_place;
+      T* const sums = ends ? static_cast<T*>(output_.data) + offset_of(box, output_.strides) : to;
+      const Dims& strides = ends ? output_.strides : layout_.strides;
+      is_first ? run_first(before, window, from, sums, strides)
+               : pass.run(window, from, sums, strides);
+      if (ends) return;
       std::swap(from, to);
       if (!is_last && !is_float(output_.dtype)) make_whole(window, from, to);
     }
     scatter(kernels_.conversions, from, layout_, box, output_);
+  }
+
+  /// Runs the first pass from the window to the box. A short filter takes little longer than the
+  /// copy would, so it reads the input in place, and only the ends of its rows go through a patch.
+  void run_first(Box window, Box box, T* patch, T* sums, const Dims& strides) const {
+    const int row = rows_.row();
+    const Range all = box[row];
+    const Index halo = window[row].size - all.size;
+    bool is_inside = in_place_.has_value();
+    for (int axis = 0; axis < halos_.size(); ++axis) {
+      if (axis != row && (window[axis].first < 0 || window[axis].end() > input_.shape[axis]))
+        is_inside = false;
+    }
+    Range inner = steps_within(all.first, 1, all.size, 0, input_.shape[row] - halo);
+    if (!is_inside || inner.size == 0) inner = {};
+    const auto sums_of = [&](Range part) {
+      box[row].size = part.size;
+      window[row] = {all.first + part.first, part.size + halo};
+      return sums + part.first * layout_.strides[row];
+    };
+    for (const Range part : {Range{0, inner.first}, Range{inner.end(), all.size - inner.end()}}) {
+      if (part.size == 0) continue;
+      T* const to = sums_of(part);
+      source_.gather(window, layout_, patch);
+      passes_.front().run(box, patch, to, strides);
+    }
+    if (!in_place_ || inner.size == 0) return;
+    T* const to = sums_of(inner);
+    in_place_->run(box, static_cast<const T*>(input_.data) + offset_of(window, input_.strides), to,
+                   strides);
   }
 
   /// Takes the values through the output's type.
@@ -235,6 +279,7 @@ class TileSweep {
   }
 
   const Filter& filter_;
+  const Tensor& input_;
   const MutableView& output_;
   graph::StepRunner runner_;
   const SignalKernels<T>& kernels_;
@@ -245,6 +290,7 @@ class TileSweep {
   Tiling tiling_;
   PatchLayout layout_;
   std::vector<TilePass<T>> passes_;
+  std::optional<TilePass<T>> in_place_;  ///< This is the first pass, on the input itself.
 };
 
 }  // namespace
